@@ -1,0 +1,1 @@
+"""What runs inside a machine: init, sandboxd, the magics, and the wire format of the link."""

@@ -1,0 +1,1 @@
+"""The Jupyter front: the provisioner and the relay."""
