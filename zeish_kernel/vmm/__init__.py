@@ -1,0 +1,1 @@
+"""The VMM drivers, and the one function that launches their processes."""

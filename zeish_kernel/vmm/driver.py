@@ -1,0 +1,109 @@
+"""What a VMM must do to run a machine. A new VMM is one more subclass of `Driver`."""
+
+from __future__ import annotations
+
+import socket
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from zeish_kernel.store.pages import PageWriter
+    from zeish_kernel.vmm.launch import Launcher, Process
+
+# Every VMM runs in its machine's folder, which it may write to, and finds its files by these
+# relative names. So a saved machine loads in any folder.
+IMAGE = "shared/image"
+MEMORY = "shared/memory"
+KERNEL = "shared/vmlinux"
+INITRAMFS = "shared/initramfs"
+TAP = "tap0"
+GUEST_MAC = "06:00:0a:00:02:0f"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A machine's size and devices. They are fixed once it is saved."""
+
+    memory: int
+    vcpus: int
+    disk: int
+    devices: tuple[str, ...]
+    """Of `image` (vda), `disk` (vdb), `link` and `net`."""
+
+
+@dataclass(frozen=True)
+class Vmm:
+    """A VMM on this host, and what a snapshot must record to know where it loads."""
+
+    name: str
+    version: str
+    format: str
+    """The version of its saved device state."""
+    cpu: str
+    """The CPU that its guests see."""
+    program: str
+    """Where it is. This is never read back from a snapshot."""
+
+
+class Driver(ABC):
+    """One VMM process and its helpers.
+
+    When `boot` or `load` is called, `folder/shared` holds `IMAGE`, `MEMORY` and the disk's layers,
+    all read-only, and for a boot `KERNEL` and `INITRAMFS`. After any failure the caller calls `stop`.
+    """
+
+    isolation: ClassVar[str]
+    """One sentence on the boundary that this VMM gives."""
+
+    process: Process
+    """The VMM itself, once started. Its output is the guest's console."""
+
+    def __init__(
+        self, vmm: Vmm, hardware: Hardware, folder: Path, disk_layers: list[str], launcher: Launcher
+    ) -> None:
+        """`disk_layers` are qcow2 files, oldest first, relative to `folder`."""
+        self.vmm = vmm
+        self.hardware = hardware
+        self.folder = folder
+        self.disk_layers = disk_layers
+        self.launcher = launcher
+
+    @classmethod
+    @abstractmethod
+    def mismatch(cls, saved: Vmm, here: Vmm) -> str | None:
+        """Why `here` can't load what `saved` wrote, as a clause that names both sides."""
+
+    @abstractmethod
+    async def boot(self, command_line: str) -> None:
+        """Start Linux. The driver adds what its platform needs to `command_line`."""
+
+    @abstractmethod
+    async def load(self, state: bytes) -> None:
+        """Run on from saved device state, mapping `MEMORY` privately."""
+
+    @abstractmethod
+    async def connect(self) -> socket.socket:
+        """A new non-blocking byte stream to sandboxd, which the caller closes. OSError means try again."""
+
+    @abstractmethod
+    async def capture(self, memory: PageWriter, disk: Path) -> bytes:
+        """Pause, save what changed since the last `settle` or the start, resume, and return device state.
+
+        Changed pages go to `memory`, and changed clusters to a new qcow2 file at `disk`. The link is
+        quiet. The guest runs again afterwards, whether or not this fails.
+        """
+
+    @abstractmethod
+    async def settle(self) -> None:
+        """The last capture was published. Without this call the next capture holds its changes too."""
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """End every process at once, and wait for them. It may be called twice."""
+
+    @classmethod
+    @abstractmethod
+    def salvage(cls, folder: Path, disk_layers: list[str], size: int, disk: Path) -> None:
+        """Turn what a stopped machine wrote to its disk since its start into a qcow2 layer at `disk`."""
