@@ -57,6 +57,9 @@ class Driver(ABC):
     isolation: ClassVar[str]
     """One sentence on the boundary that this VMM gives."""
 
+    link_resets: ClassVar[bool] = True
+    """Whether each `connect` gives a new stream, which may be dead. Otherwise all are one lasting stream."""
+
     process: Process
     """The VMM itself, once started. Its output is the guest's console."""
 

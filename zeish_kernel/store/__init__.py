@@ -1,0 +1,1 @@
+"""The snapshot store: nodes and names in SQLite, content in immutable layer files."""

@@ -1,0 +1,67 @@
+"""Memory layers: changed pages, packed, with an index at the end.
+
+The file is a header page, the pages, then two arrays of little-endian int64: page numbers, ascending,
+and each page's offset, 0 for a page of zeros. Holes carry no meaning, so any copy of the file is whole.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from zeish_kernel.errors import SnapshotError
+from zeish_kernel.store.layer import Index, write_at
+
+PAGE = 4096
+_HEADER = struct.Struct("<8sQQ")
+_MAGIC = b"ZEISHPG1"
+
+
+class PageWriter:
+    """Writes a new layer. Each page may be added once, in any order, from several threads."""
+
+    block_size = PAGE
+
+    def __init__(self, path: Path) -> None:
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._end = PAGE
+        self._runs: list[tuple[int, int, int]] = []
+        self._lock = threading.Lock()
+
+    def add(self, block: int, data: bytes | memoryview) -> None:
+        """Store whole pages, the first of which has the number `block`."""
+        with self._lock:
+            offset = self._end
+            self._end += len(data)
+            self._runs.append((block, len(data) // PAGE, offset))
+        write_at(self._fd, data, offset)
+
+    def add_zeros(self, block: int, count: int) -> None:
+        with self._lock:
+            self._runs.append((block, count, 0))
+
+    def finish(self) -> None:
+        firsts, counts, starts = np.array(sorted(self._runs), np.int64).reshape(-1, 3).T
+        steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        starts = np.repeat(starts, counts)
+        index = np.stack([np.repeat(firsts, counts) + steps, np.where(starts, starts + steps * PAGE, 0)])
+        write_at(self._fd, index.astype("<i8").tobytes(), self._end)
+        write_at(self._fd, _HEADER.pack(_MAGIC, len(steps), self._end), 0)
+
+    def __enter__(self) -> PageWriter:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._fd)
+
+
+def read_index(fd: int) -> Index:
+    magic, count, offset = _HEADER.unpack(os.pread(fd, _HEADER.size, 0).ljust(_HEADER.size, b"\0"))
+    if magic != _MAGIC or (count and offset + 16 * count != os.fstat(fd).st_size):
+        raise SnapshotError("A memory layer is damaged: remove the snapshots that use it.")
+    blocks, offsets = np.frombuffer(os.pread(fd, 16 * count, offset), "<i8").reshape(2, -1)
+    return Index(blocks, offsets)
