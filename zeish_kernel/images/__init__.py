@@ -1,0 +1,1 @@
+"""Images and the guest's Linux. This file imports nothing: every kernel start passes through it."""

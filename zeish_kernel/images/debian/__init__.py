@@ -1,0 +1,1 @@
+"""Debian's archive, read without apt."""

@@ -1,0 +1,1 @@
+"""OCI and Docker images as bases."""

@@ -1,0 +1,42 @@
+"""Small JSON records on disk, each with a format version."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from zeish_kernel.errors import ImageError
+
+FORMAT = 1
+
+
+def load(path: Path) -> dict[str, Any] | None:
+    """The record at `path`, or None if there is none."""
+    try:
+        record = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        record = None
+    if not isinstance(record, dict):
+        raise ImageError(f"{path} is damaged: delete it, and build the image again.")
+    if record.pop("format", None) != FORMAT:
+        raise ImageError(f"{path} comes from another version of zeish-kernel: upgrade, or delete the file.")
+    return record
+
+
+def save(path: Path, record: dict[str, Any]) -> None:
+    """Publish by rename. Callers hold a lock, so the draft's name is theirs alone."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(json.dumps({"format": FORMAT, **record}, indent=1))
+    flush(draft)
+    draft.replace(path)
+
+
+def flush(path: Path) -> None:
+    """Put a file on the disk, so that a power cut can't leave a record that points at half of it."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
