@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,3 +41,36 @@ def is_held(path: Path) -> bool:
         return not try_lock(fd, shared=True)
     finally:
         os.close(fd)
+
+
+class OwnedFolder:
+    """A new folder in `parent` that counts as in use until `remove`, or until this process dies."""
+
+    def __init__(self, parent: Path) -> None:
+        self.path = parent / os.urandom(8).hex()
+        with locked(parent / ".lock", shared=True):
+            self.path.mkdir(0o700)
+            self._fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(self._fd, fcntl.LOCK_EX)
+
+    def remove(self) -> None:
+        if self._fd >= 0:
+            shutil.rmtree(self.path, ignore_errors=True)
+            os.close(self._fd)
+            self._fd = -1
+
+
+def abandoned(parent: Path) -> Iterator[Path]:
+    """Each `OwnedFolder` whose process has died. It is the caller's alone until the next is asked for."""
+    with locked(parent / ".lock"):
+        folders = [path for path in parent.iterdir() if path.name != ".lock"]
+    for path in folders:
+        try:
+            fd = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            continue
+        try:
+            if try_lock(fd) and path.exists():
+                yield path
+        finally:
+            os.close(fd)

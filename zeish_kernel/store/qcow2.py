@@ -124,3 +124,8 @@ def read_index(fd: int) -> Index:
     if len(index.blocks) and index.blocks[-1] * CLUSTER >= size:
         raise damaged
     return index
+
+
+def virtual_size(path: Path) -> int:
+    with path.open("rb") as file:
+        return int(_HEADER.unpack(file.read(_HEADER.size))[5])

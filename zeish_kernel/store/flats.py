@@ -1,0 +1,191 @@
+"""Flat memory files: a cache of what VMMs map, each named for the layer whose chain it equals.
+
+A machine holds a shared lock on its file, so all clones of a snapshot share one. Only a file that nobody
+holds is patched. None is ever fsynced, so they are kept in a folder named for the host's boot.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from zeish_kernel.locks import locked, try_lock
+from zeish_kernel.store.records import Node
+from zeish_kernel.store.store import Layer, Store, boot_id
+
+MAX_IDLE = 3
+"""How many files that no machine maps are kept, apart from the templates'."""
+SPILL = Path("/dev/shm")
+_FICLONE = 0x40049409
+
+
+def _folder(store: Store) -> Path:
+    return store.home.folder("store", "flats", boot_id())
+
+
+def _templates(store: Store) -> set[str]:
+    query = "SELECT memory FROM nodes JOIN refs ON node = id WHERE kind = 'template'"
+    return {layer for (layer,) in store.db.connection.execute(query)}
+
+
+@contextmanager
+def _holding(path: Path, *, shared: bool) -> Iterator[int | None]:
+    """The file, open and locked, if it is there and that needs no wait."""
+    try:
+        fd = os.open(path, os.O_RDONLY if shared else os.O_RDWR)
+    except FileNotFoundError:
+        yield None
+        return
+    try:
+        try:
+            ours = try_lock(fd, shared=shared) and os.path.samestat(os.fstat(fd), path.stat())
+        except FileNotFoundError:
+            ours = False
+        yield fd if ours else None
+    finally:
+        os.close(fd)
+
+
+def share(store: Store, node: Node, link: Path) -> int | None:
+    """If the node's file is there, link it at `link` and return a descriptor that holds it."""
+    assert node.memory
+    path = _folder(store) / node.memory
+    with _holding(path, shared=True) as fd:
+        if fd is None:
+            return None
+        os.link(path, link)
+        os.utime(fd)
+        return os.dup(fd)
+
+
+def checkout(store: Store, node: Node, link: Path) -> int:
+    """Like `share`, for a pinned node whose file may have to be made first."""
+    try:
+        while (fd := share(store, node, link)) is None:
+            prepare(store, node)
+        return fd
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+    # A full disk must not keep a user from a snapshot, so this one file goes to memory.
+    store.release_reserve()
+    spilled = SPILL / f"zeish-{os.urandom(16).hex()}"
+    link.symlink_to(spilled)
+    fd = os.open(spilled, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        _fill(store, node, fd)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def discard_spill(link: Path) -> None:
+    """Delete the file in memory that `checkout` may have put behind `link`."""
+    if link.is_symlink() and (spilled := link.readlink()).parent == SPILL and spilled.name.startswith("zeish-"):
+        spilled.unlink(missing_ok=True)
+
+
+def prepare(store: Store, node: Node) -> None:
+    """Have a file for a pinned node, by the cheapest way: a reflink, a patch, or a sparse copy."""
+    assert node.memory
+    folder = _folder(store)
+    with locked(folder / f"{node.memory}.lock"):
+        if (folder / node.memory).exists():
+            return
+        draft = store.scratch()
+        try:
+            if not _derive(store, node, draft):
+                with draft.open("wb") as file:
+                    draft.chmod(0o600)
+                    _fill(store, node, file.fileno())
+            draft.rename(folder / node.memory)
+        finally:
+            draft.unlink(missing_ok=True)
+    trim(store)
+
+
+def _fill(store: Store, node: Node, fd: int) -> None:
+    os.ftruncate(fd, node.manifest.platform.hardware.memory)
+    with store.chain("memory", node.memory) as chain:
+        chain.write_flat(fd)
+
+
+def _apart(one: list[Layer], other: list[Layer]) -> list[Layer] | None:
+    """The layers on the tree's path between two chains, if they are of one tree."""
+    return list(set(one) ^ set(other)) if one and other and one[0] == other[0] else None
+
+
+def _derive(store: Store, node: Node, draft: Path) -> bool:
+    from zeish_kernel.store.chain import Chain
+
+    folder, templates = _folder(store), _templates(store)
+    target = store.layers(node.memory)
+    whole = sum(layer.bytes for layer in target)
+    costs = {
+        name: sum(layer.bytes for layer in path)
+        for name in os.listdir(folder)
+        if (path := _apart(store.layers(name), target))
+    }
+    for name in sorted(costs, key=costs.__getitem__):
+        with store.db.transaction():
+            path = _apart(store.layers(name), store.layers(node.memory))
+            between = Chain("memory", [store.files / layer.file for layer in path or []])
+        with between:
+            if not path:
+                continue
+            blocks = between.blocks()
+        if len(blocks) * between.block_size >= whole:
+            continue
+        if not (_reflink(folder / name, draft) or (name not in templates and _take(folder / name, draft))):
+            continue
+        with draft.open("r+b") as file, store.chain("memory", node.memory) as chain:
+            chain.write_flat(file.fileno(), blocks)
+        return True
+    return False
+
+
+def _reflink(source: Path, draft: Path) -> bool:
+    with _holding(source, shared=True) as fd, contextlib.suppress(OSError):
+        if fd is not None:
+            with draft.open("wb") as file:
+                draft.chmod(0o600)
+                fcntl.ioctl(file, _FICLONE, fd)
+            return True
+    return False
+
+
+def _take(source: Path, draft: Path) -> bool:
+    with _holding(source, shared=False) as fd:
+        if fd is not None:
+            source.rename(draft)
+        return fd is not None
+
+
+def trim(store: Store, keep: int = MAX_IDLE) -> None:
+    """Delete idle files beyond the `keep` last used, those of layers that are gone, and earlier boots'."""
+    folder, templates = _folder(store), _templates(store)
+    for other in folder.parent.iterdir():
+        if other != folder:
+            shutil.rmtree(other, ignore_errors=True)
+    used = {}
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            used[path] = path.stat().st_mtime
+    known = {layer for (layer,) in store.db.connection.execute("SELECT id FROM layers")}
+    for path in sorted(used, key=used.__getitem__, reverse=True):
+        if path.suffix == ".lock":
+            if path.stem not in known:
+                path.unlink(missing_ok=True)
+        elif path.name not in templates:
+            with _holding(path, shared=False) as fd:
+                if fd is not None and keep and path.name in known:
+                    keep -= 1
+                elif fd is not None:
+                    path.unlink()

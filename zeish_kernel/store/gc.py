@@ -1,0 +1,164 @@
+"""Collection: ageing out references, deleting what nothing keeps, and folding layers together.
+
+Each step is one transaction, and files go only after the commit that stopped naming them is on disk. So a
+kill at any point leaves at worst a file that the next collection deletes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from zeish_kernel.locks import abandoned, is_held, locked
+from zeish_kernel.store import flats, names
+from zeish_kernel.store.chain import Chain
+from zeish_kernel.store.pages import PageWriter
+from zeish_kernel.store.qcow2 import Qcow2Writer, virtual_size
+from zeish_kernel.store.records import Manifest
+from zeish_kernel.store.store import RESERVE, Layer, Store, fsync
+
+_DAY = 24 * 3600
+LIFETIMES = {"auto": 7 * _DAY, "kept": 7 * _DAY, "restart": 7 * _DAY, "template": 30 * _DAY}
+"""How long a reference lasts after its last use. Names and held snapshots last until they are removed."""
+MAX_KEPT = 256
+_SMALL = 8 << 20
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one scope's automatic snapshots may take."""
+
+    count: int
+    bytes: int
+
+
+def evict(store: Store, scope: str, budget: Budget) -> None:
+    """Drop a scope's oldest automatic snapshots until they fit. The newest two stay, for one `%undo`."""
+    with store.db.transaction() as db:
+        automatic = [entry for entry in names.entries(store, scope) if entry.automatic]
+        # The oldest one's layer is the base of the rest: dropping it would free next to nothing.
+        while len(automatic) > budget.count or (
+            len(automatic) > 2 and sum(entry.bytes for entry in automatic[1:]) > budget.bytes
+        ):
+            query = "DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ?"
+            db.execute(query, (scope, automatic.pop(0).node.id))
+        oldest = "SELECT serial FROM refs WHERE scope = ? AND kind = 'kept' ORDER BY serial DESC LIMIT -1 OFFSET ?"
+        db.execute(f"DELETE FROM refs WHERE serial IN ({oldest})", (scope, MAX_KEPT))
+
+
+def collect(store: Store, *, thorough: bool = False) -> None:
+    """Safe beside running kernels. `thorough` rewrites layers for any gain, and empties the caches."""
+    store.sync()
+    if not thorough and is_held(store.folder / "gc.lock"):
+        return
+    with locked(store.folder / "gc.lock"), store.needing_room():
+        for folder in abandoned(store.owners):
+            shutil.rmtree(folder, ignore_errors=True)
+        _forget(store)
+        _delete_files(store)
+        flats.trim(store, 0 if thorough else flats.MAX_IDLE)
+        for run in _foldable(store):
+            _fold(store, run, thorough)
+        _delete_files(store)
+    _hold_reserve(store)
+
+
+def images_in_use(store: Store) -> set[str]:
+    return {Manifest.loads(text).platform.image for (text,) in store.db.connection.execute("SELECT manifest FROM nodes")}
+
+
+def _forget(store: Store) -> None:
+    with store.db.transaction(durable=True) as db:
+        now = time.time()
+        for kind, lifetime in LIFETIMES.items():
+            db.execute("DELETE FROM refs WHERE kind = ? AND used < ?", (kind, now - lifetime))
+        db.execute("DELETE FROM notes WHERE used < ?", (now - LIFETIMES["restart"],))
+        for (owner,) in db.execute("SELECT DISTINCT owner FROM pins").fetchall():
+            if not is_held(store.owners / owner):
+                db.execute("DELETE FROM pins WHERE owner = ?", (owner,))
+        loose = "SELECT id FROM nodes WHERE id NOT IN (SELECT node FROM refs UNION SELECT node FROM pins)"
+        for (node,) in db.execute(loose).fetchall():
+            db.execute("UPDATE nodes SET parent = (SELECT parent FROM nodes WHERE id = :n) WHERE parent = :n", {"n": node})
+            db.execute("DELETE FROM nodes WHERE id = ?", (node,))
+        db.execute("""
+            WITH RECURSIVE live(id) AS (
+                SELECT disk FROM nodes UNION SELECT memory FROM nodes WHERE memory IS NOT NULL
+                UNION SELECT parent FROM layers JOIN live USING (id) WHERE parent IS NOT NULL)
+            DELETE FROM layers WHERE id NOT IN live""")
+
+
+def _delete_files(store: Store) -> None:
+    with store.db.transaction() as db:
+        named = {name for (name,) in db.execute("SELECT file FROM layers UNION SELECT attachment FROM nodes")}
+        unnamed = set(os.listdir(store.files)) - named
+    for name in unnamed:
+        (store.files / name).unlink(missing_ok=True)
+
+
+def _foldable(store: Store) -> list[list[Layer]]:
+    """Each stretch of layers, oldest first, of which only the last is a node's or has several children."""
+    with store.db.transaction() as db:
+        layers = {row[0]: Layer(*row) for row in db.execute("SELECT id, kind, parent, file, bytes FROM layers")}
+        heads = {layer for row in db.execute("SELECT memory, disk FROM nodes") for layer in row}
+    children = Counter(layer.parent for layer in layers.values())
+    inner = {layer for layer in layers if layer not in heads and children[layer] == 1}
+    runs = []
+    for layer in layers.values():
+        if layer.id not in inner and layer.parent in inner:
+            run = [layer]
+            while run[0].parent in inner:
+                run.insert(0, layers[str(run[0].parent)])
+            runs.append(run)
+    return runs
+
+
+def _worth_folding(store: Store, run: list[Layer], thorough: bool) -> list[Layer]:
+    """The newest layers of `run` whose merging frees enough to pay for the rewriting."""
+    with Chain(run[0].kind, [store.files / layer.file for layer in run]) as chain:
+        first, covered = len(run) - 1, chain.indexes[-1].blocks
+        for place in reversed(range(len(run) - 1)):
+            blocks = chain.indexes[place].blocks
+            hidden = np.isin(blocks, covered).sum() / max(1, len(blocks))
+            above = sum(layer.bytes for layer in run[place + 1 :])
+            cheap = first == place + 1 and run[place].bytes <= max(_SMALL, 2 * above)
+            if cheap or hidden > (0 if thorough else 0.25):
+                first = place
+            covered = np.union1d(covered, blocks)
+    return run[first:]
+
+
+def _fold(store: Store, run: list[Layer], thorough: bool) -> None:
+    run = _worth_folding(store, run, thorough)
+    if len(run) < 2:
+        return
+    paths, merged = [store.files / layer.file for layer in run], store.scratch()
+    try:
+        writer = PageWriter(merged) if run[0].kind == "memory" else Qcow2Writer(merged, virtual_size(paths[0]))
+        with writer, Chain(run[0].kind, paths) as chain:
+            chain.merge_into(writer)
+        fsync(merged)
+        with store.db.transaction(durable=True) as db:
+            if not any(now[-len(run) :] == run for now in _foldable(store)):
+                return
+            name, size = store.admit(merged)
+            fsync(store.files)
+            db.execute(
+                "UPDATE layers SET parent = ?, file = ?, bytes = ?, boot = NULL, digest = NULL WHERE id = ?",
+                (run[0].parent, name, size, run[-1].id),
+            )
+            db.executemany("DELETE FROM layers WHERE id = ?", [(layer.id,) for layer in run[:-1]])
+    finally:
+        merged.unlink(missing_ok=True)
+
+
+def _hold_reserve(store: Store) -> None:
+    reserve = store.folder / "reserve"
+    if not reserve.exists() and shutil.disk_usage(store.folder).free > 4 * RESERVE:
+        with contextlib.suppress(OSError), open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600)) as file:
+            os.posix_fallocate(file.fileno(), 0, RESERVE)

@@ -1,0 +1,167 @@
+"""References: the names that users give, and the other reasons to keep a node."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
+from zeish_kernel.locks import is_held
+from zeish_kernel.store.records import Node, Ref
+
+if TYPE_CHECKING:
+    from zeish_kernel.store.store import Store
+
+GENERATIONS = 4
+"""A name's targets that are kept: NAME, NAME~1, NAME~2 and NAME~3."""
+MAX_NAMES = 1000
+SHORT_ID = 8
+_NAME = re.compile(r"[\w.-]{1,100}")
+_VISIBLE = "kind IN ('name', 'auto', 'kept', 'held')"
+
+
+def check(name: str) -> str:
+    if name == "None":
+        raise SnapshotError("`None` is no snapshot's name: a clone has a `snapshot` only after `%%fork --keep`.")
+    if not _NAME.fullmatch(name):
+        raise SnapshotError(
+            f"{name[:120]!r} can't name a snapshot: use up to 100 letters, digits, `_`, `.` and `-`."
+        )
+    return name
+
+
+def add(store: Store, ref: Ref, node_id: str) -> None:
+    """Point `ref` at a node. A user's name keeps its last few targets; the package's own keep one."""
+    key = (ref.scope, ref.kind, ref.name)
+    same = "scope = ? AND kind = ? AND name = ?"
+    with store.needing_room(), store.db.transaction() as db:
+        if ref.kind == "name":
+            others = "SELECT count(DISTINCT name) FROM refs WHERE scope = ? AND kind = ? AND name != ?"
+            if db.execute(others, key).fetchone()[0] >= MAX_NAMES:
+                raise StoreFull(f"This scope has its {MAX_NAMES} names: remove some with `%snapshots rm NAME`.")
+        elif ref.name:
+            db.execute(f"DELETE FROM refs WHERE {same}", key)
+        db.execute(f"DELETE FROM refs WHERE {same} AND node = ?", (*key, node_id))
+        db.execute("INSERT INTO refs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*key, node_id, store.owner, time.time()))
+        if ref.kind == "name":
+            seen = set()
+            rows = db.execute(f"SELECT serial, owner FROM refs WHERE {same} ORDER BY serial DESC", key)
+            for age, (serial, owner) in enumerate(rows.fetchall()):
+                # Another live kernel's newest target is what the name means to that kernel.
+                if age >= GENERATIONS and (owner in seen or not is_held(store.owners / owner)):
+                    db.execute("DELETE FROM refs WHERE serial = ?", (serial,))
+                seen.add(owner)
+
+
+def target(store: Store, ref: Ref) -> Node | None:
+    """The node of a `template`, `restart` or `held` reference, pinned."""
+    key = (ref.scope, ref.kind, ref.name)
+    with store.needing_room(), store.db.transaction() as db:
+        query = "UPDATE refs SET used = ? WHERE scope = ? AND kind = ? AND name = ? RETURNING node"
+        rows = db.execute(query, (time.time(), *key)).fetchall()
+        return store.pin(rows[-1][0]) if rows else None
+
+
+def drop(store: Store, ref: Ref) -> None:
+    with store.needing_room(), store.db.transaction() as db:
+        db.execute("DELETE FROM refs WHERE scope = ? AND kind = ? AND name = ?", (ref.scope, ref.kind, ref.name))
+
+
+def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
+    """The references that `text` may mean, the likeliest first: a name, `name~N`, or the start of an id."""
+    name, tilde, back = text.partition("~")
+    check(name)
+    if tilde and not re.fullmatch(r"[0-9]{1,4}", back):
+        raise SnapshotError(f"{text[:120]!r} is no snapshot: an earlier target is written `{name}~1`.")
+    db = store.db.connection
+    query = """SELECT serial, node FROM refs WHERE scope = ? AND kind IN ('name', 'kept') AND name = ?
+        ORDER BY owner = ? DESC, serial DESC"""
+    rows = db.execute(query, (scope, name, store.owner)).fetchall()
+    if tilde:
+        rows = rows[int(back) : int(back) + 1]
+    elif not rows and re.fullmatch(r"[0-9a-f]{6,32}", name):
+        query = f"SELECT serial, node FROM refs WHERE scope = ? AND {_VISIBLE} AND node LIKE ?"
+        rows = db.execute(query, (scope, name + "%")).fetchall()
+        if len({node for _, node in rows}) > 1:
+            raise SnapshotNotFound(f"Several snapshots' ids start with {name}: give more of the id.")
+    if not rows:
+        query = "SELECT name FROM refs WHERE scope = ? AND kind = 'name' GROUP BY name ORDER BY max(serial) DESC"
+        known = ", ".join(row[0] for row in db.execute(query + " LIMIT 8", (scope,)))
+        cure = f"the newest here are {known}" if known else "take one with `%snapshot NAME`"
+        raise SnapshotNotFound(f"There is no snapshot {text!r}: {cure}.")
+    return rows
+
+
+def resolve(store: Store, scope: str, text: str) -> Node:
+    """The node that `text` means in `scope`, pinned."""
+    with store.needing_room(), store.db.transaction():
+        return store.pin(_serials(store, scope, text)[0][1])
+
+
+def remove(store: Store, scope: str, text: str) -> int:
+    """Remove a name with its earlier targets, one of those, or an id. Returns how many snapshots that was."""
+    with store.needing_room(), store.db.transaction() as db:
+        rows = _serials(store, scope, text)
+        db.executemany("DELETE FROM refs WHERE serial = ?", [(serial,) for serial, _ in rows])
+        nodes = {node for _, node in rows}
+        query = "DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ?"
+        db.executemany(query, [(scope, node) for node in nodes])
+        return len(nodes)
+
+
+def unused(store: Store, scope: str) -> str:
+    """A name for a snapshot that was given none."""
+    query = "SELECT name FROM refs WHERE scope = ? AND kind = 'name' AND name GLOB 'snap-[0-9]*'"
+    numbers = [name[5:] for (name,) in store.db.connection.execute(query, (scope,))]
+    return f"snap-{max((int(n) for n in numbers if n.isdecimal()), default=0) + 1}"
+
+
+def visible(store: Store, scope: str) -> set[str]:
+    query = f"SELECT node FROM refs WHERE scope = ? AND {_VISIBLE}"
+    return {node for (node,) in store.db.connection.execute(query, (scope,))}
+
+
+@dataclass
+class Entry:
+    """A snapshot as its scope sees it."""
+
+    node: Node
+    names: list[str] = field(default_factory=list)
+    automatic: bool = True
+    parent: str | None = None
+    """The nearest ancestor in the same scope."""
+    bytes: int = 0
+    """What it stores beyond that ancestor, or beyond its template."""
+
+
+def entries(store: Store, scope: str) -> list[Entry]:
+    """A scope's snapshots, oldest first."""
+    found: dict[str, Entry] = {}
+    with store.db.transaction() as db:
+        ages: dict[str, int] = {}
+        query = f"SELECT kind, name, node FROM refs WHERE scope = ? AND {_VISIBLE}"
+        rows = db.execute(query + " ORDER BY owner = ? DESC, serial DESC", (scope, store.owner)).fetchall()
+        for kind, name, node in rows:
+            if node not in found:
+                found[node] = Entry(store.node(node))
+            found[node].automatic &= kind == "auto"
+            if kind in ("name", "kept"):
+                age = ages[name] = ages.get(name, -1) + 1
+                found[node].names.append(f"{name}~{age}" if age else name)
+        parents = dict(db.execute("SELECT id, parent FROM nodes"))
+        layers = {row[0]: row[1:] for row in db.execute("SELECT id, parent, bytes FROM layers")}
+        query = "SELECT memory, disk FROM nodes JOIN refs ON node = id WHERE kind = 'template'"
+        counted = {layer for row in db.execute(query) for layer in row}
+    ordered = sorted(found.values(), key=lambda entry: entry.node.created)
+    for entry in ordered:
+        entry.parent = entry.node.parent
+        while entry.parent and entry.parent not in found:
+            entry.parent = parents.get(entry.parent)
+        for layer in (entry.node.memory, entry.node.disk):
+            while layer and layer not in counted:
+                counted.add(layer)
+                layer, size = layers[layer]
+                entry.bytes += size
+    return ordered

@@ -1,0 +1,93 @@
+"""What the store knows of a snapshot."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Literal
+
+from zeish_kernel.errors import SnapshotError
+from zeish_kernel.vmm.driver import Hardware, Vmm
+
+MANIFEST_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a machine is made of. Its snapshots keep it, whatever the settings say later."""
+
+    vmm: Vmm
+    hardware: Hardware
+    image: str
+    """The image's id."""
+    image_name: str
+    linux: str
+    """The kernel's release. The kernel itself is in the machine's memory."""
+    link: int
+    imported: bool = False
+    """It came from an archive, or descends from one that did."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Where the Jupyter kernel was when a snapshot was taken."""
+
+    taken: Literal["cell", "idle", "template", "disk"] = "idle"
+    """`disk` is a disk alone, to be booted."""
+    cell: str = ""
+    """For `cell`, the request inside which a copy wakes."""
+    pending: list[str] = field(default_factory=list)
+    """Requests under way. A copy's answers to them go to nobody."""
+    count: int = 0
+    """The execution count of the last cell."""
+    code: str = ""
+    """The start of that cell."""
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    platform: Platform
+    moment: Moment
+
+    def dumps(self) -> str:
+        platform = replace(self.platform, vmm=replace(self.platform.vmm, program=""))
+        return json.dumps({"format": MANIFEST_FORMAT, **asdict(replace(self, platform=platform))})
+
+    @classmethod
+    def loads(cls, text: str) -> Manifest:
+        data = json.loads(text)
+        if data["format"] != MANIFEST_FORMAT:
+            raise SnapshotError(f"A snapshot has manifest format {data['format']}: upgrade zeish-kernel.")
+        platform = data["platform"]
+        hardware = Hardware(**{**platform["hardware"], "devices": tuple(platform["hardware"]["devices"])})
+        platform = Platform(**{**platform, "vmm": Vmm(**platform["vmm"]), "hardware": hardware})
+        return cls(platform, Moment(**data["moment"]))
+
+
+@dataclass(frozen=True)
+class Node:
+    """A snapshot. `memory` and `disk` name layers, and stand for the content of the chain that ends there."""
+
+    id: str
+    parent: str | None
+    created: float
+    memory: str | None
+    disk: str
+    manifest: Manifest
+
+
+RefKind = Literal["name", "auto", "kept", "held", "template", "restart"]
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A reason to keep a node.
+
+    `name` is a user's, and stays until it is removed. `auto` and `kept` age out. `held` is a program's,
+    such as a kernelspec's. `template` and `restart` are the package's own.
+    """
+
+    scope: str
+    kind: RefKind
+    name: str = ""

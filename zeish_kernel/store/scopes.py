@@ -1,0 +1,88 @@
+"""Scopes: whose snapshots are whose. A notebook's scope follows the file through a rename."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+from zeish_kernel.errors import SnapshotNotFound
+from zeish_kernel.store.store import Store, new_id
+
+_AT_FDCWD = -100
+_STATX_INO_AND_BTIME = 0x900
+_UNTITLED = re.compile(r"Untitled[-\d]*\.ipynb")
+
+
+class Scope(NamedTuple):
+    id: str
+    label: str
+
+
+def _identity(path: Path) -> str | None:
+    """What a rename keeps: the inode's number, and its birth time, since numbers are used again."""
+    buffer = ctypes.create_string_buffer(256)
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    if not statx or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_INO_AND_BTIME, buffer):
+        return None
+    if struct.unpack_from("I", buffer)[0] & _STATX_INO_AND_BTIME != _STATX_INO_AND_BTIME:
+        return None
+    return "{}:{}.{}".format(*struct.unpack_from("Q", buffer, 32), *struct.unpack_from("qI", buffer, 80))
+
+
+def _text(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def of_path(store: Store, path: Path) -> str:
+    """The scope of a notebook or a folder, made if it has none."""
+    path = path.resolve()
+    identity = _identity(path) if path.is_file() else None
+    with store.needing_room(), store.db.transaction() as db:
+        row = db.execute("SELECT id FROM scopes WHERE identity = ?", (identity,)).fetchone()
+        if not row:
+            query = "SELECT id, identity FROM scopes WHERE path = ? AND current"
+            row = db.execute(query, (_text(path),)).fetchone()
+            # Git and some editors replace a notebook with a new file, which is still that notebook.
+            if row and row[1] and identity:
+                siblings = (_identity(other) for other in path.parent.glob("*.ipynb"))
+                if _UNTITLED.fullmatch(path.name) or row[1] in siblings:
+                    row = None
+        scope = str(row[0]) if row else new_id()
+        db.execute("UPDATE scopes SET current = 0 WHERE path = ?", (_text(path),))
+        db.execute("INSERT OR REPLACE INTO scopes VALUES (?, ?, ?, 1)", (scope, _text(path), identity))
+    return scope
+
+
+def listing(store: Store) -> list[Scope]:
+    """Every scope that has snapshots. One that a setting or a program named has its id as its label."""
+    query = """
+        SELECT scope, path, current FROM refs LEFT JOIN scopes ON scope = id
+        WHERE kind NOT IN ('template', 'restart') GROUP BY scope ORDER BY max(serial)"""
+    return [
+        Scope(scope, scope if path is None else path if current else f"{path} (gone: {scope[:8]})")
+        for scope, path, current in store.db.connection.execute(query)
+    ]
+
+
+def find(store: Store, text: str) -> str:
+    """The scope that a user means by a path, a scope's name or the start of its id."""
+    scopes = listing(store)
+    if any(scope.id == text for scope in scopes):
+        return text
+    if Path(text).exists():
+        return of_path(store, Path(text))
+    path = _text(Path(text).resolve())
+    for scope in scopes:
+        if scope.label == path or (len(text) >= 8 and scope.id.startswith(text)):
+            return scope.id
+    raise SnapshotNotFound(f"No notebook or scope {text!r} has snapshots: `zeish snapshots` lists those that do.")
+
+
+def move(store: Store, source: str, destination: str) -> int:
+    """Give one scope's snapshots to another. Where both have a name, the newer target comes first."""
+    with store.needing_room(), store.db.transaction() as db:
+        return db.execute("UPDATE refs SET scope = ? WHERE scope = ?", (destination, source)).rowcount

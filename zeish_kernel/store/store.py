@@ -1,0 +1,285 @@
+"""Nodes and layers: publishing them, pinning them and opening them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from zeish_kernel.errors import SnapshotNotFound, StoreFull
+from zeish_kernel.home import Home
+from zeish_kernel.locks import OwnedFolder
+from zeish_kernel.store.database import Database
+from zeish_kernel.store.records import Manifest, Node, Ref
+
+if TYPE_CHECKING:
+    from zeish_kernel.store.chain import Chain, Kind
+
+MAX_DISK_DEPTH = 8
+"""A VMM opens each layer of a disk at its start, and walks them at each read."""
+RESERVE = 64 << 20
+"""Space held back, and given up when the disk fills, so that machines can go on and restore."""
+
+
+class Layer(NamedTuple):
+    id: str
+    kind: Kind
+    parent: str | None
+    file: str
+    bytes: int
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+@cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def fsync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+class Store:
+    """One process's handle on the store. Any thread may use it.
+
+    Its pins and unfinished files last until `close` or the process's death.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.folder = home.folder("store")
+        self.files = home.folder("store", "layers")
+        self.owners = home.folder("store", "owners")
+        with self.needing_room():
+            self.db = Database(self.folder / "store.db")
+            self._own = OwnedFolder(self.owners)
+            self._drop_unsynced()
+        self.owner = self._own.path.name
+
+    def close(self) -> None:
+        self._own.remove()
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def scratch(self) -> Path:
+        """A free name for a file that may be published."""
+        return self._own.path / new_id()
+
+    @contextmanager
+    def needing_room(self) -> Iterator[None]:
+        """Turn a full disk into `StoreFull`."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self.release_reserve()
+            raise StoreFull(
+                f"The disk that holds {self.home.path} is full: free some space, "
+                "for example with `%snapshots rm NAME` and `zeish gc`."
+            ) from error
+
+    def release_reserve(self) -> None:
+        (self.folder / "reserve").unlink(missing_ok=True)
+
+    def node(self, node_id: str) -> Node:
+        columns = "id, parent, created, memory, disk, manifest"
+        row = self.db.connection.execute(f"SELECT {columns} FROM nodes WHERE id = ?", (node_id,)).fetchone()
+        if not row:
+            raise SnapshotNotFound(f"No snapshot has the id {node_id[:40]!r}: `zeish snapshots` lists them.")
+        return Node(row[0], row[1], row[2], row[3], row[4], Manifest.loads(row[5]))
+
+    def state(self, node: Node) -> bytes:
+        """The saved devices of a pinned node."""
+        query = "SELECT state FROM states WHERE node = ?"
+        return bytes(self.db.connection.execute(query, (node.id,)).fetchone()[0])
+
+    def pin(self, node_id: str) -> Node:
+        """Keep a node, whatever becomes of its names, until as many calls of `unpin`."""
+        with self.needing_room(), self.db.transaction() as db:
+            node = self.node(node_id)
+            db.execute("INSERT INTO pins VALUES (?, ?)", (self.owner, node_id))
+        return node
+
+    def unpin(self, node: Node) -> None:
+        one = "SELECT rowid FROM pins WHERE owner = ? AND node = ? LIMIT 1"
+        # On a full disk the pin stays until this process ends, which does no harm.
+        with contextlib.suppress(StoreFull), self.needing_room(), self.db.transaction() as db:
+            db.execute(f"DELETE FROM pins WHERE rowid = ({one})", (self.owner, node.id))
+
+    def layers(self, head: str | None) -> list[Layer]:
+        """The chain that ends at `head`, oldest first."""
+        query = """
+            WITH RECURSIVE chain(id, depth) AS (
+                SELECT ?, 0 UNION ALL SELECT parent, depth + 1 FROM layers JOIN chain USING (id))
+            SELECT id, kind, parent, file, bytes FROM chain JOIN layers USING (id) ORDER BY depth DESC"""
+        return [Layer(*row) for row in self.db.connection.execute(query, (head,))]
+
+    def chain(self, kind: Kind, head: str | None) -> Chain:
+        from zeish_kernel.store.chain import Chain
+
+        with self.db.transaction():
+            return Chain(kind, [self.files / layer.file for layer in self.layers(head)])
+
+    def link_disk(self, head: str, folder: Path) -> list[str]:
+        """Hard-link a disk's layers into `folder`, where no compaction can take them. Returns their names."""
+        with self.db.transaction():
+            names = [layer.file for layer in self.layers(head)]
+            for name in names:
+                os.link(self.files / name, folder / name)
+        return names
+
+    def publish(
+        self,
+        manifest: Manifest,
+        *,
+        parent: Node | None,
+        memory: Path | None,
+        disk: Path | None,
+        state: bytes | None,
+        refs: Sequence[Ref] = (),
+        node_id: str | None = None,
+    ) -> Node:
+        """Make a pinned node from `scratch` files that hold what changed since the pinned `parent`.
+
+        The files are consumed. On failure, or a kill at any point, nothing of the node shows.
+        """
+        from zeish_kernel.store import names
+
+        try:
+            with self.needing_room():
+                disk_head = parent.disk if parent else None
+                if disk:
+                    disk, disk_head = self._shorten(disk, disk_head, manifest.platform.hardware.disk)
+                with self.db.transaction() as db:
+                    if disk:
+                        if parent and not self.layers(disk_head):
+                            # Compaction took that layer. The merged one is as right on the whole chain.
+                            disk_head = parent.disk
+                        disk_head = self._add_layer(db, "disk", disk_head, disk)
+                    assert disk_head
+                    base = parent.memory if parent else None
+                    memory_head = self._add_layer(db, "memory", base, memory) if memory else None
+                    node = Node(
+                        node_id or new_id(), parent and parent.id, time.time(), memory_head, disk_head, manifest
+                    )
+                    row = (node.id, node.parent, node.created, node.memory, node.disk, manifest.dumps())
+                    db.execute("INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, NULL)", row)
+                    if state is not None:
+                        db.execute("INSERT INTO states VALUES (?, ?)", (node.id, state))
+                    db.execute("INSERT INTO pins VALUES (?, ?)", (self.owner, node.id))
+                    for ref in refs:
+                        names.add(self, ref, node.id)
+                return node
+        finally:
+            for path in (memory, disk):
+                if path:
+                    path.unlink(missing_ok=True)
+
+    def _shorten(self, file: Path, below: str | None, size: int) -> tuple[Path | None, str | None]:
+        """A new disk layer and its parent: none if it is empty, merged downward if the chain is too deep."""
+        from zeish_kernel.store.chain import Chain
+        from zeish_kernel.store.qcow2 import Qcow2Writer
+
+        with Chain("disk", [file]) as new:
+            if below and not len(new.blocks()):
+                file.unlink()
+                return None, below
+        with self.db.transaction():
+            kept = self.layers(below)
+            if len(kept) < MAX_DISK_DEPTH:
+                return file, below
+            # Taking along only layers of the like size keeps the rewriting logarithmic, as in an LSM tree.
+            taken = [kept.pop()]
+            while len(kept) > 1 and kept[-1].bytes <= sum(layer.bytes for layer in taken):
+                taken.insert(0, kept.pop())
+            chain = Chain("disk", [*(self.files / layer.file for layer in taken), file])
+        with chain:
+            file.unlink()
+            with Qcow2Writer(file, size) as writer:
+                chain.merge_into(writer)
+        return file, kept[-1].id
+
+    def _add_layer(self, db: sqlite3.Connection, kind: Kind, parent: str | None, file: Path) -> str:
+        layer = new_id()
+        name, size = self.admit(file)
+        db.execute(
+            "INSERT INTO layers VALUES (?, ?, ?, ?, ?, ?, NULL)", (layer, kind, parent, name, size, boot_id())
+        )
+        return layer
+
+    def admit(self, file: Path) -> tuple[str, int]:
+        """Move a file in, inside the transaction that will name it. Returns its name and size on disk."""
+        name = new_id()
+        file.chmod(0o400)
+        size = file.stat().st_blocks * 512
+        file.rename(self.files / name)
+        return name, size
+
+    def attach(self, nodes: Sequence[Node], data: bytes) -> None:
+        """Keep opaque bytes for as long as one of these nodes."""
+        file = self.scratch()
+        with self.needing_room():
+            file.write_bytes(data)
+            fsync(file)
+            with self.db.transaction() as db:
+                name, _ = self.admit(file)
+                db.executemany("UPDATE nodes SET attachment = ? WHERE id = ?", [(name, n.id) for n in nodes])
+
+    def attachment(self, node: Node) -> bytes | None:
+        (name,) = self.db.connection.execute("SELECT attachment FROM nodes WHERE id = ?", (node.id,)).fetchone()
+        with contextlib.suppress(FileNotFoundError):
+            return (self.files / name).read_bytes() if name else None
+        return None
+
+    def sync(self) -> None:
+        """Put on disk every layer that may still be only in memory, whoever published it."""
+        pending = self.db.connection.execute("SELECT id, file FROM layers WHERE boot IS NOT NULL").fetchall()
+        if not pending:
+            return
+        for _, name in pending:
+            with contextlib.suppress(FileNotFoundError):  # collected meanwhile
+                fsync(self.files / name)
+        fsync(self.files)
+        with self.db.transaction(durable=True) as db:
+            db.executemany("UPDATE layers SET boot = NULL WHERE id = ? AND file = ?", pending)
+
+    def _drop_unsynced(self) -> None:
+        """After a power cut, forget whatever rests on a layer that may not have reached the disk."""
+        suspect = "SELECT id FROM layers WHERE boot != :boot"
+        boot = {"boot": boot_id()}
+        if not self.db.connection.execute(suspect, boot).fetchone():
+            return
+        lost = f"""WITH RECURSIVE lost(id) AS (
+            {suspect} UNION SELECT layers.id FROM layers JOIN lost ON layers.parent = lost.id)"""
+        with self.db.transaction(durable=True) as db:
+            db.execute(f"{lost} DELETE FROM nodes WHERE memory IN lost OR disk IN lost", boot)
+            db.execute(f"{lost} DELETE FROM layers WHERE id IN lost", boot)
+
+    def note(self, key: str) -> str | None:
+        row = self.db.connection.execute("SELECT value FROM notes WHERE key = ?", (key,)).fetchone()
+        return str(row[0]) if row else None
+
+    def set_note(self, key: str, value: str | None) -> None:
+        with self.needing_room(), self.db.transaction() as db:
+            db.execute("DELETE FROM notes WHERE key = ?", (key,))
+            if value is not None:
+                db.execute("INSERT INTO notes VALUES (?, ?, ?)", (key, value, time.time()))
