@@ -1,0 +1,6 @@
+"""The nested host: an emulated x86 host with SVM, where the real Firecracker runs without hardware KVM."""
+
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+CACHE = CHECKOUT / ".cache" / "nested"

@@ -1,0 +1,206 @@
+"""Boots the nested host, and runs commands in it."""
+
+import base64
+import compileall
+import io
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from nested import CACHE, CHECKOUT
+from nested.system import program, root_filesystem
+from zeish_kernel.home import Home
+from zeish_kernel.images import catalog
+from zeish_kernel.images.linux import ensure as ensure_linux
+from zeish_kernel.images.records import Linux
+from zeish_kernel.locks import is_held, locked
+
+RUNNING = CACHE / "running"
+HOME = "/disk/home"
+ENVIRONMENT = {
+    "PATH": f"{Path(sys.executable).parent}:/usr/bin",
+    "HOME": "/disk/tester",
+    "USER": "tester",
+    "TMPDIR": "/disk/tmp",
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONPATH": str(CHECKOUT / "tests"),
+    "ZEISH_HOME": HOME,
+    "ZEISH_TEST_HOME": HOME,
+    "ZEISH_VMM": "firecracker",
+    "ZEISH_PRELOAD": "false",
+    "ZEISH_PATIENCE": "20",
+}
+
+
+class NestedHostError(Exception):
+    """The nested host didn't boot, died or fell silent."""
+
+
+@contextmanager
+def nested_host(home: Home, *, memory_gib: int = 6) -> Iterator[None]:
+    """Keep the checkout's nested host up. Its own home starts with the Linux and the images of `home`."""
+    linux = ensure_linux(home, print)
+    catalog.ensure(home, "default", print)
+    seed = {name: home.path / name for name in ("linux", "images/files", "images/names")}
+    root = root_filesystem(linux)
+    with locked(CACHE / "host.lock", waiting=lambda: print("Waiting for another nested host to stop.")):
+        shutil.rmtree(RUNNING, ignore_errors=True)
+        RUNNING.mkdir(mode=0o700)
+        _make_initramfs(RUNNING / "initramfs", linux)
+        _make_disk(RUNNING / "disk", seed)
+        (RUNNING / "root").symlink_to(root)
+        with (RUNNING / "console").open("wb") as console:
+            qemu = subprocess.Popen(
+                _qemu(linux, memory_gib),
+                cwd=RUNNING,
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+            )
+        try:
+            while not (RUNNING / "port").exists() and qemu.poll() is None:
+                time.sleep(0.05)
+            if run(["test", "-w", "/dev/kvm"], lambda output: None, silence=300):
+                raise NestedHostError(f"The nested host has no usable /dev/kvm.\n{_console()}")
+            yield
+        finally:
+            qemu.kill()
+            qemu.wait()
+            for name in ("disk", "port"):
+                (RUNNING / name).unlink(missing_ok=True)
+
+
+def is_up() -> bool:
+    return is_held(CACHE / "host.lock")
+
+
+def run(
+    argv: Sequence[str],
+    output: Callable[[bytes], object],
+    *,
+    env: Mapping[str, str] | None = None,
+    root: bool = False,
+    silence: float | None = None,
+) -> int:
+    """Run `argv` on a fresh copy of the checkout, and return its exit status.
+
+    Whatever it leaves running is killed. `silence` is how many seconds it may go without output.
+    """
+    names, archive = _pack_checkout()
+    request = {
+        "id": uuid.uuid4().hex,
+        "argv": list(argv),
+        "env": {**ENVIRONMENT, **(env or {})},
+        "root": root,
+    }
+    request |= {"checkout": str(CHECKOUT), "names": names, "tar": base64.b64encode(archive).decode()}
+    folder = os.open(RUNNING, os.O_PATH)
+    try:
+        with locked(CACHE / "command.lock"), socket.socket(socket.AF_UNIX) as port:
+            port.settimeout(silence)
+            # A socket's path holds only 107 bytes, and the checkout may be anywhere.
+            port.connect(f"/proc/self/fd/{folder}/port")
+            port.sendall(b"\n" + json.dumps(request).encode() + b"\n")
+            for line in port.makefile("rb"):
+                if request["id"].encode() in line:
+                    reply = json.loads(line)
+                    if "status" in reply:
+                        return reply["status"]
+                    output(base64.b64decode(reply["output"]))
+    except OSError as error:
+        raise NestedHostError(f"The nested host doesn't answer ({error}).\n{_console()}") from error
+    finally:
+        os.close(folder)
+    raise NestedHostError(f"The nested host died.\n{_console()}")
+
+
+def _qemu(linux: Linux, memory_gib: int) -> list[str]:
+    bogomips = re.search(r"bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text())[1]
+    command_line = [
+        "console=ttyS0 quiet panic=-1 reboot=t",
+        # An emulated CPU's clock can't be calibrated reliably, and a watchdog would then distrust it.
+        f"tsc_early_khz={round(float(bogomips) * 500)} tsc=reliable no_timer_check nowatchdog",
+        # Each of these costs emulated time, and guards nothing in a throw-away host.
+        "mitigations=off init_on_alloc=0 audit=0 nokaslr norandmaps cryptomgr.notests lsm=landlock,yama",
+    ]
+    return [
+        *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64"),
+        *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio"),
+        *("-accel", "tcg,tb-size=1024", "-M", "microvm,pit=on,rtc=on", "-cpu", "EPYC,+svm,+npt,+nrip-save"),
+        *("-m", f"{memory_gib}G", "-kernel", str(linux.vmlinux), "-initrd", "initramfs"),
+        *("-append", " ".join(command_line)),
+        *("-drive", "id=root,file=root,format=raw,if=none,readonly=on"),
+        *("-device", "virtio-blk-device,drive=root"),
+        *("-drive", "id=disk,file=disk,format=raw,if=none,cache=unsafe"),
+        *("-device", "virtio-blk-device,drive=disk"),
+        *("-chardev", "socket,id=port,path=port,server=on,wait=off"),
+        *("-device", "virtio-serial-device", "-device", "virtserialport,chardev=port"),
+    ]
+
+
+def _make_initramfs(path: Path, linux: Linux) -> None:
+    here = Path(__file__).parent
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch)
+        (tree / "modules").mkdir()
+        for order, module in enumerate(linux.modules):
+            shutil.copy(module, tree / "modules" / f"{order:02}-{module.name}")
+        shutil.copy(linux.busybox, tree / "busybox")
+        shutil.copy(here / "agent.py", tree)
+        shutil.copy(here / "init.sh", tree / "init")
+        (tree / "init").chmod(0o755)
+        (tree / "python").write_text(sys.executable)
+        names = "\n".join(str(entry.relative_to(tree)) for entry in sorted(tree.rglob("*")))
+        pack = [linux.busybox, "cpio", "-o", "-H", "newc", "-R", "0:0"]
+        path.write_bytes(subprocess.check_output(pack, input=names.encode(), cwd=tree))
+
+
+def _make_disk(path: Path, seed: Mapping[str, Path]) -> None:
+    with tempfile.TemporaryDirectory(dir=RUNNING) as scratch:
+        for name, source in seed.items():
+            shutil.copytree(source, Path(scratch, "home", name), symlinks=True, copy_function=_link_or_copy)
+        options = ["-q", "-t", "ext4", "-m", "0", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard"]
+        subprocess.run(
+            [program("mke2fs"), *options, "-d", scratch, path, "32G"], check=True, capture_output=True
+        )
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def _pack_checkout() -> tuple[list[str], bytes]:
+    """The checkout's sources as a tar file, compiled here because compiling under emulation is slow."""
+
+    def readable(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        entry.mode = 0o755 if entry.mode & 0o100 else 0o644
+        return entry
+
+    folders = ["zeish_kernel", "guest", "provisioner", "tests", "benchmarks", "notebooks", "scripts"]
+    names = [name for name in (*folders, "pyproject.toml") if (CHECKOUT / name).exists()]
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for name in names:
+            compileall.compile_dir(CHECKOUT / name, quiet=2)
+            archive.add(CHECKOUT / name, name, filter=readable)
+    return names, packed.getvalue()
+
+
+def _console() -> str:
+    return "Its console ends:\n" + (RUNNING / "console").read_text(errors="replace")[-3000:]

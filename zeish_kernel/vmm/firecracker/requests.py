@@ -1,0 +1,69 @@
+"""The API requests that boot, load and save a machine."""
+
+from typing import NamedTuple
+
+from zeish_kernel.vmm import driver
+from zeish_kernel.vmm.driver import Hardware
+from zeish_kernel.vmm.firecracker import disk, versions
+from zeish_kernel.vmm.firecracker.versions import Version
+
+VSOCK = "vsock"
+
+# Firecracker ends when the guest resets through the keyboard controller, which has nothing else to find.
+_PLATFORM = "zeish.link=vsock reboot=k pci=off i8042.noaux i8042.nokbd swiotlb=noforce"
+
+
+class Request(NamedTuple):
+    method: str
+    route: str
+    body: dict[str, object]
+
+
+PAUSE = Request("PATCH", "/vm", {"state": "Paused"})
+RESUME = Request("PATCH", "/vm", {"state": "Resumed"})
+
+
+def boot(hardware: Hardware, command_line: str) -> list[Request]:
+    size = {"vcpu_count": hardware.vcpus, "mem_size_mib": hardware.memory // versions.MIB}
+    linux = {"kernel_image_path": driver.KERNEL, "initrd_path": driver.INITRAMFS}
+    puts: dict[str, dict[str, object]] = {
+        "/machine-config": {**size, "track_dirty_pages": True},
+        "/boot-source": {**linux, "boot_args": f"{command_line} {_PLATFORM}"},
+        "/drives/image": {**_drive("image", driver.IMAGE), "is_read_only": True},
+        # Only with this cache type do the guest's flushes arrive, and make the qcow2 file whole.
+        "/drives/disk": {**_drive("disk", disk.FILE), "is_read_only": False, "cache_type": "Writeback"},
+        "/vsock": {"guest_cid": 3, "uds_path": VSOCK},
+    }
+    if "net" in hardware.devices:
+        card: dict[str, object] = {
+            "iface_id": "net",
+            "host_dev_name": driver.TAP,
+            "guest_mac": driver.GUEST_MAC,
+        }
+        puts["/network-interfaces/net"] = card
+    puts["/actions"] = {"action_type": "InstanceStart"}
+    return [Request("PUT", route, body) for route, body in puts.items()]
+
+
+def _drive(name: str, path: str) -> dict[str, object]:
+    # A root device would add `root=` to the command line, and the initramfs chooses the root.
+    return {"drive_id": name, "path_on_host": path, "is_root_device": False}
+
+
+def load(version: Version, state_fd: int) -> Request:
+    body = {
+        "snapshot_path": _inherited(state_fd),
+        "mem_backend": {"backend_type": "File", "backend_path": driver.MEMORY},
+        versions.dirty_tracking_field(version): True,
+        "resume_vm": True,
+    }
+    return Request("PUT", "/snapshot/load", body)
+
+
+def create(state_fd: int, diff_fd: int) -> Request:
+    files = {"snapshot_path": _inherited(state_fd), "mem_file_path": _inherited(diff_fd)}
+    return Request("PUT", "/snapshot/create", {"snapshot_type": "Diff", **files})
+
+
+def _inherited(fd: int) -> str:
+    return f"/proc/self/fd/{fd}"

@@ -1,0 +1,108 @@
+"""The probe's guest: Linux and a counting shell, booted, saved and loaded by the real driver."""
+
+import asyncio
+import os
+import re
+import shutil
+import stat
+from pathlib import Path
+
+from zeish_kernel.deadlines import patience
+from zeish_kernel.errors import MachineError
+from zeish_kernel.images.records import Linux
+from zeish_kernel.store.chain import Chain
+from zeish_kernel.store.pages import PageWriter
+from zeish_kernel.vmm import driver
+from zeish_kernel.vmm.driver import Hardware, Vmm
+from zeish_kernel.vmm.firecracker.driver import Firecracker
+from zeish_kernel.vmm.firecracker.fuse_disk import release
+from zeish_kernel.vmm.launch import Launcher
+
+HARDWARE = Hardware(memory=192 << 20, vcpus=1, disk=1 << 20, devices=("image", "disk", "link"))
+# On hardware KVM each step takes about a second.
+STEP_SECONDS = 10
+
+_COMMAND_LINE = "console=ttyS0 quiet panic=-1 printk.devkmsg=on cryptomgr.notests"
+# It counts through the kernel's log, which polls the serial port. Before Firecracker 1.16 a process that
+# was writing to that port at the snapshot waits for ever after the load.
+_INIT = b"""#!/busybox sh
+/busybox mount -t devtmpfs dev /dev
+while :; do
+    echo "<0>count $((count += 1))." > /dev/kmsg
+    /busybox usleep 100000
+done
+"""
+
+
+async def run(vmm: Vmm, linux: Linux, scratch: Path) -> None:
+    """Raise unless the guest counts, and goes on counting after a load. `scratch` is emptied."""
+    _clear(scratch)
+    try:
+        source = _machine(vmm, scratch / "source")
+        programs = {"busybox": linux.busybox.read_bytes(), "init": _INIT}
+        (source.folder / driver.INITRAMFS).write_bytes(initramfs(programs))
+        _share(linux.vmlinux, source.folder / driver.KERNEL)
+        try:
+            await source.boot(_COMMAND_LINE)
+            before = await _count(source, "boot")
+            with PageWriter(scratch / "pages") as pages:
+                state = await source.capture(pages, scratch / "disk")
+                pages.finish()
+        finally:
+            await source.stop()
+
+        copy = _machine(vmm, scratch / "copy")
+        with Chain("memory", [scratch / "pages"]) as chain, (copy.folder / driver.MEMORY).open("wb") as flat:
+            flat.truncate(HARDWARE.memory)
+            chain.write_flat(flat.fileno())
+        try:
+            await copy.load(state)
+            if await _count(copy, "run on from its snapshot") <= before:
+                raise MachineError("a probe guest lost its memory across a snapshot")
+        finally:
+            await copy.stop()
+    finally:
+        _clear(scratch)
+
+
+def initramfs(files: dict[str, bytes]) -> bytes:
+    """A cpio archive of `/dev` and these programs."""
+    entries = [("dev", stat.S_IFDIR, b""), *((name, stat.S_IFREG, data) for name, data in files.items())]
+    archive = b""
+    for inode, (name, kind, content) in enumerate([*entries, ("TRAILER!!!", 0, b"")], 1):
+        fields = (inode, kind | 0o755, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(name) + 1, 0)
+        for part in (b"070701" + b"%08X" * 13 % fields + name.encode() + b"\0", content):
+            archive += part + bytes(-len(part) % 4)
+    return archive
+
+
+def _machine(vmm: Vmm, folder: Path) -> Firecracker:
+    (folder / driver.IMAGE).parent.mkdir(parents=True)
+    (folder / driver.IMAGE).write_bytes(bytes(4096))
+    return Firecracker(vmm, HARDWARE, folder, [], Launcher(folder))
+
+
+def _share(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+async def _count(machine: Firecracker, step: str) -> int:
+    """The number that the guest has reached, once it has printed one."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + patience(STEP_SECONDS)
+    while not (counts := re.findall(r"count (\d+)\.", machine.process.output)):
+        if machine.process.exited.done():
+            last = " ".join(machine.process.output.split())[-200:]
+            raise MachineError(f"a probe guest died before it could {step} ({last})")
+        if loop.time() > deadline:
+            raise TimeoutError(f"a probe guest didn't {step} in {patience(STEP_SECONDS):.0f} s")
+        await asyncio.sleep(patience(0.02))
+    return int(counts[-1])
+
+
+def _clear(scratch: Path) -> None:
+    release(scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
