@@ -1,0 +1,60 @@
+"""How sandboxd and the Python kernel talk inside the guest: a call is one unix connection.
+
+A snapshot resets the link to the host, but never these sockets.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+from typing import Any
+
+from zeish_guest import wire
+
+RUN = "/run/zeish"
+CODE = f"{RUN}/lib"
+CONNECTION_FILE = f"{RUN}/kernel/connection.json"
+AGENT = f"{RUN}/kernel/agent.sock"
+"""Where the kernel takes sandboxd's calls."""
+MAGICS = f"{RUN}/magics.sock"
+"""Where sandboxd takes the magics' requests to the host."""
+CONGESTED = f"{RUN}/congested"
+"""One shared byte, which is 1 while output leaves the machine more slowly than it is made."""
+
+Message = tuple[dict[str, Any], list[bytes]]
+
+
+def listen(path: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    os.chmod(path, 0o666)
+    listener.listen(16)
+    return listener
+
+
+def send(connection: socket.socket, data: dict[str, Any], *blobs: bytes) -> None:
+    message = wire.encode(data, *blobs)
+    connection.sendall(len(message).to_bytes(8, "big") + message)
+
+
+def receive(connection: socket.socket) -> Message:
+    return wire.decode(_read(connection, int.from_bytes(_read(connection, 8), "big")))
+
+
+def call(path: str, data: dict[str, Any], *blobs: bytes) -> Message:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(None)  # whatever default the user's code has set
+        connection.connect(path)
+        send(connection, data, *blobs)
+        return receive(connection)
+
+
+def _read(connection: socket.socket, size: int) -> bytes:
+    pieces = []
+    while size:
+        piece = connection.recv(min(size, 1 << 20))
+        if not piece:
+            raise ConnectionError("the other process closed the connection")
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)

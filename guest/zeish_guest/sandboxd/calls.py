@@ -1,0 +1,116 @@
+"""Services: what the host can call. Each call is a channel, served on a thread of its own."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from zeish_guest import wire
+from zeish_guest.local import Message
+
+
+class Ended(Exception):
+    """The host closed the channel, or this machine is a copy whose host never opened it."""
+
+
+class Refused(Exception):
+    """A call fails with this message and kind."""
+
+    def __init__(self, message: str, kind: str = "Refused") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Hub:
+    """What sandboxd's loop shares with the threads. `changed` guards the link and its channels."""
+
+    def __init__(self) -> None:
+        self.link = wire.Link(host=False)
+        self.changed = threading.Condition()
+        self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def ring(self) -> None:
+        """Have the loop look for something to send."""
+        os.eventfd_write(self.bell, 1)
+
+
+hub = Hub()
+
+
+class Call:
+    """`args` and `blobs` are the first message. The methods block, and raise `Ended`."""
+
+    def __init__(self, channel: wire.Channel) -> None:
+        self._channel = channel
+        self.args: dict[str, Any] = {}
+        self.blobs: list[bytes] = []
+
+    @property
+    def ended(self) -> bool:
+        return self._channel.closed
+
+    def receive(self) -> Message:
+        channel = self._channel
+        with hub.changed:
+            hub.changed.wait_for(lambda: channel.inbox or channel.closed)
+            if not channel.inbox:
+                raise Ended
+            message = channel.take()
+            if channel.number in hub.link.due:
+                hub.ring()
+        return wire.decode(message)
+
+    def send(self, data: dict[str, Any], *blobs: bytes) -> None:
+        channel, message = self._channel, wire.encode(data, *blobs)
+        with hub.changed:
+            hub.changed.wait_for(lambda: channel.backlog <= wire.WINDOW or channel.closed)
+            if channel.closed:
+                raise Ended
+            channel.send(message)
+        hub.ring()
+
+    def serve(self) -> None:
+        error, answer = None, None
+        try:
+            if self._channel.name not in SERVICES:
+                raise Refused(f"This machine's sandboxd has no `{self._channel.name}`.", "Unsupported")
+            self.args, self.blobs = self.receive()
+            result = SERVICES[self._channel.name](self)
+            answer = None if result is None else wire.encode(result)
+        except Ended:
+            pass
+        except Exception as failure:
+            kind = failure.kind if isinstance(failure, Refused) else type(failure).__name__
+            error = {"kind": kind, "message": str(failure)[:4000]}
+        with hub.changed:
+            if answer:
+                self._channel.send(answer)
+            self._channel.close(error)
+            hub.changed.notify_all()
+        hub.ring()
+
+
+Service = Callable[[Call], "dict[str, Any] | None"]
+SERVICES: dict[str, Service] = {}
+WAKE_HOOKS: list[Callable[[dict[str, Any]], None]] = []
+
+
+def service(name: str) -> Callable[[Service], Service]:
+    """Offer a function to the host. What it returns is the last message; what it raises, the error.
+
+    Snapshots keep their sandboxd, so a released service's name and messages keep their meaning.
+    """
+
+    def register(function: Service) -> Service:
+        SERVICES[name] = function
+        return function
+
+    return register
+
+
+def on_wake(hook: Callable[[dict[str, Any]], None]) -> Callable[[dict[str, Any]], None]:
+    """Run a function with the arguments of each `wake`, before the kernel hears of it."""
+    WAKE_HOOKS.append(hook)
+    return hook

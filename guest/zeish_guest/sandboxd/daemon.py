@@ -1,0 +1,87 @@
+"""sandboxd's loop: the only thread that touches the stream or a ZMQ socket."""
+
+from __future__ import annotations
+
+import _thread
+import fcntl
+import importlib
+import os
+import pkgutil
+import struct
+import time
+from typing import Any, NoReturn
+
+import zmq
+
+from zeish_guest import services, wire
+from zeish_guest.sandboxd.bridge import Bridge
+from zeish_guest.sandboxd.calls import SERVICES, Call, hub
+from zeish_guest.sandboxd.requests import requests
+from zeish_guest.sandboxd.stream import Stream
+
+_RNDADDENTROPY = 0x40085203
+_RNDRESEEDCRNG = 0x5207
+
+
+class Daemon:
+    def __init__(self) -> None:
+        self._poller = zmq.Poller()
+        self._poller.register(hub.bell, zmq.POLLIN)
+        self._bridge = Bridge(self._poller)
+        self._stream = Stream(self._poller)
+        self._random = os.open("/dev/urandom", os.O_WRONLY)
+
+    def run(self) -> NoReturn:
+        stream, link = self._stream, hub.link
+        listener = stream.listener.fileno() if stream.listener else None
+        while True:
+            ready = self._poller.poll()
+            with hub.changed:
+                for source, events in ready:
+                    if source == hub.bell:
+                        os.eventfd_read(hub.bell)
+                    elif source == listener:
+                        if stream.accept():
+                            link.new_stream()
+                    elif not isinstance(source, int):
+                        self._bridge.to_host(source)
+                    elif source == stream.fd and events != zmq.POLLOUT:
+                        for kind, subject in link.receive(stream.read()):
+                            self._handle(kind, subject)
+                bulk = bool(stream.unsent)
+                while stream.flush() and (data := link.outgoing()):
+                    stream.unsent = memoryview(data)
+                    bulk |= len(data) > 1024
+                self._bridge.signal_congestion()
+                if bulk:  # waking every thread for every small message would slow each cell
+                    hub.changed.notify_all()
+
+    def _handle(self, kind: int, subject: Any) -> None:
+        if kind == wire.HELLO:
+            self._greeted(subject)
+        elif kind == wire.PAUSE:
+            hub.link.pause()
+        elif self._bridge.carries(subject):
+            actions = {wire.OPEN: self._bridge.attach, wire.CLOSE: self._bridge.detach}
+            actions.get(kind, self._bridge.to_kernel)(subject)
+        else:
+            if kind == wire.OPEN and subject.name == "requests":
+                requests.attach(subject)
+            elif kind == wire.OPEN:
+                _thread.start_new_thread(Call(subject).serve, ())
+            hub.changed.notify_all()
+
+    def _greeted(self, greeting: dict[str, Any]) -> None:
+        """The machine has been stopped for an unknown time, and may be one of many copies."""
+        time.clock_settime(time.CLOCK_REALTIME, greeting["time"])
+        seed = bytes.fromhex(greeting["seed"])
+        fcntl.ioctl(self._random, _RNDADDENTROPY, struct.pack("ii", 8 * len(seed), len(seed)) + seed)
+        fcntl.ioctl(self._random, _RNDRESEEDCRNG)
+        hub.link.hello({"abilities": [*SERVICES, *self._bridge.names, "requests"]})
+
+
+def serve() -> NoReturn:
+    for module in pkgutil.iter_modules(services.__path__):
+        importlib.import_module(f"{services.__name__}.{module.name}")
+    requests.start()
+    Daemon().run()

@@ -1,0 +1,40 @@
+"""The machine as a whole: its clock, its disk and its load."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+from zeish_guest.sandboxd.calls import Call, service
+
+
+@service("clock")
+def clock(call: Call) -> dict[str, Any]:
+    time.clock_settime(time.CLOCK_REALTIME, call.args["time"])
+    return {}
+
+
+@service("sync")
+def sync(call: Call) -> dict[str, Any]:
+    """Make the disk whole without the memory, so that a snapshot's files can be read by themselves."""
+    os.sync()
+    return {}
+
+
+@service("usage")
+def usage(call: Call) -> dict[str, Any]:
+    with open("/proc/meminfo") as meminfo:
+        memory = {line.partition(":")[0]: int(line.split()[1]) << 10 for line in meminfo}
+    with open("/proc/stat") as stat:
+        ticks = [int(word) for word in stat.readline().split()[1:9]]
+    disk = os.statvfs("/")
+    return {
+        "memory_used": memory["MemTotal"] - memory["MemAvailable"],
+        "memory_total": memory["MemTotal"],
+        "disk_used": (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
+        "disk_total": disk.f_blocks * disk.f_frsize,
+        "disk_free": disk.f_bavail * disk.f_frsize,
+        "cpu_ticks": sum(ticks),
+        "cpu_idle_ticks": ticks[3] + ticks[4],
+    }

@@ -1,0 +1,95 @@
+"""A thread in the kernel that does what the host asks between cells, or while one is blocked."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+from zeish_guest import local, wire
+from zeish_guest.shell import randomness, sweep, values, widgets
+
+
+class Agent:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+
+    def serve(self, listener: socket.socket) -> None:
+        while True:
+            connection, _ = listener.accept()
+            with connection, contextlib.suppress(OSError):
+                connection.settimeout(None)
+                args, blobs = local.receive(connection)
+                try:
+                    answer, blobs = getattr(self, f"do_{args['op']}")(args, blobs) or ({}, [])
+                except BaseException as error:  # a value's own __reduce__ may raise anything
+                    answer, blobs = {"error": str(error), "kind": type(error).__name__}, []
+                local.send(connection, answer, *blobs)
+
+    def do_wake(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
+        for name in args["unset"]:
+            os.environ.pop(name, None)
+        os.environ.update(args["env"])
+        if "TZ" in args["env"] or "TZ" in args["unset"]:
+            time.tzset()
+        namespace = self._shell.user_ns
+        if session := args["env"].get("JPY_SESSION_NAME"):
+            namespace["__session__"] = session
+        if args.get("cwd"):
+            os.chdir(args["cwd"])
+            sys.path_importer_cache.pop("", None)
+            if args["reason"] == "new":
+                namespace["_dh"][:] = [type(namespace["_dh"][0])(args["cwd"])]
+        randomness.stir_openssl()
+        if args["reason"] != "restore":
+            randomness.reseed()
+        if "clone" in args:
+            self._bind(args["clone"], blobs)
+        if "results" in args:
+            self._adopt_results(args["results"], blobs)
+        return {"comms": widgets.resync(self._shell.kernel, args["comms"]) if "comms" in args else []}, []
+
+    def _bind(self, clone: dict[str, Any], blobs: list[bytes]) -> None:
+        namespace = self._shell.user_ns
+        if blobs:
+            sweep.current = sweep.Sweep([], [])
+        item = values.loads(blobs[0]) if blobs else sweep.current.items[clone["index"]]
+        namespace["fork_index"] = clone["index"]
+        if clone["target"]:
+            bound: dict[str, Any] = {"__item__": item}
+            exec(f"{clone['target']} = __item__", namespace, bound)
+            del bound["__item__"]
+            namespace.update(bound)
+
+    def _adopt_results(self, fork: dict[str, Any], blobs: list[bytes]) -> None:
+        """In a kept clone: the list that its parent got. `blobs` are the values, then any pickled items."""
+        count = len(fork["records"])
+        if blobs[count:]:
+            sweep.current = sweep.Sweep([values.loads(item) for item in blobs[count:]], [])
+        self._shell.user_ns[fork["into"]] = sweep.current.results(fork["records"], blobs[:count])
+
+    def do_value(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
+        """The last cell's value, pickled."""
+        value = self._shell.last_execution_result.result
+        pickled = b"" if value is None else values.dumps(value, sweep.current.shared)
+        if len(pickled) > wire.MAX_MESSAGE - wire.MAX_FRAME:
+            raise ValueError(f"it takes {len(pickled) >> 20} MiB, and {wire.MAX_MESSAGE >> 20} is the limit")
+        return {}, [pickled]
+
+    def do_freeze(self, args: dict[str, Any], blobs: list[bytes]) -> None:
+        """Keep the collector off all that is loaded so far: its marks would un-share those pages."""
+        gc.collect()
+        gc.freeze()
+
+
+def start(shell: Any) -> None:
+    listener = local.listen(local.AGENT)
+    thread = threading.Thread(target=Agent(shell).serve, args=(listener,), name="zeish-agent", daemon=True)
+    # The debugger's own marks for a thread that it must neither show nor stop.
+    vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
+    thread.start()

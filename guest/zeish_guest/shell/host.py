@@ -1,0 +1,50 @@
+"""A magic's request to the host."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+from typing import Any
+
+from IPython.display import publish_display_data
+
+from zeish_guest import local
+
+
+class MagicError(Exception):
+    """A magic was misused or refused. It fails the cell with its one sentence, and no traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+
+
+class CellEnded(BaseException):
+    """Unwinds the cell in which a copy of the machine woke. The host drops what that cell still says."""
+
+    def _render_traceback_(self) -> list[str]:
+        return []
+
+
+def request(op: str, *blobs: bytes, **args: Any) -> local.Message:
+    """Ask, and show what the host gives to show. In a copy of this machine it raises `CellEnded`."""
+    if threading.current_thread() is not threading.main_thread():
+        raise MagicError("This magic works only on the kernel's main thread: run it in a cell of its own.")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Leaving early would let the cell run on while the host saves it, so an interrupt waits for the answer.
+    interrupts: list[object] = []
+    handler = signal.signal(signal.SIGINT, lambda *caught: interrupts.append(caught))
+    try:
+        answer, returned = local.call(local.MAGICS, {"op": op, **args}, *blobs)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if answer.get("copy"):
+        raise CellEnded
+    if "show" in answer:
+        publish_display_data(answer["show"])
+    if interrupts:
+        raise KeyboardInterrupt
+    if "error" in answer:
+        raise type(answer["kind"], (MagicError,), {})(answer["error"])
+    return answer, returned

@@ -1,0 +1,220 @@
+"""The magics. Each checks its line and asks the host, which checks again and does the work."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import shlex
+import sys
+from typing import Any
+
+from IPython.core.error import InputRejected
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+
+from zeish_guest import wire
+from zeish_guest.shell import fork_line, sweep, values
+from zeish_guest.shell.host import MagicError, request
+
+MAX_ITEMS = 10_000
+
+
+def _words(line: str, usage: str, *counts: int) -> list[str]:
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError as error:
+        raise MagicError(f"Can't read {line!r} ({error}): write {usage}.") from None
+    if counts and len(words) not in counts:
+        raise MagicError(f"Can't read {line!r}: write {usage}." if words else f"Something is missing: write {usage}.")
+    if counts and any(word.startswith("--") for word in words):
+        raise MagicError(f"This magic has no options: write {usage}.")
+    return words
+
+
+def _label(item: Any) -> str:
+    try:
+        text = " ".join(repr(item).split())
+    except Exception:
+        text = type(item).__name__
+    return text if len(text) <= 60 else text[:59] + "…"
+
+
+@magics_class
+class ZeishMagics(Magics):
+    shell: Any
+
+    @line_magic
+    def snapshot(self, line: str) -> None:
+        """Save this machine's memory, processes and disk.
+
+        %snapshot [NAME] [-m TEXT]
+
+        A name that is used again moves, and keeps its earlier targets as NAME~1 to NAME~3.
+        """
+        usage = "%snapshot [NAME] [-m TEXT]"
+        words, message = _words(line, usage), ""
+        if "-m" in words[:-1]:
+            at = words.index("-m")
+            message = words[at + 1]
+            del words[at : at + 2]
+        if len(words) > 1 or any(word.startswith("-") for word in words):
+            raise MagicError(f"Can't read {line!r}: write {usage}, with quotes around a TEXT of several words.")
+        request("snapshot", name=words[0] if words else None, message=message)
+
+    @line_magic
+    def restore(self, line: str) -> None:
+        """Rewind this machine to a snapshot. It must end its cell. %undo comes back.
+
+        %restore NAME
+        """
+        request("restore", name=_words(line, "%restore NAME", 1)[0])
+
+    @line_magic
+    def snapshots(self, line: str) -> None:
+        """Draw this notebook's snapshots, or remove one.
+
+        %snapshots
+        %snapshots rm NAME
+        """
+        usage = "%snapshots, or %snapshots rm NAME"
+        words = _words(line, usage, 0, 2)
+        if not words:
+            request("snapshots")
+        elif words[0] == "rm":
+            request("remove", name=words[1])
+        else:
+            raise MagicError(f"Can't read {line!r}: write {usage}.")
+
+    @line_magic
+    def undo(self, line: str) -> None:
+        """Go back to before the last N cells or restores, with their files and processes.
+
+        %undo [N]
+        """
+        (steps,) = _words(line, "%undo [N]", 0, 1) or ["1"]
+        if not steps.isdecimal() or int(steps) < 1:
+            raise MagicError(f"%undo takes a number of cells from 1, not {steps!r}.")
+        request("undo", steps=int(steps))
+
+    @line_magic
+    def redo(self, line: str) -> None:
+        """Go forward to where the last %undo left."""
+        _words(line, "%redo", 0)
+        request("redo")
+
+    @line_magic
+    def autosnapshot(self, line: str) -> None:
+        """Show or set when this kernel takes the snapshots that %undo needs.
+
+        %autosnapshot [idle | every | off]
+        """
+        words = _words(line, "%autosnapshot idle, every or off", 0, 1)
+        request("autosnapshot", mode=words[0] if words else None)
+
+    @line_magic
+    def vm(self, line: str) -> None:
+        """Describe this machine, or swap it for a fresh one.
+
+        %vm
+        %vm reset
+        """
+        words = _words(line, "%vm, or %vm reset", 0, 1)
+        if words not in ([], ["reset"]):
+            raise MagicError(f"Can't read {line!r}: write %vm, or %vm reset.")
+        request("reset" if words else "vm")
+
+    @no_var_expand
+    @cell_magic
+    def fork(self, line: str, cell: str) -> None:
+        """Run the cell in copy-on-write clones of this machine, and collect their values.
+
+        %%fork [OPTIONS] [N]
+        %%fork [OPTIONS] VAR in EXPR
+
+        --into NAME        the list of results (default: forks)
+        --jobs J           at most J clones at once
+        --timeout SECONDS  for each clone
+        --from SNAPSHOT    clone that snapshot, not this machine
+        --keep             keep each clone as a snapshot, named in its result
+        --collect GLOB     copy a clone's matching files to the notebook's output folder
+        """
+        try:
+            fork = fork_line.parse(line, self.shell.var_expand)
+        except ValueError as error:
+            raise MagicError(error) from None
+        items = self._items(fork)
+        shared = [] if fork.source else values.definitions(self.shell.user_ns)
+        ours = sweep.current = sweep.Sweep(items, shared)
+        options = {name: getattr(fork, name) for name in ("into", "jobs", "timeout", "source", "keep", "collect", "on")}
+        labels = [f"{fork.target}={_label(item)}" if fork.target else "" for item in items]
+        pickled = self._pickled(items) if fork.source else []
+        answer, pickles = request("fork", *pickled, code=cell, target=fork.target, labels=labels, **options)
+        sweep.current = sweep.Sweep([], [])
+        results = self.shell.user_ns[fork.into] = ours.results(answer["records"], pickles)
+        for result, record in zip(results, answer["records"], strict=True):
+            if result.error and not record["error"]:
+                print(f"[{result.index}] {result.error.value}", file=sys.stderr)
+        if answer["interrupted"]:
+            stop = KeyboardInterrupt()
+            stop._render_traceback_ = lambda: [f"KeyboardInterrupt: what had finished is in `{fork.into}`."]  # type: ignore[attr-defined]
+            raise stop
+
+    def _items(self, fork: fork_line.ForkLine) -> list[Any]:
+        source = eval(fork.expression, self.shell.user_ns) if fork.target else range(fork.count or 1)
+        try:
+            iterator = iter(source)
+        except TypeError:
+            raise MagicError(f"`{fork.expression}` gives no items: put a list or a range after `in`.") from None
+        items = list(itertools.islice(iterator, MAX_ITEMS + 1))
+        if len(items) > MAX_ITEMS:
+            raise MagicError(f"One fork takes at most {MAX_ITEMS} items: give each clone a batch.")
+        return items
+
+    @staticmethod
+    def _pickled(items: list[Any]) -> list[bytes]:
+        cure = "pass small, plain values, or fork without --from"
+        try:
+            pickled = [values.dumps(item) for item in items]
+        except Exception as error:
+            raise MagicError(f"With --from the items must be pickled, and one can't be ({error}): {cure}.") from None
+        if sum(map(len, pickled)) > wire.MAX_MESSAGE // 2:
+            raise MagicError(f"With --from the items may take {wire.MAX_MESSAGE >> 21} MiB: {cure}.")
+        return pickled
+
+
+class CodeAfterRestore(MagicError, InputRejected):
+    pass
+
+
+class EndsItsCell(ast.NodeTransformer):
+    """Refuses a cell that has code after a magic that replaces the machine, before any of it runs."""
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        self._check(node, last=True)
+        return node
+
+    def _check(self, node: ast.AST, last: bool) -> None:
+        for name in ("body", "orelse", "finalbody", "handlers", "cases"):
+            block = getattr(node, name, None)
+            for statement in block if isinstance(block, list) else []:
+                final = last and (statement is block[-1] or name in ("handlers", "cases"))  # type: ignore[index]
+                if not final and (magic := self._replacing_magic(statement)):
+                    raise CodeAfterRestore(
+                        f"{magic} ends its cell, so the code after it would never run: move that to the next cell."
+                    )
+                if not isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef)):
+                    self._check(statement, final)
+
+    @staticmethod
+    def _replacing_magic(statement: ast.AST) -> str | None:
+        call = getattr(statement, "value", None)
+        if not isinstance(call, ast.Call) or getattr(call.func, "attr", "") != "run_line_magic":
+            return None
+        name, line, *_ = [getattr(argument, "value", None) for argument in call.args] + [None, None]
+        if name == "vm" and str(line).split()[:1] == ["reset"]:
+            return "%vm reset"
+        return f"%{name}" if name in ("restore", "undo", "redo") else None
+
+
+def install(shell: Any) -> None:
+    shell.register_magics(ZeishMagics)
+    shell.ast_transformers.append(EndsItsCell())
