@@ -34,7 +34,7 @@ def find(home: Home, name: str) -> Image:
     if record is None:
         known = ", ".join(sorted({*_names(home), *BUILT_IN} - {name}))
         raise ImageError(
-            f"There is no image named {name!r}: make it with `zeish image build {name}`, or use one of {known}."
+            f"There is no image named {name!r}: run `zeish image build {name}`, or use one of {known}."
         )
     image = Image(name=name, root=_root_file(home, record["id"]), **record)
     if not image.root.exists():
@@ -121,6 +121,9 @@ def adopt(
 
 def collect(home: Home, keep: set[str]) -> int:
     """Delete the images that have no name and whose id is not in `keep`. Returns the bytes freed."""
+    from zeish_kernel.images.scratch import sweep
+
+    sweep(home)
     freed = 0
     with locked(home.folder("images") / "lock"):
         records = (stored.load(_name_file(home, name)) for name in _names(home))

@@ -2,36 +2,34 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from zeish_kernel.home import Home
-from zeish_kernel.locks import is_held, locked, try_lock
+from zeish_kernel.locks import OwnedFolder, abandoned
 
 
 @contextmanager
 def scratch(home: Home) -> Iterator[Path]:
-    parent = home.folder("images", "scratch")
-    with locked(home.folder("images") / "scratch.lock"):
-        for old in parent.iterdir():
-            if not is_held(old):
-                _delete(old)
-        folder = Path(tempfile.mkdtemp(dir=parent))
-        fd = os.open(folder, os.O_RDONLY)
-        try_lock(fd)
+    sweep(home)
+    folder = OwnedFolder(home.folder("images", "scratch"))
     try:
-        yield folder
+        yield folder.path
     finally:
-        _delete(folder)
-        os.close(fd)
+        _unlock(folder.path)
+        folder.remove()
 
 
-def _delete(folder: Path) -> None:
-    # Images hold read-only folders, which stop a user who isn't root.
+def sweep(home: Home) -> None:
+    for folder in abandoned(home.folder("images", "scratch")):
+        _unlock(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unlock(folder: Path) -> None:
+    """Images hold read-only folders, which a user who isn't root can't empty."""
     for parent, children, _ in os.walk(folder):
         for child in children:
             if not os.path.islink(path := os.path.join(parent, child)):
                 os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -197,7 +197,7 @@ def decompress(source: IO[bytes], out: Path) -> None:
     elif magic.startswith(b"\x28\xb5\x2f\xfd") or magic[1:4] == b"\x2a\x4d\x18":
         reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True, closefd=False)
     elif magic == b"\xfd7zXZ\0":
-        reader = lzma.LZMAFile(source)
+        reader = lzma.LZMAFile(source)  # noqa: SIM115 (it owns nothing but `source`)
     try:
         with out.open("wb") as sink:
             shutil.copyfileobj(reader, sink, 1 << 20)

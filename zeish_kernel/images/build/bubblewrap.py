@@ -1,24 +1,27 @@
 """A workshop under bubblewrap: new namespaces, one user, and no host file but the image's own."""
 
 import os
+import re
+import select
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
+from zeish_kernel.errors import ImageError
 from zeish_kernel.images import folders
 from zeish_kernel.images.build import seccomp
-from zeish_kernel.images.build.workshop import INPUTS, PROXY_PORT, Workshop
+from zeish_kernel.images.build.workshop import INPUTS, Serve, Workshop
 from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.tree import Tree
 from zeish_kernel.progress import Progress
 
-Serve = Callable[[socket.socket], AbstractContextManager[None]]
-
+_PORT = 3128
 _OUTER = ["--unshare-user", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/"]
 _INNER = [
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
@@ -32,7 +35,7 @@ _MOUNTS = ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/
 # code. The socket that it hands out lets the host serve the proxy there, with no tap device.
 _LISTEN = f"""
 import os, socket, sys
-with socket.socket(fileno=int(sys.argv[1])) as host, socket.create_server(("127.0.0.1", {PROXY_PORT})) as port:
+with socket.socket(fileno=int(sys.argv[1])) as host, socket.create_server(("127.0.0.1", {_PORT})) as port:
     socket.send_fds(host, [b"."], [port.fileno()])
 os.execv(sys.argv[2], sys.argv[2:])
 """
@@ -48,7 +51,18 @@ def obstacle() -> str | None:
     return last_words(done.stderr) if done.returncode else None
 
 
+def _await_namespace(info: IO[bytes]) -> None:
+    """Wait for the step's pid 1, which ends last. Until then a straggler could swap a file for a link."""
+    info.seek(0)
+    if pid := re.search(rb'"child-pid": (\d+)', info.read()):
+        with suppress(ProcessLookupError), open(os.pidfd_open(int(pid[1])), "rb", buffering=0) as handle:
+            if not select.select([handle], [], [], 60)[0]:
+                raise ImageError("A step's processes won't end: try the build again.")
+
+
 class Bubblewrap(Workshop):
+    proxy = f"127.0.0.1:{_PORT}"
+
     def __init__(self, tree: Tree, folder: Path, serve: Serve, progress: Progress) -> None:
         super().__init__(progress)
         self._before = tree
@@ -70,21 +84,23 @@ class Bubblewrap(Workshop):
             rules = stack.enter_context(tempfile.TemporaryFile(buffering=0))
             rules.write(seccomp.program())
             rules.seek(0)
+            info = stack.enter_context(tempfile.TemporaryFile())
             command = [program, *_OUTER, sys.executable, "-ISc", _LISTEN, str(theirs.fileno())]
             command += [program, *_INNER, "--bind", str(self._root), "/", *_MOUNTS]
             command += ["--ro-bind", str(self._inputs), INPUTS, "--seccomp", str(rules.fileno())]
-            command += ["--chdir", self.workdir, "--clearenv"]
+            command += ["--info-fd", str(info.fileno()), "--chdir", self.workdir, "--clearenv"]
             command += [word for pair in self.env.items() for word in ("--setenv", *pair)]
             process = subprocess.Popen(
                 [*command, "--", *argv],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=(theirs.fileno(), rules.fileno()),
+                pass_fds=(theirs.fileno(), rules.fileno(), info.fileno()),
                 # A step can read the environment of bubblewrap's own process, which is its pid 1.
                 env={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
                 umask=0o022,
             )
+            stack.callback(_await_namespace, info)
             stack.enter_context(process)
             stack.callback(process.kill)
             theirs.close()
@@ -97,3 +113,6 @@ class Bubblewrap(Workshop):
 
     def finish(self) -> Tree:
         return folders.read(self._root, self._before)
+
+    def close(self) -> None:
+        """Nothing outlives `execute`: each step has its own pid namespace."""

@@ -11,6 +11,9 @@ class Recipe:
     base: str | None
     """What `--from` takes. None starts from Debian's packages."""
     apt: tuple[str, ...] = ()
+    mirror: str | None = None
+    """A host Python whose packages to install at the same versions, but for those in `without`."""
+    without: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
     requirements: tuple[Path, ...] = ()
     run: tuple[str, ...] = ()
@@ -32,7 +35,7 @@ _DEFAULT = Recipe(
     ),
     run=(
         "mkdir -p /home/user",
-        # Scanning fonts takes an emulated guest many seconds. The cache lives under HOME, which may be either.
+        # Scanning fonts takes an emulated guest many seconds. The cache is under whichever is HOME.
         "for home in /root /home/user; do HOME=$home python -c 'import matplotlib.font_manager'; done",
     ),
 )

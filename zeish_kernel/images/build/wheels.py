@@ -10,73 +10,97 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from zeish_kernel.errors import ImageError
 from zeish_kernel.home import Home
 from zeish_kernel.images.build.interpreter import Interpreter
+from zeish_kernel.images.build.requirements import Requirements
 from zeish_kernel.images.build.workshop import INPUTS, Workshop
 from zeish_kernel.images.programs import last_words
 
 _WHEELS = f"{INPUTS}/wheels"
-_CURE = "check the names and versions, and add a compiler with --apt for a package that has no wheel"
+_BY_NAME = re.compile(r"\w[^/@]*")
 
 
-def install(home: Home, workshop: Workshop, python: Interpreter, wanted: Sequence[str], folder: Path) -> None:
-    """Install requirements, each a line of a requirements file. An image without pip gets that too."""
-    pip = [python.path, "-m", "pip"]
-    if "pip" not in python.modules:
-        pip = _seed_pip(home, workshop, python, folder)
-        wanted = [*wanted, "pip"]
-    listing = folder / "requirements.txt"
-    listing.write_text("\n".join(wanted) + "\n")
-    workshop.give({listing.name: listing})
-    command = [*pip, "install", "--no-compile", "--find-links", _WHEELS, "-r", f"{INPUTS}/{listing.name}"]
-    workshop.progress("Downloading Python packages")
-    try:
-        _download(home, workshop, python, listing, folder)
-        command.append("--no-index")
-    except ImageError as error:
-        workshop.progress(f"Leaving it to the image's pip, because: {error}")
-    workshop.run("Installing Python packages", command, _CURE)
+class Pip:
+    def __init__(self, home: Home, workshop: Workshop, python: Interpreter, folder: Path) -> None:
+        self._home = home
+        self._workshop = workshop
+        self._python = python
+        self._folder = folder
+
+    def seed(self) -> None:
+        """Install pip itself, by running it from its wheel."""
+        (name,) = self._download(Requirements(["pip"]))
+        wheel = f"{_WHEELS}/{name}"
+        options = ["--no-index", "--no-compile", "--ignore-installed"]
+        command = [self._python.path, f"{wheel}/pip", "install", *options, wheel]
+        self._workshop.run("Installing pip", command, "start from an image that has pip")
+
+    def install(self, wanted: Requirements) -> None:
+        lists = self._write(wanted)
+        self._workshop.give({**wanted.files, **{file.name: file for file in lists.iterdir()}})
+        command = [self._python.path, "-m", "pip", "install", "--no-compile", "--find-links", _WHEELS]
+        command += _arguments(wanted, INPUTS)
+        if self._fetch_for(wanted):
+            command.append("--no-index")
+        version = ".".join(map(str, self._python.version[:2]))
+        cure = (
+            f"check that those versions exist for Python {version}, and use --apt for any compiler they need"
+        )
+        self._workshop.run("Installing Python packages", command, cure)
+
+    def _fetch_for(self, wanted: Requirements) -> bool:
+        """Download what the host safely can. Returns whether that was everything."""
+        # An option may choose another index, and then the host's would supply the wrong packages.
+        if any(line.startswith("-") for line in wanted.lines + wanted.constraints):
+            return False
+        lines, limits = (
+            list(filter(_BY_NAME.fullmatch, each)) for each in (wanted.lines, wanted.constraints)
+        )
+        try:
+            if lines:
+                self._download(Requirements(lines, limits, dependencies=wanted.dependencies))
+        except ImageError as error:
+            self._workshop.progress(f"Leaving the download to the image's pip. {error}")
+            return False
+        return (lines, limits) == (wanted.lines, wanted.constraints)
+
+    def _download(self, wanted: Requirements) -> list[str]:
+        """Hand the workshop a wheel for everything that is needed, and return their names."""
+        self._workshop.progress("Downloading Python packages")
+        target = self._write(wanted)
+        wrapper = str(Path(__file__).with_name("host_pip.py"))
+        command = [sys.executable, "-P", wrapper, json.dumps(self._python.markers()), "download"]
+        command += ["--only-binary", ":all:", *self._python.pip_options(), "--no-input"]
+        command += ["--disable-pip-version-check", "--dest", str(target), *_arguments(wanted, str(target))]
+        env = {"PIP_CACHE_DIR": str(self._home.folder("cache", "pip")), **os.environ}
+        lines = []
+        with subprocess.Popen(
+            command, cwd=target, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            assert process.stdout
+            for line in process.stdout:
+                lines.append(line)
+                if line.startswith("Collecting "):
+                    self._workshop.progress(f"Downloading Python packages: {line.split()[1]}")
+        if process.returncode:
+            why = last_words("".join(lines))
+            raise ImageError(
+                f"The host's pip found no wheels ({why}): check its index with `pip config list`."
+            )
+        wheels = sorted(target.glob("*.whl"))
+        self._workshop.give({f"wheels/{wheel.name}": wheel for wheel in wheels})
+        return [wheel.name for wheel in wheels]
+
+    def _write(self, wanted: Requirements) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        (folder / "requirements.txt").write_text("\n".join(wanted.lines))
+        (folder / "constraints.txt").write_text("\n".join(wanted.constraints))
+        return folder
 
 
-def _seed_pip(home: Home, workshop: Workshop, python: Interpreter, folder: Path) -> list[str]:
-    listing = folder / "pip.txt"
-    listing.write_text("pip\n")
-    (wheel,) = _download(home, workshop, python, listing, folder)
-    # Run from its wheel, pip would find itself installed already.
-    command = [python.path, f"{_WHEELS}/{wheel}/pip", "install", "--no-index", "--ignore-installed"]
-    workshop.run("Installing pip", [*command, "--no-compile", f"{_WHEELS}/{wheel}"], "use an image with pip")
-    return [python.path, "-m", "pip"]
-
-
-def _download(home: Home, workshop: Workshop, python: Interpreter, listing: Path, folder: Path) -> list[str]:
-    """Hand the workshop a wheel for everything that `listing` needs, and return their names."""
-    if re.search(r"://|^\s*-", listing.read_text(), re.MULTILINE):
-        raise ImageError("a requirement is a URL or an option, which the host doesn't follow.")
-    target = Path(tempfile.mkdtemp(dir=folder))
-    command = [
-        sys.executable,
-        "-P",
-        str(Path(__file__).with_name("host_pip.py")),
-        json.dumps(python.markers()),
-    ]
-    command += ["download", "--only-binary", ":all:", *python.pip_options(), "--no-input"]
-    command += ["--disable-pip-version-check", "--dest", str(target), "-r", str(listing)]
-    env = {"PIP_CACHE_DIR": str(home.folder("cache", "pip")), **os.environ}
-    lines = []
-    with subprocess.Popen(
-        command, cwd=target, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        assert process.stdout
-        for line in process.stdout:
-            lines.append(line)
-            if line.startswith("Collecting "):
-                workshop.progress(f"Downloading Python packages: {line.split()[1]}")
-    if process.returncode:
-        raise ImageError(f"The host's pip found no wheels ({last_words(''.join(lines))}): check its index.")
-    wheels = sorted(target.glob("*.whl"))
-    workshop.give({f"wheels/{wheel.name}": wheel for wheel in wheels})
-    return [wheel.name for wheel in wheels]
+def _arguments(wanted: Requirements, folder: str) -> list[str]:
+    lists = ["-r", f"{folder}/requirements.txt", "-c", f"{folder}/constraints.txt"]
+    return lists if wanted.dependencies else [*lists, "--no-deps"]

@@ -1,9 +1,12 @@
 """Where a build's steps run: a confined place whose root is the image being made."""
 
+import socket
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import ClassVar
 
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.programs import last_words
@@ -12,11 +15,15 @@ from zeish_kernel.progress import Progress
 
 INPUTS = "/dev/.build"
 """Where steps find the files that `give` hands in. /dev is never part of an image."""
-PROXY_PORT = 3128
-"""Steps have no network but an HTTP proxy at this port of their own loopback."""
+
+Serve = Callable[[socket.socket], AbstractContextManager[None]]
+"""Runs the proxy on a listening socket."""
 
 
 class Workshop(ABC):
+    proxy: ClassVar[str]
+    """Steps have no network but an HTTP proxy, which they find at this HOST:PORT."""
+
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self.env: dict[str, str] = {}
@@ -33,6 +40,10 @@ class Workshop(ABC):
     @abstractmethod
     def finish(self) -> Tree:
         """The root filesystem as the steps left it. No step may follow."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End whatever still runs."""
 
     def attempt(self, argv: list[str], title: str | None = None) -> tuple[int, str]:
         """The exit status and the end of the output. With a title, output shows as progress."""

@@ -1,4 +1,4 @@
-"""Verified downloads from a Debian mirror: a trusted Release vouches for the index, and that for each package."""
+"""Verified downloads from a Debian mirror: its Release vouches for the index, and that for each package."""
 
 import hashlib
 import lzma
@@ -57,7 +57,7 @@ class Archive:
         files: list[Path] = []
         with self._client() as client, ThreadPoolExecutor(6) as pool:
             for file in pool.map(lambda package: self._fetch(client, package.url, package.sha256), packages):
-                self._progress(f"Downloading {packages[len(files)].name} ({len(files) + 1}/{len(packages)})")
+                self._progress(f"Downloading Debian packages: {len(files) + 1}/{len(packages)}")
                 files.append(file)
         return files
 

@@ -32,6 +32,7 @@ dpkg --install --force-depends {INPUTS}/essential/*.deb
 dpkg --unpack --force-depends {INPUTS}/rest/*.deb
 dpkg --configure --pending
 printf '%s' "$1" > /etc/apt/sources.list.d/debian.sources
+printf '127.0.0.1 localhost\\n::1 localhost\\n' > /etc/hosts
 echo 'Acquire::Languages "none";' > /etc/apt/apt.conf.d/50zeish
 find /usr/share/doc /usr/share/info /usr/share/locale /usr/share/man ! -type d ! -name copyright -delete
 """

@@ -1,4 +1,7 @@
-"""Debian's cloud kernel, taken apart into what a microVM boots from."""
+"""Debian's cloud kernel, taken apart into what a microVM boots from.
+
+It ignores `virtio_mmio.device=` on its command line, so a VMM must describe its devices by ACPI.
+"""
 
 import lzma
 import re

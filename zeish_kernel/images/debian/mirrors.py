@@ -10,8 +10,10 @@ from urllib.parse import urlsplit
 
 from debian.deb822 import Deb822
 
-from zeish_kernel.errors import HostError
+from zeish_kernel.errors import HostError, ImageError
 from zeish_kernel.home import Home
+from zeish_kernel.images.oci import sources
+from zeish_kernel.images.scratch import scratch
 from zeish_kernel.progress import Progress
 
 SUITE = "trixie"
@@ -45,9 +47,7 @@ def choose(home: Home, progress: Progress) -> Mirrors:
         if not all(each.startswith(("http://", "https://")) for each in (url, security or url)):
             raise HostError("A Debian mirror must be an http or https URL: correct ZEISH_DEBIAN_MIRROR.")
         return Mirrors(url.rstrip("/"), security or None)
-    files = [APT_FOLDER / "sources.list", *sorted(APT_FOLDER.glob("sources.list.d/*"))]
-    lists = [_text(file) for file in files if file.suffix in (".list", ".sources")]
-    found = from_sources(lists) or _from_tools() or _from_debians_image(home, progress)
+    found = from_sources(_host_lists()) or _from_tools() or _from_debians_image(home, progress)
     if found is None:
         raise HostError(
             "This host names no Debian mirror to get the guest's Linux from: set ZEISH_DEBIAN_MIRROR to one "
@@ -56,9 +56,18 @@ def choose(home: Home, progress: Progress) -> Mirrors:
     return found
 
 
+def configured() -> list[str]:
+    """The URL of every apt repository that this host names."""
+    urls = [url for text in _host_lists() for url, _, _ in _sources(text)]
+    urls += [os.environ.get(f"ZEISH_DEBIAN{kind}_MIRROR", "") for kind in ("", "_SECURITY")]
+    urls += [default.main] if (default := _from_tools()) else []
+    return [url for url in urls if url.startswith(("http://", "https://"))]
+
+
 def from_sources(lists: list[str]) -> Mirrors | None:
     """Debian's own archive among apt source lists of either format."""
-    main, security = [], []
+    main: list[tuple[bool, str]] = []
+    security: list[tuple[bool, str]] = []
     for text in lists:
         for url, suite, components in _sources(text):
             url, release = url.rstrip("/"), suite.removesuffix("-security")
@@ -75,6 +84,11 @@ def from_sources(lists: list[str]) -> Mirrors | None:
 def without_login(url: str) -> str:
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _host_lists() -> list[str]:
+    files = [APT_FOLDER / "sources.list", *sorted(APT_FOLDER.glob("sources.list.d/*"))]
+    return [_text(file) for file in files if file.suffix in (".list", ".sources")]
 
 
 def _sources(text: str) -> Iterator[tuple[str, str, str]]:
@@ -96,10 +110,6 @@ def _from_tools() -> Mirrors | None:
 def _from_debians_image(home: Home, progress: Progress) -> Mirrors | None:
     if not shutil.which("skopeo"):
         return None
-    from zeish_kernel.errors import ImageError
-    from zeish_kernel.images.oci import sources
-    from zeish_kernel.images.scratch import scratch
-
     with scratch(home) as folder:
         try:
             base = sources.load(home, f"debian:{SUITE}-slim", folder, progress)

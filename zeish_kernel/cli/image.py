@@ -1,0 +1,136 @@
+"""`zeish image`: build, list and remove images."""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from zeish_kernel.errors import ImageError
+from zeish_kernel.home import Home
+from zeish_kernel.images import catalog
+from zeish_kernel.progress import Progress
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    build = actions.add_parser("build", help="build an image, or build it again")
+    build.add_argument("name", metavar="NAME")
+    build.add_argument(
+        "--from",
+        dest="base",
+        metavar="REF",
+        help="one of your images, a registry's, an OCI layout or a saved image (default: default)",
+    )
+    for option, metavar, text in (
+        ("--apt", "PACKAGE", "Debian packages to install"),
+        ("--pip", "SPEC", "Python packages to install"),
+        ("--without", "PACKAGE", "packages for --from-env to leave out"),
+    ):
+        build.add_argument(option, nargs="+", action="extend", default=[], metavar=metavar, help=text)
+    build.add_argument(
+        "-r", "--requirement", action="append", default=[], type=Path, metavar="FILE", help="a pip file"
+    )
+    build.add_argument(
+        "--run", dest="commands", action="append", default=[], metavar="CMD", help="a shell command, run last"
+    )
+    build.add_argument(
+        "--from-env",
+        nargs="?",
+        const="",
+        metavar="PYTHON",
+        help="install the package versions of the active environment, or of this Python",
+    )
+    build.add_argument("--python", metavar="PATH", help="the image's Python (default: the first on its PATH)")
+
+    actions.add_parser("ls", help="list images").add_argument("--json", action="store_true")
+    actions.add_parser("rm", help="remove images").add_argument("names", nargs="+", metavar="NAME")
+
+
+def run(args: argparse.Namespace) -> int:
+    {"build": _build, "ls": _list, "rm": _remove}[args.action](Home(), args)
+    return 0
+
+
+def _build(home: Home, args: argparse.Namespace) -> None:
+    from zeish_kernel.images.build import builder, recipes, requirements
+
+    if args.without and args.from_env is None:
+        raise ImageError("--without only leaves packages out of --from-env: add that, or drop it.")
+    # Options add to a built-in recipe, so that `build default --pip x` is the default image and x.
+    start = (
+        recipes.Recipe(args.base) if args.base else recipes.BUILT_IN.get(args.name, recipes.Recipe("default"))
+    )
+    recipe = dataclasses.replace(
+        start,
+        apt=(*start.apt, *args.apt),
+        mirror=None if args.from_env is None else args.from_env or requirements.current_python(),
+        without=tuple(args.without),
+        pip=(*start.pip, *args.pip),
+        requirements=tuple(args.requirement),
+        run=(*start.run, *args.commands),
+        python=args.python,
+    )
+    with _display() as progress:
+        image = builder.build(home, args.name, recipe, progress)
+    print(f"Built image {image.name} ({image.id[:12]}, {image.root.stat().st_size >> 20} MiB).")
+    print(f"`zeish install --image {image.name}` adds its kernel to Jupyter.")
+
+
+def _list(home: Home, args: argparse.Namespace) -> None:
+    images = [(image, image.root.stat()) for image in catalog.listing(home)]
+    if args.json:
+        records = [
+            {
+                **dataclasses.asdict(image),
+                "root": str(image.root),
+                "bytes": file.st_size,
+                "built": file.st_mtime,
+            }
+            for image, file in images
+        ]
+        print(json.dumps(records, indent=2))
+    elif not images:
+        print(
+            "There are no images yet. The first kernel builds `default`, as does `zeish image build default`."
+        )
+    else:
+        width = max(len("NAME"), *(len(image.name) for image, _ in images))
+        print(f"{'NAME':{width}}  {'ID':12}  {'SIZE':>9}  {'BUILT':16}  PYTHON")
+        for image, file in images:
+            built = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.st_mtime))
+            print(
+                f"{image.name:{width}}  {image.id[:12]}  {file.st_size >> 20:5} MiB  {built}  {image.python}"
+            )
+
+
+def _remove(home: Home, args: argparse.Namespace) -> None:
+    for name in args.names:
+        catalog.remove(home, name)
+        print(f"Removed image {name}. `zeish gc` frees its space once no snapshot needs it.")
+
+
+@contextlib.contextmanager
+def _display() -> Iterator[Progress]:
+    """Every step goes to stderr. On a terminal a step's details (`step: detail`) share one moving line."""
+    if not sys.stderr.isatty():
+        yield lambda step: print(step, file=sys.stderr, flush=True)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    seen: set[str] = set()
+    with console.status("") as status:
+
+        def show(step: str) -> None:
+            status.update(Text(step, no_wrap=True, overflow="ellipsis"))
+            if (title := step.partition(": ")[0]) not in seen:
+                seen.add(title)
+                console.print(Text(step))
+
+        yield show

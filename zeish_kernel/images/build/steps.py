@@ -1,0 +1,96 @@
+"""The steps of a recipe, run in a workshop."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from zeish_kernel.errors import ImageError
+from zeish_kernel.home import Home
+from zeish_kernel.images.build import interpreter, requirements
+from zeish_kernel.images.build.recipes import Recipe
+from zeish_kernel.images.build.requirements import Requirements
+from zeish_kernel.images.build.wheels import Pip
+from zeish_kernel.images.build.workshop import Workshop
+from zeish_kernel.progress import Progress
+
+_KERNEL_NEEDS = ("ipykernel", "cloudpickle")
+_APT_NAME = re.compile(r"[a-z0-9][\w+.:~=/*-]*")
+_APT = """
+command -v apt-get > /dev/null || { echo 'the image has no apt-get'; exit 127; }
+apt-get update
+apt-get install --yes --no-install-recommends "$@"
+apt-get clean
+rm -rf /var/lib/apt/lists/*
+"""
+# The root is read-only under each machine, so every new one would compile these again.
+_COMPILE = """
+import compileall, os, sys
+for folder in sys.path:
+    if os.path.isdir(folder) and folder != os.getcwd():
+        compileall.compile_dir(folder, quiet=2, workers=0)
+"""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A recipe with its host files read, so that a mistake in them shows before the slow work."""
+
+    recipe: Recipe
+    pip_runs: list[Requirements]
+    mirrored_version: tuple[int, ...] | None
+
+
+def plan(recipe: Recipe, progress: Progress) -> Plan:
+    for name in recipe.apt:
+        if not _APT_NAME.fullmatch(name):
+            raise ImageError(f"{name!r} is no Debian package's name: give --apt names, such as `ffmpeg`.")
+    runs, version = requirements.gather(recipe.pip, recipe.requirements), None
+    if recipe.mirror:
+        version, pins = requirements.mirror(recipe.mirror, recipe.without, progress)
+        runs = [pins, *runs] if pins.lines else runs
+    return Plan(recipe, runs, version)
+
+
+def carry_out(home: Home, workshop: Workshop, plan: Plan, wanted_python: str | None, folder: Path) -> str:
+    """Run every step. Returns the guest path of a Python that can run a kernel."""
+    if plan.recipe.apt:
+        workshop.run(
+            "Installing Debian packages",
+            ["/bin/sh", "-ec", _APT, "sh", *plan.recipe.apt],
+            "check the names, or use --run for another package manager",
+        )
+    if plan.pip_runs:
+        python, pip = _with_pip(home, workshop, wanted_python, folder)
+        if (theirs := plan.mirrored_version) and theirs != python.version[:2]:
+            workshop.progress(
+                f"The environment has Python {theirs[0]}.{theirs[1]} and the image {python.version[0]}."
+                f"{python.version[1]}: to match it, build --from python:{theirs[0]}.{theirs[1]}-slim"
+            )
+        for run in plan.pip_runs:
+            pip.install(run)
+    for command in plan.recipe.run:
+        workshop.run(f"Running `{command[:50]}`", ["/bin/sh", "-c", command], "correct the --run command")
+
+    # Only now, because any step may have brought or replaced the Python.
+    python, pip = _with_pip(home, workshop, wanted_python, folder)
+    if missing := [name for name in _KERNEL_NEEDS if name not in python.modules]:
+        pip.install(Requirements(missing))
+    workshop.run(
+        "Compiling Python files", [python.path, "-Wignore", "-c", _COMPILE], "repair the image's Python"
+    )
+    workshop.run(
+        "Checking that ipykernel loads",
+        [python.path, "-c", "import ipykernel.kernelapp, cloudpickle"],
+        "add the library that it lacks with --apt or --run, or a working version with --pip",
+    )
+    return python.path
+
+
+def _with_pip(
+    home: Home, workshop: Workshop, wanted: str | None, folder: Path
+) -> tuple[interpreter.Interpreter, Pip]:
+    python = interpreter.find(workshop, wanted)
+    pip = Pip(home, workshop, python, folder)
+    if "pip" not in python.modules:
+        pip.seed()
+    return python, pip

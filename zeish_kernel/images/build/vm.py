@@ -1,0 +1,201 @@
+"""A workshop in a QEMU machine, for hosts where bubblewrap can't make namespaces.
+
+The guest is busybox alone, since the image may not have a Python yet. It reads shell commands from a
+serial port, and tar files pass both ways on a raw disk.
+"""
+
+import os
+import re
+import secrets
+import shlex
+import socket
+import stat
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from zeish_kernel.errors import ImageError
+from zeish_kernel.images.build import initramfs
+from zeish_kernel.images.build.workshop import INPUTS, Serve, Workshop
+from zeish_kernel.images.programs import last_words, require
+from zeish_kernel.images.records import Linux
+from zeish_kernel.images.tree import Extent, Node, Tree
+from zeish_kernel.progress import Progress
+
+_DISK = 32 << 30
+_BOOT_SECONDS = 300
+
+_INIT = """#!/busybox sh
+/busybox mkdir -p /bin /dev /proc /sys /work /inputs
+/busybox --install -s /bin
+mount -t devtmpfs dev /dev
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+for module in /*.ko; do insmod $module; done
+until port=$(ls /dev/vport*p1 2> /dev/null); do sleep 0.1; done
+exec sh <> $port >&0 2>&0
+"""
+_SET_UP = f"""
+for disk in /sys/block/vd*; do ln -s /dev/${{disk##*/}} /$(cat $disk/serial); done
+ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
+mke2fs -b 4096 -i 32768 /scratch > /dev/null; mount -t ext4 -o nobarrier /scratch /work
+mkdir /work/root /work/inputs; tar -xf /mailbox --numeric-owner -C /work/root
+mount -t tmpfs dev /work/root/dev; cd /work/root/dev; mkdir shm pts /work/root{INPUTS}
+cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty .
+ln -s /proc/self/fd fd; ln -s fd/0 stdin; ln -s fd/1 stdout; ln -s fd/2 stderr; ln -s pts/ptmx ptmx
+mount -t devpts pts pts; mount -o bind /work/inputs /work/root{INPUTS}; mount -t proc proc ../proc
+"""
+# QEMU runs this for each of the guest's connections, with the connection as its standard input and output.
+_FORWARD = """
+import os, select, socket
+host = socket.socket(socket.AF_UNIX)
+host.connect("proxy")
+guest = socket.socket(fileno=0)
+guest.setblocking(True)
+while True:
+    ready = select.select([guest, host], [], [])[0][0]
+    if not (data := ready.recv(1 << 16)):
+        break
+    (host if ready is guest else guest).sendall(data)
+"""
+
+
+class Vm(Workshop):
+    proxy = "10.0.2.100:3128"
+
+    def __init__(self, tree: Tree, folder: Path, linux: Linux, serve: Serve, progress: Progress) -> None:
+        super().__init__(progress)
+        self._before = tree
+        self._folder = folder
+        self._mailbox = folder / "mailbox"
+        for disk in (self._mailbox, folder / "scratch"):
+            with disk.open("wb") as stream:
+                stream.truncate(_DISK)
+        self._post(tree)
+        with ExitStack() as stack:
+            stack.enter_context(serve(stack.enter_context(_listen(folder))))
+            self._port, far_end = map(stack.enter_context, socket.socketpair())
+            self._lines = stack.enter_context(self._port.makefile("rb"))
+            self._qemu = stack.enter_context(_start(folder, linux, far_end))
+            stack.callback(self._qemu.kill)
+            far_end.close()
+            self._port.settimeout(_BOOT_SECONDS)
+            self._require("true")
+            self._port.settimeout(None)
+            self._require(_SET_UP)
+            self._stack = stack.pop_all()
+
+    def give(self, files: Mapping[str, Path]) -> None:
+        parcel = Tree()
+        for name, file in files.items():
+            parcel.put(name, Node(stat.S_IFREG, 0o644, content=Extent(file, 0, file.stat().st_size)))
+        self._post(parcel)
+        self._require("blockdev --flushbufs /mailbox; tar -xf /mailbox -C /work/inputs")
+
+    def execute(self, argv: list[str], on_line: Callable[[bytes], None]) -> int:
+        # nsenter can change both root and folder. The pid namespace ends what the step leaves running.
+        enter = ["/bin/nsenter", "-F", "-r/work/root", f"-w/work/root{self.workdir}", "--"]
+        env = ["/bin/env", "-i", *(f"{key}={value}" for key, value in self.env.items())]
+        mount = "mount -t proc proc /work/root/proc"
+        step = ["unshare", "-mpf", "sh", "-c", f'{mount}; "$@"; exit $?', "sh", *env, *enter, *argv]
+        return self._shell(shlex.join(step), on_line)
+
+    def finish(self) -> Tree:
+        self._require("cd /work/root; umount -l dev proc; tar -cf /mailbox --numeric-owner .; sync")
+        # The guest has run the image's code, so its tar is read as a stranger's, once it can't change.
+        self.close()
+        tree = Tree()
+        tree.apply(self._mailbox)
+        for path, old in self._before.walk():
+            if old.xattrs and (node := tree.get(path, follow=False)) and node.mtime == old.mtime:
+                node.xattrs = old.xattrs
+        return tree
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _post(self, tree: Tree) -> None:
+        with self._mailbox.open("r+b") as stream:
+            tree.write_tar(stream)
+
+    def _require(self, script: str) -> None:
+        output: list[bytes] = []
+        if self._shell(shlex.join(["sh", "-ec", script]), output.append):
+            why = last_words(b"".join(output), 3)
+            raise ImageError(f"The build's machine failed ({why}): check the free disk space.")
+
+    def _shell(self, command: str, on_line: Callable[[bytes], None]) -> int:
+        mark = secrets.token_hex(8)
+        # The pipe is there because a serial port can't be opened twice, as /dev/stderr would.
+        script = f"{{ {command} < /dev/null; printf '\\n{mark} %s\\n' $?; }} 2>&1 | cat\n"
+        try:
+            self._port.sendall(os.fsencode(script))
+            while line := self._lines.readline(1 << 16):
+                if end := re.fullmatch(rf"{mark} (\d+)\n".encode(), line):
+                    return int(end[1])
+                on_line(line)
+        except (ConnectionError, TimeoutError):
+            pass  # The console says more than the socket can.
+        why = last_words((self._folder / "console").read_bytes()[-4096:], 3)
+        raise ImageError(f"The build's machine stopped ({why}): check the host's free memory and disk.")
+
+
+def _listen(folder: Path) -> socket.socket:
+    # A socket's path holds 107 bytes at most, so it is bound by way of the folder's descriptor.
+    fd = os.open(folder, os.O_PATH)
+    try:
+        return socket.create_server(f"/proc/self/fd/{fd}/proxy", family=socket.AF_UNIX)
+    finally:
+        os.close(fd)
+
+
+def _start(folder: Path, linux: Linux, port: socket.socket) -> subprocess.Popen[bytes]:
+    program = require("qemu-system-x86_64", "QEMU", "Building an image without bubblewrap")
+    files = {f"{number:02}.ko": module.read_bytes() for number, module in enumerate(linux.modules)}
+    initramfs.pack(
+        {"init": _INIT.encode(), "busybox": linux.busybox.read_bytes(), **files}, folder / "initramfs"
+    )
+    (folder / "forward.py").write_text(_FORWARD)
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    line = "console=ttyS0 quiet panic=-1 reboot=t"
+    # Without the CPU's flag, a /dev/kvm is one of the kinds that can't run a stock kernel.
+    if os.access("/dev/kvm", os.R_OK | os.W_OK) and re.search(r"\b(vmx|svm)\b", cpuinfo):
+        engine = ["-accel", "kvm", "-cpu", "host"]
+    else:
+        engine = ["-accel", "tcg", "-cpu", "Westmere,+rdrand"]
+        # Left to calibrate its counter under emulation, a guest often hangs.
+        line += (
+            f" tsc=reliable tsc_early_khz={round(float(re.findall(r'bogomips.*: (.*)', cpuinfo)[0]) * 500)}"
+        )
+    memory = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 >> 20, 4096)
+    forward = f"{shlex.quote(sys.executable)} -IS forward.py".replace(",", ",,")
+    argv = [require("setpriv", "util-linux", "Building an image"), "--pdeathsig", "KILL", program, *engine]
+    argv += ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"]
+    argv += [
+        "-machine",
+        "microvm,pit=on,rtc=on",
+        "-m",
+        f"{memory}M",
+        "-smp",
+        str(min(os.cpu_count() or 1, 8)),
+    ]
+    argv += ["-sandbox", "on", "-kernel", str(linux.vmlinux), "-initrd", "initramfs", "-append", line]
+    for disk in ("mailbox", "scratch"):
+        argv += ["-drive", f"id={disk},file={disk},format=raw,if=none,cache=unsafe"]
+        argv += ["-device", f"virtio-blk-device,drive={disk},serial={disk}"]
+    argv += ["-chardev", f"socket,id=port,fd={port.fileno()}", "-device", "virtio-serial-device"]
+    argv += ["-device", "virtserialport,chardev=port,nr=1", "-device", "virtio-net-device,netdev=net"]
+    argv += ["-netdev", f"user,id=net,restrict=on,ipv6=off,guestfwd=tcp:{Vm.proxy}-cmd:{forward}"]
+    env = {key: os.environ[key] for key in ("PATH", "LD_LIBRARY_PATH") if key in os.environ}
+    with (folder / "console").open("wb") as log:
+        return subprocess.Popen(
+            argv,
+            cwd=folder,
+            env=env,
+            pass_fds=[port.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )

@@ -1,0 +1,75 @@
+"""What `--from` names, other than one of our images, as a tree with its settings."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from zeish_kernel.errors import ImageError
+from zeish_kernel.home import Home
+from zeish_kernel.images.oci import files, manifests, registry
+from zeish_kernel.images.tree import Extent, Tree, decompress
+from zeish_kernel.progress import Progress
+
+_TRANSPORTS = ("oci:", "oci-archive:", "docker-archive:")
+_ARCHIVES = (".tar", ".tgz", ".gz", ".zst", ".xz")
+
+
+@dataclass(frozen=True)
+class Base:
+    tree: Tree
+    env: dict[str, str] = field(default_factory=dict)
+    workdir: str = ""
+    user: str = ""
+    python: str | None = None
+
+
+def load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
+    """The tree's bytes stay in `folder`."""
+    if local := _local(reference):
+        path, tag = local
+        found = files.in_folder(path) if path.is_dir() else files.in_archive(path, folder)
+        return _flatten(manifests.read(found, tag), folder, progress)
+    blobs = home.folder("cache", "layers")
+    try:
+        return _pull(reference, blobs, folder, progress)
+    except files.DigestMismatch as error:
+        # skopeo checks what it fetches, but trusts what the cache holds.
+        if not error.file.is_relative_to(blobs.resolve()):
+            raise
+        error.file.unlink()
+        shutil.rmtree(folder / "layout")
+        return _pull(reference, blobs, folder, progress)
+
+
+def _pull(reference: str, blobs: Path, folder: Path, progress: Progress) -> Base:
+    registry.pull(reference.removeprefix("docker://"), folder / "layout", blobs, progress)
+    return _flatten(manifests.read(files.in_folder(folder / "layout", blobs), None), folder, progress)
+
+
+def _local(reference: str) -> tuple[Path, str | None] | None:
+    """The path and the tag in `[TRANSPORT:]PATH[:TAG]`, or None for a registry's reference."""
+    rest = next(
+        (reference.removeprefix(each) for each in _TRANSPORTS if reference.startswith(each)), reference
+    )
+    name, _, tag = (rest, "", "") if Path(rest).expanduser().exists() else rest.partition(":")
+    path = Path(name).expanduser()
+    is_path = rest != reference or name.startswith(("/", ".", "~")) or name.endswith(_ARCHIVES)
+    if is_path and not path.exists():
+        raise ImageError(f"There is no {path}: give the path of an OCI layout or a saved image.")
+    # A folder that happens to be called `ubuntu` doesn't hide the registry's image.
+    return (path, tag or None) if is_path or path.is_file() or (path / "oci-layout").exists() else None
+
+
+def _flatten(manifest: manifests.Manifest, folder: Path, progress: Progress) -> Base:
+    tree = Tree()
+    for number, layer in enumerate(manifest.layers, 1):
+        progress(f"Unpacking layer {number}/{len(manifest.layers)}")
+        packed, plain = folder / "packed", folder / f"layer-{number}.tar"
+        with packed.open("w+b") as stream:
+            stream.writelines(layer.packed.chunks())
+            stream.seek(0)
+            decompress(stream, plain)
+        packed.unlink()
+        files.check(Extent(plain, 0, plain.stat().st_size), layer.diff_id)
+        tree.apply(plain)
+    return Base(tree, manifest.env, manifest.workdir, manifest.user)
