@@ -60,6 +60,7 @@ def nested_host(home: Home, *, memory_gib: int = 6) -> Iterator[None]:
         RUNNING.mkdir(mode=0o700)
         _make_initramfs(RUNNING / "initramfs", linux)
         _make_disk(RUNNING / "disk", seed)
+        _make_reflink_disk(RUNNING / "reflink")
         (RUNNING / "root").symlink_to(root)
         with (RUNNING / "console").open("wb") as console:
             qemu = subprocess.Popen(
@@ -78,7 +79,7 @@ def nested_host(home: Home, *, memory_gib: int = 6) -> Iterator[None]:
         finally:
             qemu.kill()
             qemu.wait()
-            for name in ("disk", "port"):
+            for name in ("disk", "reflink", "port"):
                 (RUNNING / name).unlink(missing_ok=True)
 
 
@@ -145,6 +146,8 @@ def _qemu(linux: Linux, memory_gib: int) -> list[str]:
         *("-device", "virtio-blk-device,drive=root"),
         *("-drive", "id=disk,file=disk,format=raw,if=none,cache=unsafe"),
         *("-device", "virtio-blk-device,drive=disk"),
+        *("-drive", "id=reflink,file=reflink,format=raw,if=none,cache=unsafe"),
+        *("-device", "virtio-blk-device,drive=reflink"),
         *("-chardev", "socket,id=port,path=port,server=on,wait=off"),
         *("-device", "virtio-serial-device", "-device", "virtserialport,chardev=port"),
     ]
@@ -175,6 +178,14 @@ def _make_disk(path: Path, seed: Mapping[str, Path]) -> None:
         subprocess.run(
             [program("mke2fs"), *options, "-d", scratch, path, "32G"], check=True, capture_output=True
         )
+
+
+def _make_reflink_disk(path: Path) -> None:
+    """XFS, for `/reflink`. Without xfsprogs the disk stays blank, and the tests that want it skip."""
+    with path.open("wb") as disk:
+        disk.truncate(2 << 30)
+    if mkfs := program("mkfs.xfs"):
+        subprocess.run([mkfs, "-q", "-m", "reflink=1", path], check=True, capture_output=True)
 
 
 def _link_or_copy(source: str, target: str) -> None:

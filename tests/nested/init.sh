@@ -29,7 +29,13 @@ mount -t ext4 -o noatime,noinit_itable dev/vdb disk
 mkdir -p disk/home disk/tester disk/tmp
 chown -R 1000:1000 disk
 
-for module in kvm-amd tun nf_tables loop; do chroot . /usr/bin/modprobe "$module"; done
+for module in kvm-amd tun nf_tables; do chroot . /usr/bin/modprobe "$module"; done
+if [ "$(head -c 4 dev/vdc)" = XFSB ]; then
+    mkdir reflink
+    chroot . /usr/bin/modprobe xfs
+    mount -t xfs dev/vdc reflink
+    chown 1000:1000 reflink
+fi
 chown 0:36 dev/kvm
 chown 0:37 dev/fuse
 chown 0:38 dev/net/tun

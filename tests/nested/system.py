@@ -33,9 +33,9 @@ REQUIRED = {
 }
 # Copied when this machine has them. Busybox supplies the ordinary shell tools.
 OPTIONAL = (
-    *("bash", "cp", "env", "mount", "umount", "setpriv", "unshare", "nsenter", "prlimit", "strace"),
+    *("sh", "bash", "cp", "env", "mount", "umount", "setpriv", "unshare", "nsenter", "prlimit", "strace"),
     *("bwrap", "nft", "ip", "tc", "pasta", "slirp4netns"),
-    *("e2fsck", "debugfs", "mkfs.ext4", "mkfs.xfs", "unsquashfs"),
+    *("e2fsck", "debugfs", "mkfs.ext4", "unsquashfs"),
 )
 # Wheels and the C library open these by name at run time, so no program's list of libraries has them.
 OPENED_LATER = (

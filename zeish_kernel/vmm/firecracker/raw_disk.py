@@ -90,11 +90,13 @@ def salvage(folder: Path, layers: list[str], size: int, target: Path) -> None:
 
 def _open(folder: Path) -> int:
     # The VMM may have swapped the file for a link or a pipe.
-    fd = os.open(folder / FILE, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
-        os.close(fd)
-        raise SnapshotError("The machine's disk is no longer a file: start a fresh machine with `%vm reset`.")
-    return fd
+    place = os.open(folder / FILE, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        if not stat.S_ISREG(os.fstat(place).st_mode):
+            raise SnapshotError("The machine's disk is no longer a file: start afresh with `%vm reset`.")
+        return os.open(f"/proc/self/fd/{place}", os.O_RDONLY)
+    finally:
+        os.close(place)
 
 
 def _reflink(fd: int, folder: Path) -> int:

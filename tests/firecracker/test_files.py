@@ -1,0 +1,137 @@
+"""The files and sockets that are shared with a Firecracker, which may be hostile."""
+
+import asyncio
+import os
+import socket
+
+import pytest
+
+from zeish_kernel.errors import HostError, MachineError, SnapshotError
+from zeish_kernel.store.chain import Chain
+from zeish_kernel.store.pages import PAGE, PageWriter
+from zeish_kernel.vmm.firecracker import Firecracker, diff
+from zeish_kernel.vmm.firecracker.api import Api, Unreachable
+from zeish_kernel.vmm.firecracker.diff import Diff
+from zeish_kernel.vmm.firecracker.fuse_disk import fuse_mounts
+from zeish_kernel.vmm.firecracker.sockets import connect_vsock
+
+SIZE = 8 << 20
+
+
+def pages_of(changes: Diff, layer) -> dict[int, bytes]:
+    with PageWriter(layer) as writer:
+        changes.write_to(writer)
+        writer.finish()
+    with Chain("memory", [layer]) as chain:
+        return {
+            run.block + step: chain.read(run)[step * PAGE :][:1]
+            for run in chain.runs()
+            for step in range(run.length)
+        }
+
+
+def test_a_diff_tells_written_zeros_from_holes_and_gathers_until_cleared(tmp_path):
+    changes = Diff(tmp_path, SIZE)
+    os.pwrite(changes.fd, b"a" * PAGE + bytes(PAGE) + b"b" * PAGE, 255 * PAGE)
+    assert pages_of(changes, tmp_path / "1") == {255: b"a", 256: b"\0", 257: b"b"}
+
+    os.pwrite(changes.fd, b"c" * PAGE, 255 * PAGE)
+    assert pages_of(changes, tmp_path / "2") == {255: b"c", 256: b"\0", 257: b"b"}
+
+    changes.clear()
+    assert pages_of(changes, tmp_path / "3") == {}
+    changes.close()
+
+
+def test_a_diff_ends_where_the_guests_memory_does(tmp_path):
+    changes = Diff(tmp_path, SIZE)
+    os.pwrite(changes.fd, b"x" * 3 * PAGE, SIZE - PAGE)
+    os.pwrite(changes.fd, b"y", 2 * SIZE)
+
+    assert pages_of(changes, tmp_path / "layer") == {SIZE // PAGE - 1: b"x"}
+    changes.close()
+
+
+def test_a_file_with_coarse_holes_is_never_a_diff(tmp_path, monkeypatch):
+    monkeypatch.setattr(diff.os, "lseek", lambda *arguments: 2 << 20)
+    with pytest.raises(HostError, match="shmem_enabled"):
+        Diff(tmp_path, SIZE)
+
+
+@pytest.mark.parametrize("swap", [lambda path: path.symlink_to(__file__), os.mkfifo], ids=["link", "pipe"])
+def test_salvage_reads_only_a_plain_file(tmp_path, swap):
+    swap(tmp_path / "disk")
+    with pytest.raises(SnapshotError, match="%vm reset"):
+        Firecracker.salvage(tmp_path, [], SIZE, tmp_path / "layer")
+    assert not (tmp_path / "layer").exists()
+
+
+def test_only_a_folders_own_fuse_mounts_are_found():
+    table = rb"""20 1 8:1 / /h/my\040vm/shared rw shared:1 - ext4 /dev/sda1 rw
+21 1 0:40 / /h/my\040vm/disk rw,nosuid shared:2 master:1 - fuse /dev/fuse rw,user_id=1000
+22 1 0:41 / /h/my\040vm2/disk rw - fuse /dev/fuse rw,user_id=1000
+"""
+    assert fuse_mounts(table, "/h/my vm") == ["/h/my vm/disk"]
+
+
+@pytest.fixture
+async def listen(tmp_path, monkeypatch):
+    """Serves fixed bytes on a path too long for an address. Returns the path and what was heard."""
+    folder = tmp_path / ("long" * 40)
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    servers, heard = [], []
+
+    async def start(answer: bytes):
+        async def serve(reader, writer):
+            heard.append(await reader.read(1000))
+            writer.write(answer)
+            writer.close()
+
+        servers.append(await asyncio.start_unix_server(serve, "socket"))
+        return folder / "socket", heard
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+async def test_the_vsock_handshake_leaves_the_guests_first_bytes(listen):
+    path, heard = await listen(b"OK 1073741824\nhello")
+    with await connect_vsock(path, 1024) as stream:
+        assert await asyncio.get_running_loop().sock_recv(stream, 99) == b"hello"
+        assert (stream.getblocking(), stream.family) == (False, socket.AF_UNIX)
+    assert heard == [b"CONNECT 1024\n"]
+
+
+@pytest.mark.parametrize("answer", [b"", b"OK", b"NO 1\n", b"OK " + b"1" * 9999])
+async def test_any_other_answer_means_try_again(listen, answer):
+    path, _ = await listen(answer)
+    with pytest.raises(ConnectionRefusedError):
+        await connect_vsock(path, 1024)
+
+
+async def test_a_link_to_another_socket_is_not_followed(listen, tmp_path):
+    path, heard = await listen(b"OK 1\n")
+    (tmp_path / "link").symlink_to(path)
+
+    with pytest.raises(OSError, match="non-socket"):
+        await connect_vsock(tmp_path / "link", 1024)
+    with pytest.raises(Unreachable):
+        await Api(tmp_path / "link").request("GET", "/version")
+    assert heard == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (b'HTTP/1.1 400 \r\n\r\n{"fault_message": "No such\\ndrive."}', "refused `GET /x`: No such drive.$"),
+        (b"HTTP/1.1 200 \r\n\r\n[1]", "isn't a JSON object"),
+        (b"", "didn't answer `GET /x`"),
+    ],
+)
+async def test_the_apis_failures_become_ours(listen, monkeypatch, answer, message):
+    monkeypatch.setenv("ALL_PROXY", "unusable://")
+    path, _ = await listen(answer)
+    with pytest.raises(MachineError, match=message):
+        await Api(path).request("GET", "/x")

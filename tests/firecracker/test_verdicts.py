@@ -1,0 +1,117 @@
+"""The probe's refusals and its memory. Its yes is tested on the real Firecracker, in tests/nested."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from zeish_kernel.errors import HostError
+from zeish_kernel.images import linux
+from zeish_kernel.images.records import Linux
+from zeish_kernel.progress import quiet
+from zeish_kernel.vmm import probe as module
+from zeish_kernel.vmm.firecracker import programs
+from zeish_kernel.vmm.probe import probe
+
+
+@pytest.fixture(autouse=True)
+def downloads(tmp_path, monkeypatch, on_path) -> list[str]:
+    """A host with `svm`, a file for /dev/kvm, and no network. The list takes each attempt to download."""
+    attempts = []
+
+    def offline(release, program, progress):
+        attempts.append(release.version)
+        raise HostError("Can't download Firecracker (offline): check the network.")
+
+    file = tmp_path / "kvm"
+    file.touch()
+    (tmp_path / "cpuinfo").write_text("flags\t: fpu svm\n")
+    monkeypatch.setattr(module, "KVM", str(file))
+    monkeypatch.setattr(module, "CPUINFO", str(tmp_path / "cpuinfo"))
+    monkeypatch.setattr(programs, "install", offline)
+    monkeypatch.setattr(linux, "ensure", lambda home, progress: Linux("0", file, file, (), tmp_path))
+    return attempts
+
+
+async def test_no_device(empty_home, tmp_path, downloads):
+    (tmp_path / "kvm").unlink()
+    verdict = await probe(empty_home, quiet)
+
+    assert (verdict.vmm, downloads) == (None, [])
+    assert "has no" in verdict.reason
+    assert "--device" in verdict.cure
+
+
+async def test_a_device_that_does_not_open(empty_home, tmp_path, downloads):
+    (tmp_path / "kvm").unlink()
+    (tmp_path / "kvm").mkdir()
+    verdict = await probe(empty_home, quiet)
+
+    assert (verdict.vmm, downloads) == (None, [])
+    assert "can't open" in verdict.reason
+    assert "usermod" in verdict.cure
+
+
+async def test_a_software_kvm_is_not_worth_a_download(empty_home, tmp_path, downloads):
+    (tmp_path / "cpuinfo").write_text("flags\t: fpu hypervisor svm_lock\n")
+    verdict = await probe(empty_home, quiet)
+
+    assert (verdict.vmm, downloads) == (None, [])
+    assert "neither vmx nor svm" in verdict.reason
+
+
+async def test_a_failed_download_is_remembered_for_a_while(empty_home, downloads, monkeypatch):
+    verdict = await probe(empty_home, quiet)
+    assert verdict == module.Verdict(None, "Can't download Firecracker (offline)", "Check the network.")
+    assert await probe(empty_home, quiet) == verdict
+    assert len(downloads) == 1
+
+    await probe(empty_home, quiet, fresh=True)
+    assert len(downloads) == 2
+
+    later = time.time() + module.RETRY_SECONDS
+    monkeypatch.setattr(time, "time", lambda: later)
+    await probe(empty_home, quiet)
+    assert len(downloads) == 3
+
+
+@pytest.mark.parametrize("damage", [b"", b"[]", b"{}", b"\xff"])
+async def test_a_damaged_note_is_replaced(empty_home, downloads, damage):
+    verdict = await probe(empty_home, quiet)
+    (note,) = empty_home.path.glob("probe/*.json")
+    note.write_bytes(damage)
+
+    assert await probe(empty_home, quiet) == verdict
+    assert len(downloads) == 2
+
+
+async def test_a_new_program_is_tried_and_its_version_alone_earns_no_yes(empty_home, on_path, script):
+    await probe(empty_home, quiet)
+    on_path(script("1.17.0"))
+    steps = []
+    verdict = await probe(empty_home, steps.append)
+
+    assert steps == ["Trying Firecracker 1.17.0 on this host"]
+    assert verdict.vmm is None
+    assert "ended as it started" in verdict.reason
+    assert not (empty_home.path / "probe" / "trial").exists()
+
+
+async def test_a_kept_answer_imports_nothing_heavy(empty_home):
+    await probe(empty_home, quiet)
+    code = f"""
+import sys
+from zeish_kernel.home import Home
+from zeish_kernel.vmm import probe
+probe.KVM = {module.KVM!r}
+try:
+    probe.probe(Home({str(empty_home.path)!r}), print).send(None)
+except StopIteration as done:
+    print(done.value.reason)
+heavy = {{"asyncio", "httpx", "numpy", "subprocess", "zeish_kernel.vmm.firecracker"}}
+print(sorted(heavy & sys.modules.keys()))
+"""
+    lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+
+    assert lines == ["Can't download Firecracker (offline)", "[]"]
