@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 import os
 import socket
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import MachineError, SnapshotError
 from zeish_kernel.store.layer import write_at
+from zeish_kernel.tasks import log, to_the_end
 from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
 from zeish_kernel.vmm.firecracker import api, fuse_disk, requests, sockets, versions
 from zeish_kernel.vmm.firecracker.diff import Diff
@@ -24,13 +23,9 @@ from zeish_kernel.vmm.launch import Launcher
 if TYPE_CHECKING:
     from zeish_kernel.store.pages import PageWriter
 
-T = TypeVar("T")
-
 LINK_PORT = 1024
 _API = "api"
 _MAX_STATE = 16 << 20
-
-log = logging.getLogger(__name__)
 
 
 class Firecracker(Driver):
@@ -48,7 +43,7 @@ class Firecracker(Driver):
         self._api = api.Api(folder / _API)
         self._version = Version.parse(vmm.version)
         self._files = contextlib.ExitStack()
-        self._work: asyncio.Task[Any] | None = None
+        self._in_use = asyncio.Lock()  # a thread may be using those files
 
     @classmethod
     def mismatch(cls, saved: Vmm, here: Vmm) -> str | None:
@@ -72,9 +67,12 @@ class Firecracker(Driver):
         self._files.callback(os.close, self._state)
         importing = asyncio.get_running_loop().run_in_executor(None, api.preload)
         # The disk comes first: a jail doesn't see what is mounted after it was made.
-        await self._to_the_end(self._start_disk())
+        await to_the_end(self._start_disk())
         argv = [self.vmm.program, "--api-sock", _API, "--level", "Warn"]
         self.process = await self.launcher.launch(argv, fds=[self._diff.fd, self._state], kvm=True)
+        if isinstance(self.disk, fuse_disk.FuseDisk) and self.disk.server:
+            # A guest that ran on without its disk would lose every write, and say so only on its console.
+            self.disk.server.exited.add_done_callback(lambda _: self.process.kill())
         await importing
         if (running := await self._api.version(self.process)) != self._version:
             raise MachineError(
@@ -105,7 +103,8 @@ class Firecracker(Driver):
             return await sockets.connect_vsock(self.folder / requests.VSOCK, LINK_PORT)
 
     async def capture(self, memory: PageWriter, disk: Path) -> bytes:
-        return await self._to_the_end(self._capture(memory, disk))
+        async with self._in_use:
+            return await to_the_end(self._capture(memory, disk))
 
     async def _capture(self, memory: PageWriter, disk: Path) -> bytes:
         try:
@@ -131,29 +130,20 @@ class Firecracker(Driver):
                     raise SnapshotError(f"The snapshot wasn't taken. {error}") from error
 
     async def settle(self) -> None:
-        await self._to_the_end(self._settle())
+        async with self._in_use:
+            await to_the_end(self._settle())
 
     async def _settle(self) -> None:
         await self.disk.settle()
         await asyncio.to_thread(self._diff.clear)
 
-    async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
-        """Hold a cancel back until `work` is over, so it leaves no guest paused and no thread writing."""
-        self._work = task = asyncio.create_task(work)
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            await asyncio.shield(asyncio.gather(task, return_exceptions=True))
-            raise
-
     async def stop(self) -> None:
         if hasattr(self, "process"):
             await self.process.stop()
-        if self._work:
-            await asyncio.wait([self._work])
-        self._files.close()
-        if hasattr(self, "disk"):
-            await self.disk.stop()
+        async with self._in_use:
+            self._files.close()
+            if hasattr(self, "disk"):
+                await self.disk.stop()
 
     @classmethod
     def salvage(cls, folder: Path, disk_layers: list[str], size: int, disk: Path) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import MachineError
 from zeish_kernel.images.records import Linux
+from zeish_kernel.machine.initramfs import cpio
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.vmm import driver
@@ -65,15 +66,10 @@ async def run(vmm: Vmm, linux: Linux, scratch: Path) -> None:
         _clear(scratch)
 
 
-def initramfs(files: dict[str, bytes]) -> bytes:
-    """A cpio archive of `/dev` and these programs."""
-    entries = [("dev", stat.S_IFDIR, b""), *((name, stat.S_IFREG, data) for name, data in files.items())]
-    archive = b""
-    for inode, (name, kind, content) in enumerate([*entries, ("TRAILER!!!", 0, b"")], 1):
-        fields = (inode, kind | 0o755, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(name) + 1, 0)
-        for part in (b"070701" + b"%08X" * 13 % fields + name.encode() + b"\0", content):
-            archive += part + bytes(-len(part) % 4)
-    return archive
+def initramfs(programs: dict[str, bytes]) -> bytes:
+    """An archive of `/dev` and these files."""
+    files = [(name, stat.S_IFREG | 0o755, content) for name, content in programs.items()]
+    return cpio([("dev", stat.S_IFDIR | 0o755, b""), *files])
 
 
 def _machine(vmm: Vmm, folder: Path) -> Firecracker:
