@@ -59,7 +59,7 @@ def read(image: Path, folder: Path) -> Tree:
                 size, offset = more[0].split()[:2]
                 node.content = Extent(pseudo, data + int(offset), int(size))
             elif code == b"S":
-                node.target = _unescape(more[0])
+                node.target = os.fsdecode(more[0])
             elif code == b"I" and more[0] != b"f":
                 continue
             tree.put(name, node)
@@ -67,15 +67,18 @@ def read(image: Path, folder: Path) -> Tree:
 
 
 def _entries(stream: IO[bytes]) -> list[tuple[str, bytes, bytes]]:
-    entries = []
+    entries, pending = [], b""
     while line := stream.readline():
         if line.startswith(b"# START OF DATA"):
             stream.readline()
             break
-        while line.endswith(b"\\\n") and (more := stream.readline()):
-            line += more
-        if match := _ENTRY.fullmatch(line):
+        # A newline in a name is not escaped, so an entry may span lines.
+        pending += line
+        if match := _ENTRY.fullmatch(pending):
             entries.append((_unescape(match[1]), match[2], match[3]))
+            pending = b""
+    if pending.strip(b"#\n"):
+        raise ImageError("The base image has a link whose target holds a newline: build from its source.")
     return entries
 
 

@@ -37,11 +37,12 @@ for module in /*.ko; do insmod $module; done
 until port=$(ls /dev/vport*p1 2> /dev/null); do sleep 0.1; done
 exec sh <> $port >&0 2>&0
 """
-_SET_UP = f"""
-for disk in /sys/block/vd*; do ln -s /dev/${{disk##*/}} /$(cat $disk/serial); done
+_SET_UP = """
+for disk in /sys/block/vd*; do ln -s /dev/${disk##*/} /$(cat $disk/serial); done
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
-mke2fs -b 4096 -i 32768 /scratch > /dev/null; mount -t ext4 -o nobarrier /scratch /work
-mkdir /work/root /work/inputs; tar -xf /mailbox --numeric-owner -C /work/root
+mount -t ext4 -o nobarrier,noinit_itable /scratch /work; mkdir /work/root /work/inputs
+"""
+_MOUNT = f"""
 mount -t tmpfs dev /work/root/dev; cd /work/root/dev; mkdir shm pts /work/root{INPUTS}
 cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty .
 ln -s /proc/self/fd fd; ln -s fd/0 stdin; ln -s fd/1 stdout; ln -s fd/2 stderr; ln -s pts/ptmx ptmx
@@ -73,7 +74,11 @@ class Vm(Workshop):
         for disk in (self._mailbox, folder / "scratch"):
             with disk.open("wb") as stream:
                 stream.truncate(_DISK)
-        self._post(tree)
+        mke2fs = require("mke2fs", "e2fsprogs", "Building an image without bubblewrap")
+        options = ["-qF", "-t", "ext4", "-O", "^has_journal", "-E", "lazy_itable_init=1"]
+        done = subprocess.run([mke2fs, *options, folder / "scratch"], capture_output=True)
+        if done.returncode:
+            raise ImageError(f"mke2fs failed ({last_words(done.stderr)}): check the free disk space.")
         with ExitStack() as stack:
             stack.enter_context(serve(stack.enter_context(_listen(folder))))
             self._port, far_end = map(stack.enter_context, socket.socketpair())
@@ -85,14 +90,15 @@ class Vm(Workshop):
             self._require("true")
             self._port.settimeout(None)
             self._require(_SET_UP)
+            self._post(tree, "/work/root")
+            self._require(_MOUNT)
             self._stack = stack.pop_all()
 
     def give(self, files: Mapping[str, Path]) -> None:
         parcel = Tree()
         for name, file in files.items():
             parcel.put(name, Node(stat.S_IFREG, 0o644, content=Extent(file, 0, file.stat().st_size)))
-        self._post(parcel)
-        self._require("blockdev --flushbufs /mailbox; tar -xf /mailbox -C /work/inputs")
+        self._post(parcel, "/work/inputs")
 
     def execute(self, argv: list[str], on_line: Callable[[bytes], None]) -> int:
         # nsenter can change both root and folder. The pid namespace ends what the step leaves running.
@@ -116,9 +122,12 @@ class Vm(Workshop):
     def close(self) -> None:
         self._stack.close()
 
-    def _post(self, tree: Tree) -> None:
+    def _post(self, tree: Tree, target: str) -> None:
         with self._mailbox.open("r+b") as stream:
             tree.write_tar(stream)
+            # busybox's tar reads on past the archive's end, to the end of the disk.
+            source = f"dd if=/mailbox bs=1M count={stream.tell()} iflag=count_bytes status=none"
+        self._require(f"blockdev --flushbufs /mailbox; {source} | tar -x --numeric-owner -C {target}")
 
     def _require(self, script: str) -> None:
         output: list[bytes] = []

@@ -30,15 +30,17 @@ def load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
         found = files.in_folder(path) if path.is_dir() else files.in_archive(path, folder)
         return _flatten(manifests.read(found, tag), folder, progress)
     blobs = home.folder("cache", "layers")
-    try:
-        return _pull(reference, blobs, folder, progress)
-    except files.DigestMismatch as error:
-        # skopeo checks what it fetches, but trusts what the cache holds.
-        if not error.file.is_relative_to(blobs.resolve()):
-            raise
-        error.file.unlink()
-        shutil.rmtree(folder / "layout")
-        return _pull(reference, blobs, folder, progress)
+    repaired: set[Path] = set()
+    while True:
+        try:
+            return _pull(reference, blobs, folder, progress)
+        except files.DigestMismatch as error:
+            # skopeo checks what it fetches, but trusts what the cache holds.
+            if error.file in repaired or not error.file.is_relative_to(blobs.resolve()):
+                raise
+            repaired.add(error.file)
+            error.file.unlink()
+            shutil.rmtree(folder / "layout")
 
 
 def _pull(reference: str, blobs: Path, folder: Path, progress: Progress) -> Base:

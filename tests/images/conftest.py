@@ -1,0 +1,43 @@
+"""Homes for the image tests."""
+
+import re
+
+import pytest
+
+from zeish_kernel.home import Home
+from zeish_kernel.images import catalog, squashfs
+
+BULK = (
+    r"usr/local/lib/python[\d.]+/dist-packages/"
+    r"(numpy|scipy|pandas|pyarrow|sklearn|scikit|plotly|matplotlib(?!_inline)|mpl_|fontTools|PIL|pillow"
+    r"|debugpy|narwhals|contourpy|kiwisolver|joblib|cloudpickle)[^/]*"
+    r"|usr/lib/git-core|usr/share/perl|usr/lib/[^/]+/(perl|gconv|libperl[^/]*)|usr/local/share|usr/share/zoneinfo"
+)
+
+
+@pytest.fixture(scope="session")
+def shared_home():
+    return Home()
+
+
+@pytest.fixture
+def empty_home(tmp_path, monkeypatch):
+    """A home with nothing in it, which the command line uses too."""
+    monkeypatch.setenv("ZEISH_HOME", str(tmp_path / "home"))
+    return Home()
+
+
+@pytest.fixture(scope="session")
+def slim(shared_home, tmp_path_factory):
+    """A layer with a shell, apt, and a Python with ipykernel: the default image less its bulk."""
+    folder = tmp_path_factory.mktemp("slim")
+    tree = squashfs.read(catalog.ensure(shared_home, "default").root, folder)
+    for path, _ in list(tree.walk()):
+        parent, _, name = path.rpartition("/")
+        if re.fullmatch(BULK, path):
+            del tree.get(parent).children[name]
+    with (folder / "slim.tar").open("wb") as out:
+        tree.write_tar(out)
+    (folder / "base.pseudo").unlink()
+    yield folder / "slim.tar"
+    (folder / "slim.tar").unlink()
