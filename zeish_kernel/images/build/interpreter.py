@@ -97,6 +97,8 @@ def _parse(output: str) -> Interpreter:
             glibc=min(int(facts["libc"].split(".")[1]), 200) if facts["libc"] else None,
             modules=frozenset(facts["modules"]),
         )
+        if not found.path.startswith("/") or not found.path.isprintable():
+            raise ValueError
         implementation = last_words(facts["implementation"])
     except (StopIteration, ValueError, LookupError, TypeError, AttributeError):
         raise ImageError(

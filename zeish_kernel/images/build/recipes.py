@@ -24,7 +24,7 @@ class Recipe:
 DEBIAN_PACKAGES = (
     *("apt", "ca-certificates", "debian-archive-keyring", "mawk", "netbase", "tzdata"),
     *("python3", "python3-venv", "python-is-python3", "libstdc++6", "libgomp1"),
-    *("curl", "git", "iproute2", "less", "procps", "unzip", "xz-utils"),
+    *("curl", "git", "iproute2", "less", "passwd", "procps", "unzip", "xz-utils"),
 )
 
 _DEFAULT = Recipe(

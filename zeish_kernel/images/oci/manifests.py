@@ -107,6 +107,8 @@ def _combine(config: Json, packed: list[Extent]) -> Manifest:
     if _platform(config) != _PLATFORM:
         raise _wrong_platform({_platform(config)})
     settings = config.get("config") or {}
+    if "\0" in "".join([*(settings.get("Env") or []), settings.get("WorkingDir") or ""]):
+        raise ValueError("a setting holds a NUL")
     diff_ids = config["rootfs"].get("diff_ids") or []
     return Manifest(
         layers=tuple(Layer(each, str(diff_id)) for each, diff_id in zip(packed, diff_ids, strict=True)),
