@@ -157,7 +157,10 @@ class Link:
                     # A vsock connection made just after a load can be dead although it was accepted.
                     if await self._expect(wire.HELLO, wait if self._resets else None):
                         return time.time() - began
-                    wait *= 1.5
+                    if self._socket:
+                        wait *= 1.5
+                    else:
+                        await asyncio.sleep(0.02)
         except TimeoutError:
             raise MachineError(
                 f"The guest didn't answer within {seconds:.0f} s: on a slow host, raise ZEISH_PATIENCE."

@@ -88,7 +88,11 @@ def checkout(store: Store, node: Node, link: Path) -> int:
 
 def discard_spill(link: Path) -> None:
     """Delete the file in memory that `checkout` may have put behind `link`."""
-    if link.is_symlink() and (spilled := link.readlink()).parent == SPILL and spilled.name.startswith("zeish-"):
+    if (
+        link.is_symlink()
+        and (spilled := link.readlink()).parent == SPILL
+        and spilled.name.startswith("zeish-")
+    ):
         spilled.unlink(missing_ok=True)
 
 

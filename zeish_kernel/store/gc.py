@@ -48,7 +48,9 @@ def evict(store: Store, scope: str, budget: Budget) -> None:
         ):
             query = "DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ?"
             db.execute(query, (scope, automatic.pop(0).node.id))
-        oldest = "SELECT serial FROM refs WHERE scope = ? AND kind = 'kept' ORDER BY serial DESC LIMIT -1 OFFSET ?"
+        oldest = (
+            "SELECT serial FROM refs WHERE scope = ? AND kind = 'kept' ORDER BY serial DESC LIMIT -1 OFFSET ?"
+        )
         db.execute(f"DELETE FROM refs WHERE serial IN ({oldest})", (scope, MAX_KEPT))
 
 
@@ -70,7 +72,10 @@ def collect(store: Store, *, thorough: bool = False) -> None:
 
 
 def images_in_use(store: Store) -> set[str]:
-    return {Manifest.loads(text).platform.image for (text,) in store.db.connection.execute("SELECT manifest FROM nodes")}
+    return {
+        Manifest.loads(text).platform.image
+        for (text,) in store.db.connection.execute("SELECT manifest FROM nodes")
+    }
 
 
 def _forget(store: Store) -> None:
@@ -84,7 +89,10 @@ def _forget(store: Store) -> None:
                 db.execute("DELETE FROM pins WHERE owner = ?", (owner,))
         loose = "SELECT id FROM nodes WHERE id NOT IN (SELECT node FROM refs UNION SELECT node FROM pins)"
         for (node,) in db.execute(loose).fetchall():
-            db.execute("UPDATE nodes SET parent = (SELECT parent FROM nodes WHERE id = :n) WHERE parent = :n", {"n": node})
+            db.execute(
+                "UPDATE nodes SET parent = (SELECT parent FROM nodes WHERE id = :n) WHERE parent = :n",
+                {"n": node},
+            )
             db.execute("DELETE FROM nodes WHERE id = ?", (node,))
         db.execute("""
             WITH RECURSIVE live(id) AS (
@@ -104,7 +112,9 @@ def _delete_files(store: Store) -> None:
 def _foldable(store: Store) -> list[list[Layer]]:
     """Each stretch of layers, oldest first, of which only the last is a node's or has several children."""
     with store.db.transaction() as db:
-        layers = {row[0]: Layer(*row) for row in db.execute("SELECT id, kind, parent, file, bytes FROM layers")}
+        layers = {
+            row[0]: Layer(*row) for row in db.execute("SELECT id, kind, parent, file, bytes FROM layers")
+        }
         heads = {layer for row in db.execute("SELECT memory, disk FROM nodes") for layer in row}
     children = Counter(layer.parent for layer in layers.values())
     inner = {layer for layer in layers if layer not in heads and children[layer] == 1}
@@ -139,7 +149,9 @@ def _fold(store: Store, run: list[Layer], thorough: bool) -> None:
         return
     paths, merged = [store.files / layer.file for layer in run], store.scratch()
     try:
-        writer = PageWriter(merged) if run[0].kind == "memory" else Qcow2Writer(merged, virtual_size(paths[0]))
+        writer = (
+            PageWriter(merged) if run[0].kind == "memory" else Qcow2Writer(merged, virtual_size(paths[0]))
+        )
         with writer, Chain(run[0].kind, paths) as chain:
             chain.merge_into(writer)
         fsync(merged)

@@ -24,7 +24,9 @@ _VISIBLE = "kind IN ('name', 'auto', 'kept', 'held')"
 
 def check(name: str) -> str:
     if name == "None":
-        raise SnapshotError("`None` is no snapshot's name: a clone has a `snapshot` only after `%%fork --keep`.")
+        raise SnapshotError(
+            "`None` is no snapshot's name: a clone has a `snapshot` only after `%%fork --keep`."
+        )
     if not _NAME.fullmatch(name):
         raise SnapshotError(
             f"{name[:120]!r} can't name a snapshot: use up to 100 letters, digits, `_`, `.` and `-`."
@@ -40,11 +42,15 @@ def add(store: Store, ref: Ref, node_id: str) -> None:
         if ref.kind == "name":
             others = "SELECT count(DISTINCT name) FROM refs WHERE scope = ? AND kind = ? AND name != ?"
             if db.execute(others, key).fetchone()[0] >= MAX_NAMES:
-                raise StoreFull(f"This scope has its {MAX_NAMES} names: remove some with `%snapshots rm NAME`.")
+                raise StoreFull(
+                    f"This scope has its {MAX_NAMES} names: remove some with `%snapshots rm NAME`."
+                )
         elif ref.name:
             db.execute(f"DELETE FROM refs WHERE {same}", key)
         db.execute(f"DELETE FROM refs WHERE {same} AND node = ?", (*key, node_id))
-        db.execute("INSERT INTO refs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*key, node_id, store.owner, time.time()))
+        db.execute(
+            "INSERT INTO refs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*key, node_id, store.owner, time.time())
+        )
         if ref.kind == "name":
             seen = set()
             rows = db.execute(f"SELECT serial, owner FROM refs WHERE {same} ORDER BY serial DESC", key)
@@ -66,7 +72,9 @@ def target(store: Store, ref: Ref) -> Node | None:
 
 def drop(store: Store, ref: Ref) -> None:
     with store.needing_room(), store.db.transaction() as db:
-        db.execute("DELETE FROM refs WHERE scope = ? AND kind = ? AND name = ?", (ref.scope, ref.kind, ref.name))
+        db.execute(
+            "DELETE FROM refs WHERE scope = ? AND kind = ? AND name = ?", (ref.scope, ref.kind, ref.name)
+        )
 
 
 def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
@@ -87,7 +95,9 @@ def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
         if len({node for _, node in rows}) > 1:
             raise SnapshotNotFound(f"Several snapshots' ids start with {name}: give more of the id.")
     if not rows:
-        query = "SELECT name FROM refs WHERE scope = ? AND kind = 'name' GROUP BY name ORDER BY max(serial) DESC"
+        query = (
+            "SELECT name FROM refs WHERE scope = ? AND kind = 'name' GROUP BY name ORDER BY max(serial) DESC"
+        )
         known = ", ".join(row[0] for row in db.execute(query + " LIMIT 8", (scope,)))
         cure = f"the newest here are {known}" if known else "take one with `%snapshot NAME`"
         raise SnapshotNotFound(f"There is no snapshot {text!r}: {cure}.")
@@ -118,9 +128,15 @@ def unused(store: Store, scope: str) -> str:
     return f"snap-{max((int(n) for n in numbers if n.isdecimal()), default=0) + 1}"
 
 
-def visible(store: Store, scope: str) -> set[str]:
-    query = f"SELECT node FROM refs WHERE scope = ? AND {_VISIBLE}"
-    return {node for (node,) in store.db.connection.execute(query, (scope,))}
+def reachable(store: Store, scope: str, node_id: str) -> bool:
+    """Whether a node is one of this scope's snapshots, or a template."""
+    query = f"SELECT 1 FROM refs WHERE node = ? AND (scope = ? AND {_VISIBLE} OR kind = 'template')"
+    return store.db.connection.execute(query, (node_id, scope)).fetchone() is not None
+
+
+def stored_bytes(store: Store) -> int:
+    """What all scopes' layers take."""
+    return int(store.db.connection.execute("SELECT total(bytes) FROM layers").fetchone()[0])
 
 
 @dataclass
@@ -165,3 +181,12 @@ def entries(store: Store, scope: str) -> list[Entry]:
                 layer, size = layers[layer]
                 entry.bytes += size
     return ordered
+
+
+def nearest(store: Store, node_id: str | None, among: list[Entry]) -> str | None:
+    """The node itself or its closest ancestor, of those listed."""
+    listed = {entry.node.id for entry in among}
+    while node_id and node_id not in listed:
+        row = store.db.connection.execute("SELECT parent FROM nodes WHERE id = ?", (node_id,)).fetchone()
+        node_id = row and row[0]
+    return node_id

@@ -79,7 +79,9 @@ def find(store: Store, text: str) -> str:
     for scope in scopes:
         if scope.label == path or (len(text) >= 8 and scope.id.startswith(text)):
             return scope.id
-    raise SnapshotNotFound(f"No notebook or scope {text!r} has snapshots: `zeish snapshots` lists those that do.")
+    raise SnapshotNotFound(
+        f"No notebook or scope {text!r} has snapshots: `zeish snapshots` lists those that do."
+    )
 
 
 def move(store: Store, source: str, destination: str) -> int:

@@ -179,7 +179,12 @@ class Store:
                     base = parent.memory if parent else None
                     memory_head = self._add_layer(db, "memory", base, memory) if memory else None
                     node = Node(
-                        node_id or new_id(), parent and parent.id, time.time(), memory_head, disk_head, manifest
+                        node_id or new_id(),
+                        parent and parent.id,
+                        time.time(),
+                        memory_head,
+                        disk_head,
+                        manifest,
                     )
                     row = (node.id, node.parent, node.created, node.memory, node.disk, manifest.dumps())
                     db.execute("INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, NULL)", row)
@@ -245,7 +250,9 @@ class Store:
                 db.executemany("UPDATE nodes SET attachment = ? WHERE id = ?", [(name, n.id) for n in nodes])
 
     def attachment(self, node: Node) -> bytes | None:
-        (name,) = self.db.connection.execute("SELECT attachment FROM nodes WHERE id = ?", (node.id,)).fetchone()
+        (name,) = self.db.connection.execute(
+            "SELECT attachment FROM nodes WHERE id = ?", (node.id,)
+        ).fetchone()
         with contextlib.suppress(FileNotFoundError):
             return (self.files / name).read_bytes() if name else None
         return None

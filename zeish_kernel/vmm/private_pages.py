@@ -63,7 +63,8 @@ class PrivatePages:
         threads = min(_THREADS, len(os.sched_getaffinity(0)))
         with self._file.open("rb") as base, ThreadPoolExecutor(threads) as pool:
             jobs = [
-                pool.submit(self._scan, queue, private, address, base.fileno(), writer) for _ in range(threads)
+                pool.submit(self._scan, queue, private, address, base.fileno(), writer)
+                for _ in range(threads)
             ]
             for job in jobs:
                 job.result()

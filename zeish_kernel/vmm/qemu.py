@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 OLDEST = (7, 2)
 # x86-64-v2, which NumPy needs. Newer models advertise fast `rep movsb`, which emulation runs bytewise.
-_CPU = "Westmere,+rdrand,+rdtscp"
+_CPU = "Westmere-v1,+rdrand,+rdtscp"
 _STATE = "state"
 _TOP = "top.qcow2"
 _MAX_STATE = 16 << 20
@@ -38,7 +38,9 @@ def _tsc_khz() -> int:
         for line in cpuinfo:
             if line.startswith("bogomips"):
                 return round(float(line.partition(":")[2]) * 500)
-    raise HostError("/proc/cpuinfo doesn't give this CPU's clock rate, which emulation needs: use Firecracker.")
+    raise HostError(
+        "/proc/cpuinfo doesn't give this CPU's clock rate, which emulation needs: use Firecracker."
+    )
 
 
 def _numbers(version: str) -> tuple[int, ...]:
@@ -112,7 +114,7 @@ class Qemu(Driver):
 
     async def _start(self, *extra: str) -> None:
         hardware = self.hardware
-        machine = "microvm,acpi=off,pit=on,rtc=on,memory-backend=ram,suppress-vmdesc=on"
+        machine = "microvm,pit=on,rtc=on,memory-backend=ram,suppress-vmdesc=on"
         ram = f"memory-backend-file,id=ram,size={hardware.memory},mem-path={driver.MEMORY},share=off"
         options = [
             ("-machine", machine),

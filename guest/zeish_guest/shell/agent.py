@@ -82,7 +82,12 @@ class Agent:
         return {}, [pickled]
 
     def do_freeze(self, args: dict[str, Any], blobs: list[bytes]) -> None:
-        """Keep the collector off all that is loaded so far: its marks would un-share those pages."""
+        """End a template's warm-up, leaving no trace of its cells."""
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+        self._shell.user_ns.pop("_exit_code", None)
+        self._shell.history_manager.reset(new_session=False)
+        # The collector's marks on what is loaded by now would un-share those pages in every clone.
         gc.collect()
         gc.freeze()
 

@@ -99,7 +99,9 @@ def _target(text: str) -> str:
     try:
         compile(f"{text} = 0", "<fork>", "exec")
     except SyntaxError:
-        raise ValueError(f"{text!r} can't be bound to an item: write a name, as in `depth in [2, 4]`.") from None
+        raise ValueError(
+            f"{text!r} can't be bound to an item: write a name, as in `depth in [2, 4]`."
+        ) from None
     return text
 
 

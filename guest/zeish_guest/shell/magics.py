@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import os
 import shlex
 import sys
 from typing import Any
@@ -24,10 +25,22 @@ def _words(line: str, usage: str, *counts: int) -> list[str]:
     except ValueError as error:
         raise MagicError(f"Can't read {line!r} ({error}): write {usage}.") from None
     if counts and len(words) not in counts:
-        raise MagicError(f"Can't read {line!r}: write {usage}." if words else f"Something is missing: write {usage}.")
+        raise MagicError(
+            f"Can't read {line!r}: write {usage}." if words else f"Something is missing: write {usage}."
+        )
     if counts and any(word.startswith("--") for word in words):
         raise MagicError(f"This magic has no options: write {usage}.")
     return words
+
+
+def _path(line: str, usage: str) -> str:
+    """The whole line is one path, so spaces need no quotes."""
+    text = line.strip()
+    if not text:
+        raise MagicError(f"Something is missing: write {usage}.")
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
+        text = text[1:-1]
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def _label(item: Any) -> str:
@@ -57,7 +70,9 @@ class ZeishMagics(Magics):
             message = words[at + 1]
             del words[at : at + 2]
         if len(words) > 1 or any(word.startswith("-") for word in words):
-            raise MagicError(f"Can't read {line!r}: write {usage}, with quotes around a TEXT of several words.")
+            raise MagicError(
+                f"Can't read {line!r}: write {usage}, with quotes around a TEXT of several words."
+            )
         request("snapshot", name=words[0] if words else None, message=message)
 
     @line_magic
@@ -122,6 +137,22 @@ class ZeishMagics(Magics):
             raise MagicError(f"Can't read {line!r}: write %vm, or %vm reset.")
         request("reset" if words else "vm")
 
+    @line_magic
+    def upload(self, line: str) -> None:
+        """Copy a file or folder in from the workspace root, even past the workspace's size limit.
+
+        %upload PATH
+        """
+        request("upload", path=_path(line, "%upload PATH"))
+
+    @line_magic
+    def download(self, line: str) -> None:
+        """Copy a file or folder of this machine out into zeish-out/.
+
+        %download PATH
+        """
+        request("download", path=_path(line, "%download PATH"))
+
     @no_var_expand
     @cell_magic
     def fork(self, line: str, cell: str) -> None:
@@ -144,7 +175,10 @@ class ZeishMagics(Magics):
         items = self._items(fork)
         shared = [] if fork.source else values.definitions(self.shell.user_ns)
         ours = sweep.current = sweep.Sweep(items, shared)
-        options = {name: getattr(fork, name) for name in ("into", "jobs", "timeout", "source", "keep", "collect", "on")}
+        options = {
+            name: getattr(fork, name)
+            for name in ("into", "jobs", "timeout", "source", "keep", "collect", "on")
+        }
         labels = [f"{fork.target}={_label(item)}" if fork.target else "" for item in items]
         pickled = self._pickled(items) if fork.source else []
         answer, pickles = request("fork", *pickled, code=cell, target=fork.target, labels=labels, **options)
@@ -163,7 +197,9 @@ class ZeishMagics(Magics):
         try:
             iterator = iter(source)
         except TypeError:
-            raise MagicError(f"`{fork.expression}` gives no items: put a list or a range after `in`.") from None
+            raise MagicError(
+                f"`{fork.expression}` gives no items: put a list or a range after `in`."
+            ) from None
         items = list(itertools.islice(iterator, MAX_ITEMS + 1))
         if len(items) > MAX_ITEMS:
             raise MagicError(f"One fork takes at most {MAX_ITEMS} items: give each clone a batch.")
@@ -175,7 +211,9 @@ class ZeishMagics(Magics):
         try:
             pickled = [values.dumps(item) for item in items]
         except Exception as error:
-            raise MagicError(f"With --from the items must be pickled, and one can't be ({error}): {cure}.") from None
+            raise MagicError(
+                f"With --from the items must be pickled, and one can't be ({error}): {cure}."
+            ) from None
         if sum(map(len, pickled)) > wire.MAX_MESSAGE // 2:
             raise MagicError(f"With --from the items may take {wire.MAX_MESSAGE >> 21} MiB: {cure}.")
         return pickled

@@ -45,7 +45,9 @@ class Sweep:
                 value = values.loads(pickled, self.shared) if pickled else None
             except Exception as failure:
                 cure = "return plain data, or a class that this kernel has"
-                error = ForkError("UnpicklingError", f"The clone's value can't be read here ({failure}): {cure}.")
+                error = ForkError(
+                    "UnpicklingError", f"The clone's value can't be read here ({failure}): {cure}."
+                )
             kept = {name: record[name] for name in ("stdout", "stderr", "results", "seconds", "snapshot")}
             results.append(ForkResult(index, self.items[index], error is None, value, error, **kept))
         return results

@@ -1,0 +1,139 @@
+"""The kernel behind a relay."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import sys
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Protocol
+
+from zeish_kernel import settings
+from zeish_kernel.context import Context
+from zeish_kernel.errors import SettingsError, ZeishError
+from zeish_kernel.home import Home
+from zeish_kernel.kernel.frontend import Frontend
+from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.message import Message, placeholder_info
+from zeish_kernel.kernel.session import Listener
+from zeish_kernel.machine.choice import check_host
+from zeish_kernel.store.store import Store
+from zeish_kernel.tasks import Tasks
+from zeish_provisioner.outputs import Screen
+
+
+class Backend(Protocol):
+    listeners: list[Listener]
+    finished: asyncio.Future[ZeishError]
+
+    async def start(self) -> None: ...
+
+    def submit(self, channel: str, message: Message) -> None: ...
+
+    def interrupt(self) -> None: ...
+
+    def screen(self, message: Message) -> list[Message]:
+        """What the clients may see of a message."""
+
+    async def shutdown(self, *, restart: bool) -> None: ...
+
+
+class Local:
+    """A kernel whose machines run on this host."""
+
+    def __init__(self, chosen: settings.Settings, notices: list[str], key: str) -> None:
+        check_host()
+        folder = Path.cwd()
+        notebook = _notebook(folder)
+        self._store = Store(Home())
+        context = Context(
+            self._store, chosen, folder, notebook, str(notebook or folder), self._progress, notices
+        )
+        self._kernel = Kernel(context, key=key)
+        self._loop = asyncio.get_running_loop()
+        self.listeners = self._kernel.frontend.listeners
+        self.finished = self._kernel.finished
+        self.screen = Screen(chosen.outputs)
+        self.start = self._kernel.start
+        self.submit = self._kernel.submit
+        self.interrupt = self._kernel.interrupt
+
+    def _progress(self, step: str) -> None:
+        print(f"zeish: {step}", file=sys.stderr, flush=True)
+        cells = self._kernel.cells
+        self._loop.call_soon_threadsafe(lambda: cells.current and cells.say(step))
+
+    async def shutdown(self, *, restart: bool) -> None:
+        await self._kernel.shutdown(restart=restart)
+        self._store.close()
+
+
+class Unusable:
+    """Stands where a kernel can't even be set up, and says why in each cell."""
+
+    def __init__(self, error: ZeishError) -> None:
+        self._error = error
+        self._frontend = Frontend()
+        self._tasks = Tasks()
+        self.listeners = self._frontend.listeners
+        self.finished: asyncio.Future[ZeishError] = asyncio.get_running_loop().create_future()
+
+    async def start(self) -> None:
+        raise self._error
+
+    def submit(self, channel: str, message: Message) -> None:
+        if channel != "stdin":
+            self._tasks.spawn(self._answer(channel, message))
+
+    async def _answer(self, channel: str, request: Message) -> None:
+        if request.kind == "kernel_info_request":
+            return await self._frontend.answer(channel, request, placeholder_info())
+        await self._frontend.status("busy", request)
+        text = f"{self._error} Then restart the kernel."
+        reply = await self._frontend.failure(request, type(self._error).__name__, text)
+        await self._frontend.conclude(channel, request, reply)
+
+    def interrupt(self) -> None:
+        pass
+
+    def screen(self, message: Message) -> list[Message]:
+        return [message]
+
+    async def shutdown(self, *, restart: bool) -> None:
+        await self._tasks.cancel()
+
+
+def _notebook(folder: Path) -> Path | None:
+    """jupyter_server gives a whole path, and older ones a path from their own root."""
+    name = os.environ.get("JPY_SESSION_NAME")
+    if not name:
+        return None
+    return Path(name) if os.path.isabs(name) else folder / Path(name).name
+
+
+def _spec_settings(config: str | None, spec_file: Path | None) -> dict[str, Any]:
+    """From the provisioner if there was one, else from the kernelspec's own file."""
+    try:
+        if config is not None:
+            return dict(json.loads(config))
+        if spec_file:
+            spec = json.loads(spec_file.read_text("utf-8-sig"))
+            return dict(spec.get("metadata", {}).get("kernel_provisioner", {}).get("config", {}))
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise SettingsError(
+            f"The kernelspec's settings can't be read ({error}): run `zeish install`."
+        ) from None
+    return {}
+
+
+def create(connection_file: Path, secret: bytes, config: str | None, spec_file: Path | None) -> Backend:
+    # Jupyter keeps both across a restart.
+    key = sha256(os.fsencode(connection_file.resolve()) + b"\0" + secret).hexdigest()[:32]
+    notices: list[str] = []
+    try:
+        chosen = settings.load(Path.cwd(), spec=_spec_settings(config, spec_file), warn=notices.append)
+        return Local(chosen, notices, key)
+    except ZeishError as error:
+        return Unusable(error)

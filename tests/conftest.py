@@ -1,0 +1,95 @@
+"""Fixtures for every suite. All tests share one home, so the image and the template are built once.
+
+ZEISH_TEST_HOME names that home, and ZEISH_VMM the driver (QEMU unless it says otherwise).
+"""
+
+import asyncio
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+TEST_HOME = Path(os.environ.get("ZEISH_TEST_HOME") or ROOT / ".cache" / "home")
+
+os.environ["ZEISH_HOME"] = str(TEST_HOME)
+os.environ["JUPYTER_PLATFORM_DIRS"] = "1"
+os.environ.setdefault("ZEISH_VMM", "qemu")
+for name in ("ZEISH_API_URL", "ZEISH_API_KEY", "JPY_SESSION_NAME"):
+    os.environ.pop(name, None)
+
+SIZE = {"memory": "2G", "vcpus": 1}
+"""The SDK's default size too, so that one template serves both."""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_user_folders(tmp_path_factory):
+    """Keep the user's own settings and kernelspecs out, and install ours for the tests."""
+    from zeish_kernel import kernelspec
+
+    folder = tmp_path_factory.mktemp("user")
+    os.environ["XDG_CONFIG_HOME"] = str(folder / "config")
+    os.environ["JUPYTER_DATA_DIR"] = str(folder / "jupyter")
+    os.environ["JUPYTER_CONFIG_DIR"] = str(folder / "jupyter-config")
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "0"
+    kernelspec.install("zeish", kernelspec.spec("zeish", SIZE))
+
+
+@pytest.fixture(scope="session")
+def home():
+    from zeish_kernel.home import Home
+
+    return Home(TEST_HOME)
+
+
+@pytest.fixture(scope="session")
+def template(home, private_user_folders):
+    """The shared template's node, built if it is missing."""
+    from zeish_kernel import settings
+    from zeish_kernel.context import Context
+    from zeish_kernel.kernel import origins
+    from zeish_kernel.store.store import Store
+
+    with Store(home) as store:
+        context = Context(store, settings.load(home.path, arguments=SIZE), home.path, progress=print)
+        node = asyncio.run(origins.template(context))
+        yield node
+
+
+@pytest.fixture
+def launch(template, tmp_path):
+    """Starts kernels through a stock KernelManager: `launch(cwd=, notebook=, env=, **settings)`.
+
+    Unless a test says otherwise, a kernel has an empty folder, a scope of its own and no autosnapshots.
+    """
+    from notebook_kernel import NotebookKernel
+
+    started = []
+
+    def start(cwd=None, notebook=None, env=None, manager=None, **settings):
+        if cwd is None:
+            cwd = tmp_path / "project"
+            cwd.mkdir(exist_ok=True)
+        if notebook is None:
+            settings.setdefault("snapshot_scope", f"test-{uuid.uuid4().hex}")
+        started.append(
+            NotebookKernel(cwd, notebook, env or {}, {"autosnapshot": "off", **settings}, manager or {})
+        )
+        return started[-1].start()
+
+    yield start
+    for kernel in started:
+        kernel.stop()
+        kernel.remove_snapshots()
+
+
+@pytest.fixture
+def kernel(launch):
+    return launch()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "template" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.vm)

@@ -1,0 +1,57 @@
+"""The `zeish` command. Each subcommand is a module with `configure` and `run`, imported only when used."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from zeish_kernel.errors import ZeishError
+
+COMMANDS = {
+    "install": ("install", "install the kernelspec, and build its image and template"),
+    "doctor": ("doctor", "say what works on this host, and the cure for what doesn't"),
+    "run": ("run", "run a notebook or a script in a machine"),
+    "ps": ("ps", "list running machines"),
+    "image": ("image", "build, list and remove images"),
+    "snapshots": ("snapshots", "list, move and remove snapshots, or take their files out"),
+    "export": ("export", "write a snapshot to one archive"),
+    "import": ("import_", "add an archive's snapshot to this store"),
+    "gc": ("gc", "free the space that nothing uses"),
+    "serve": ("serve", "serve sandboxes and kernels over HTTP"),
+    "mcp": ("mcp", "serve sandboxes to a model over MCP"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser("zeish", description="Jupyter kernels and sandboxes in microVMs.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    command = None
+    for name, (module, summary) in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if words[:1] == [name]:
+            command = importlib.import_module(f"{__name__}.{module}")
+            command.configure(subparser)
+    args = parser.parse_args(words)
+    if command is None:
+        if not args.version:
+            parser.print_help()
+            return 2
+        from importlib.metadata import version
+
+        print(f"zeish-kernel {version('zeish-kernel')}")
+        return 0
+    try:
+        return int(command.run(args))
+    except ZeishError as error:
+        print(f"zeish: {error}", file=sys.stderr)
+    except OSError as error:
+        subject = f" {error.filename}" if error.filename else ""
+        print(
+            f"zeish: Can't use{subject or ' a file'} ({error.strerror or error}): check it and try again.",
+            file=sys.stderr,
+        )
+    except KeyboardInterrupt:
+        return 130
+    return 1

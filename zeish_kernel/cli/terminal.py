@@ -1,0 +1,52 @@
+"""What the subcommands share: the flags for settings, listings, and a progress display."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from zeish_kernel.progress import Progress
+from zeish_kernel.settings import Settings
+from zeish_kernel.views.markup import text_table
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings")
+    for name, trait in Settings.class_traits().items():
+        if name != "snapshot":
+            group.add_argument(
+                f"--{name.replace('_', '-')}", dest=name, metavar="VALUE", help=trait.help.replace("%", "%%")
+            )
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    values = {name: getattr(args, name, None) for name in Settings.class_trait_names()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
+    print(text_table([heads, *rows]) if rows else empty)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """A spinner on a terminal, and plain lines in a log."""
+    began = time.monotonic()
+    if not sys.stderr.isatty():
+        yield lambda step: print(f"[{time.monotonic() - began:4.0f} s] {step}", file=sys.stderr, flush=True)
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Display
+    from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Display(*columns, console=Console(stderr=True), transient=True) as display:
+        task = display.add_task("Starting")
+        yield lambda step: display.update(task, description=step)

@@ -1,0 +1,48 @@
+"""What one kernel's machines share: its settings, its store and its way to tell the user something."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from zeish_kernel.home import Home
+from zeish_kernel.progress import Progress, quiet
+from zeish_kernel.settings import Settings
+from zeish_kernel.store.store import Store
+
+# What describes the frontend or the user's locale, and is no secret.
+_PASSED = ("TZ", "JPY_SESSION_NAME")
+# What jupyter_client or ipykernel's launcher would have set, so that shell commands act as they do locally.
+_FIXED = {"PYDEVD_USE_FRAME_EVAL": "NO"}
+
+
+@dataclass
+class Context:
+    store: Store
+    settings: Settings
+    folder: Path
+    """Where the kernel was started on the host."""
+    notebook: Path | None = None
+    label: str = ""
+    """What `zeish ps` calls this kernel."""
+    progress: Progress = quiet
+    notices: list[str] = field(default_factory=list)
+    """Sentences for the user, shown with the next cell."""
+
+    @property
+    def home(self) -> Home:
+        return self.store.home
+
+    def notify(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+
+    def guest_env(self) -> dict[str, str]:
+        """The only variables that enter the guest."""
+        env = dict(_FIXED)
+        for entry in (*_PASSED, *self.settings.envs):
+            name, given, value = entry.partition("=")
+            if given or name in os.environ:
+                env[name] = value if given else os.environ[name]
+        return env

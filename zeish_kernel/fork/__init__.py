@@ -1,0 +1,1 @@
+"""Forks: one body, run in many throw-away clones of a snapshot."""

@@ -1,0 +1,144 @@
+"""One clone, from its start to its result."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from zeish_guest import wire
+from zeish_kernel.context import Context
+from zeish_kernel.deadlines import patience
+from zeish_kernel.errors import GuestError, ZeishError
+from zeish_kernel.kernel import origins
+from zeish_kernel.kernel.execution import Execution, Failure
+from zeish_kernel.kernel.message import Message, execute_request
+from zeish_kernel.kernel.session import Session
+from zeish_kernel.store.records import Node, Ref
+from zeish_kernel.workspace import Workspace
+
+OnOutput = Callable[[Message], Awaitable[None]]
+_INTERRUPT_GRACE = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    """One clone's share of a fork."""
+
+    index: int
+    code: str
+    target: str = ""
+    """What the item is assigned to, as Python source."""
+    item: bytes | None = None
+    """Pickled. With None, the snapshot holds the fork's items."""
+    timeout: float | None = None
+    wants_value: bool = True
+    keep: Ref | None = None
+    collect: tuple[str, ...] = ()
+
+
+@dataclass
+class Outcome:
+    execution: Execution = field(default_factory=Execution)
+    value: bytes = b""
+    """Pickled by a guest, so never unpickled on a host. Empty for None."""
+    seconds: float = 0.0
+    kept: Node | None = None
+
+    @classmethod
+    def failed(cls, name: str, text: str) -> Outcome:
+        return cls(Execution(error=Failure(name, text)))
+
+
+class Clone:
+    def __init__(self, context: Context, workspace: Workspace, task: Task, on_output: OnOutput) -> None:
+        self._context = context
+        self._workspace = workspace
+        self._task = task
+        self._on_output = on_output
+        self._request = execute_request(task.code)
+        self.outcome = Outcome()
+
+    async def run(self, node: Node, interrupted: asyncio.Event, starting: asyncio.Semaphore) -> Outcome:
+        """Whatever goes wrong in the clone is in the outcome. No machine is left, even on a cancel."""
+        task, execution = self._task, self.outcome.execution
+        extra = {"clone": {"index": task.index, "target": task.target}}
+        item = [] if task.item is None else [task.item]
+        try:
+            async with starting:
+                if interrupted.is_set():
+                    return Outcome.failed(
+                        "KeyboardInterrupt", "The fork was interrupted before this clone started."
+                    )
+                session, _ = await origins.load(
+                    self._context, self._workspace, node, "clone", extra, *item, role="clone"
+                )
+            try:
+                if await self._execute(session, interrupted):
+                    await self._harvest(session)
+            finally:
+                await session.machine.stop()
+        except ZeishError as error:
+            name = error.kind if isinstance(error, GuestError) and error.kind else type(error).__name__
+            execution.error = execution.error or Failure(name, str(error))
+        return self.outcome
+
+    async def _heard(self, channel: str, message: Message) -> None:
+        if channel == "iopub":
+            self.outcome.execution.add(message)
+            await self._on_output(message)
+
+    async def _execute(self, session: Session, interrupted: asyncio.Event) -> bool:
+        """Returns whether the body ended, so that the clone can still be asked for things."""
+        execution, began = self.outcome.execution, time.monotonic()
+        session.listener = self._heard
+        exchange = session.begin("shell", self._request)
+        waits = [asyncio.ensure_future(event.wait()) for event in (exchange.ended, interrupted)]
+        try:
+            await asyncio.wait(waits, timeout=self._task.timeout, return_when=asyncio.FIRST_COMPLETED)
+            self.outcome.seconds = time.monotonic() - began
+            if not exchange.ended.is_set():
+                if interrupted.is_set():
+                    execution.error = Failure("KeyboardInterrupt", "The fork was interrupted.")
+                else:
+                    execution.error = Failure(
+                        "TimeoutError", f"The clone ran past its {self._task.timeout:g} s."
+                    )
+                await self._interrupt(session, waits[0])
+                return exchange.reply is not None
+        finally:
+            for wait in waits:
+                wait.cancel()
+        if not exchange.reply:
+            cause = str(session.ended.result()) if session.ended.done() else "It gave no reply"
+            execution.error = Failure(
+                "CloneDied", cause.partition(": restart")[0].partition(", and restart")[0] + "."
+            )
+            return False
+        execution.add(exchange.reply)
+        return not session.ended.done()
+
+    @staticmethod
+    async def _interrupt(session: Session, ended: asyncio.Future[bool]) -> None:
+        """Let `finally` blocks run and output arrive, but not for long."""
+        signal = session.machine.tasks.spawn(session.interrupt())
+        await asyncio.wait([ended], timeout=patience(_INTERRUPT_GRACE))
+        signal.cancel()
+
+    async def _harvest(self, session: Session) -> None:
+        task, outcome, machine = self._task, self.outcome, session.machine
+        if task.wants_value and not outcome.execution.error:
+            try:
+                reply = await machine.call("kernel.ask", {"op": "value"}, limit=wire.MAX_MESSAGE, seconds=600)
+                outcome.value = b"".join(reply.blobs[:1])
+            except GuestError as error:
+                cure = "end the body with plain data, or use --keep and restore the clone"
+                outcome.execution.error = Failure(
+                    "PicklingError", f"The value can't be pickled ({error}): {cure}."
+                )
+        if task.collect:
+            await self._workspace.collect(machine, list(task.collect), task.index, self._context.notify)
+        if task.keep:
+            facts = {"count": outcome.execution.count or 0, "code": task.code.strip()[:200]}
+            outcome.kept = await machine.snapshot(lambda: session.moment(**facts), [task.keep])

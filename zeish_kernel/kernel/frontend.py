@@ -1,0 +1,103 @@
+"""What the kernel's clients have been told. It outlasts any one machine."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from zeish_kernel.kernel.message import Json, Message, error_content
+from zeish_kernel.kernel.session import Listener, Session
+
+_MAX_COMMS = 100_000
+
+
+class Frontend:
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        """Each gets every message. One on shell, control or stdin is for the sender of its parent."""
+        self.comms: set[str] = set()
+        self._subshells: dict[str, str] = {}  # a client's id for it, and today's machine's
+
+    async def emit(self, channel: str, message: Message) -> None:
+        self.track(message)
+        for listener in tuple(self.listeners):
+            await listener(channel, message)
+
+    def track(self, message: Message) -> None:
+        comm = message.content.get("comm_id")
+        if isinstance(comm, str) and len(comm) < 256:
+            if message.kind == "comm_open" and len(self.comms) < _MAX_COMMS:
+                self.comms.add(comm)
+            elif message.kind == "comm_close":
+                self.comms.discard(comm)
+
+    async def publish(self, kind: str, content: Json, parent: Message | None) -> None:
+        await self.emit("iopub", Message.new(kind, content, parent))
+
+    async def status(self, state: str, parent: Message | None) -> None:
+        await self.publish("status", {"execution_state": state}, parent)
+
+    async def say(self, text: str, parent: Message | None, stream: str = "stderr") -> None:
+        await self.publish("stream", {"name": stream, "text": f"{text}\n"}, parent)
+
+    async def show(self, bundle: Json, parent: Message | None) -> None:
+        await self.publish("display_data", {"data": bundle, "metadata": {}, "transient": {}}, parent)
+
+    async def conclude(self, channel: str, request: Message, reply: Message | None) -> None:
+        if reply:
+            await self.emit(channel, reply)
+        await self.status("idle", request)
+
+    async def answer(self, channel: str, request: Message, content: Json) -> None:
+        """Handle a request on the host alone."""
+        await self.status("busy", request)
+        await self.conclude(channel, request, request.reply(content))
+
+    async def failure(self, request: Message, name: str, text: str, count: int = 0) -> Message | None:
+        """Show an error that the guest can't, and return the reply that goes with it."""
+        content = error_content(name, text)
+        if request.kind == "execute_request":
+            await self.publish("error", content, request)
+            content = {**content, "execution_count": count, "user_expressions": {}, "payload": []}
+        return request.reply({"status": "error", **content}) if request.kind.endswith("_request") else None
+
+    def for_guest(self, request: Message) -> Message:
+        """A client's request, with the subshell's id as this machine has it."""
+        for part in ("header", "content"):
+            fields = getattr(request, part)
+            if isinstance(name := fields.get("subshell_id"), str) and name in self._subshells:
+                request = replace(request, **{part: {**fields, "subshell_id": self._subshells[name]}})
+        return request
+
+    def for_client(self, request: Message, reply: Message) -> Message:
+        """The guest's reply, with subshells' ids as the clients have them."""
+        if request.kind == "create_subshell_request" and isinstance(
+            name := reply.content.get("subshell_id"), str
+        ):
+            self._subshells[name] = name
+        elif request.kind == "delete_subshell_request":
+            self._subshells.pop(str(request.content.get("subshell_id")), None)
+        elif request.kind == "list_subshell_request" and reply.content.get("status") == "ok":
+            return replace(reply, content={**reply.content, "subshell_id": list(self._subshells)})
+        return reply
+
+    async def rebuild_subshells(self, session: Session) -> None:
+        """Give each subshell that the clients know a counterpart in a new machine."""
+        if not self._subshells:
+            return
+        listed = await session.ask("control", Message.new("list_subshell_request", {}))
+        present = listed.content.get("subshell_id")
+        spare = [name for name in present if isinstance(name, str)] if isinstance(present, list) else []
+        rebuilt = {ours: theirs for ours, theirs in self._subshells.items() if theirs in spare}
+        spare = [name for name in spare if name not in rebuilt.values()]
+        for ours in self._subshells.keys() - rebuilt.keys():
+            if not spare:
+                made = await session.ask("control", Message.new("create_subshell_request", {}))
+                spare.append(str(made.content.get("subshell_id")))
+            rebuilt[ours] = spare.pop()
+        self._subshells = rebuilt
+
+    async def close_comms(self, known: set[str], alive: object) -> None:
+        """Close each of the `known` comms that a new machine doesn't list as `alive`."""
+        living = {name for name in alive if isinstance(name, str)} if isinstance(alive, list) else set()
+        for comm in known - living:
+            await self.publish("comm_close", {"comm_id": comm, "data": {}}, None)

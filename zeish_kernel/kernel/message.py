@@ -1,0 +1,100 @@
+"""Jupyter messages, apart from any socket or signature."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from zeish_guest import wire
+
+Json = dict[str, Any]
+PROTOCOL = "5.5"
+
+
+def new_header(kind: str, session: str) -> Json:
+    return {
+        "msg_id": os.urandom(16).hex(),
+        "msg_type": kind,
+        "username": "zeish",
+        "session": session,
+        "date": datetime.now(UTC).isoformat().replace("+00:00", "Z"),
+        "version": PROTOCOL,
+    }
+
+
+@dataclass
+class Message:
+    header: Json
+    parent: Json
+    metadata: Json
+    content: Json
+    buffers: list[bytes] = field(default_factory=list)
+
+    @classmethod
+    def new(cls, kind: str, content: Json, parent: Message | None = None) -> Message:
+        return cls(new_header(kind, "zeish"), parent.header if parent else {}, {}, content)
+
+    @classmethod
+    def from_parts(cls, parts: list[bytes]) -> Message:
+        """Raises `wire.ProtocolError` unless these are a header, parent, metadata, content and buffers."""
+        if len(parts) < 4:
+            raise wire.ProtocolError("a Jupyter message of fewer than four parts")
+        header, parent, metadata, content = map(wire.load_object, parts[:4])
+        names = (
+            header.get("msg_id"),
+            header.get("msg_type"),
+            parent.get("msg_id", ""),
+            parent.get("msg_type", ""),
+        )
+        if not all(isinstance(name, str) and len(name) < 256 for name in names):
+            raise wire.ProtocolError("a Jupyter message with no usable id or type")
+        return cls(header, parent, metadata, content, parts[4:])
+
+    def parts(self) -> list[bytes]:
+        objects = self.header, self.parent, self.metadata, self.content
+        return [*(json.dumps(part).encode() for part in objects), *self.buffers]
+
+    @property
+    def id(self) -> str:
+        return str(self.header["msg_id"])
+
+    @property
+    def kind(self) -> str:
+        return str(self.header["msg_type"])
+
+    @property
+    def parent_id(self) -> str:
+        return str(self.parent.get("msg_id", ""))
+
+    @property
+    def is_idle(self) -> bool:
+        return self.kind == "status" and self.content.get("execution_state") == "idle"
+
+    def reply(self, content: Json) -> Message:
+        return Message.new(self.kind.removesuffix("_request") + "_reply", content, self)
+
+
+def execute_request(code: str, *, store_history: bool = True) -> Message:
+    content = {"code": code, "silent": False, "store_history": store_history, "user_expressions": {}}
+    return Message.new("execute_request", {**content, "allow_stdin": False, "stop_on_error": False})
+
+
+def error_content(name: str, text: str) -> Json:
+    return {"ename": name, "evalue": text, "traceback": [f"\x1b[31m{name}\x1b[0m: {text}"]}
+
+
+def placeholder_info() -> Json:
+    """A `kernel_info_reply` for a kernel that has no machine to ask."""
+    language = {"name": "python", "version": "3", "mimetype": "text/x-python", "file_extension": ".py"}
+    return {
+        "status": "ok",
+        "protocol_version": PROTOCOL,
+        "implementation": "zeish",
+        "implementation_version": "1",
+        "language_info": {**language, "codemirror_mode": {"name": "ipython", "version": 3}},
+        "banner": "The machine is not running yet. A cell will show why.",
+        "help_links": [],
+    }

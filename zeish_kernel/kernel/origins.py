@@ -1,0 +1,138 @@
+"""Where a kernel's machine comes from: a template, a snapshot, or a boot on a kept disk."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any
+
+from zeish_kernel.context import Context
+from zeish_kernel.images import catalog
+from zeish_kernel.kernel.message import Message
+from zeish_kernel.kernel.session import Session
+from zeish_kernel.link import Reply
+from zeish_kernel.locks import try_lock
+from zeish_kernel.machine import choice, initramfs
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.store import flats, names
+from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
+from zeish_kernel.workspace import Workspace
+
+PRELOAD = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib_inline.backend_inline")
+# Each takes a path through ipykernel that imports or compiles something at its first use.
+_WARM_UP = ("print(1)", "display(1)", "raise ValueError", "!true")
+
+
+@asynccontextmanager
+async def _stopped_on_error(machine: Machine) -> AsyncIterator[Session]:
+    try:
+        yield Session(machine)
+    except BaseException:
+        await machine.stop()
+        raise
+
+
+def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
+    return {"reason": reason, "env": machine.context.guest_env(), **workspace.wake_args(reason)}
+
+
+async def load(
+    context: Context,
+    workspace: Workspace,
+    node: Node,
+    reason: str,
+    extra: dict[str, Any] | None = None,
+    *blobs: bytes,
+    role: str = "kernel",
+    heir: str = "",
+    prepare: Callable[[Session], None] | None = None,
+) -> tuple[Session, Reply]:
+    """Wake a copy of a pinned node. `reason` is `new`, `restore` or `clone`.
+
+    `prepare` is called with the session before the guest can speak. A failure leaves nothing running.
+    """
+    machine = await Machine.start(context, node, role=role, heir=heir)
+    async with _stopped_on_error(machine) as session:
+        if prepare:
+            prepare(session)
+        reply = await session.wake({**_wake_args(machine, workspace, reason), **(extra or {})}, *blobs)
+        await workspace.attach(machine, reason)
+        return session, reply
+
+
+async def _start_python(session: Session, preload: tuple[str, ...], env: dict[str, str]) -> None:
+    machine = session.machine
+    image = catalog.by_id(machine.context.home, machine.platform.image)
+    await machine.connect(240)
+    args = {"env": image.env, "user": image.user, "host_env": env, "preload": preload}
+    await machine.call("kernel.start", args, seconds=600)
+
+
+async def boot(context: Context, workspace: Workspace, disk: Node, *, heir: str = "") -> Session:
+    """A new Linux and a new Python on a pinned node's disk and image, sized by today's settings."""
+    today, saved = await choice.platform(context), disk.manifest.platform
+    hardware = replace(today.hardware, disk=saved.hardware.disk)
+    platform = replace(today, hardware=hardware, image=saved.image, image_name=saved.image_name)
+    # A node's platform is what its descendants' disks are salvaged with.
+    manifest = Manifest(platform, Moment("disk"))
+    origin = context.store.publish(manifest, parent=disk, memory=None, disk=None, state=None)
+    try:
+        machine = await Machine.start(context, origin, role="kernel", platform=platform, heir=heir)
+    finally:
+        context.store.unpin(origin)
+    async with _stopped_on_error(machine) as session:
+        await _start_python(session, (), context.guest_env())
+        await machine.call("wake", _wake_args(machine, workspace, "new"))
+        await workspace.attach(machine, "new")
+        return session
+
+
+async def template(context: Context) -> Node:
+    """The pinned template for these settings. It is built once, however many ask at the same time."""
+    platform, store = await choice.platform(context), context.store
+    preload = PRELOAD if context.settings.preload else ()
+    facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
+    key = sha256(repr((facts, platform.linux, preload, initramfs.code_digest())).encode()).hexdigest()[:32]
+    ref = Ref("", "template", key)
+    if node := names.target(store, ref):
+        return node
+    lock = os.open(context.home.folder("cache") / f"template-{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        if not try_lock(lock):
+            context.progress("Waiting for another process to warm the template")
+            while not try_lock(lock):
+                await asyncio.sleep(0.1)
+        return names.target(store, ref) or await _build(context, platform, preload, ref)
+    finally:
+        os.close(lock)
+
+
+async def _build(context: Context, platform: Platform, preload: tuple[str, ...], ref: Ref) -> Node:
+    from zeish_kernel.machine import blank_disk
+
+    store = context.store
+    context.progress(f"Booting image {platform.image_name} on {choice.describe(platform.vmm)}, once")
+    blank = await asyncio.to_thread(blank_disk.create, store, platform)
+    try:
+        machine = await Machine.start(context, blank, role="template", platform=platform)
+    finally:
+        store.unpin(blank)
+    try:
+        session = Session(machine)
+        await _start_python(session, preload, {})
+        context.progress("Warming the template")
+        await machine.call("wake", {"reason": "new", "env": {}, "cwd": "/home/user"})
+        await session.ask("shell", Message.new("kernel_info_request", {}))
+        for code in _WARM_UP:
+            await session.execute(code, store_history=False)
+        await machine.call("kernel.ask", {"op": "freeze"}, seconds=120)
+        node = await machine.snapshot(lambda: Moment("template"), [ref])
+        await asyncio.to_thread(flats.prepare, store, node)
+        await asyncio.to_thread(store.sync)
+        return store.pin(node.id)
+    finally:
+        await machine.stop()

@@ -1,0 +1,41 @@
+"""The kernelspec: how Jupyter is told to start a relay."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+RELAY = "zeish_provisioner"
+
+
+def relay_argv(connection_file: str) -> list[str]:
+    # -P keeps the notebook's folder, which a guest may write to, off the relay's import path.
+    return [sys.executable, "-P", "-m", RELAY, "-f", connection_file]
+
+
+def spec(display_name: str, config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "argv": relay_argv("{connection_file}"),
+        "display_name": display_name,
+        "language": "python",
+        "interrupt_mode": "message",
+        "metadata": {
+            "debugger": True,
+            "supported_encryption": ["curve"],
+            "kernel_provisioner": {"provisioner_name": "zeish", "config": config},
+        },
+    }
+
+
+def install(name: str, content: dict[str, Any], *, prefix: str | None = None) -> Path:
+    """Install for this user, or under `prefix`. Returns the kernelspec's folder."""
+    from jupyter_client.kernelspec import KernelSpecManager
+
+    with tempfile.TemporaryDirectory() as empty:
+        Path(empty).chmod(0o755)
+        folder = Path(KernelSpecManager().install_kernel_spec(empty, name, user=not prefix, prefix=prefix))
+    file = folder / "kernel.json"
+    # With no provisioner to pass them on, as in VS Code, the relay reads the settings from this same file.
+    file.write_text(json.dumps({**content, "argv": [*content["argv"], "--spec", str(file)]}, indent=2) + "\n")
+    return folder

@@ -1,0 +1,1 @@
+"""Machines: running VMs, from the choice of a VMM to their snapshots."""

@@ -1,0 +1,86 @@
+"""Each machine's folder: what `zeish ps` reads, and what is swept up after a SIGKILL."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.home import Home
+from zeish_kernel.locks import abandoned, is_held
+from zeish_kernel.store import flats
+from zeish_kernel.vmm import driver
+
+RECORD = "machine.json"
+WORK = "vm"
+"""The VMM's working folder. The record lies outside it, where the VMM can't write."""
+
+
+@dataclass
+class Record:
+    label: str
+    role: str
+    """`kernel`, `clone` or `template`."""
+    pid: int
+    vmm: str
+    image: str
+    memory: int
+    started: float
+    origin: str
+    """The node that it started from."""
+    disk_layers: list[str]
+    heir: str = ""
+    """The key of the kernel that may take over its disk."""
+    vmm_pid: int = 0
+
+    def write(self, folder: Path) -> None:
+        (draft := folder / f"{RECORD}.new").write_text(json.dumps(asdict(self)))
+        draft.replace(folder / RECORD)
+
+    @classmethod
+    def read(cls, folder: Path) -> Record | None:
+        try:
+            return cls(**json.loads((folder / RECORD).read_text()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+
+def parent(home: Home) -> Path:
+    return home.folder("machines")
+
+
+def running(home: Home) -> Iterator[tuple[str, Record]]:
+    for folder in sorted(parent(home).iterdir()):
+        if (record := Record.read(folder)) and is_held(folder):
+            yield folder.name, record
+
+
+def release(folder: Path) -> None:
+    """Let go of what a stopped machine holds outside its folder."""
+    flats.discard_spill(folder / WORK / driver.MEMORY)
+    if not (record := Record.read(folder)) or record.vmm == "firecracker":
+        from zeish_kernel.vmm import firecracker
+
+        firecracker.release(folder)
+
+
+def dead(home: Home) -> Iterator[tuple[Path, Record | None]]:
+    """The folders of machines whose process has died. Each is deleted once the caller has seen it."""
+    for folder in abandoned(parent(home)):
+        try:
+            release(folder)
+        except ZeishError as error:
+            logging.getLogger("zeish").warning("%s", error)
+            continue
+        yield folder, Record.read(folder)
+        with contextlib.suppress(OSError):
+            shutil.rmtree(folder)
+
+
+def sweep(home: Home) -> int:
+    return sum(1 for _ in dead(home))

@@ -1,0 +1,52 @@
+"""The initramfs: busybox, the modules that a guest needs, and this release's guest code."""
+
+import stat
+from collections.abc import Iterator
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+import zeish_guest
+from zeish_kernel.images.records import Image, Linux
+
+_GUEST = Path(zeish_guest.__file__).parent
+_FOLDER, _PROGRAM, _FILE = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o755, stat.S_IFREG | 0o644
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    paths = sorted([*_GUEST.glob("*.py"), *_GUEST.glob("[a-z]*/*.py"), _GUEST / "boot.sh"])
+    return {str(path.relative_to(_GUEST.parent)): path.read_bytes() for path in paths}
+
+
+def code_digest() -> str:
+    return sha256(b"\0".join(_sources().values())).hexdigest()
+
+
+def _entries(linux: Linux, image: Image) -> Iterator[tuple[str, int, bytes]]:
+    packages = sorted({f"lib/{Path(name).parent}" for name in _sources()})
+    for folder in ("dev", "image", "disk", "root", "modules", "lib", *packages):
+        yield folder, _FOLDER, b""
+    yield "init", _PROGRAM, _sources()["zeish_guest/boot.sh"]
+    yield "busybox", _PROGRAM, linux.busybox.read_bytes()
+    yield "python", _FILE, image.python.encode()
+    for order, module in enumerate(linux.modules):
+        yield f"modules/{order:02}-{module.name}", _FILE, module.read_bytes()
+    for name, source in _sources().items():
+        yield f"lib/{name}", _FILE, source
+
+
+def build(linux: Linux, image: Image) -> bytes:
+    return cpio(list(_entries(linux, image)))
+
+
+def cpio(entries: list[tuple[str, int, bytes]]) -> bytes:
+    """An archive in the `newc` form that Linux unpacks. An entry is a name, a mode and content."""
+    archive = bytearray()
+    for inode, (name, mode, content) in enumerate([*entries, ("TRAILER!!!", 0, b"")], 1):
+        label = name.encode() + b"\0"
+        fields = (inode, mode, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(label), 0)
+        for piece in (b"070701" + b"".join(b"%08X" % field for field in fields) + label, content):
+            archive += piece
+            archive += bytes(-len(archive) % 4)
+    return bytes(archive)

@@ -1,0 +1,305 @@
+"""A running VM."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from zeish_kernel.context import Context
+from zeish_kernel.deadlines import patience
+from zeish_kernel.errors import GuestError, MachineError, ZeishError
+from zeish_kernel.images import catalog, linux
+from zeish_kernel.link import CALL_LIMIT, Channel, Link, Reply
+from zeish_kernel.locks import OwnedFolder
+from zeish_kernel.machine import choice, folders, initramfs
+from zeish_kernel.store import flats
+from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
+from zeish_kernel.store.store import Store
+from zeish_kernel.tasks import Tasks, log, to_the_end
+from zeish_kernel.vmm import driver
+from zeish_kernel.vmm.launch import Launcher
+
+# The guest is one trust domain, so it pays for no defence of one of its processes against another.
+_COMMAND_LINE = (
+    "console=ttyS0 quiet loglevel=3 panic=-1 oops=panic pci=off mitigations=off init_on_alloc=0 "
+    "no_timer_check cryptomgr.notests transparent_hugepage=madvise apparmor=0 audit=0"
+)
+_CLOCK_TOLERANCE = 0.5
+
+
+class Machine:
+    """Make one with `start`, and end it with `stop`. It dies with this process in any case."""
+
+    driver: driver.Driver
+
+    def __init__(self, context: Context, platform: Platform, origin: Node) -> None:
+        self.context = context
+        self.platform = platform
+        self.origin = origin
+        self.node = origin
+        """The snapshot that the next one will descend from."""
+        self.tasks = Tasks(self._task_failed)
+        """Work that ends when the machine does."""
+        self.died: asyncio.Future[MachineError] = asyncio.get_running_loop().create_future()
+        """Why it ended, whether or not `stop` was the cause."""
+        self._store = context.store
+        self._own = OwnedFolder(folders.parent(context.home))
+        self.id = self._own.path.name
+        self.folder = self._own.path / folders.WORK
+        self._pins: list[Node] = []
+        self._memory = -1
+        self._busy = asyncio.Lock()  # the link is connecting, or quiet for a snapshot
+        self._stopping: asyncio.Task[None] | None = None
+        resets = choice.driver_class(platform.vmm.name).link_resets
+        self.link = Link(lambda: self.driver.connect(), resets=resets, on_trouble=self._link_trouble)
+
+    @classmethod
+    async def start(
+        cls, context: Context, origin: Node, *, role: str, platform: Platform | None = None, heir: str = ""
+    ) -> Machine:
+        """Run on from a pinned node. With `platform`, boot that afresh on the node's disk instead.
+
+        The link is left for `connect`, so that the first calls can travel with its hello.
+        """
+        with context.store.needing_room():
+            machine = cls(context, platform or await choice.loader(context, origin), origin)
+            try:
+                await machine._launch(role, heir, boot=platform is not None)
+            except BaseException as error:
+                await machine.stop()
+                if isinstance(error, MachineError | ConnectionError | TimeoutError):
+                    raise machine._start_failure(error, loading=platform is None) from error
+                raise
+        return machine
+
+    async def _launch(self, role: str, heir: str, *, boot: bool) -> None:
+        platform, folder = self.platform, self.folder
+        self._pins.append(self._store.pin(self.origin.id))
+        (folder / "shared").mkdir(parents=True)
+        image = catalog.by_id(self.context.home, platform.image)
+        os.link(image.root, folder / driver.IMAGE)
+        layers = [f"shared/{name}" for name in self._store.link_disk(self.origin.disk, folder / "shared")]
+        facts = platform.vmm.name, platform.image_name, platform.hardware.memory, time.time(), self.origin.id
+        self.record = folders.Record(self.context.label, role, os.getpid(), *facts, layers, heir)
+        self.record.write(self._own.path)
+        kind = choice.driver_class(platform.vmm.name)
+        self.driver = kind(platform.vmm, platform.hardware, folder, layers, Launcher(folder))
+        if boot:
+            kernel = await asyncio.to_thread(linux.ensure, self.context.home, self.context.progress)
+            os.link(kernel.vmlinux, folder / driver.KERNEL)
+            (folder / driver.INITRAMFS).write_bytes(initramfs.build(kernel, image))
+            with (folder / driver.MEMORY).open("wb") as zeros:
+                zeros.truncate(platform.hardware.memory)
+            self.node = replace(self.origin, memory=None)
+            await self.driver.boot(_COMMAND_LINE)
+        else:
+            shared = flats.share(self._store, self.origin, folder / driver.MEMORY)
+            if shared is None:
+                await to_the_end(asyncio.to_thread(self._check_out_memory))
+            else:
+                self._memory = shared
+            await self.driver.load(self._store.state(self.origin))
+        self.driver.process.exited.add_done_callback(
+            lambda exited: self._fail(self._obituary(exited.result()))
+        )
+        self.record.vmm_pid = self.driver.process.pid
+        self.record.write(self._own.path)
+
+    def _check_out_memory(self) -> None:
+        self._memory = flats.checkout(self._store, self.origin, self.folder / driver.MEMORY)
+
+    def _start_failure(self, error: Exception, *, loading: bool) -> ZeishError:
+        said = self._last_words() or str(error).rstrip(".") or "it timed out"
+        saved, here = self.origin.manifest.platform.vmm, self.platform.vmm
+        if loading and saved.version != here.version:
+            cause = f"{choice.describe(saved)} saved it and {choice.describe(here)} refuses it ({said})"
+            return choice.mismatch(self.origin, cause)
+        return MachineError(f"{choice.describe(here)} didn't start ({said}): run `zeish doctor`.")
+
+    async def connect(self, seconds: float = 60) -> None:
+        async with self._busy:
+            await self._connect(seconds)
+
+    async def _connect(self, seconds: float) -> None:
+        try:
+            lag = await self.link.connect(patience(seconds))
+        except MachineError as error:
+            self._fail(error)
+            raise self.died.result() from None
+        for _ in range(3):
+            if lag < _CLOCK_TOLERANCE:
+                break
+            began = time.time()
+            await self.call("clock", {"time": began})
+            lag = time.time() - began
+
+    def open(self, service: str, limit: int = CALL_LIMIT) -> Channel:
+        """A channel to one of sandboxd's services, whose first message must be the arguments."""
+        return self.link.open(service, limit)
+
+    async def call(
+        self,
+        service: str,
+        args: dict[str, Any] | None = None,
+        *blobs: bytes,
+        limit: int = CALL_LIMIT,
+        seconds: float | None = 60,
+    ) -> Reply:
+        """Call a service that gives one answer."""
+        with self.open(service, limit) as channel:
+            try:
+                async with asyncio.timeout(seconds and patience(seconds)):
+                    await channel.send(args or {}, *blobs)
+                    return await channel.receive()
+            except TimeoutError:
+                raise GuestError(
+                    f"The guest didn't answer `{service}`: restart the kernel.", "Timeout"
+                ) from None
+
+    async def snapshot(
+        self, moment: Callable[[], Moment], refs: Sequence[Ref] = (), node_id: str | None = None
+    ) -> Node:
+        """Save the machine, which runs on. `moment` is asked once the link is quiet.
+
+        The node stays pinned until the next snapshot or `stop`. A failure publishes nothing and loses
+        nothing: the next snapshot holds these changes too.
+        """
+        return await to_the_end(self._snapshot(moment, refs, node_id))
+
+    async def _snapshot(self, moment: Callable[[], Moment], refs: Sequence[Ref], node_id: str | None) -> Node:
+        from zeish_kernel.store.pages import PageWriter
+
+        store = self._store
+        memory, disk = store.scratch(), store.scratch()
+        await self.call("sync", seconds=600)
+        async with self._busy:
+            try:
+                try:
+                    await self.link.pause()
+                    manifest = Manifest(self.platform, moment())
+                    with store.needing_room(), PageWriter(memory) as pages:
+                        state = await self.driver.capture(pages, disk)
+                        pages.finish()
+                finally:
+                    await self._connect(60)
+                node = await asyncio.to_thread(
+                    store.publish,
+                    manifest,
+                    parent=self.node,
+                    memory=memory,
+                    disk=disk,
+                    state=state,
+                    refs=refs,
+                    node_id=node_id,
+                )
+            finally:
+                memory.unlink(missing_ok=True)
+                disk.unlink(missing_ok=True)
+            self.node = node
+            self._pins.append(node)
+            if len(self._pins) > 2:
+                store.unpin(self._pins.pop(1))
+            await self.driver.settle()
+        return node
+
+    def disinherit(self) -> None:
+        """This is no longer its kernel's machine, so a restart must not take over its disk."""
+        self.record.heir = ""
+        with contextlib.suppress(OSError):
+            self.record.write(self._own.path)
+
+    async def stop(self, keep_disk: Ref | None = None) -> None:
+        """End the VM and delete its files. `keep_disk` first saves its disk under that reference."""
+        if not self._stopping:
+            self._stopping = asyncio.create_task(self._stop(keep_disk))
+        await asyncio.shield(self._stopping)
+
+    async def _stop(self, keep_disk: Ref | None) -> None:
+        self._fail(MachineError("The machine has been stopped."))
+        try:
+            await self.tasks.cancel()
+            async with self._busy:
+                if hasattr(self, "driver"):
+                    await self.driver.stop()
+            if keep_disk:
+                await asyncio.to_thread(salvage, self._store, self._own.path, self.record, keep_disk)
+        finally:
+            await asyncio.to_thread(self._clear)
+
+    def _clear(self) -> None:
+        folders.release(self._own.path)
+        self._own.remove()
+        if self._memory >= 0:
+            os.close(self._memory)
+        for node in self._pins:
+            self._store.unpin(node)
+
+    def _fail(self, error: MachineError) -> None:
+        if not self.died.done():
+            self.died.set_result(error)
+            self.link.close(error)
+            if process := getattr(getattr(self, "driver", None), "process", None):
+                process.kill()
+
+    def _task_failed(self, error: BaseException) -> None:
+        if not isinstance(error, MachineError):
+            log.error("A machine's task failed", exc_info=error)
+            error = MachineError(f"The machine was stopped after an internal error ({error!r}): restart it.")
+        self._fail(error)
+
+    def _link_trouble(self, error: MachineError | None) -> None:
+        if error:
+            self._fail(error)
+        elif not self.died.done():
+            self.tasks.spawn(self._reconnect())
+
+    async def _reconnect(self) -> None:
+        if self.driver.link_resets:
+            await self.connect()
+        else:  # the stream ends only with the VMM, whose exit will say why
+            await asyncio.wait([self.driver.process.exited], timeout=5)
+            raise MachineError("The link to the machine broke: restart the kernel.")
+
+    def _last_words(self) -> str:
+        process = getattr(getattr(self, "driver", None), "process", None)
+        lines = re.sub(r"[^\x20-\x7e\n]", "", process.output if process else "").strip().splitlines()
+        return " ".join(lines[-2:])[-300:]
+
+    def _obituary(self, code: int) -> MachineError:
+        console = re.sub(r"[^\x20-\x7e\n]", "", self.driver.process.output)
+        if panic := re.findall(r"Kernel panic - not syncing: (.{1,120})", console):
+            cause = f"The guest's Linux panicked ({panic[-1].strip()})"
+            if "Attempted to kill init" in panic[-1]:
+                before = console.partition("Kernel panic")[0].strip().splitlines()[-3:-1]
+                cause = f"The guest's init ended ({' '.join(before)[-300:]})"
+        elif code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+            cause = "The VMM was killed, by someone or because the host ran out of memory (see `memory`)"
+        elif code:
+            cause = f"The VMM ended with status {code} ({self._last_words()})"
+        else:
+            cause = "The guest shut itself down"
+        return MachineError(f"{cause}: restart the kernel. Its disk and its snapshots are kept.")
+
+
+def salvage(store: Store, folder: Path, record: folders.Record, ref: Ref) -> None:
+    """Keep the disk of a stopped machine as a node that can be booted."""
+    origin = store.pin(record.origin)
+    try:
+        platform, disk = origin.manifest.platform, store.scratch()
+        with store.needing_room(), contextlib.suppress(FileNotFoundError):
+            kind = choice.driver_class(record.vmm)
+            kind.salvage(folder / folders.WORK, record.disk_layers, platform.hardware.disk, disk)
+            manifest = Manifest(platform, Moment("disk"))
+            store.unpin(
+                store.publish(manifest, parent=origin, memory=None, disk=disk, state=None, refs=[ref])
+            )
+    finally:
+        store.unpin(origin)

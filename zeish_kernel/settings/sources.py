@@ -1,0 +1,122 @@
+"""Gathers the settings from arguments, variables, the kernelspec and the two `zeish.toml` files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from zeish_kernel.errors import SettingsError
+from zeish_kernel.settings.traits import Settings
+
+FILE = "zeish.toml"
+_SIZING = {"memory", "vcpus", "disk", "image", "preload", "autosnapshot"}
+_NARROWING = {
+    "network": ("none",),
+    "workspace": "none",
+    "outputs": "contained",
+    "magics": False,
+    "vmm": "firecracker",
+}
+
+
+def user_file() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "zeish" / FILE
+
+
+def project_root(folder: Path) -> Path | None:
+    """The nearest folder, from this one up, with `.git` or `pyproject.toml`. Never home, nor one above it."""
+    home = Path.home().resolve()
+    for candidate in (folder, *folder.parents):
+        if home.is_relative_to(candidate):
+            break
+        # A guest can write a pyproject.toml into its output folder.
+        if "zeish-out" not in candidate.parts and any(
+            os.path.exists(candidate / mark) for mark in (".git", "pyproject.toml")
+        ):
+            return candidate
+    return None
+
+
+def project_file(folder: Path) -> Path | None:
+    root = project_root(folder) or folder
+    for candidate in (folder, *folder.parents):
+        if not candidate.is_relative_to(root):
+            break
+        if "zeish-out" not in candidate.parts and os.path.isfile(candidate / FILE):
+            return candidate / FILE
+    return None
+
+
+def load(
+    folder: Path,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    spec: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    warn: Callable[[str], None] = lambda text: None,
+) -> Settings:
+    """The settings of a kernel that starts in `folder`. `defaults` are a front's own, and the weakest."""
+    settings = Settings()
+    _apply(settings, defaults or {}, "the defaults")
+    if user_file().is_file():
+        _apply(settings, _read(user_file()), str(user_file()))
+    if project := project_file(folder.resolve()):
+        _apply_project(settings, project, warn)
+    _apply(settings, spec or {}, "the kernelspec")
+    for name in Settings.class_trait_names():
+        if value := os.environ.get(variable := f"ZEISH_{name.upper()}"):
+            _apply(settings, {name: value}, variable)
+    _apply(settings, {k: v for k, v in (arguments or {}).items() if v is not None}, "the arguments")
+    return settings
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        raw = path.read_bytes()
+        # Windows editors add a byte-order mark, and PowerShell's `>` writes UTF-16.
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        values = tomllib.loads("\n".join(text.splitlines()))
+    except OSError as error:
+        raise SettingsError(f"Can't read {path} ({error.strerror}): mend its permissions.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} isn't UTF-8: save it in that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(
+            f'{path} isn\'t valid TOML ({error}): write one setting a line, as in memory = "4G".'
+        ) from None
+    table = values.pop("zeish") if isinstance(values.get("zeish"), dict) else {}
+    return {**values, **table}
+
+
+def _apply(settings: Settings, values: Mapping[str, Any], source: str) -> None:
+    for name, value in values.items():
+        if not settings.has_trait(name):
+            import difflib
+
+            close = difflib.get_close_matches(name.lower(), settings.trait_names(), 1)
+            cure = f"did you mean `{close[0]}`?" if close else f"use {', '.join(settings.trait_names())}."
+            raise SettingsError(f"In {source}, `{name}` is no setting: {cure}")
+        try:
+            setattr(settings, name, value)
+        except SettingsError as error:
+            raise SettingsError(f"In {source}, {error}") from None
+
+
+def _apply_project(settings: Settings, path: Path, warn: Callable[[str], None]) -> None:
+    """A project's file may be a stranger's, so it can size the machine and close doors, but open none."""
+    values, asked = _read(path), Settings()
+    _apply(asked, values, str(path))
+    for name in values:
+        value = getattr(asked, name)
+        if name in _SIZING or _NARROWING.get(name, ...) == value:
+            setattr(settings, name, value)
+        elif name == "envs" and all("=" in entry for entry in value):
+            settings.envs = (*settings.envs, *value)
+        elif value != getattr(settings, name):
+            warn(
+                f"`{name}` in {path} is ignored, as a project's file widens no access: set it in {user_file()}."
+            )

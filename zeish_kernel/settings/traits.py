@@ -1,0 +1,141 @@
+"""The settings, each a traitlet that accepts what people type."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from traitlets import HasTraits, TraitType
+
+from zeish_kernel.errors import SettingsError
+from zeish_kernel.sizes import format_size, parse_size
+
+T = TypeVar("T")
+MIB = 1 << 20
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(=[^\0]*)?")
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+
+
+class Setting(TraitType[T, Any]):
+    """`read` turns a typed value into the stored one, or raises ValueError with the cure."""
+
+    def __init__(self, default: Any, read: Callable[[Any], T], help: str) -> None:
+        super().__init__(default_value=read(default), help=help, config=True)
+        self.read = read
+
+    def validate(self, owner: object, value: Any) -> T:
+        try:
+            return self.read(value)
+        except ValueError as error:
+            raise SettingsError(f"`{self.name}` can't be {value!r}: {error}.") from None
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        word = "off" if value is False and "off" in choices else str(value).strip().lower()
+        if word not in choices:
+            raise ValueError(f"use {', '.join(choices[:-1])} or {choices[-1]}")
+        return word
+
+    return read
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) and not hasattr(value, "__fspath__"):
+        raise ValueError("give text, in quotes")
+    return str(value).strip()
+
+
+def _flag(value: Any) -> bool:
+    if (word := str(value).strip().lower()) not in _TRUTH:
+        raise ValueError("use true or false")
+    return _TRUTH[word]
+
+
+def _count(most: int) -> Callable[[Any], int]:
+    def read(value: Any) -> int:
+        if not str(value).strip().isdecimal() or not 1 <= int(value) <= most:
+            raise ValueError(f"give a whole number from 1 to {most}")
+        return int(value)
+
+    return read
+
+
+def _size(least: int, most: int = 1 << 42) -> Callable[[Any], int]:
+    def read(value: Any) -> int:
+        # A number of bytes is taken only when it is too large to have been meant as MiB or GiB.
+        size = value if isinstance(value, int) and value >= MIB else parse_size(str(value))
+        if not least <= size <= most:
+            raise ValueError(f"give a size from {format_size(least)} to {format_size(most)}")
+        return size // MIB * MIB
+
+    return read
+
+
+def _or_auto(read: Callable[[Any], int]) -> Callable[[Any], int | None]:
+    return lambda value: None if value is None or str(value).strip().lower() == "auto" else read(value)
+
+
+def _list(value: Any) -> tuple[str, ...]:
+    """A list; or as text, a JSON list or words between commas."""
+    if isinstance(value, str) and re.match(r'\s*\[\s*["\]]', value):
+        import json
+
+        value = json.loads(value)
+    elif isinstance(value, str):
+        value = [word for word in value.split(",") if word.strip()]
+    if not isinstance(value, list | tuple) or not all(isinstance(word, str) for word in value):
+        raise ValueError('give a list of texts, such as ["one", "two"]')
+    return tuple(word.strip() for word in value)
+
+
+def _envs(value: Any) -> tuple[str, ...]:
+    entries = tuple(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else _list(value)
+    if not all(map(_VARIABLE.fullmatch, entries)):
+        raise ValueError("each entry is a host variable's NAME, or NAME=value")
+    return entries
+
+
+def _network(value: Any) -> tuple[str, ...]:
+    entries = tuple(entry.lower() for entry in _list(value))
+    if "none" in entries and len(entries) > 1:
+        raise ValueError("`none` stands alone")
+    return entries or ("none",)
+
+
+class Settings(HasTraits):
+    vmm = Setting("auto", _one_of("auto", "firecracker", "qemu"), "The VMM. `auto` probes for Firecracker.")
+    image = Setting("default", _text, "The name of a built image.")
+    memory = Setting("auto", _or_auto(_size(256 * MIB, 1 << 40)), "The guest's memory, such as 4G.")
+    vcpus = Setting("auto", _or_auto(_count(32)), "The guest's CPUs.")
+    disk = Setting("16G", _size(64 * MIB), "The guest's writable disk. Only what is written takes space.")
+    preload = Setting(True, _flag, "Import NumPy, pandas and matplotlib in the template.")
+    snapshot = Setting("", _text, "The id of a snapshot to start from, in place of the template.")
+
+    workspace = Setting("copy", _one_of("copy", "sync", "none"), "How the notebook's files reach the guest.")
+    workspace_root = Setting("", _text, "The folder that is copied in. By default, the project's.")
+    workspace_limit = Setting("8G", _size(MIB), "The most that is copied in without %upload.")
+    workspace_quota = Setting("8G", _size(MIB), "The most that the guest may write to the host.")
+
+    network = Setting("internet", _network, "`internet`, `none`, or a list of what the guest may reach.")
+    envs = Setting((), _envs, "Host variables' names, or NAME=value, to set in the guest.")
+    outputs = Setting("contained", _one_of("contained", "trusted"), "Whether guest scripts run in the page.")
+    magics = Setting(True, _flag, "Whether the host obeys the guest's magics.")
+    max_clones = Setting(64, _count(4096), "The most clones that one fork runs at once.")
+    ray_address = Setting("", _text, "The Ray cluster for `--on ray`.")
+
+    snapshot_scope = Setting("", _text, "Whose snapshots these are. By default, the notebook's.")
+    snapshot_quota = Setting("256G", _size(MIB), "The most that one scope's snapshots may store.")
+    autosnapshot = Setting("idle", _one_of("idle", "every", "off"), "When to take the snapshots for %undo.")
+    autosnapshot_count = Setting(50, _count(10_000), "How many automatic snapshots a scope keeps.")
+    autosnapshot_size = Setting("4G", _size(MIB), "How much a scope's automatic snapshots may store.")

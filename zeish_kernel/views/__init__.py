@@ -1,0 +1,1 @@
+"""How results look: each view is a MIME bundle, with HTML and plain text."""

@@ -1,0 +1,74 @@
+"""The pieces that the views share. Styles are inline, and take JupyterLab's theme colours where it has them."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+
+Bundle = dict[str, str]
+
+MUTED = "color:var(--jp-ui-font-color2,#777)"
+MONO = "font-family:var(--jp-code-font-family,monospace)"
+ACCENT = "var(--jp-brand-color1,#1976d2)"
+GOOD = "var(--jp-success-color1,#388e3c)"
+BAD = "var(--jp-error-color1,#d32f2f)"
+RULE = "var(--jp-border-color2,#ddd)"
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
+
+
+def one_line(text: str, longest: int) -> str:
+    """A guest's text, made safe for a terminal and a table's cell."""
+    text = " ".join(_CONTROL.sub(" ", text[: 8 * longest]).split())
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def span(text: str, style: str) -> str:
+    return f'<span style="{style}">{escape(text)}</span>'
+
+
+def badge(text: str, colour: str = ACCENT) -> str:
+    return span(text, f"{MONO};color:{colour};border:1px solid {colour};border-radius:9px;padding:0 7px")
+
+
+def line(verb: str, subject: str, detail: str = "") -> Bundle:
+    html = f"{escape(verb)} <b>{escape(subject)}</b> {span(detail, f'{MUTED};margin-left:6px')}"
+    return {
+        "text/plain": f"{verb} {subject}" + (f" ({detail})" if detail else ""),
+        "text/html": f'<div class="tex2jax_ignore">{html}</div>',
+    }
+
+
+def html_table(heads: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    """`rows` hold HTML. The columns in `right` are numbers."""
+
+    def row(cells: Sequence[str], tag: str, style: str) -> str:
+        sides = ("right" if column in right else "left" for column in range(len(cells)))
+        parts = (
+            f'<{tag} style="text-align:{side};padding:3px 10px;{style}">{cell}</{tag}>'
+            for side, cell in zip(sides, cells, strict=True)
+        )
+        return f'<tr style="background:none">{"".join(parts)}</tr>'
+
+    head = row(
+        [escape(text) for text in heads], "th", f"{MUTED};font-weight:normal;border-bottom:1px solid {RULE}"
+    )
+    body = "".join(row(cells, "td", "max-width:60em") for cells in rows)
+    return (
+        '<table class="tex2jax_ignore" style="border-collapse:collapse;margin:4px 0;table-layout:auto">'
+        f"{head if heads else ''}{body}</table>"
+    )
+
+
+def text_table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    padded = (
+        [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)]
+        for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def age(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(0, seconds):.0f} s"
