@@ -14,12 +14,9 @@ def parse_size(text: str) -> int:
 
 
 def format_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1000:
-            break
-        size /= 1024
-    else:
-        unit = "TiB"
+    unit, *larger = "B", "KiB", "MiB", "GiB", "TiB"
+    while size >= 1000 and larger:
+        size, unit = size / 1024, larger.pop(0)
     return f"{size:.{1 if size < 10 else 0}f}".removesuffix(".0") + f" {unit}"
 
 

@@ -32,11 +32,11 @@ async def serve(kernel: Kernel, request: Reply) -> Reply | None:
             "This magic works only in a cell, not in a callback: run it in a cell of its own."
         )
     fields = Fields(request.data)
-    action: Callable[[Fields], Awaitable[Reply | None]] | None
     action = getattr(Magics(kernel, cell, request.blobs), f"do_{fields.text('op')}", None)
     if not action:
         raise RequestRefused("This host doesn't know that magic: upgrade zeish-kernel.")
-    return await action(fields)
+    answer: Reply | None = await action(fields)
+    return answer
 
 
 def _shown(bundle: Json) -> Reply:

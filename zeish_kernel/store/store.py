@@ -180,7 +180,7 @@ class Store:
                     memory_head = self._add_layer(db, "memory", base, memory) if memory else None
                     node = Node(
                         node_id or new_id(),
-                        parent and parent.id,
+                        parent.id if parent else None,
                         time.time(),
                         memory_head,
                         disk_head,

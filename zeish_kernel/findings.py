@@ -1,0 +1,11 @@
+"""What `zeish doctor` reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+    cure: str = ""
