@@ -133,7 +133,7 @@ def _key(home: Home) -> str:
     except OSError:
         boot = ""
     on_path = (os.path.join(folder, "firecracker") for folder in os.get_exec_path())
-    program = next((path for path in on_path if os.access(path, os.X_OK)), "")
+    program = next((os.path.realpath(path) for path in on_path if os.access(path, os.X_OK)), "")
     files = [__file__, program, *map(str, home.path.glob("firecracker/*/firecracker"))]
     device = os.access(KVM, os.R_OK | os.W_OK)
     return repr((boot, os.getuid(), device, os.environ.get("ZEISH_PATIENCE"), sorted(map(_stamp, files))))

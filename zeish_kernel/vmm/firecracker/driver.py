@@ -68,7 +68,7 @@ class Firecracker(Driver):
         importing = asyncio.get_running_loop().run_in_executor(None, api.preload)
         # The disk comes first: a jail doesn't see what is mounted after it was made.
         await to_the_end(self._start_disk())
-        argv = [self.vmm.program, "--api-sock", _API, "--level", "Warn"]
+        argv = [self.vmm.program, "--api-sock", _API, "--level", "Error"]
         self.process = await self.launcher.launch(argv, fds=[self._diff.fd, self._state], kvm=True)
         if isinstance(self.disk, fuse_disk.FuseDisk) and self.disk.server:
             # A guest that ran on without its disk would lose every write, and say so only on its console.
