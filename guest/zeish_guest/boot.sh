@@ -3,17 +3,25 @@
 set -e
 b=/busybox
 $b mount -t devtmpfs dev /dev
+$b mount -t proc proc /proc
 exec </dev/null >/dev/console 2>&1
 for module in /modules/*; do $b insmod "$module" || true; done
 
 $b mount -t squashfs -o ro /dev/vda /image
 $b mount -t ext4 -o noatime,noinit_itable /dev/vdb /disk
-$b mkdir -p /disk/upper /disk/work
-$b mount -t overlay -o lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on root /root
+top=/disk
+if $b grep -q zeish.rescue /proc/cmdline; then
+    # The disk may be wrecked, so nothing runs from it.
+    top=/spare
+    $b mkdir $top
+    $b mount -t tmpfs spare $top
+fi
+$b mkdir -p $top/upper $top/work
+$b mount -t overlay -o lowerdir=/image,upperdir=$top/upper,workdir=$top/work,redirect_dir=on root /root
 
 cd /root
 $b mkdir -p proc sys dev run
-$b mount -t proc proc proc
+$b mount --move /proc proc
 $b mount -t sysfs sys sys
 $b mount -t tmpfs -o mode=755 run run
 $b mkdir -p run/zeish/disk run/lock /dev/pts /dev/shm

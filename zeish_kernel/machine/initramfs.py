@@ -25,7 +25,7 @@ def code_digest() -> str:
 
 def _entries(linux: Linux, image: Image) -> Iterator[tuple[str, int, bytes]]:
     packages = sorted({f"lib/{Path(name).parent}" for name in _sources()})
-    for folder in ("dev", "image", "disk", "root", "modules", "lib", *packages):
+    for folder in ("dev", "proc", "image", "disk", "root", "modules", "lib", *packages):
         yield folder, _FOLDER, b""
     yield "init", _PROGRAM, _sources()["zeish_guest/boot.sh"]
     yield "busybox", _PROGRAM, linux.busybox.read_bytes()

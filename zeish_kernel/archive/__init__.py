@@ -1,0 +1,1 @@
+"""Snapshots leaving and entering a store: whole as one archive, or just their files."""

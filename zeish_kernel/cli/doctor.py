@@ -1,0 +1,120 @@
+"""`zeish doctor`: what works on this host, and the cure for what doesn't."""
+
+import argparse
+import asyncio
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from zeish_kernel import host_packages, settings
+from zeish_kernel.cli import terminal
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.findings import Finding
+from zeish_kernel.home import Home
+from zeish_kernel.images import catalog
+from zeish_kernel.machine import choice
+from zeish_kernel.progress import Progress
+from zeish_kernel.sizes import format_size
+from zeish_kernel.vmm.driver import Vmm
+from zeish_kernel.vmm.probe import probe
+
+_ROOM = 5 << 30
+_ESSENTIAL = ("Host", "Settings", "VMM")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    with terminal.progress() as progress:
+        findings, vmm = _examine(progress)
+    essential = {*_ESSENTIAL, *(program.name for program in host_packages.PROGRAMS if program.required)}
+    usable = all(finding.ok for finding in findings if finding.name in essential)
+    if args.json:
+        terminal.print_json(
+            {"ok": usable, "vmm": vmm and vmm.name, "findings": [asdict(f) for f in findings]}
+        )
+    else:
+        width = max(len(finding.name) for finding in findings)
+        for finding in findings:
+            mark = "ok" if finding.ok else "FAIL" if finding.name in essential else "no"
+            print(f"{mark:4}  {finding.name:{width}}  {finding.detail}")
+            if finding.cure and not finding.ok:
+                print(f"{'':{width + 8}}{finding.cure}")
+    return 0 if usable else 1
+
+
+def _failed(name: str, error: ZeishError) -> Finding:
+    cause, _, cure = str(error).partition(": ")
+    return Finding(name, False, cause, cure[:1].upper() + cure[1:])
+
+
+def _examine(progress: Progress) -> tuple[list[Finding], Vmm | None]:
+    home, findings, step = Home(), [], "Host"
+    try:
+        choice.check_host()
+        free = shutil.disk_usage(home.folder()).free
+        cure = f"Free {format_size(_ROOM)}, or set ZEISH_HOME to a folder on a larger disk."
+        findings.append(Finding("Home", free > _ROOM, f"{home.path}, with {format_size(free)} free", cure))
+        findings += _programs()
+        step = "Settings"
+        chosen = settings.load(Path.cwd())
+        step = "VMM"
+        verdict = asyncio.run(probe(home, progress, fresh=True))
+        findings.append(Finding("Firecracker", bool(verdict.vmm), verdict.reason, verdict.cure))
+        vmm, reason = asyncio.run(choice.choose(home, chosen.vmm, progress))
+    except ZeishError as error:
+        return [*findings, _failed(step, error)], None
+    memory, vcpus = choice.size(chosen, vmm)
+    findings.append(Finding("VMM", True, f"{choice.describe(vmm)}, because {reason}"))
+    isolation = f"Each machine has {choice.driver_class(vmm.name).isolation}."
+    cure = "For code that you don't trust, use a host where Firecracker works."
+    findings.append(Finding("Isolation", vmm.name != "qemu", isolation, cure))
+    findings.append(
+        Finding("Size", True, f"{format_size(memory)} of memory and {vcpus} CPU{'s' * (vcpus > 1)}")
+    )
+    findings += [_driver_needs(vmm), *_surroundings(home), *_installed(home, chosen.image)]
+    return findings, vmm
+
+
+def _programs() -> Iterator[Finding]:
+    lacking = host_packages.missing()
+    for program in lacking:
+        yield Finding(
+            program.name, False, f"missing; it is for {program.needed_for}", host_packages.cure([program])
+        )
+    if not lacking:
+        yield Finding("Programs", True, ", ".join(program.name for program in host_packages.PROGRAMS))
+
+
+def _driver_needs(vmm: Vmm) -> Finding:
+    if vmm.name == "firecracker":
+        from zeish_kernel.vmm.firecracker import fuse_disk
+
+        cause, _, cure = (fuse_disk.lack() or "").partition(": ")
+        detail = f"copied for each clone, as {cause}" if cause else "shared copy-on-write"
+        return Finding("Disks", not cause, detail, cure and f"{cure[0].upper()}{cure[1:]}.")
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    allowed = not yama.exists() or int(yama.read_text()) <= 1
+    detail = f"a kernel {'may' if allowed else 'may not'} read its QEMU's changed pages"
+    return Finding("Snapshots", allowed, detail, "Run `sudo sysctl kernel.yama.ptrace_scope=1`.")
+
+
+def _surroundings(home: Home) -> list[Finding]:
+    from zeish_kernel.jail import checks as jail
+    from zeish_kernel.network import checks as network
+
+    return [*jail.checks(home), *network.checks(home)]
+
+
+def _installed(home: Home, image: str) -> Iterator[Finding]:
+    from jupyter_client.kernelspec import KernelSpecManager
+
+    built = catalog.exists(home, image)
+    cure = "Run `zeish install`." if image in catalog.BUILT_IN else f"Run `zeish image build {image}`."
+    yield Finding("Image", built, f"{image} is {'built' if built else 'not built yet'}", cure)
+    specs = KernelSpecManager().get_all_specs()
+    ours = [name for name, entry in specs.items() if "zeish_provisioner" in entry["spec"]["argv"]]
+    yield Finding("Kernelspec", bool(ours), ", ".join(ours) or "none is installed", "Run `zeish install`.")

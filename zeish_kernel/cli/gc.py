@@ -1,0 +1,54 @@
+"""`zeish gc`: free the space that no snapshot, machine or named image uses."""
+
+import argparse
+import contextlib
+import os
+
+from zeish_kernel.cli import terminal
+from zeish_kernel.home import Home
+from zeish_kernel.images import catalog
+from zeish_kernel.locks import locked
+from zeish_kernel.machine import folders
+from zeish_kernel.sizes import format_size
+from zeish_kernel.store import gc
+from zeish_kernel.store.store import Store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--automatic", action="store_true", help="also drop what %%undo and --keep have kept")
+    parser.add_argument(
+        "--templates", action="store_true", help="also drop the templates; each is rebuilt on use"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _space(home: Home) -> int:
+    """What the store and the images take. Machines' folders are left out: they hold mounts and links."""
+    total = 0
+    for part in ("store", "images"):
+        for folder, _, files in os.walk(home.path / part):
+            for name in files:
+                with contextlib.suppress(FileNotFoundError):
+                    total += os.lstat(os.path.join(folder, name)).st_blocks * 512 * (name != "reserve")
+    return total
+
+
+def run(args: argparse.Namespace) -> int:
+    home = Home()
+    before = _space(home)
+    # On a full disk the database needs this room even to record a removal.
+    (home.path / "store" / "reserve").unlink(missing_ok=True)
+    swept = folders.sweep(home)
+    with Store(home) as store:
+        kinds = ["auto", "kept"] * args.automatic + ["template"] * args.templates
+        with store.db.transaction() as db:
+            db.executemany("DELETE FROM refs WHERE kind = ?", [(kind,) for kind in kinds])
+        gc.collect(store, thorough=True)
+        with locked(store.folder / "gc.lock"):
+            catalog.collect(home, gc.images_in_use(store))
+    after = _space(home)
+    if args.json:
+        terminal.print_json({"freed": max(0, before - after), "used": after, "dead_machines": swept})
+    else:
+        print(f"Freed {format_size(max(0, before - after))}. Snapshots and images take {format_size(after)}.")
+    return 0

@@ -1,0 +1,33 @@
+"""Finds the snapshot that a user names on the command line."""
+
+import argparse
+import contextlib
+
+from zeish_kernel.errors import SnapshotNotFound
+from zeish_kernel.store import names, scopes
+from zeish_kernel.store.records import Node
+from zeish_kernel.store.store import Store
+
+
+def add_scope(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scope", metavar="NOTEBOOK", help="whose snapshot, if several have one of that name"
+    )
+
+
+def snapshot(store: Store, text: str, scope: str | None) -> tuple[str, Node]:
+    """Its scope, and the pinned node."""
+    if scope:
+        scope = scopes.find(store, scope)
+        return scope, names.resolve(store, scope, text)
+    found = {}
+    for candidate in scopes.listing(store):
+        with contextlib.suppress(SnapshotNotFound):
+            found[candidate] = names.resolve(store, candidate.id, text)
+    if not found:
+        raise SnapshotNotFound(f"There is no snapshot {text!r}: `zeish snapshots` lists them.")
+    if len({node.id for node in found.values()}) > 1:
+        owners = ", ".join(candidate.label for candidate in found)
+        raise SnapshotNotFound(f"{text!r} is a snapshot of each of {owners}: choose one with --scope.")
+    owner, node = next(iter(found.items()))
+    return owner.id, node

@@ -1,0 +1,58 @@
+"""`zeish ps`: this user's running machines."""
+
+import argparse
+import time
+from pathlib import Path
+
+from zeish_kernel.cli import terminal
+from zeish_kernel.home import Home
+from zeish_kernel.machine import folders
+from zeish_kernel.sizes import format_size
+from zeish_kernel.views.markup import age, one_line
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def private_memory(pid: int) -> int:
+    """What a VMM holds that it shares with no other machine."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except OSError:
+        return 0
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(("RssAnon:", "VmSwap:")))
+
+
+def run(args: argparse.Namespace) -> int:
+    machines = sorted(folders.running(Home()), key=lambda entry: entry[1].started)
+    if args.json:
+        shown = ("label", "role", "pid", "vmm", "vmm_pid", "image", "memory", "started")
+        terminal.print_json(
+            [
+                {
+                    "id": name,
+                    **{key: getattr(record, key) for key in shown},
+                    "private_memory": private_memory(record.vmm_pid),
+                }
+                for name, record in machines
+            ]
+        )
+        return 0
+    rows = [
+        (
+            name[:8],
+            record.role,
+            str(record.pid),
+            record.vmm,
+            record.image,
+            f"{format_size(private_memory(record.vmm_pid))} of {format_size(record.memory)}",
+            age(time.time() - record.started),
+            one_line(record.label, 200),
+        )
+        for name, record in machines
+    ]
+    terminal.print_table(
+        ("ID", "ROLE", "PID", "VMM", "IMAGE", "MEMORY", "UP", "OF"), rows, "No machine is running."
+    )
+    return 0

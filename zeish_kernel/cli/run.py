@@ -1,0 +1,128 @@
+"""`zeish run`: a notebook or a script in a machine, with its outputs on the terminal."""
+
+import argparse
+import asyncio
+import re
+import sys
+import tokenize
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from zeish_kernel import settings
+from zeish_kernel.cli import terminal
+from zeish_kernel.context import Context
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.home import Home
+from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.message import Message
+from zeish_kernel.progress import quiet
+from zeish_kernel.store.store import Store
+
+_COLOUR = r"\x1b\[[0-9;]*m"
+# A terminal obeys escape sequences, and some of them write to the clipboard or type into the shell.
+_CONTROL = re.compile(rf"({_COLOUR})|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path, help="an .ipynb notebook, or a Python script")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, help="also save the executed notebook here"
+    )
+    parser.add_argument("--allow-errors", action="store_true", help="go on after a cell fails")
+    terminal.add_settings(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    file = args.file.resolve()
+    notebook, notices = _read(file), list[str]()
+    chosen = settings.load(file.parent, arguments=terminal.given_settings(args), warn=notices.append)
+    with Store(Home()) as store:
+        context = Context(store, chosen, file.parent, file, str(file), notices=notices)
+        passed = asyncio.run(
+            _execute(context, notebook, allow_errors=args.allow_errors, echo=file.suffix == ".ipynb")
+        )
+    if args.output:
+        nbformat.write(notebook, args.output)
+    return 0 if passed else 1
+
+
+def _read(file: Path) -> Any:
+    data = file.read_bytes()
+    try:
+        if file.suffix == ".ipynb":
+            return nbformat.reads(data.decode("utf-8-sig"), as_version=4)
+        with tokenize.open(file) as script:
+            return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(script.read())])
+    except (ValueError, SyntaxError, AttributeError, nbformat.ValidationError) as error:
+        cause = str(error).splitlines()[0][:100]
+        raise ZeishError(
+            f"{file.name} can't be read ({cause}): give a notebook or a Python script."
+        ) from None
+
+
+async def _execute(context: Context, notebook: Any, *, allow_errors: bool, echo: bool) -> bool:
+    kernel = Kernel(context)
+    try:
+        with terminal.progress() as context.progress:
+            await kernel.start()
+        context.progress = quiet
+        cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
+        for cell in cells:
+            cell.outputs, cell.execution_count = [], None
+        for number, cell in enumerate(cells, 1):
+            if echo:
+                first, *rest = cell.source.strip().splitlines()
+                _write(f"\n── {number}/{len(cells)}  {first[:90]}{' …' if rest else ''}\n", "stdout")
+            execution = await kernel.run(cell.source, _Printer(cell))
+            cell.execution_count = execution.count
+            if execution.error and not (allow_errors or "raises-exception" in cell.metadata.get("tags", [])):
+                return False
+        return True
+    finally:
+        await kernel.shutdown()
+
+
+def _write(text: str, name: str) -> None:
+    stream = sys.stderr if name == "stderr" else sys.stdout
+    safe = _CONTROL.sub(lambda match: match[1] if match[1] and stream.isatty() else "", text)
+    stream.write(safe.encode(stream.encoding, "replace").decode(stream.encoding))
+    stream.flush()
+
+
+class _Printer:
+    """Prints a cell's outputs as they come, and records them in the cell."""
+
+    def __init__(self, cell: Any) -> None:
+        self._cell = cell
+        self._displays: dict[str, Any] = {}
+
+    def __call__(self, message: Message) -> None:
+        content = message.content
+        display = str(field_of(content, "transient").get("display_id") or "")
+        if message.kind == "update_display_data" and display in self._displays:
+            self._displays[display].data = nbformat.from_dict(field_of(content, "data"))
+        elif message.kind == "clear_output":
+            self._cell.outputs = []
+        elif message.kind in ("stream", "error", "display_data", "execute_result"):
+            try:
+                output = nbformat.v4.output_from_msg({"header": message.header, "content": content})
+            except (KeyError, nbformat.ValidationError):
+                return _write(f"[A malformed `{message.kind}` output was dropped.]\n", "stderr")
+            self._cell.outputs.append(output)
+            if display:
+                self._displays[display] = output
+            self._print(output)
+
+    @staticmethod
+    def _print(output: Any) -> None:
+        if output.output_type == "stream":
+            _write("".join(output.text), output.name)
+        elif output.output_type == "error":
+            _write("\n".join(output.traceback) + "\n", "stderr")
+        else:
+            text = "".join(output.data.get("text/plain", ""))
+            pictures = [mime for mime in output.data if mime.startswith("image/") or not text]
+            _write(f"{text}{f' [{pictures[0]}]' if pictures else ''}\n", "stdout")

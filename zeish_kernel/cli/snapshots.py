@@ -1,0 +1,97 @@
+"""`zeish snapshots`: list, move and remove snapshots, or take their files out."""
+
+import argparse
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from zeish_kernel import settings
+from zeish_kernel.cli import lookup, terminal
+from zeish_kernel.context import Context
+from zeish_kernel.errors import SnapshotNotFound, ZeishError
+from zeish_kernel.home import Home
+from zeish_kernel.store import names, scopes
+from zeish_kernel.store.store import Store
+from zeish_kernel.views import tree
+
+_FORMS = """zeish snapshots [NOTEBOOK] [--json]
+       zeish snapshots mv OLD_NOTEBOOK NEW_NOTEBOOK
+       zeish snapshots rm SNAPSHOT [--scope NOTEBOOK]
+       zeish snapshots files SNAPSHOT FOLDER [--scope NOTEBOOK]"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = _FORMS
+    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    lookup.add_scope(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with Store(Home()) as store:
+        match args.words:
+            case ["mv", source, destination]:
+                _move(store, source, destination)
+            case ["rm", name]:
+                scope, _ = lookup.snapshot(store, name, args.scope)
+                count = names.remove(store, scope, name)
+                print(f"Removed {count} snapshot{'s' * (count > 1)}. `zeish gc` frees the space now.")
+            case ["files", name, folder]:
+                _files(store, name, args.scope, Path(folder))
+            case [] | [_] if args.words not in (["mv"], ["rm"], ["files"]):
+                _list(store, next(iter(args.words), args.scope), as_json=args.json)
+            case _:
+                forms = "; ".join(line.strip() for line in _FORMS.splitlines())
+                raise ZeishError(f"Can't read `{' '.join(args.words)}`: write one of {forms}.")
+    return 0
+
+
+def _move(store: Store, source: str, destination: str) -> None:
+    origin = scopes.find(store, source)
+    if not names.entries(store, origin):
+        raise SnapshotNotFound(f"{source} has no snapshots: `zeish snapshots` lists those that do.")
+    count = scopes.move(store, origin, scopes.find(store, destination))
+    print(f"Moved {count} snapshot{'s' * (count > 1)} to {destination}.")
+
+
+def _files(store: Store, name: str, scope: str | None, folder: Path) -> None:
+    from zeish_kernel.archive import rescue
+
+    _, node = lookup.snapshot(store, name, scope)
+    chosen = settings.load(Path.cwd(), arguments={"network": "none"})
+    with terminal.progress() as progress:
+        context = Context(store, chosen, Path.cwd(), label="zeish snapshots files", progress=progress)
+        count = asyncio.run(rescue.extract(context, node, folder))
+    print(f"Wrote {count} files to {folder}.")
+
+
+def _described(scope: scopes.Scope, entry: names.Entry) -> dict[str, Any]:
+    platform, moment = entry.node.manifest.platform, entry.node.manifest.moment
+    return {
+        "id": entry.node.id,
+        "scope": scope.id,
+        "notebook": scope.label,
+        "names": entry.names,
+        "automatic": entry.automatic,
+        "parent": entry.parent,
+        "created": entry.node.created,
+        "bytes": entry.bytes,
+        "cell": moment.count,
+        "message": moment.message,
+        "vmm": f"{platform.vmm.name} {platform.vmm.version}",
+        "image": platform.image_name,
+    }
+
+
+def _list(store: Store, only: str | None, *, as_json: bool) -> None:
+    wanted = only and scopes.find(store, only)
+    listed = {
+        scope: names.entries(store, scope.id) for scope in scopes.listing(store) if wanted in (None, scope.id)
+    }
+    if as_json:
+        terminal.print_json(
+            [_described(scope, entry) for scope, entries in listed.items() for entry in entries]
+        )
+    else:
+        trees = (f"{scope.label}\n{tree.text(entries)}" for scope, entries in listed.items())
+        print("\n\n".join(trees) or tree.text([]))

@@ -1,0 +1,68 @@
+"""The system packages that this host lacks, and the command that installs them."""
+
+import os
+import shutil
+from typing import NamedTuple
+
+
+class Program(NamedTuple):
+    name: str
+    needed_for: str
+    required: bool
+    apt: str
+    dnf: str
+    pacman: str
+
+
+PROGRAMS = (
+    Program(
+        "qemu-system-x86_64",
+        "machines without KVM",
+        False,
+        "qemu-system-x86",
+        "qemu-system-x86-core",
+        "qemu-base",
+    ),
+    Program(
+        "qemu-storage-daemon",
+        "Firecracker's shared disks",
+        False,
+        "qemu-system-common qemu-utils",
+        "qemu-img",
+        "qemu-img",
+    ),
+    Program("fusermount3", "Firecracker's shared disks", False, "fuse3", "fuse3", "fuse3"),
+    Program("mke2fs", "a machine's disk", True, "e2fsprogs", "e2fsprogs", "e2fsprogs"),
+    Program("setpriv", "ending a machine with its kernel", True, "util-linux", "util-linux", "util-linux"),
+    Program("mksquashfs", "building images", True, "squashfs-tools", "squashfs-tools", "squashfs-tools"),
+    Program(
+        "bwrap", "the VMM's jail, and fast image builds", False, "bubblewrap", "bubblewrap", "bubblewrap"
+    ),
+    Program("slirp4netns", "the guest's network", False, "slirp4netns", "slirp4netns", "slirp4netns"),
+    Program("nft", "the guest's network", False, "nftables", "nftables", "nftables"),
+)
+_INSTALLERS = {
+    "apt": ("apt-get", "apt-get update && apt-get install -y --no-install-recommends"),
+    "dnf": ("dnf", "dnf install -y"),
+    "pacman": ("pacman", "pacman -S --needed --noconfirm"),
+}
+
+
+def missing() -> list[Program]:
+    path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+    return [program for program in PROGRAMS if not shutil.which(program.name, path=path)]
+
+
+def command(programs: list[Program]) -> str | None:
+    """A shell command that installs them, if this host's package manager is known."""
+    for column, (manager, install) in _INSTALLERS.items():
+        if shutil.which(manager):
+            packages = " ".join(dict.fromkeys(getattr(program, column) for program in programs))
+            sudo = "" if os.geteuid() == 0 else "sudo "
+            return " && ".join(sudo + step for step in f"{install} {packages}".split(" && "))
+    return None
+
+
+def cure(programs: list[Program]) -> str:
+    line = command(programs)
+    return f"Run `{line}`." if line else f"Install {', '.join(program.name for program in programs)}."
