@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from nested import CACHE, CHECKOUT
+from nested import CACHE, CHECKOUT, PYTHONPATH
 from nested.system import program, root_filesystem
 from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
@@ -35,7 +35,7 @@ ENVIRONMENT = {
     "TMPDIR": "/disk/tmp",
     "LANG": "C.UTF-8",
     "PYTHONUNBUFFERED": "1",
-    "PYTHONPATH": str(CHECKOUT / "tests"),
+    "PYTHONPATH": PYTHONPATH,
     "ZEISH_HOME": HOME,
     "ZEISH_TEST_HOME": HOME,
     "ZEISH_VMM": "firecracker",

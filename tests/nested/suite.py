@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from nested import CHECKOUT, host
+from nested import CHECKOUT, PYTHONPATH, host
 from zeish_kernel.home import Home
 from zeish_kernel.vmm.probe import probe
 
@@ -103,4 +103,4 @@ def _run_nested(argv: list[str], home: Home, show: Callable[[bytes], object]) ->
 
 def _environment() -> dict[str, str]:
     outer = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    return {**outer, **ENVIRONMENT, "PYTHONPATH": str(CHECKOUT / "tests")}
+    return {**outer, **ENVIRONMENT, "PYTHONPATH": PYTHONPATH}

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from nested import CHECKOUT, suite
+from nested import PYTHONPATH, suite
 
 INNER = """
 import os, pytest
@@ -27,7 +27,7 @@ def test_crashes(): os._exit(0)
 
 def test_every_way_to_end_is_told_apart(tmp_path):
     (tmp_path / "test_inner.py").write_text(INNER)
-    environment = {**os.environ, **suite.ENVIRONMENT, "PYTHONPATH": str(CHECKOUT / "tests")}
+    environment = {**os.environ, **suite.ENVIRONMENT, "PYTHONPATH": PYTHONPATH}
     subprocess.run([*suite.PYTEST, "-p", "nested.record", "--record=record"], cwd=tmp_path, env=environment)
 
     read = suite.read((tmp_path / "record").read_bytes().splitlines())

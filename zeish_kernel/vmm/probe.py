@@ -14,6 +14,7 @@ import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import HostError, ZeishError
 from zeish_kernel.home import Home
 from zeish_kernel.progress import Progress
@@ -102,8 +103,10 @@ async def _examine(home: Home, progress: Progress) -> tuple[Verdict, bool]:
     # A failure to fetch Linux says nothing of Firecracker, and stops every other VMM too.
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
     progress(f"Trying Firecracker {vmm.version} on this host")
+    # Where a yes is likely, a busy host gets longer: a wrong no would cost its user the hardware boundary.
+    seconds = patience(40 if hardware else 10)
     try:
-        await trial.run(vmm, kernel, home.folder("probe") / "trial")
+        await trial.run(vmm, kernel, home.folder("probe") / "trial", seconds)
     except (ZeishError, OSError) as error:
         if not hardware:
             return Verdict(None, f"{software}, and {str(error).rstrip('.')}", _HARDWARE_CURE), True

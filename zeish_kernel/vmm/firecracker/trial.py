@@ -20,8 +20,6 @@ from zeish_kernel.vmm.firecracker.fuse_disk import release
 from zeish_kernel.vmm.launch import Launcher
 
 HARDWARE = Hardware(memory=192 << 20, vcpus=1, disk=1 << 20, devices=("image", "disk", "link"))
-# On hardware KVM each step takes about a second.
-STEP_SECONDS = 10
 
 _COMMAND_LINE = "console=ttyS0 quiet panic=-1 printk.devkmsg=on cryptomgr.notests"
 # It counts through the kernel's log, which polls the serial port. Before Firecracker 1.16 a process that
@@ -35,8 +33,8 @@ done
 """
 
 
-async def run(vmm: Vmm, linux: Linux, scratch: Path) -> None:
-    """Raise unless the guest counts, and goes on counting after a load. `scratch` is emptied."""
+async def run(vmm: Vmm, linux: Linux, scratch: Path, seconds: float) -> None:
+    """Raise unless the guest counts, and goes on counting after a load, each within `seconds`."""
     _clear(scratch)
     try:
         source = _machine(vmm, scratch / "source")
@@ -45,7 +43,7 @@ async def run(vmm: Vmm, linux: Linux, scratch: Path) -> None:
         _share(linux.vmlinux, source.folder / driver.KERNEL)
         try:
             await source.boot(_COMMAND_LINE)
-            before = await _count(source, "boot")
+            before = await _count(source, "boot", seconds)
             with PageWriter(scratch / "pages") as pages:
                 state = await source.capture(pages, scratch / "disk")
                 pages.finish()
@@ -58,7 +56,7 @@ async def run(vmm: Vmm, linux: Linux, scratch: Path) -> None:
             chain.write_flat(flat.fileno())
         try:
             await copy.load(state)
-            if await _count(copy, "run on from its snapshot") <= before:
+            if await _count(copy, "run on from its snapshot", seconds) <= before:
                 raise MachineError("a probe guest lost its memory across a snapshot")
         finally:
             await copy.stop()
@@ -85,16 +83,16 @@ def _share(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-async def _count(machine: Firecracker, step: str) -> int:
+async def _count(machine: Firecracker, step: str, seconds: float) -> int:
     """The number that the guest has reached, once it has printed one."""
     loop = asyncio.get_running_loop()
-    deadline = loop.time() + patience(STEP_SECONDS)
+    deadline = loop.time() + seconds
     while not (counts := re.findall(r"count (\d+)\.", machine.process.output)):
         if machine.process.exited.done():
             last = " ".join(machine.process.output.split())[-200:]
             raise MachineError(f"a probe guest died before it could {step} ({last})")
         if loop.time() > deadline:
-            raise TimeoutError(f"a probe guest didn't {step} in {patience(STEP_SECONDS):.0f} s")
+            raise TimeoutError(f"a probe guest didn't {step} in {seconds:.0f} s")
         await asyncio.sleep(patience(0.02))
     return int(counts[-1])
 
