@@ -57,7 +57,7 @@ class NotebookKernel:
         self.env.update({f"ZEISH_{name.upper()}": str(value) for name, value in settings.items()})
         if notebook:
             self.env["JPY_SESSION_NAME"] = str(cwd / notebook)
-        self.manager = KernelManager(kernel_name="zeish", **manager)
+        self.manager = KernelManager(**{"kernel_name": "zeish", **manager})
         self.client = None
         self.heard = []
         """Every iopub message so far."""

@@ -1,0 +1,50 @@
+"""Run by test_faults.py, in a mount namespace of its own."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+
+from zeish_kernel.archive import transfer
+from zeish_kernel.deadlines import patience
+from zeish_kernel.home import Home
+from zeish_kernel.images import catalog
+from zeish_kernel.store.store import Store
+
+
+def fill(path):
+    with contextlib.suppress(OSError), path.open("ab", buffering=0) as file:
+        for size in (1 << 24, 1 << 12):
+            while file.write(bytes(size)) == size:
+                pass
+
+
+def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, template, tmp_path):
+    (small := tmp_path / "small").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3g", "small", small], check=True)
+    image = catalog.by_id(home, template.manifest.platform.image)
+    with Store(home) as source, Store(Home(small / "home")) as store:
+        transfer.export(source, template, "start", tmp_path / "start.zeish", image=False)
+        shutil.copy(image.root, small / "image")
+        catalog.adopt(store.home, small / "image", python=image.python, env=image.env, workdir="", user="")
+        _, start = transfer.import_(store, tmp_path / "start.zeish", "start")
+    kernel = launch(env={"ZEISH_HOME": str(small / "home")}, snapshot=start.id)
+    for name in ("older", "old"):
+        kernel.run(f"x = {name!r}\nopen('/root/x', 'w').write(x)\n%snapshot {name}")
+    kernel.run("x = 'new'\nheld = bytes([1]) * (100 << 20)")
+    deadline = time.monotonic() + patience(30)
+    while not (small / "home/store/reserve").exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    fill(small / "filler")
+
+    assert "is full: free some space" in kernel.attempt("%snapshot new").error
+    assert kernel.value("x") == "new" and "new" not in kernel.run("%snapshots").shown
+    os.truncate(small / "filler", (small / "filler").stat().st_size - (300 << 20))
+    kernel.run("%snapshot new")
+
+    fill(small / "filler")
+    for name in ("older", "old", "new"):
+        kernel.run(f"%restore {name}")
+        assert kernel.value("x, open('/root/x').read()") == (name, "old" if name == "new" else name)
+    assert kernel.value("held.count(1)") == 100 << 20

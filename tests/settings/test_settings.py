@@ -1,0 +1,112 @@
+import os
+
+import pytest
+
+from zeish_kernel import settings
+from zeish_kernel.errors import SettingsError
+from zeish_kernel.machine import choice
+from zeish_kernel.settings import sources
+from zeish_kernel.sizes import host_memory
+from zeish_kernel.vmm.driver import Vmm
+
+GIB = 1 << 30
+
+
+@pytest.fixture(autouse=True)
+def user_file(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ZEISH_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    sources.user_file().parent.mkdir(parents=True)
+    return sources.user_file()
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project" / ".git").mkdir(parents=True)
+    (tmp_path / "project" / "notebooks").mkdir()
+    return tmp_path / "project"
+
+
+def test_each_source_beats_the_ones_below(project, user_file, monkeypatch):
+    def memory(**sources):
+        return settings.load(project / "notebooks", defaults={"memory": "1G"}, **sources).memory / GIB
+
+    assert memory() == 1
+    user_file.write_text('memory = "2G"')
+    assert memory() == 2
+    (project / "zeish.toml").write_text('memory = "3G"')
+    assert memory() == 3
+    assert memory(spec={"memory": "4G"}) == 4
+    monkeypatch.setenv("ZEISH_MEMORY", "5G")
+    assert memory(spec={"memory": "4G"}) == 5
+    assert memory(spec={"memory": "4G"}, arguments={"memory": "6G"}) == 6
+
+
+@pytest.mark.parametrize("text", ["2g", "2 GiB", "2048M", "2GB", " 2.0 gb ", "2Gi"])
+def test_sizes_as_people_type_them(project, text):
+    assert settings.load(project, arguments={"memory": text}).memory == 2 * GIB
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(project, encoding):
+    (project / "zeish.toml").write_bytes('# größer\r\nmemory = "3G"\r\nvcpus = 2\r\n'.encode(encoding))
+    chosen = settings.load(project)
+    assert (chosen.memory, chosen.vcpus) == (3 * GIB, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('memroy = "2G"', "`memroy` is no setting: did you mean `memory`"),
+        ("memory = 2G", "isn't valid TOML .*line 1"),
+        ("memory = 2048", "`memory` can't be 2048: give a size with its unit"),
+        ('memory = "1M"', "from 256 MiB"),
+        ("vcpus = 0", "from 1 to 32"),
+        ('workspace = "mount"', "use copy, sync or none"),
+        ('envs = ["A B"]', "NAME=value"),
+        ('network = ["none", "internet"]', "stands alone"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(project, text, message):
+    (project / "zeish.toml").write_text(text)
+    with pytest.raises(SettingsError, match=message) as caught:
+        settings.load(project)
+    assert str(project / "zeish.toml") in str(caught.value)
+
+
+def test_a_project_can_close_doors_but_open_none(project, user_file):
+    user_file.write_text('network = "none"\nvmm = "firecracker"')
+    wider = {
+        "network": '"internet"',
+        "vmm": '"qemu"',
+        "workspace": '"sync"',
+        "workspace_root": '"/etc"',
+        "envs": '["AWS_SECRET_ACCESS_KEY"]',
+        "outputs": '"trusted"',
+        "snapshot_scope": '"theirs"',
+        "snapshot": '"abcdef"',
+        "ray_address": '"elsewhere:1"',
+    }
+    before, warnings = settings.load(project).trait_values(), []
+    (project / "zeish.toml").write_text("\n".join(f"{name} = {value}" for name, value in wider.items()))
+    assert settings.load(project, warn=warnings.append).trait_values() == before
+    assert [warning.split("`")[1] for warning in warnings] == list(wider)
+
+    (project / "zeish.toml").write_text('workspace = "none"\nmagics = false\nenvs = ["MODE=fast"]')
+    chosen = settings.load(project)
+    assert (chosen.workspace, chosen.magics, chosen.envs) == ("none", False, ("MODE=fast",))
+
+
+def test_a_file_in_the_output_folder_is_no_source(project):
+    (out := project / "zeish-out" / "nb").mkdir(parents=True)
+    (out / "zeish.toml").write_text('memory = "9G"')
+    assert settings.load(out).memory is None
+
+
+def test_auto_is_a_stable_share_within_what_the_vmm_holds(project):
+    memory, vcpus = choice.size(settings.load(project), Vmm("qemu", "7.2.0", "7.2", "", ""))
+    assert (
+        memory.bit_count() == 1 and host_memory() / 4 < memory <= max(GIB, host_memory() / 2) and vcpus >= 1
+    )
+    assert choice.size(settings.load(project), Vmm("firecracker", "1.12.1", "7.0.0", "", ""))[0] <= 3 * GIB

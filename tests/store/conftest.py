@@ -1,0 +1,12 @@
+import pytest
+
+from zeish_kernel.home import Home
+from zeish_kernel.store import gc
+from zeish_kernel.store.store import Store
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setattr(gc, "RESERVE", 4096)
+    with Store(Home(tmp_path / "home")) as store:
+        yield store
