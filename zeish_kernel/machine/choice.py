@@ -13,6 +13,7 @@ from zeish_kernel.context import Context
 from zeish_kernel.errors import HostError, SnapshotMismatch
 from zeish_kernel.home import Home
 from zeish_kernel.images import catalog, linux
+from zeish_kernel.jail import support
 from zeish_kernel.progress import Progress
 from zeish_kernel.settings import Settings
 from zeish_kernel.sizes import host_memory
@@ -78,7 +79,9 @@ async def platform(context: Context) -> Platform:
         said.touch()
     image = await asyncio.to_thread(catalog.ensure, home, settings.image, progress)
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
-    hardware = Hardware(*size(settings, vmm), settings.disk, ("image", "disk", "link"))
+    # The card doesn't depend on the policy, so one template serves all, and a snapshot follows today's.
+    card = () if support.find(home).no_tap else ("net",)
+    hardware = Hardware(*size(settings, vmm), settings.disk, ("image", "disk", "link", *card))
     return Platform(vmm, hardware, image.id, image.name, kernel.release, wire.VERSION)
 
 
@@ -104,6 +107,12 @@ async def loader(context: Context, node: Node) -> Platform:
             raise mismatch(node, "QEMU saved it and the `vmm` setting allows only Firecracker")
         here = qemu.find(home)
     else:
+        host = support.find(home)
+        # Its saved state names the host's files that Firecracker will open.
+        if saved.imported and host.no_jail:
+            raise mismatch(node, f"an imported Firecracker snapshot needs a jail, and {host.no_jail.cause}")
+        if "net" in saved.hardware.devices and host.no_tap:
+            raise mismatch(node, f"its network card needs a tap on Firecracker, and {host.no_tap.cause}")
         verdict = await probe(home, context.progress)
         if not verdict.vmm:
             raise mismatch(node, f"Firecracker saved it and {verdict.reason}")

@@ -54,6 +54,7 @@ class Machine:
         self._own = OwnedFolder(folders.parent(context.home))
         self.id = self._own.path.name
         self.folder = self._own.path / folders.WORK
+        self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices, home=context.home)
         self._pins: list[Node] = []
         self._memory = -1
         self._busy = asyncio.Lock()  # the link is connecting, or quiet for a snapshot
@@ -63,16 +64,24 @@ class Machine:
 
     @classmethod
     async def start(
-        cls, context: Context, origin: Node, *, role: str, platform: Platform | None = None, heir: str = ""
+        cls,
+        context: Context,
+        origin: Node,
+        *,
+        role: str,
+        platform: Platform | None = None,
+        heir: str = "",
+        rescue: bool = False,
     ) -> Machine:
         """Run on from a pinned node. With `platform`, boot that afresh on the node's disk instead.
 
         The link is left for `connect`, so that the first calls can travel with its hello.
+        `rescue` tells a booting guest that only its files are wanted.
         """
         with context.store.needing_room():
             machine = cls(context, platform or await choice.loader(context, origin), origin)
             try:
-                await machine._launch(role, heir, boot=platform is not None)
+                await machine._launch(role, heir, boot=platform is not None, rescue=rescue)
             except BaseException as error:
                 await machine.stop()
                 if isinstance(error, MachineError | ConnectionError | TimeoutError):
@@ -80,7 +89,7 @@ class Machine:
                 raise
         return machine
 
-    async def _launch(self, role: str, heir: str, *, boot: bool) -> None:
+    async def _launch(self, role: str, heir: str, *, boot: bool, rescue: bool) -> None:
         platform, folder = self.platform, self.folder
         self._pins.append(self._store.pin(self.origin.id))
         (folder / "shared").mkdir(parents=True)
@@ -91,7 +100,7 @@ class Machine:
         self.record = folders.Record(self.context.label, role, os.getpid(), *facts, layers, heir)
         self.record.write(self._own.path)
         kind = choice.driver_class(platform.vmm.name)
-        self.driver = kind(platform.vmm, platform.hardware, folder, layers, Launcher(folder))
+        self.driver = kind(platform.vmm, platform.hardware, folder, layers, self.launcher)
         if boot:
             kernel = await asyncio.to_thread(linux.ensure, self.context.home, self.context.progress)
             os.link(kernel.vmlinux, folder / driver.KERNEL)
@@ -99,7 +108,7 @@ class Machine:
             with (folder / driver.MEMORY).open("wb") as zeros:
                 zeros.truncate(platform.hardware.memory)
             self.node = replace(self.origin, memory=None)
-            await self.driver.boot(_COMMAND_LINE)
+            await self.driver.boot(f"{_COMMAND_LINE} zeish.rescue" if rescue else _COMMAND_LINE)
         else:
             shared = flats.share(self._store, self.origin, folder / driver.MEMORY)
             if shared is None:
@@ -235,6 +244,7 @@ class Machine:
             await asyncio.to_thread(self._clear)
 
     def _clear(self) -> None:
+        self.launcher.close()
         folders.release(self._own.path)
         self._own.remove()
         if self._memory >= 0:

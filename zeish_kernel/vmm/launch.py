@@ -5,13 +5,19 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import shutil
+import re
+import signal
+import socket
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from zeish_kernel.errors import HostError
+from zeish_kernel.deadlines import patience
+from zeish_kernel.errors import HostError, MachineError
+from zeish_kernel.home import Home
+from zeish_kernel.jail import command, seccomp, support
+from zeish_kernel.vmm import driver
 
 CONSOLE_TAIL = 32 * 1024
 _CONSOLE_REST = 0.02
@@ -22,7 +28,7 @@ _spawner = ThreadPoolExecutor(1, thread_name_prefix="zeish-spawner")
 
 def require(program: str, package: str) -> str:
     """The path of a host program, or an error that names the package to install."""
-    path = shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
+    path = command.which(program)
     if not path:
         raise HostError(f"This host has no {program}: install {package} (`zeish doctor` gives the command).")
     return path
@@ -34,6 +40,9 @@ class Process:
     def __init__(self, child: subprocess.Popen[bytes]) -> None:
         assert child.stdout
         self._child = child
+        self.pid = child.pid
+        """The process that runs the program itself, not a wrapper around it."""
+        self._inner = -1
         self._output = child.stdout
         self._tail = b""
         self._loop = asyncio.get_running_loop()
@@ -61,18 +70,24 @@ class Process:
         ).result()
         return cls(child)
 
-    @property
-    def pid(self) -> int:
-        """The process that runs the program itself, not a wrapper around it."""
-        return self._child.pid
+    def follow(self, pid: int) -> None:
+        """The child is a wrapper, which ends when its own child `pid` has."""
+        if not self.exited.done():
+            self._inner = os.pidfd_open(pid)
+            self.pid = pid
 
     @property
     def output(self) -> str:
         return self._tail.decode(errors="replace")
 
     def kill(self) -> None:
-        if not self.exited.done():
-            self._child.kill()
+        if self.exited.done():
+            return
+        with contextlib.suppress(ProcessLookupError):
+            if self._inner >= 0:  # so that `exited` means that the program can write no more
+                signal.pidfd_send_signal(self._inner, signal.SIGKILL)
+            else:
+                os.killpg(self._child.pid, signal.SIGKILL)
 
     async def stop(self) -> None:
         self.kill()
@@ -99,22 +114,89 @@ class Process:
         self._loop.remove_reader(self._pidfd)
         self._loop.remove_reader(self._output)
         os.close(self._pidfd)
+        if self._inner >= 0:
+            self.kill()
+            os.close(self._inner)
         self._read()
         self._output.close()
         self.exited.set_result(self._child.wait())
 
 
 class Launcher:
-    """Starts the processes of one machine."""
+    """Starts the processes of one machine. Its VMM gets a jail wherever the host can give one."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, tap: bool = False, home: Home | None = None) -> None:
+        """`tap` asks for one in the jail. `home` remembers what the host supports."""
         self.folder = folder
+        self.support = support.find(home)
+        self.jailed = not self.support.no_jail
+        self.tap = tap and not self.support.no_tap
+        self.network_namespace = -1
+        """With a tap and once launched, a descriptor of the VMM's namespace, until `close`."""
 
     async def launch(
-        self, argv: Sequence[str], *, fds: Sequence[int] = (), kvm: bool = False, helper: bool = False
+        self,
+        argv: Sequence[str],
+        *,
+        fds: Sequence[int] = (),
+        kvm: bool = False,
+        helper: bool = False,
+        memory_on_stdin: bool = False,
     ) -> Process:
         """Run a VMM in the machine's folder. `fds` keep their numbers, and `kvm` asks for /dev/kvm.
 
         A `helper` serves the VMM from outside its jail, as a disk server that mounts must.
+
+        `memory_on_stdin` is for a jailed VMM that opens its memory file for writing, although it maps it
+        privately. Told a name that doesn't exist, it creates it, and the filter answers with descriptor 0:
+        the real file, read-only. Descriptor `spare_fd(fds)` is then a copy of its output.
         """
-        return await Process.spawn(argv, self.folder, fds)
+        if helper or not self.jailed:
+            return await Process.spawn(argv, self.folder, fds)
+        jail = [*command.namespaces(tap=self.tap), *command.system()]
+        jail += command.files(self.folder, argv[0], kvm=kvm)
+        if memory_on_stdin:
+            argv = ["/bin/sh", "-c", f'exec "$@" <{driver.MEMORY} {spare_fd(fds)}>&1', "sh", *argv]
+        ours, theirs = socket.socketpair()
+        with ours, theirs, open(os.memfd_create("zeish-seccomp"), "r+b", buffering=0) as rules:
+            os.pwrite(rules.fileno(), seccomp.program(create_gives_stdin=memory_on_stdin), 0)
+            jail += ["--seccomp", str(rules.fileno()), "--info-fd", str(theirs.fileno()), "--"]
+            process = await Process.spawn(
+                [*jail, *argv], self.folder, [*fds, rules.fileno(), theirs.fileno()]
+            )
+            theirs.close()
+            try:
+                await self._follow(process, ours)
+            except BaseException:
+                await process.stop()
+                raise
+        return process
+
+    async def _follow(self, process: Process, info: socket.socket) -> None:
+        """Learn from bubblewrap which process is the VMM."""
+        info.setblocking(False)
+        text = b""
+        async with asyncio.timeout(patience(60)):
+            while more := await asyncio.get_running_loop().sock_recv(info, 4096):
+                # bubblewrap writes in pieces, and would die of a socket that was closed between them.
+                if b"}" in (text := text + more):
+                    break
+            if found := re.search(rb'"child-pid": (\d+)', text):
+                # A VMM that has ended already is its driver's to explain.
+                with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+                    process.follow(int(found[1]))
+                    if self.tap:
+                        self.network_namespace = os.open(f"/proc/{process.pid}/ns/net", os.O_RDONLY)
+                return
+            await asyncio.shield(process.exited)
+        raise MachineError(f"Its jail couldn't be made: {process.output.strip()[-300:]}")
+
+    def close(self) -> None:
+        if self.network_namespace >= 0:
+            os.close(self.network_namespace)
+            self.network_namespace = -1
+
+
+def spare_fd(fds: Sequence[int]) -> int:
+    """A descriptor that is none of these, and that a shell can name."""
+    return next(number for number in range(3, 10) if number not in fds)

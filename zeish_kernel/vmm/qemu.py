@@ -16,7 +16,7 @@ from zeish_kernel.errors import HostError, MachineError
 from zeish_kernel.home import Home
 from zeish_kernel.vmm import blocks, driver
 from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
-from zeish_kernel.vmm.launch import Launcher, require
+from zeish_kernel.vmm.launch import Launcher, require, spare_fd
 from zeish_kernel.vmm.qmp import Qmp
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from zeish_kernel.vmm.private_pages import PrivatePages
 
 OLDEST = (7, 2)
+_READ_ONLY_MEMORY = (8, 2)
 # x86-64-v2, which NumPy needs. Newer models advertise fast `rep movsb`, which emulation runs bytewise.
 _CPU = "Westmere-v1,+rdrand,+rdtscp"
 _STATE = "state"
@@ -115,7 +116,18 @@ class Qemu(Driver):
     async def _start(self, *extra: str) -> None:
         hardware = self.hardware
         machine = "microvm,pit=on,rtc=on,memory-backend=ram,suppress-vmdesc=on"
-        ram = f"memory-backend-file,id=ram,size={hardware.memory},mem-path={driver.MEMORY},share=off"
+        fds = [self._qmp.far_end.fileno(), self._guest_link.fileno()]
+        memory, console, on_stdin = driver.MEMORY, [("-serial", "stdio")], False
+        if _numbers(self.vmm.version) >= _READ_ONLY_MEMORY:
+            memory += ",readonly=on,rom=off"
+        elif self.launcher.jailed:
+            memory, on_stdin = "shared/stdin", True
+            console = [
+                ("-add-fd", f"fd={spare_fd(fds)},set=1"),
+                ("-chardev", "file,id=console,path=/dev/fdset/1,append=on"),
+                ("-serial", "chardev:console"),
+            ]
+        ram = f"memory-backend-file,id=ram,size={hardware.memory},mem-path={memory},share=off"
         options = [
             ("-machine", machine),
             ("-accel", "tcg,tb-size=256"),
@@ -127,7 +139,7 @@ class Qemu(Driver):
             ("-global", "virtio-mmio.force-legacy=false"),
             ("-sandbox", _SANDBOX),
             ("-display", "none"),
-            ("-serial", "stdio"),
+            *console,
             ("-chardev", self._qmp.chardev),
             ("-mon", "qmp,mode=control"),
             ("-blockdev", f"file,node-name=image,filename={driver.IMAGE},read-only=on,locking=off"),
@@ -139,14 +151,15 @@ class Qemu(Driver):
             ("-device", "virtserialport,chardev=link,nr=1"),
         ]
         if "net" in hardware.devices:
+            # With no offloads, the saved card also loads on a hub that leads nowhere.
+            tap = f"tap,id=net,ifname={driver.TAP},script=no,downscript=no,vnet_hdr=off"
             options += [
-                ("-netdev", f"tap,id=net,ifname={driver.TAP},script=no,downscript=no"),
+                ("-netdev", tap if self.launcher.tap else "hubport,id=net,hubid=0"),
                 ("-device", f"virtio-net-device,netdev=net,mac={driver.GUEST_MAC}"),
             ]
         argv = [self.vmm.program, "-nodefaults", "-no-user-config", "-no-reboot"]
         argv += [word for option in options for word in option]
-        fds = [self._qmp.far_end.fileno(), self._guest_link.fileno()]
-        self.process = await self.launcher.launch([*argv, *extra], fds=fds)
+        self.process = await self.launcher.launch([*argv, *extra], fds=fds, memory_on_stdin=on_stdin)
         self._guest_link.close()
         await self._qmp.greet()
         await self._blocks.track()

@@ -1,0 +1,61 @@
+"""The command line that puts a program in a jail."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from zeish_kernel.vmm import driver
+
+INSIDE = "/vm"
+"""Where the jail has the machine's folder."""
+TUN = "/dev/net/tun"
+
+_SYSTEM = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/share", "/bin", "/lib", "/lib64", "/nix/store")
+_NAMESPACES = [
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--as-pid-1", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "zeish"),
+]
+# The tap outlives `ip`, and its owner can open it with no capability. It stays down, with no address.
+_WITH_TAP = f'"$0" tuntap add {driver.TAP} mode tap user 0 && exec "$@"'
+
+
+def which(program: str) -> str | None:
+    return shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
+
+
+def namespaces(*, tap: bool) -> list[str]:
+    """The start of the command. With a tap, the network belongs to a user namespace above the jail's."""
+    bwrap = [which("bwrap") or "bwrap", *_NAMESPACES]
+    if not tap:
+        return [*bwrap, "--unshare-net"]
+    outer = [which("unshare") or "unshare", "--map-root-user", "--net"]
+    return [*outer, "/bin/sh", "-c", _WITH_TAP, which("ip") or "ip", *bwrap, "--dev-bind", TUN, TUN]
+
+
+def system() -> Iterator[str]:
+    """The host's programs and libraries, and three harmless devices."""
+    for path in (*_SYSTEM, "/etc/ld.so.cache"):
+        if os.path.islink(path):
+            yield from ("--symlink", os.readlink(path), path)
+        elif os.path.exists(path):
+            yield from ("--ro-bind", path, path)
+    for device in ("/dev/null", "/dev/zero", "/dev/urandom"):
+        yield from ("--dev-bind", device, device)
+
+
+def files(folder: Path, program: str, *, kvm: bool) -> Iterator[str]:
+    """What one VMM sees besides: its program, its folder, and `shared` in it read-only."""
+    real = Path(program).resolve()
+    if not program.startswith(tuple(f"{path}/" for path in _SYSTEM)):
+        yield from ("--ro-bind", str(real), program)
+    if real.parents[1:] and (prefix := real.parents[1]) != Path("/usr") and (prefix / "share/qemu").is_dir():
+        for part in (real, prefix / "lib", prefix / "share/qemu"):
+            yield from ("--ro-bind-try", str(part), str(part))
+    yield from ("--bind", str(folder), INSIDE, "--ro-bind", str(folder / "shared"), f"{INSIDE}/shared")
+    if (memory := folder / driver.MEMORY).is_symlink():
+        yield from ("--ro-bind", str(memory.readlink()), str(memory.readlink()))
+    if kvm:
+        # Firecracker opens what it inherits by name. Root's VMM could write to /proc/sys with no capability.
+        yield from ("--dev-bind-try", "/dev/kvm", "/dev/kvm", "--proc", "/proc", "--remount-ro", "/proc")
+    yield from ("--remount-ro", "/", "--chdir", INSIDE)
