@@ -1,0 +1,196 @@
+"""Shell commands. Each belongs to the machine and not to a channel, so it goes on in a restored copy."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from zeish_guest.sandboxd import processes
+from zeish_guest.sandboxd.calls import Call, Ended, Refused, service
+
+_KEPT_OUTPUT = 4 << 20
+_KEPT_COMMANDS = 64
+_PIECE_COST = 100
+
+
+class Command:
+    """A process whose output is always drained. The newest of it is kept, and a watcher misses none."""
+
+    def __init__(self, args: dict[str, Any]) -> None:
+        self.cwd = os.path.join(processes.defaults.cwd, args.get("cwd") or "")
+        if not os.path.isdir(self.cwd):
+            raise Refused(f"{self.cwd} is no folder: make it, or give another `cwd`.", "ValueError")
+        self.argv = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", args["cmd"]]
+        self.envs = args.get("envs") or {}
+        self.process = processes.spawn(
+            self.argv,
+            env=self.envs,
+            user=args.get("user"),
+            cwd=self.cwd,
+            stdin=subprocess.PIPE if args.get("stdin") else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        self.ending: dict[str, Any] | None = None
+        self._deadline = time.monotonic() + args["timeout"] if args.get("timeout") else None
+        self._timed_out = False
+        self._changed = threading.Condition()
+        self._pieces: deque[tuple[str, bytes]] = deque()
+        self._dropped = self._size = 0
+        self._watchers: dict[Call, int] = {}  # the number of the piece that each takes next
+
+    def begin(self) -> None:
+        for pid in [pid for pid, other in list(_commands.items()) if other.ending][:-_KEPT_COMMANDS]:
+            _commands.pop(pid, None)
+        _commands[self.process.pid] = self
+        threading.Thread(target=self._drain, args=(os.pidfd_open(self.process.pid),), daemon=True).start()
+        if self._deadline:
+            threading.Thread(target=self._expire, args=(self._deadline,), daemon=True).start()
+
+    def kill(self) -> bool:
+        if self.ending:
+            return False
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        return True
+
+    def _expire(self, deadline: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.ending, deadline - time.monotonic())
+            self._timed_out = self.process.poll() is None and self.kill()
+
+    def _drain(self, exited: int) -> None:
+        process = self.process
+        assert process.stdout and process.stderr
+        names = {process.stdout.fileno(): "stdout", process.stderr.fileno(): "stderr"}
+        poller = select.poll()
+        for fd in (*names, exited):
+            poller.register(fd, select.POLLIN)
+        while names or not self.ending:
+            ready = [fd for fd, _ in poller.poll()]
+            # Once it has exited, one read of each whole pipe has all that it wrote.
+            for fd in names.keys() & ({fd for fd, _ in poller.poll(0)} if exited in ready else ready):
+                if not (data := os.read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))):
+                    poller.unregister(fd)
+                    del names[fd]
+                elif not self.ending:  # after that, it is from a daemon that the command left
+                    self._keep(names[fd], data)
+            if exited in ready:
+                poller.unregister(exited)
+                with self._changed:
+                    self.ending = {"exit_code": process.wait(), "timed_out": self._timed_out}
+                    self._changed.notify_all()
+        os.close(exited)
+        for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+    def _keep(self, name: str, data: bytes) -> None:
+        with self._changed:
+            self._pieces.append((name, data))
+            self._size += len(data) + _PIECE_COST
+            self._changed.notify_all()
+            while self._size > _KEPT_OUTPUT:
+                if self._dropped in self._watchers.values():
+                    self._changed.wait()
+                else:
+                    self._size -= len(self._pieces.popleft()[1]) + _PIECE_COST
+                    self._dropped += 1
+
+    def attach(self, call: Call) -> bool:
+        """Hold output for a watcher from now on. Returns whether some is already gone."""
+        with self._changed:
+            self._watchers[call] = self._dropped
+            return self._dropped > 0
+
+    def follow(self, call: Call, first: dict[str, Any]) -> dict[str, Any]:
+        try:
+            call.send(first)
+            while piece := self._next(call):
+                call.send({"stream": piece[0]}, piece[1])
+            assert self.ending
+            return self.ending
+        finally:
+            with self._changed:
+                del self._watchers[call]
+                self._changed.notify_all()
+
+    def _next(self, call: Call) -> tuple[str, bytes] | None:
+        with self._changed:
+            while (place := self._watchers[call] - self._dropped) >= len(self._pieces):
+                if self.ending:
+                    return None
+                if call.ended:
+                    raise Ended
+                self._changed.wait(5)
+            self._watchers[call] += 1
+            if self._size > _KEPT_OUTPUT:
+                self._changed.notify_all()
+            return self._pieces[place]
+
+
+_commands: dict[int, Command] = {}
+
+
+def _find(call: Call) -> Command:
+    if command := _commands.get(call.args["pid"]):
+        return command
+    raise Refused(f"No command has the pid {call.args['pid']}: list the commands to see theirs.", "NotFound")
+
+
+@service("commands.run")
+def run(call: Call) -> dict[str, Any]:
+    """Sends the pid. Unless `background`, it then sends the output, and how the command ended."""
+    command = Command(call.args)
+    started = {"pid": command.process.pid}
+    if call.args.get("background"):
+        command.begin()
+        return started
+    command.attach(call)
+    command.begin()
+    return command.follow(call, started)
+
+
+@service("commands.watch")
+def watch(call: Call) -> dict[str, Any]:
+    command = _find(call)
+    return command.follow(call, {"pid": command.process.pid, "dropped": command.attach(call)})
+
+
+@service("commands.stdin")
+def feed(call: Call) -> dict[str, Any]:
+    command = _find(call)
+    pipe = command.process.stdin
+    if call.blobs and (not pipe or pipe.closed or command.ending):
+        raise Refused("That command takes no more input: start one with `stdin=True`.", "ValueError")
+    if pipe and not pipe.closed:
+        pipe.writelines(call.blobs)
+        pipe.flush()
+        if call.args.get("close"):
+            pipe.close()
+    return {}
+
+
+@service("commands.kill")
+def kill(call: Call) -> dict[str, Any]:
+    command = _commands.get(call.args["pid"])
+    return {"done": bool(command and command.kill())}
+
+
+@service("commands.list")
+def running(call: Call) -> dict[str, Any]:
+    return {
+        "items": [
+            {"pid": pid, "cmd": one.argv[0], "args": one.argv[1:], "envs": one.envs, "cwd": one.cwd}
+            for pid, one in list(_commands.items())
+            if not one.ending
+        ]
+    }

@@ -1,0 +1,163 @@
+"""Single files and folders, for the SDK. A relative path starts at the working folder."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import grp
+import os
+import pwd
+import shutil
+import stat
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, BinaryIO
+
+from zeish_guest.sandboxd import processes
+from zeish_guest.sandboxd.calls import Call, Refused, service
+
+_CHUNK = 256 << 10
+_MAX_ENTRIES = 50_000
+
+
+def _path(call: Call, name: str = "path") -> str:
+    path = str(call.args[name])
+    if path == "~" or path.startswith("~/"):
+        path = f".{path[1:]}"
+    return os.path.normpath(os.path.join(processes.defaults.cwd, path))
+
+
+def _owner(call: Call) -> tuple[int, int]:
+    return processes.identify(call.args.get("user") or processes.defaults.user)[:2]
+
+
+def _make_folders(path: str, owner: tuple[int, int]) -> None:
+    if not os.path.isdir(path):
+        _make_folders(os.path.dirname(path), owner)
+        os.makedirs(path, exist_ok=True)
+        os.chown(path, *owner)
+
+
+def _entry(path: str) -> dict[str, Any]:
+    facts = os.lstat(path)
+    owner, group = str(facts.st_uid), str(facts.st_gid)
+    with contextlib.suppress(KeyError):
+        owner = pwd.getpwuid(facts.st_uid).pw_name
+        group = grp.getgrgid(facts.st_gid).gr_name
+    link = os.readlink(path) if stat.S_ISLNK(facts.st_mode) else None
+    return {
+        "name": os.path.basename(path),
+        "type": "symlink" if link else "dir" if stat.S_ISDIR(facts.st_mode) else "file",
+        "path": path,
+        "size": facts.st_size,
+        "mode": stat.S_IMODE(facts.st_mode),
+        "permissions": stat.filemode(facts.st_mode),
+        "owner": owner,
+        "group": group,
+        "modified_time": facts.st_mtime,
+        "symlink_target": link,
+    }
+
+
+@contextlib.contextmanager
+def _naming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise Refused("The sandbox's disk is full: remove files, or raise `disk`.", "NoSpace") from None
+
+
+@service("files.read")
+def read(call: Call) -> None:
+    path = _path(call)
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise Refused(
+            f"{path} is no regular file: list a folder, or read a device in a command.", "ValueError"
+        )
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(_CHUNK):
+            call.send({}, chunk)
+
+
+def _fill(call: Call, file: BinaryIO) -> None:
+    while blobs := call.receive()[1]:
+        file.writelines(blobs)
+
+
+@service("files.write")
+def write(call: Call) -> dict[str, Any]:
+    """Takes chunks until a message with none. A transfer that is cut short leaves the old file."""
+    path, owner = os.path.realpath(_path(call)), _owner(call)
+    old = os.stat(path) if os.path.exists(path) else None
+    if old and not stat.S_ISREG(old.st_mode):
+        raise Refused(f"{path} is no regular file: write to another path.", "ValueError")
+    draft = os.path.join(os.path.dirname(path), f".zeish-{os.urandom(6).hex()}")
+    try:
+        with _naming_a_full_disk():
+            _make_folders(os.path.dirname(path), owner)
+            with open(draft, "xb") as file:
+                _fill(call, file)
+        os.chown(draft, *((old.st_uid, old.st_gid) if old and not call.args.get("user") else owner))
+        os.chmod(draft, stat.S_IMODE(old.st_mode) if old else 0o644)
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+    return _entry(path)
+
+
+def _walk(folder: str, depth: int) -> Iterator[dict[str, Any]]:
+    for name in sorted(os.listdir(folder)):
+        with contextlib.suppress(FileNotFoundError):  # it went while we looked
+            entry = _entry(os.path.join(folder, name))
+            yield entry
+            if depth > 1 and entry["type"] == "dir":
+                yield from _walk(entry["path"], depth - 1)
+
+
+@service("files.list")
+def listing(call: Call) -> dict[str, Any]:
+    items = list(islice(_walk(_path(call), call.args["depth"]), _MAX_ENTRIES + 1))
+    if len(items) > _MAX_ENTRIES:
+        raise Refused(f"That is over {_MAX_ENTRIES} entries: lower `depth`, or run `find`.", "ValueError")
+    return {"items": items}
+
+
+@service("files.info")
+def info(call: Call) -> dict[str, Any]:
+    return _entry(_path(call))
+
+
+@service("files.make_dir")
+def make_dir(call: Call) -> dict[str, Any]:
+    missing = not os.path.isdir(path := _path(call))
+    with _naming_a_full_disk():
+        _make_folders(path, _owner(call))
+    return {"done": missing}
+
+
+@service("files.remove")
+def remove(call: Call) -> dict[str, Any]:
+    present = os.path.lexists(path := _path(call))
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif present:
+        os.unlink(path)
+    return {"done": present}
+
+
+@service("files.rename")
+def rename(call: Call) -> dict[str, Any]:
+    old, new = _path(call, "old_path"), _path(call, "new_path")
+    os.lstat(old)
+    with _naming_a_full_disk():
+        _make_folders(os.path.dirname(new), _owner(call))
+        try:
+            os.replace(old, new)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # as the overlay answers for one of the image's folders
+                raise
+            shutil.move(old, new)
+    return _entry(new)

@@ -1,0 +1,1 @@
+"""The SDK. Its public names are exported by `zeish_kernel`."""

@@ -1,0 +1,178 @@
+"""The synchronous SDK. Each method is the asynchronous one, run to its end in the caller's thread."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
+
+from zeish_kernel.sdk.commands import AsyncCommandHandle, AsyncCommands
+from zeish_kernel.sdk.desktop import AsyncDesktop
+from zeish_kernel.sdk.engine import finish
+from zeish_kernel.sdk.files import AsyncFiles
+from zeish_kernel.sdk.handle import AsyncPaginator
+from zeish_kernel.sdk.records import CommandResult, SandboxInfo, SnapshotInfo
+from zeish_kernel.sdk.sandbox import AsyncSandbox
+
+P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Twin(Generic[T]):
+    def __init__(self, twin: T) -> None:
+        self._twin = twin
+
+    def __repr__(self) -> str:
+        return repr(self._twin)
+
+
+def method(source: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(source)
+    def call(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
+        return finish(source(getattr(self, "_twin", self), *args, **options))
+
+    return call
+
+
+def _function(source: Callable[P, T], then: Callable[[T], U]) -> staticmethod[P, U]:
+    @functools.wraps(source)
+    def call(*args: P.args, **options: P.kwargs) -> U:
+        return then(source(*args, **options))
+
+    return staticmethod(call)
+
+
+class Paginator(Twin[AsyncPaginator[T]], Generic[T]):
+    """Pages as in E2B. Iterating over it gives the items of all that are left."""
+
+    @property
+    def has_next(self) -> bool:
+        return self._twin.has_next
+
+    @property
+    def next_token(self) -> str | None:
+        return self._twin.next_token
+
+    def next_items(self) -> list[T]:
+        return finish(self._twin.next_items())
+
+    def __iter__(self) -> Iterator[T]:
+        while self.has_next:
+            yield from self.next_items()
+
+
+class CommandHandle(Twin[AsyncCommandHandle]):
+    """A command that runs whether or not anyone waits for it. Its callbacks are called during `wait`."""
+
+    @property
+    def pid(self) -> int:
+        return self._twin.pid
+
+    wait = method(AsyncCommandHandle.wait)
+    disconnect = method(AsyncCommandHandle.disconnect)
+    kill = method(AsyncCommandHandle.kill)
+    send_stdin = method(AsyncCommandHandle.send_stdin)
+    close_stdin = method(AsyncCommandHandle.close_stdin)
+
+
+class Commands(Twin[AsyncCommands]):
+    @overload
+    def run(self, cmd: str, background: Literal[True], **options: object) -> CommandHandle: ...
+
+    @overload
+    def run(self, cmd: str, background: Literal[False] = False, **options: object) -> CommandResult: ...
+
+    @functools.wraps(AsyncCommands.run)
+    def run(self, *args: Any, **options: Any) -> Any:
+        result = finish(self._twin.run(*args, **options))
+        return CommandHandle(result) if isinstance(result, AsyncCommandHandle) else result
+
+    def connect(self, pid: int) -> CommandHandle:
+        return CommandHandle(finish(self._twin.connect(pid)))
+
+    list = method(AsyncCommands.list)
+    kill = method(AsyncCommands.kill)
+    send_stdin = method(AsyncCommands.send_stdin)
+    close_stdin = method(AsyncCommands.close_stdin)
+
+
+class Files(Twin[AsyncFiles]):
+    read = method(AsyncFiles.read)
+    write = method(AsyncFiles.write)
+    write_files = method(AsyncFiles.write_files)
+    list = method(AsyncFiles.list)
+    get_info = method(AsyncFiles.get_info)
+    exists = method(AsyncFiles.exists)
+    remove = method(AsyncFiles.remove)
+    rename = method(AsyncFiles.rename)
+    make_dir = method(AsyncFiles.make_dir)
+
+
+class Desktop(Twin[AsyncDesktop]):
+    start = method(AsyncDesktop.start)
+    screenshot = method(AsyncDesktop.screenshot)
+    move = method(AsyncDesktop.move)
+    click = method(AsyncDesktop.click)
+    drag = method(AsyncDesktop.drag)
+    scroll = method(AsyncDesktop.scroll)
+    type = method(AsyncDesktop.type)
+    key = method(AsyncDesktop.key)
+
+
+def _sandbox(starting: Coroutine[Any, Any, AsyncSandbox]) -> Sandbox:
+    return Sandbox(finish(starting))
+
+
+def _sandboxes(pages: AsyncPaginator[SandboxInfo]) -> Paginator[SandboxInfo]:
+    return Paginator(pages)
+
+
+class Sandbox(Twin[AsyncSandbox]):
+    """Get one from `create`, `connect` or `fork`. Leaving its `with` kills it. Any thread may use it."""
+
+    def __init__(self, twin: AsyncSandbox) -> None:
+        if not isinstance(twin, AsyncSandbox):
+            raise TypeError("Start a sandbox with Sandbox.create().")
+        super().__init__(twin)
+        self.sandbox_id = twin.sandbox_id
+        self.commands = Commands(twin.commands)
+        self.files = Files(twin.files)
+        self.desktop = Desktop(twin.desktop)
+        self.get_host = twin.get_host
+        vars(self)["connect"] = self.resume
+
+    create = _function(AsyncSandbox.create, _sandbox)
+    connect = _function(AsyncSandbox.connect, _sandbox)
+    list = _function(AsyncSandbox.list, _sandboxes)
+    delete_snapshot = _function(AsyncSandbox.delete_snapshot, finish)
+
+    run_code = method(AsyncSandbox.run_code)
+    map = method(AsyncSandbox.map)
+    create_snapshot = method(AsyncSandbox.create_snapshot)
+    restore = method(AsyncSandbox.restore)
+    pause = method(AsyncSandbox.pause)
+    kill = method(AsyncSandbox.kill)
+    set_timeout = method(AsyncSandbox.set_timeout)
+    get_info = method(AsyncSandbox.get_info)
+    is_running = method(AsyncSandbox.is_running)
+    get_metrics = method(AsyncSandbox.get_metrics)
+    forward_port = method(AsyncSandbox.forward_port)
+
+    def list_snapshots(self, limit: int = 100, next_token: str | None = None) -> Paginator[SnapshotInfo]:
+        return Paginator(self._twin.list_snapshots(limit, next_token))
+
+    def fork(self, *, count: int = 1, timeout: float | None = None) -> builtins.list[Sandbox]:
+        """Live copies, each with a lifetime of its own. If one can't start, none is left."""
+        return [Sandbox(twin) for twin in finish(self._twin.fork(count=count, timeout=timeout))]
+
+    def resume(self, timeout: float | None = None) -> Self:
+        finish(self._twin.resume(timeout))
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()

@@ -1,0 +1,120 @@
+"""A sandbox's files. A relative path starts at its working folder, and transfers run beside any cell."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from typing import IO, Any, Literal
+
+from zeish_kernel.sdk import engine
+from zeish_kernel.sdk import operations as ops
+from zeish_kernel.sdk.exceptions import FileNotFoundException, InvalidArgumentException
+from zeish_kernel.sdk.handle import Handle
+from zeish_kernel.sdk.records import EntryInfo
+
+Data = str | bytes | bytearray | memoryview | IO[Any] | Iterable[bytes] | AsyncIterable[bytes]
+GuestPath = str | os.PathLike[str]
+MAX_WHOLE = 1 << 30
+"""The most that `read` gathers in memory, since a guest can send without end."""
+_CHUNK = 256 << 10
+
+
+async def _pieces(data: Any, caller: asyncio.AbstractEventLoop | None) -> AsyncIterator[Any]:
+    """Runs on the engine's thread, which a slow source must not hold up."""
+    if isinstance(data, str | bytes | bytearray | memoryview):
+        yield data
+    elif caller and isinstance(data, AsyncIterable):
+        source = aiter(data)
+
+        async def take() -> Any:
+            return await anext(source, None)
+
+        while (
+            piece := await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(take(), caller))
+        ) is not None:
+            yield piece
+    elif hasattr(data, "read"):
+        while piece := await asyncio.to_thread(data.read, 4 * _CHUNK):
+            yield piece
+    elif isinstance(data, Iterable):
+        pieces = iter(data)
+        while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+            yield piece
+    else:
+        yield data
+
+
+async def _chunks(data: Data, caller: asyncio.AbstractEventLoop | None) -> AsyncIterator[bytes]:
+    async for piece in _pieces(data, caller):
+        if not isinstance(piece, str | bytes | bytearray | memoryview):
+            raise InvalidArgumentException(
+                f"A {type(piece).__name__} can't be written: give text, bytes, an open file or chunks of bytes."
+            )
+        view = memoryview(piece.encode() if isinstance(piece, str) else piece).cast("B")
+        for start in range(0, len(view), _CHUNK):
+            yield bytes(view[start : start + _CHUNK])
+
+
+async def whole(chunks: engine.Stream[bytes]) -> bytearray:
+    data = bytearray()
+    async with chunks:
+        async for chunk in chunks:
+            data += chunk
+            if len(data) > MAX_WHOLE:
+                raise InvalidArgumentException('That is over 1 GiB: read it with format="stream".')
+    return data
+
+
+class AsyncFiles:
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+
+    async def read(self, path: GuestPath, format: Literal["text", "bytes", "stream"] = "text") -> Any:
+        """A `str`, a `bytearray`, or a stream of `bytes` that needs little memory."""
+        if format not in ("text", "bytes", "stream"):
+            raise InvalidArgumentException(f"`format` can't be {format!r}: use text, bytes or stream.")
+        chunks = self._handle.stream(ops.ReadFile, path=os.fspath(path))
+        if format == "stream":
+            return await chunks.begin()
+        data = await whole(chunks)
+        return data.decode(errors="replace") if format == "text" else data
+
+    async def write(self, path: GuestPath, data: Data, user: str | None = None) -> EntryInfo:
+        """Write a file, with any missing folders. Until all has arrived, the old file stays."""
+        operation = self._handle.make(ops.WriteFile, path=os.fspath(path), user=user)
+        operation.feed(_chunks(data, None if engine.is_blocking.get() else asyncio.get_running_loop()))
+        return await engine.run(self._handle.backend.call(operation))
+
+    async def write_files(
+        self, files: Iterable[Mapping[str, Any]], user: str | None = None
+    ) -> builtins.list[EntryInfo]:
+        """Write each `{"path": ..., "data": ...}`."""
+        return [await self.write(file["path"], file["data"], user) for file in files]
+
+    async def list(self, path: GuestPath = ".", depth: int = 1) -> builtins.list[EntryInfo]:
+        return await self._handle.call(ops.ListFiles, path=os.fspath(path), depth=depth)
+
+    async def get_info(self, path: GuestPath) -> EntryInfo:
+        return await self._handle.call(ops.GetFile, path=os.fspath(path))
+
+    async def exists(self, path: GuestPath) -> bool:
+        try:
+            await self.get_info(path)
+        except FileNotFoundException:
+            return False
+        return True
+
+    async def remove(self, path: GuestPath) -> None:
+        """Remove a file, or a folder with all in it. It need not exist."""
+        await self._handle.call(ops.RemoveFile, path=os.fspath(path))
+
+    async def rename(self, old_path: GuestPath, new_path: GuestPath) -> EntryInfo:
+        return await self._handle.call(
+            ops.RenameFile, old_path=os.fspath(old_path), new_path=os.fspath(new_path)
+        )
+
+    async def make_dir(self, path: GuestPath, user: str | None = None) -> bool:
+        """False if the folder was already there."""
+        return (await self._handle.call(ops.MakeFolder, path=os.fspath(path), user=user)).done

@@ -1,0 +1,46 @@
+"""E2B's ways to state a network policy, as our `network` setting."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from zeish_kernel.sdk.exceptions import InvalidArgumentException
+
+ALL_TRAFFIC = "0.0.0.0/0"
+
+
+def _entries(selector: Any) -> list[str]:
+    if callable(selector):
+        selector = selector(SimpleNamespace(all_traffic=ALL_TRAFFIC, rules={}))
+    if not isinstance(selector, list | tuple | None):
+        raise InvalidArgumentException("`allow_out` and `deny_out` are lists of addresses and names.")
+    return list(selector or ())
+
+
+def setting(network: Any, allow_internet_access: bool | None) -> Any:
+    """The `network` setting that means the same, or None to leave it. What we can't enforce raises."""
+    if not isinstance(network, Mapping):
+        if network is None:
+            return {None: None, True: "internet", False: "none"}[allow_internet_access]
+        if allow_internet_access is False and "internet" in network:
+            raise InvalidArgumentException(
+                "`network` lists the internet and `allow_internet_access` denies it."
+            )
+        return network
+    for name, value in network.items():
+        if value and name not in ("allow_out", "deny_out"):
+            raise InvalidArgumentException(
+                f"The network option `{name}` can't be enforced here: use only `allow_out` and `deny_out`."
+            )
+    allowed, denied = _entries(network.get("allow_out")), _entries(network.get("deny_out"))
+    if denied and ALL_TRAFFIC not in denied:
+        raise InvalidArgumentException(
+            f"Single addresses can't be denied here: deny {ALL_TRAFFIC!r}, and list the rest in `allow_out`."
+        )
+    # As a listed range, "everything" would admit the host's private networks too.
+    allowed = ["internet" if entry == ALL_TRAFFIC else entry for entry in allowed]
+    if allowed or denied or allow_internet_access is False:
+        return allowed or "none"
+    return setting(None, allow_internet_access)

@@ -1,0 +1,237 @@
+"""A sandbox: the SDK's handle on a machine, here or on a server."""
+
+from __future__ import annotations
+
+import builtins
+import warnings
+from collections.abc import Iterable
+from typing import Any, Self
+
+from zeish_kernel.sdk import engine, network, ports
+from zeish_kernel.sdk import operations as ops
+from zeish_kernel.sdk import records as r
+from zeish_kernel.sdk.commands import AsyncCommands
+from zeish_kernel.sdk.desktop import AsyncDesktop
+from zeish_kernel.sdk.exceptions import (
+    EmulationWarning,
+    InvalidArgumentException,
+    SandboxException,
+    SandboxNotFoundException,
+)
+from zeish_kernel.sdk.files import AsyncFiles
+from zeish_kernel.sdk.handle import AsyncPaginator, Callback, Handle, backend_for, notify
+
+_PREFIXES = {None: "", "python": "", "bash": "%%bash\n"}
+
+
+class AsyncSandbox:
+    """Get one from `create`, `connect` or `fork`. Leaving its `async with` kills it."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self.sandbox_id = handle.sandbox_id
+        self.commands = AsyncCommands(handle)
+        self.files = AsyncFiles(handle)
+        self.desktop = AsyncDesktop(handle)
+        vars(self)["connect"] = self.resume  # E2B's `connect` is also a method that needs no id
+
+    def __repr__(self) -> str:
+        return f"<sandbox {self.sandbox_id}>"
+
+    @classmethod
+    async def create(
+        cls,
+        template: str | None = None,
+        timeout: float | None = None,
+        metadata: dict[str, str] | None = None,
+        envs: dict[str, str] | Iterable[str] | None = None,
+        *,
+        allow_internet_access: bool | None = None,
+        api_url: str | None = None,
+        api_key: str | None = None,
+        request_timeout: float | None = None,
+        **settings: Any,
+    ) -> AsyncSandbox:
+        """Start from an image or a snapshot's id. It is killed after `timeout`: 300 s, or never with 0."""
+        settings["network"] = network.setting(settings.get("network"), allow_internet_access)
+        settings["envs"] = envs
+        operation = ops.CreateSandbox(
+            template=template,
+            timeout=300 if timeout is None else timeout,
+            metadata=metadata or {},
+            settings={name: value for name, value in settings.items() if value is not None},
+        )
+        backend = backend_for(api_url, api_key)
+        info = await engine.run(backend.call(operation))
+        if info.vmm == "qemu":
+            warnings.warn(
+                "This sandbox runs under QEMU's emulation, which is no security boundary: "
+                "for hostile code use a host with KVM (see `zeish doctor`).",
+                EmulationWarning,
+                stacklevel=1,
+            )
+        return cls(Handle(backend, info.sandbox_id))
+
+    @classmethod
+    async def connect(
+        cls,
+        sandbox_id: str,
+        timeout: float | None = None,
+        *,
+        api_url: str | None = None,
+        api_key: str | None = None,
+    ) -> AsyncSandbox:
+        """A sandbox by its id, woken if it is paused."""
+        return await cls(Handle(backend_for(api_url, api_key), sandbox_id)).resume(timeout)
+
+    @staticmethod
+    def list(
+        query: r.SandboxQuery | None = None,
+        limit: int = 100,
+        next_token: str | None = None,
+        *,
+        api_url: str | None = None,
+        api_key: str | None = None,
+    ) -> AsyncPaginator[r.SandboxInfo]:
+        query = query or r.SandboxQuery()
+        pairs = [f"{name}={value}" for name, value in (query.metadata or {}).items()]
+        listing = ops.ListSandboxes(
+            limit=limit, next_token=next_token, state=query.state or [], metadata=pairs
+        )
+        return AsyncPaginator(backend_for(api_url, api_key), listing)
+
+    @staticmethod
+    async def delete_snapshot(
+        snapshot_id: str, *, api_url: str | None = None, api_key: str | None = None
+    ) -> bool:
+        """False if there is no such snapshot."""
+        operation = ops.DeleteSnapshot(snapshot_id=snapshot_id)
+        return (await engine.run(backend_for(api_url, api_key).call(operation))).done
+
+    async def run_code(
+        self,
+        code: str,
+        language: str | None = None,
+        *,
+        on_stdout: Callback[r.OutputMessage] = None,
+        on_stderr: Callback[r.OutputMessage] = None,
+        on_result: Callback[r.Result] = None,
+        on_error: Callback[r.ExecutionError] = None,
+        envs: dict[str, str] | None = None,
+        timeout: float | None = None,
+        request_timeout: float | None = None,
+    ) -> r.Execution:
+        """Run a cell, whose error is returned. After `timeout` (300 s; 0 is none) it is interrupted."""
+        if language not in _PREFIXES:
+            raise InvalidArgumentException(
+                f"No kernel here runs {language!r}: use python, bash or a command."
+            )
+        code = _PREFIXES[language] + code if language else code
+        stream, execution = bool(on_stdout or on_stderr or on_result), None
+        async with self._handle.stream(
+            ops.RunCode, code=code, envs=envs, timeout=timeout, stream=stream
+        ) as events:
+            async for event in events:
+                execution = event.execution
+                if event.output:
+                    await notify(on_stderr if event.output.error else on_stdout, event.output)
+                elif event.result:
+                    await notify(on_result, event.result)
+        if not execution:
+            raise SandboxException("The cell's output ended before it did: check the server's log.")
+        if execution.error:
+            await notify(on_error, execution.error)
+        return execution
+
+    async def map(
+        self,
+        code: str,
+        items: Iterable[Any],
+        on: str | None = None,
+        *,
+        jobs: int | None = None,
+        timeout: float | None = None,
+    ) -> builtins.list[r.Execution]:
+        """Run a cell in one throw-away clone for each `item`. A clone's failure or timeout is its result."""
+        import cloudpickle
+
+        pickled = []
+        for index, item in enumerate(items):
+            try:
+                pickled.append(cloudpickle.dumps(item))
+            except Exception as error:
+                raise InvalidArgumentException(
+                    f"Item {index} can't be pickled ({error}): pass plain data."
+                ) from error
+        return await self._handle.call(
+            ops.MapCode, code=code, items=pickled, on=on, jobs=jobs, timeout=timeout
+        )
+
+    async def create_snapshot(self, name: str | None = None) -> r.SnapshotInfo:
+        """Save memory, processes and disk, once the running cell has ended. It stays until it is deleted."""
+        return await self._handle.call(ops.CreateSnapshot, name=name)
+
+    def list_snapshots(
+        self, limit: int = 100, next_token: str | None = None
+    ) -> AsyncPaginator[r.SnapshotInfo]:
+        """The snapshots of this sandbox, and of those that it was forked from or into."""
+        listing = ops.ListSnapshots(sandbox_id=self.sandbox_id, limit=limit, next_token=next_token)
+        return AsyncPaginator(self._handle.backend, listing)
+
+    async def restore(self, snapshot: str | r.SnapshotInfo) -> None:
+        """Rewind to a name or an id, even from a stuck cell or a dead machine. A failure changes nothing."""
+        name = snapshot.snapshot_id if isinstance(snapshot, r.SnapshotInfo) else snapshot
+        await self._handle.call(ops.RestoreSnapshot, snapshot=name)
+
+    async def fork(self, *, count: int = 1, timeout: float | None = None) -> builtins.list[AsyncSandbox]:
+        """Live copies, each with a lifetime of its own. If one can't start, none is left."""
+        infos = await self._handle.call(ops.CloneSandbox, count=count, timeout=timeout)
+        return [type(self)(Handle(self._handle.backend, info.sandbox_id)) for info in infos]
+
+    async def pause(self) -> bool:
+        """Save it and end its machine, until `connect`. False if it was paused already."""
+        return (await self._handle.call(ops.PauseSandbox)).done
+
+    async def resume(self, timeout: float | None = None) -> Self:
+        await self._handle.call(ops.ResumeSandbox, timeout=timeout)
+        return self
+
+    async def kill(self) -> bool:
+        """False if it was gone already. `Sandbox.kill(sandbox_id)` works too."""
+        handle = Handle(backend_for(), self) if isinstance(self, str) else self._handle
+        await engine.run(ports.close(handle))
+        try:
+            return (await handle.call(ops.KillSandbox)).done
+        except SandboxNotFoundException:
+            return False
+
+    async def set_timeout(self, timeout: float) -> None:
+        """Have it killed this many seconds from now, or never with 0."""
+        await self._handle.call(ops.SetTimeout, timeout=timeout)
+
+    async def get_info(self) -> r.SandboxInfo:
+        return await self._handle.call(ops.GetSandbox)
+
+    async def is_running(self) -> bool:
+        try:
+            return (await self.get_info()).state == r.SandboxState.RUNNING
+        except SandboxNotFoundException:
+            return False
+
+    async def get_metrics(self) -> builtins.list[r.SandboxMetrics]:
+        """One reading, taken now."""
+        return [await self._handle.call(ops.GetMetrics)]
+
+    async def forward_port(self, port: int, host_port: int = 0) -> int:
+        """Make a guest's TCP port reachable on this host's loopback, at the port that is returned."""
+        return await engine.run(ports.forward(self._handle, port, host_port))
+
+    def get_host(self, port: int) -> str:
+        """`127.0.0.1:N`, forwarded to a guest's port."""
+        return f"127.0.0.1:{engine.finish(self.forward_port(port))}"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.kill()
