@@ -6,6 +6,7 @@ all derived from this list.
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
@@ -81,6 +82,11 @@ def refusal(error: ValidationError) -> InvalidArgumentException:
 @cache
 def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
+
+
+def in_route(route: str) -> list[str]:
+    """The arguments that travel in the path. A POST's others are its JSON body, and any other's its query."""
+    return re.findall(r"{(\w+)}", route)
 
 
 ALL: list[type[Operation[Any]]] = []

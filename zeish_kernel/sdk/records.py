@@ -225,7 +225,8 @@ class Screen:
 @dataclass
 class Token:
     token: str
-    expires_at: datetime
+    expires_in: float
+    """Seconds."""
 
 
 @dataclass

@@ -1,0 +1,28 @@
+"""A remote kernel's WebSocket frames: a name, then a Jupyter message's parts or one JSON object.
+
+The names of Jupyter's channels carry messages. Besides, a client sends `start`, `interrupt` and `shutdown`,
+and a server answers `accepted` or `refused`, and says `ended` if the kernel dies.
+"""
+
+from __future__ import annotations
+
+import json
+
+from zeish_guest import wire
+from zeish_kernel.kernel.message import Json, Message
+
+ROUTE = "/kernels/channels"
+CHANNELS = ("shell", "control", "stdin", "iopub")
+
+
+def encode(name: str, subject: Message | Json) -> bytes:
+    parts = subject.parts() if isinstance(subject, Message) else [json.dumps(subject).encode()]
+    return wire.pack([name.encode(), *parts])
+
+
+def decode(frame: str | bytes) -> tuple[str, Message | Json]:
+    """Raises `wire.ProtocolError`."""
+    if isinstance(frame, str) or len(parts := wire.unpack(frame)) < 2:
+        raise wire.ProtocolError("a frame with no name or no content")
+    name = parts[0].decode(errors="replace")
+    return name, Message.from_parts(parts[1:]) if name in CHANNELS else wire.load_object(parts[1])

@@ -1,0 +1,55 @@
+"""A WebSocket to a server, for forwarded ports and for remote kernels."""
+
+from __future__ import annotations
+
+import json
+
+from tornado.httpclient import HTTPClientError, HTTPRequest
+from tornado.websocket import WebSocketClientConnection, WebSocketError, websocket_connect
+
+from zeish_guest import wire
+from zeish_kernel.deadlines import patience
+from zeish_kernel.sdk.exceptions import AuthenticationException, SandboxException, from_code
+
+MAX_MESSAGE = wire.MAX_MESSAGE + wire.MAX_FRAME
+
+
+def unreachable(url: str, error: Exception) -> SandboxException:
+    return SandboxException(
+        f"The server at {url.partition('/api/v1')[0]} can't be reached ({str(error) or type(error).__name__}): "
+        "check ZEISH_API_URL, and that `zeish serve` runs there."
+    )
+
+
+def refusal(status: int, body: bytes) -> SandboxException:
+    """The exception that a server's error answer stands for."""
+    try:
+        error = json.loads(body)["error"]
+        return from_code(error["code"], error["message"])
+    except (ValueError, KeyError, TypeError):
+        if status == 401:
+            return AuthenticationException("The server refused the key: set ZEISH_API_KEY to the server's.")
+        return SandboxException(f"The server answered with status {status}: check ZEISH_API_URL.")
+
+
+async def connect(url: str, secret: str) -> WebSocketClientConnection:
+    trust = None
+    if url.startswith("https:"):
+        import httpx
+
+        trust = httpx.create_ssl_context()
+    request = HTTPRequest(
+        "ws" + url.removeprefix("http"),
+        headers={"Authorization": f"Bearer {secret}"},
+        ssl_options=trust,
+        connect_timeout=patience(10),
+        request_timeout=patience(20),
+    )
+    try:
+        return await websocket_connect(request, max_message_size=MAX_MESSAGE)
+    except HTTPClientError as error:
+        if not error.response:
+            raise unreachable(url, error) from None
+        raise refusal(error.code, error.response.body) from None
+    except (OSError, WebSocketError, ValueError) as error:
+        raise unreachable(url, error) from None
