@@ -18,6 +18,7 @@ from zeish_kernel.link import Reply
 from zeish_kernel.locks import try_lock
 from zeish_kernel.machine import choice, initramfs
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.network.policy import Policy
 from zeish_kernel.store import flats, names
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.workspace import Workspace
@@ -36,8 +37,10 @@ async def _stopped_on_error(machine: Machine) -> AsyncIterator[Session]:
         raise
 
 
-def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
-    return {"reason": reason, "env": machine.context.guest_env(), **workspace.wake_args(reason)}
+async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
+    """This opens the network too, whose variables give way to the user's own."""
+    env = {**await machine.network.open(), **machine.context.guest_env()}
+    return {"reason": reason, "env": env, **workspace.wake_args(reason)}
 
 
 async def load(
@@ -59,7 +62,8 @@ async def load(
     async with _stopped_on_error(machine) as session:
         if prepare:
             prepare(session)
-        reply = await session.wake({**_wake_args(machine, workspace, reason), **(extra or {})}, *blobs)
+        reply = await session.wake({**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs)
+        await machine.network.ready()
         await workspace.attach(machine, reason)
         return session, reply
 
@@ -86,13 +90,15 @@ async def boot(context: Context, workspace: Workspace, disk: Node, *, heir: str 
         context.store.unpin(origin)
     async with _stopped_on_error(machine) as session:
         await _start_python(session, (), context.guest_env())
-        await machine.call("wake", _wake_args(machine, workspace, "new"))
+        await machine.call("wake", await _wake_args(machine, workspace, "new"))
+        await machine.network.ready()
         await workspace.attach(machine, "new")
         return session
 
 
 async def template(context: Context) -> Node:
     """The pinned template for these settings. It is built once, however many ask at the same time."""
+    Policy.parse(context.settings.network)  # a mistake there shouldn't wait for an image's build
     platform, store = await choice.platform(context), context.store
     preload = PRELOAD if context.settings.preload else ()
     facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
@@ -125,7 +131,9 @@ async def _build(context: Context, platform: Platform, preload: tuple[str, ...],
         session = Session(machine)
         await _start_python(session, preload, {})
         context.progress("Warming the template")
-        await machine.call("wake", {"reason": "new", "env": {}, "cwd": "/home/user"})
+        env = await machine.network.open()
+        await machine.call("wake", {"reason": "new", "env": env, "cwd": "/home/user"})
+        await machine.network.ready()
         await session.ask("shell", Message.new("kernel_info_request", {}))
         for code in _WARM_UP:
             await session.execute(code, store_history=False)

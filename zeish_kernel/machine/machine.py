@@ -10,6 +10,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from zeish_kernel.images import catalog, linux
 from zeish_kernel.link import CALL_LIMIT, Channel, Link, Reply
 from zeish_kernel.locks import OwnedFolder
 from zeish_kernel.machine import choice, folders, initramfs
+from zeish_kernel.network.network import Network
+from zeish_kernel.network.policy import Policy
 from zeish_kernel.store import flats
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.store.store import Store
@@ -41,6 +44,7 @@ class Machine:
     driver: driver.Driver
 
     def __init__(self, context: Context, platform: Platform, origin: Node) -> None:
+        policy = Policy.parse(context.settings.network)
         self.context = context
         self.platform = platform
         self.origin = origin
@@ -55,6 +59,7 @@ class Machine:
         self.id = self._own.path.name
         self.folder = self._own.path / folders.WORK
         self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices, home=context.home)
+        self.network = Network(self, policy)
         self._pins: list[Node] = []
         self._memory = -1
         self._busy = asyncio.Lock()  # the link is connecting, or quiet for a snapshot
@@ -119,8 +124,18 @@ class Machine:
         self.driver.process.exited.add_done_callback(
             lambda exited: self._fail(self._obituary(exited.result()))
         )
+        if lack := self.launcher.support.no_jail:
+            self.announce(f"VMMs here run without a jail, because {lack.cause}. {lack.cure}")
         self.record.vmm_pid = self.driver.process.pid
         self.record.write(self._own.path)
+
+    def announce(self, text: str) -> None:
+        """Tell the user of something that the host lacks, once for a home. `%vm` always shows it."""
+        said = self.context.home.folder("cache") / f"announced-{sha256(text.encode()).hexdigest()[:16]}"
+        if not said.exists():
+            self.context.notify(text)
+            with contextlib.suppress(OSError):
+                said.touch()
 
     def _check_out_memory(self) -> None:
         self._memory = flats.checkout(self._store, self.origin, self.folder / driver.MEMORY)
@@ -235,6 +250,7 @@ class Machine:
         self._fail(MachineError("The machine has been stopped."))
         try:
             await self.tasks.cancel()
+            await self.network.stop()
             async with self._busy:
                 if hasattr(self, "driver"):
                     await self.driver.stop()

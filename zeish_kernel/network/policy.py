@@ -93,6 +93,14 @@ class Policy:
     def closed(self) -> bool:
         return not self.internet and not self.entries
 
+    def loopback(self) -> list[Endpoint]:
+        """The listed ports of the host's loopback."""
+        return [
+            ("127.0.0.1" if isinstance(entry.target, str) else str(entry.target[0]), entry.port)
+            for entry in self.entries
+            if entry.on_loopback and entry.port
+        ]
+
     def may_look_up(self, name: str) -> bool:
         """A question to a name server is a message to the name's owner, so a list bounds these too."""
         return self.internet or any(entry.names(name) for entry in self.entries)

@@ -13,9 +13,11 @@ from zeish_kernel.workspace import Workspace
 
 def bundle(machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: str) -> Bundle:
     platform, hardware = machine.platform, machine.platform.hardware
+    no_jail = machine.launcher.support.no_jail
     rows = [
         ("VMM", choice.describe(platform.vmm)),
         ("Isolation", f"The machine has {machine.driver.isolation}."),
+        ("Jail", f"none, because {no_jail.cause}" if no_jail else "bubblewrap and seccomp"),
         ("Image", f"{platform.image_name} ({platform.image[:12]}), on Linux {platform.linux}"),
         ("CPUs", str(hardware.vcpus)),
         (
@@ -23,7 +25,8 @@ def bundle(machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: 
             f"{format_size(usage.whole('memory_used') or 0)} in use of {format_size(hardware.memory)}",
         ),
         ("Disk", f"{format_size(usage.whole('disk_used') or 0)} in use of {format_size(hardware.disk)}"),
-        ("Network", "none"),
+        ("Network", machine.network.describe()),
+        *([("Refused", refused)] if (refused := machine.network.refusals()) else []),
         ("Workspace", workspace.describe()),
         ("Autosnapshot", autosnapshot),
     ]

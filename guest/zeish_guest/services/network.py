@@ -1,0 +1,156 @@
+"""The network's local ends: a name server and some ports, whose traffic goes to the host over the link.
+
+Nothing here enforces anything. The host judges every name and every connection.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import select
+import socket
+import struct
+import threading
+from typing import Any
+
+from zeish_guest.sandboxd.calls import Call, Ended, service
+from zeish_guest.services import network_setup as setup
+
+Door = tuple[str, int]
+
+_RTMGRP_NEIGH = 4
+_RTM_GETNEIGH = struct.pack("H", 30)
+_MAX_WAITING = 128
+
+
+class Switchboard:
+    """It outlives snapshots. `host` is the call of whoever runs this machine now."""
+
+    def __init__(self) -> None:
+        self.host: Call | None = None
+        self.digest = ""
+        self.doors: dict[Door, socket.socket] = {}
+        self.waiting: dict[int, socket.socket] = {}
+        self.used = False
+        self.has_card = os.path.exists(f"/sys/class/net/{setup.CARD}")
+        self._routed: bool | None = None
+        self._numbers = itertools.count()
+        self._poller = select.epoll()
+        self.names = socket.socket(type=socket.SOCK_DGRAM)
+        self.names.bind(("127.0.0.53", 53))
+        self._netlink = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+        self._netlink.bind((0, _RTMGRP_NEIGH))
+        for source in (self.names, self._netlink):
+            self._watch(source)
+        if self.has_card:
+            setup.raise_card()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _watch(self, source: socket.socket) -> None:
+        source.setblocking(False)
+        self._poller.register(source, select.EPOLLIN)
+
+    def adopt(self, host: Call) -> None:
+        self.host = host
+        while self.waiting:
+            self.waiting.popitem()[1].close()
+        self.route(host.args["routed"])
+        if self.used:  # that gateway was the last owner's
+            self.used = False
+            setup.forget_gateway(self._netlink)
+        wanted = {(address, port) for address, port in host.args["doors"]}
+        for door in self.doors.keys() - wanted:
+            self.doors.pop(door).close()
+        for door in wanted - self.doors.keys():
+            with contextlib.suppress(OSError):  # the user's own server has the port
+                family = socket.AF_INET6 if ":" in door[0] else socket.AF_INET
+                self.doors[door] = socket.create_server(door, family=family)
+                self._watch(self.doors[door])
+
+    def route(self, routed: bool) -> None:
+        if self.has_card and routed != self._routed:
+            self._routed = routed
+            setup.await_gateway(routed)
+
+    def _listen(self) -> None:
+        while True:
+            for fd, _ in self._poller.poll():
+                with contextlib.suppress(OSError, Ended):
+                    self._hear(fd)
+
+    def _hear(self, fd: int) -> None:
+        if fd == self.names.fileno():
+            query, client = self.names.recvfrom(1024)
+            self._tell({"op": "lookup", "client": client}, query)
+        elif fd == self._netlink.fileno() and self._netlink.recv(4096)[4:6] == _RTM_GETNEIGH:
+            self.used = True
+            self._tell({"op": "gateway"})
+        for door, listener in list(self.doors.items()):
+            if listener.fileno() == fd:
+                number = next(self._numbers)
+                self.waiting[number] = listener.accept()[0]
+                if (stale := self.waiting.pop(number - _MAX_WAITING, None)) is not None:
+                    stale.close()
+                self._tell({"op": "connection", "number": number, "door": door})
+
+    def _tell(self, event: dict[str, Any], *blobs: bytes) -> None:
+        if self.host:
+            self.host.send(event, *blobs)
+
+
+_board: Switchboard | None = None
+
+
+@service("network")
+def attach(call: Call) -> None:
+    """Open for as long as one host runs the machine. It is told of lookups, connections and first packets."""
+    global _board
+    board = _board = _board or Switchboard()
+    used = board.used
+    board.adopt(call)
+    call.send({"op": "ready", "digest": board.digest, "used": used})
+    while True:
+        order, blobs = call.receive()
+        if order["op"] == "answer":
+            with contextlib.suppress(OSError):
+                board.names.sendto(blobs[0], tuple(order["client"]))
+        elif order["op"] == "busy":
+            if (connection := board.waiting.pop(order["number"], None)) is not None:
+                connection.close()
+        elif order["op"] == "unrouted":
+            board.route(False)
+
+
+@service("network.configure")
+def configure(call: Call) -> dict[str, Any]:
+    assert _board
+    setup.configure(call.args["files"], call.args["authorities"], call.args["mirrors"])
+    _board.digest = call.args["digest"]
+    return {}
+
+
+@service("network.connection")
+def carry(call: Call) -> None:
+    """One accepted connection. Each message is a piece of it, and an empty piece ends that direction."""
+    assert _board
+    with _board.waiting.pop(call.args["number"]) as connection:
+
+        def upward() -> None:
+            with contextlib.suppress(Ended):
+                with contextlib.suppress(OSError):
+                    while piece := connection.recv(1 << 16):
+                        call.send({}, piece)
+                call.send({}, b"")
+
+        reader = threading.Thread(target=upward, daemon=True)
+        reader.start()
+        try:
+            while True:
+                if piece := call.receive()[1][0]:
+                    connection.sendall(piece)
+                else:
+                    connection.shutdown(socket.SHUT_WR)
+        finally:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,138 @@
+"""Serves what a guest asks of its network: lookups, connections over the link, and a gateway."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import socket
+from typing import TYPE_CHECKING
+
+from zeish_kernel.deadlines import patience
+from zeish_kernel.errors import GuestError, HostError
+from zeish_kernel.link import Channel, Reply
+from zeish_kernel.network import dns, guest_setup, proxy
+from zeish_kernel.network.egress import Egress
+from zeish_kernel.network.indexes import HostIndexes
+from zeish_kernel.network.judge import Judge, Refused
+from zeish_kernel.network.policy import Address, Endpoint
+from zeish_kernel.network.streams import PIECE, GuestStream, dial, join
+
+if TYPE_CHECKING:
+    from zeish_kernel.network.network import Network
+
+MAX_CONNECTIONS = 128
+MAX_LOOKUPS = 8
+
+
+class Exchange:
+    def __init__(self, network: Network, channel: Channel, host: HostIndexes) -> None:
+        self._network = network
+        self._machine = network.machine
+        self._channel = channel
+        self._host = host
+        self._judge = Judge(network.policy.with_indexes([index.endpoint for index in host.indexes]))
+        self._egress: Egress | None = None
+        self._gateway: asyncio.Task[None] | None = None
+        self._connections = 0
+        self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
+
+    async def handle(self, event: Reply) -> None:
+        """An event that makes no sense is ignored."""
+        op, spawn = event.data.get("op"), self._machine.tasks.spawn
+        if op == "gateway":
+            self._want_gateway()
+        elif op == "lookup" and (question := dns.Question.parse(b"".join(event.blobs))):
+            await self._lookups.acquire()
+            spawn(self._look_up(question, event.data.get("client")))
+        elif op == "connection" and type(number := event.data.get("number")) is int:
+            door = next((door for door in self._network.doors if list(door) == event.data.get("door")), None)
+            if door and self._connections < MAX_CONNECTIONS:
+                self._connections += 1
+                spawn(self._carry(number, door))
+            else:
+                await self._channel.send({"op": "busy", "number": number})
+
+    def _want_gateway(self) -> None:
+        if self._network.routed and not self._gateway:
+            self._gateway = self._machine.tasks.spawn(self._start_gateway())
+
+    async def _start_gateway(self) -> None:
+        policy = self._judge.policy
+        # A restored program may hold a listed name's address already, and never ask again.
+        names = {entry.target for entry in policy.entries if isinstance(entry.target, str)}
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience(2)):
+                await asyncio.gather(*(self._addresses(name) for name in names if name[0] != "*"))
+        try:
+            self._egress = Egress(self._machine.launcher.network_namespace, self._judge)
+            await self._egress.start()
+        except (HostError, OSError) as error:
+            await self._lose_gateway(error)
+
+    async def _lose_gateway(self, error: Exception) -> None:
+        await self.stop()
+        with contextlib.suppress(GuestError):
+            await self._network.fall_back(str(error).rstrip(".") or "its set-up timed out")
+            await self._channel.send({"op": "unrouted"})
+
+    async def _addresses(self, name: str) -> tuple[int, list[Address]]:
+        try:
+            return dns.OK, await self._judge.look_up(name)
+        except Refused:
+            return dns.NO_SUCH_NAME, []
+        except OSError as error:
+            absent = error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
+            return dns.NO_SUCH_NAME if absent else dns.FAILED, []
+
+    async def _look_up(self, question: dns.Question, client: object) -> None:
+        try:
+            code, addresses = (
+                await self._addresses(question.name) if question.wants_addresses else (dns.OK, [])
+            )
+            if not all(ip.is_loopback for ip in addresses):
+                # The answer waits for the way there, so that no connection's timeout has to.
+                self._want_gateway()
+                if self._gateway:
+                    await asyncio.shield(self._gateway)
+                try:
+                    if self._egress:
+                        await self._egress.refresh()
+                except (HostError, OSError) as error:
+                    await self._lose_gateway(error)
+            with contextlib.suppress(GuestError):
+                await self._channel.send({"op": "answer", "client": client}, question.answer(code, addresses))
+        finally:
+            self._lookups.release()
+
+    async def _carry(self, number: int, door: Endpoint) -> None:
+        try:
+            channel = self._machine.open("network.connection", 2 * PIECE)
+            with channel, contextlib.suppress(OSError, GuestError):  # either side may hang up at any time
+                await channel.send({"number": number})
+                await self._serve(GuestStream(channel), *door)
+                channel.close()
+        finally:
+            self._connections -= 1
+
+    async def _serve(self, guest: GuestStream, address: str, port: int) -> None:
+        number = port - guest_setup.PROXY_PORT - 1
+        if address != guest_setup.LOCAL:
+            # A door exists only for what the policy admits.
+            await join(guest, await dial([address], port))
+        elif port == guest_setup.PROXY_PORT:
+            await proxy.serve(guest, self._judge, self._host)
+        elif 0 <= number < len(self._host.guarded):
+            from zeish_kernel.network import mirror
+
+            index = self._host.guarded[number]
+            await mirror.serve(guest, self._judge, self._host, index, guest_setup.mirror_origin(number))
+
+    def refusals(self) -> list[str]:
+        return list(
+            dict.fromkeys([*self._judge.refusals, *(self._egress.refusals() if self._egress else ())])
+        )
+
+    async def stop(self) -> None:
+        egress, self._egress = self._egress, None
+        if egress:
+            await egress.stop()

@@ -1,0 +1,132 @@
+"""One machine's network. A wake pays for one small message: all else waits for the guest's first use."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from zeish_kernel.deadlines import patience
+from zeish_kernel.errors import GuestError
+from zeish_kernel.link import Channel, Reply
+from zeish_kernel.network import checks, guest_setup
+from zeish_kernel.network.policy import Endpoint, Policy
+
+if TYPE_CHECKING:
+    from zeish_kernel.machine.machine import Machine
+    from zeish_kernel.network.exchange import Exchange
+    from zeish_kernel.network.indexes import HostIndexes
+
+_MAX_EVENT = 4096
+_SHOWN = 20
+
+
+class Network:
+    """The policy is today's setting. Nothing of it is kept in a snapshot, or taken from the guest."""
+
+    _summary: guest_setup.Summary
+
+    def __init__(self, machine: Machine, policy: Policy) -> None:
+        self.machine = machine
+        self.policy = policy
+        self.doors: list[Endpoint] = []
+        """Where the guest listens on its loopback for the host."""
+        self._no_route = ""
+        self._exchange: Exchange | None = None
+        self._greeting: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+
+    @property
+    def routed(self) -> bool:
+        return not self._no_route
+
+    @property
+    def _proxied(self) -> bool:
+        return not self.routed or self._summary.behind_proxy
+
+    @property
+    def _digest(self) -> str:
+        return f"{self._summary.digest}{'-proxied' * self._proxied}"
+
+    async def open(self) -> dict[str, str]:
+        """Queue the guest's first message, to travel with the link's hello. Returns its variables."""
+        machine, context = self.machine, self.machine.context
+        if lack := checks.lack(machine.launcher.support):
+            self._no_route = lack.cause
+            if not self.policy.closed:
+                machine.announce(f"From kernels here, {checks.only_proxy(lack.cause)}. {lack.cure}")
+        elif not machine.launcher.tap:
+            self._no_route = "this machine was first started on a host that gave it no network card"
+        home = context.home
+        self._summary = guest_setup.cached(home) or await asyncio.to_thread(guest_setup.summarize, home)
+        first = guest_setup.PROXY_PORT
+        self.doors = [(guest_setup.LOCAL, first + step) for step in range(1 + self._summary.mirrors)]
+        self.doors += self.policy.loopback()
+        if self.policy.internet:
+            self.doors += [(address, port) for address, port in self._summary.on_loopback]
+        channel = machine.open("network", _MAX_EVENT)
+        await channel.send({"routed": self.routed, "doors": self.doors})
+        machine.tasks.spawn(self._listen(channel))
+        return guest_setup.variables(proxied=self._proxied)
+
+    async def ready(self) -> None:
+        """Once the link is up, bring the guest's files up to date. They usually are."""
+        waits: list[asyncio.Future[Any]] = [self._greeting, self.machine.died]
+        await asyncio.wait(waits, timeout=patience(120), return_when=asyncio.FIRST_COMPLETED)
+        if self.machine.died.done():
+            raise self.machine.died.result()
+        try:
+            if not self._greeting.done():
+                raise GuestError("it didn't answer")
+            if self._greeting.result().data.get("digest") != self._digest:
+                await self._configure()
+        except GuestError as error:  # such as a full disk, which must not keep a user from a snapshot
+            self.machine.context.notify(f"The guest's network settings weren't updated ({error!s:.200}).")
+
+    async def _configure(self) -> None:
+        order = await asyncio.to_thread(lambda: guest_setup.order(_read_host(), proxied=self._proxied))
+        await self.machine.call("network.configure", {**order, "digest": self._digest})
+
+    async def _listen(self, channel: Channel) -> None:
+        with channel, contextlib.suppress(GuestError):  # a guest that breaks this loses only its own network
+            async for event in channel:
+                if event.data.get("op") == "ready" and not self._greeting.done():
+                    self._greeting.set_result(event)
+                    if not event.data.get("used") or self.machine.record.role != "kernel":
+                        continue
+                    event = Reply({"op": "gateway"}, [])  # it will probably be wanted again
+                if not self._exchange:
+                    host = await asyncio.to_thread(_read_host)
+                    from zeish_kernel.network.exchange import Exchange
+
+                    self._exchange = Exchange(self, channel, host)
+                await self._exchange.handle(event)
+        if not self._greeting.done():
+            self._greeting.set_result(Reply({}, []))
+
+    async def fall_back(self, cause: str) -> None:
+        """The gateway failed, so send pip and apt through the proxy."""
+        self._no_route = cause
+        if not self.policy.closed:
+            self.machine.context.notify(f"From this machine, {checks.only_proxy(cause)}: run `zeish doctor`.")
+        await self._configure()
+
+    def describe(self) -> str:
+        asked = ", ".join(self.machine.context.settings.network)
+        return (
+            asked if self.routed or self.policy.closed else f"{asked} ({checks.only_proxy(self._no_route)})"
+        )
+
+    def refusals(self) -> str:
+        """The latest names and addresses that the policy kept the guest from."""
+        found = self._exchange.refusals() if self._exchange else []
+        return ", ".join(found[-_SHOWN:]) + (f", and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
+
+    async def stop(self) -> None:
+        if self._exchange:
+            await self._exchange.stop()
+
+
+def _read_host() -> HostIndexes:
+    from zeish_kernel.network import indexes
+
+    return indexes.read()
