@@ -8,10 +8,11 @@ import os
 import signal
 import time
 from dataclasses import replace
+from datetime import datetime
 
 from zeish_guest.wire import ProtocolError
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel.message import Message, new_header
+from zeish_kernel.kernel.message import Message, format_date, new_header
 from zeish_kernel.kernel.session import KernelExited
 from zeish_kernel.tasks import log
 from zeish_provisioner.backend import Backend
@@ -102,7 +103,11 @@ class Relay:
 
     def _stamped(self, message: Message) -> Message:
         """JupyterLab drops messages when the session changes, and copies of a machine repeat their ids."""
-        return replace(message, header=new_header(message.kind, self._session))
+        header = new_header(message.kind, self._session)
+        # A cell's duration is read from the guest's own dates. A malformed one would break a client.
+        with contextlib.suppress(ValueError, OverflowError):
+            header["date"] = format_date(datetime.fromisoformat(str(message.header.get("date"))))
+        return replace(message, header=header)
 
     def _send(self, channel: str, message: Message) -> None:
         address: list[bytes] | None = [f"kernel.{self._session}.{message.kind}".encode(errors="replace")]

@@ -51,6 +51,7 @@ class Kernel:
         self.finished: asyncio.Future[ZeishError] = asyncio.get_running_loop().create_future()
         """Set when the kernel has died, and every request has had its answer."""
         self._started = asyncio.Event()
+        self._control_turn = asyncio.Lock()
         self._start_failure: ZeishError | None = None
         self._born = time.monotonic()
         self._tasks = Tasks(self._task_failed)
@@ -149,9 +150,15 @@ class Kernel:
             channel == "shell" and message.kind.endswith("_request") and not message.header.get("subshell_id")
         ):
             self.cells.put(message)
+        elif channel == "control":
+            self._tasks.spawn(self._control_request(message))
         else:
             self.frontend.track(message)
             self._tasks.spawn(self.forward(channel, message))
+
+    async def _control_request(self, request: Message) -> None:
+        async with self._control_turn:  # as in ipykernel, one's idle comes before the next one's busy
+            await self.forward("control", request)
 
     async def _interrupt_request(self, channel: str, request: Message) -> None:
         self.interrupt()

@@ -14,13 +14,17 @@ Json = dict[str, Any]
 PROTOCOL = "5.5"
 
 
+def format_date(date: datetime) -> str:
+    return date.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
 def new_header(kind: str, session: str) -> Json:
     return {
         "msg_id": os.urandom(16).hex(),
         "msg_type": kind,
         "username": "zeish",
         "session": session,
-        "date": datetime.now(UTC).isoformat().replace("+00:00", "Z"),
+        "date": format_date(datetime.now(UTC)),
         "version": PROTOCOL,
     }
 

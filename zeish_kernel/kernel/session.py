@@ -154,12 +154,14 @@ class Session:
 
     async def _route(self, name: str, message: Message) -> None:
         parent = message.parent_id
+        if name == "stdin" and message.kind != "input_request":
+            return
         if parent in self._stale:
             if message.is_idle:
                 self._stale.discard(parent)
                 if parent == self._old_cell.request.id:
                     self._old_cell.end()
-            elif message.kind.startswith("comm_"):
+            elif name == "iopub" and message.kind.startswith("comm_"):
                 await self.listener(name, replace(message, parent={}))
             return
         exchange = self.exchanges.get(parent)
@@ -170,6 +172,8 @@ class Session:
             return
         message.parent = exchange.request.header
         if name in ("shell", "control"):
+            # Clients take any message here as the reply, so it must be screened as one.
+            message.header["msg_type"] = exchange.request.kind.removesuffix("_request") + "_reply"
             exchange.reply = exchange.reply or message
         elif name == "iopub" and message.is_idle:
             exchange.idle = True

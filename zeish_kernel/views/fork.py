@@ -27,7 +27,16 @@ def progress(total: int, running: int, done: int, failed: int) -> Bundle:
 def label(index: int, item: str) -> Bundle:
     text = f"[{index}] {markup.one_line(item, 80)}".strip()
     style = f"{markup.MONO};{markup.MUTED}"
-    return {"text/plain": text, "text/html": f'<div class="tex2jax_ignore">{markup.span(text, style)}</div>'}
+    return {
+        "text/plain": text,
+        "text/html": f'<div class="{markup.NO_MATH}">{markup.span(text, style)}</div>',
+    }
+
+
+def _bar(share: float) -> str:
+    fill = f"display:block;height:6px;border-radius:3px;width:{100 * share:.0f}%;background:{markup.ACCENT}"
+    track = f"display:inline-block;width:56px;margin:0 0 1px 8px;border-radius:3px;background:{markup.RULE}"
+    return f'<span style="{track}"><span style="{fill}"></span></span>'
 
 
 def table(
@@ -39,6 +48,7 @@ def table(
     columns = [n for n, wanted in enumerate([True, any(labels), True, True, True, any(kept)]) if wanted]
     heads = ["Clone", "Item", "", "Value", "Time", "Snapshot"]
     plain, rich = [heads], []
+    slowest = max((outcome.seconds for outcome in outcomes), default=0) or 1
     for index in shown:
         execution, took = outcomes[index].execution, f"{outcomes[index].seconds:.2f} s"
         error, item, name = execution.error, markup.one_line(labels[index], 60), kept[index] or ""
@@ -54,12 +64,17 @@ def table(
             mark,
             markup.span(value, f"color:{markup.BAD}" if error else markup.MONO),
         )
-        rich.append([str(index), *cells, took, name and markup.badge(name)])
+        timing = took + _bar(outcomes[index].seconds / slowest)
+        rich.append([markup.span(str(index), markup.MUTED), *cells, timing, name and markup.badge(name)])
     summary = f"{len(outcomes) - len(failed)} of {len(outcomes)} succeeded in {seconds:.1f} s."
-    summary += f" The results{', of which these are some,' * (len(shown) < len(outcomes))} are in `{markup.one_line(into, 60)}`."
+    summary += f" The results{', of which these are some,' * (len(shown) < len(outcomes))} are in "
+    into = markup.one_line(into, 60)
     right = (0, columns.index(4))
     plain, rich = ([[row[n] for n in columns] for row in rows] for rows in (plain, rich))
+    tints = {row: markup.BAD for row, index in enumerate(shown) if outcomes[index].execution.error}
+    footer = markup.span(summary, markup.MUTED) + markup.span(into, markup.MONO)
     return {
-        "text/plain": f"{markup.text_table(plain, right)}\n{summary}",
-        "text/html": f"{markup.html_table(plain[0], rich, right)}<div>{markup.span(summary, markup.MUTED)}</div>",
+        "text/plain": f"{markup.text_table(plain, right)}\n{summary}`{into}`.",
+        "text/html": markup.html_table(plain[0], rich, right, tints)
+        + f'<div style="font-size:12px;padding:2px 12px">{footer}.</div>',
     }

@@ -1,5 +1,6 @@
 """A scope's snapshots as a tree. A line of descent stays in its column, and only branches indent."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,13 +13,15 @@ from zeish_kernel.views.markup import Bundle
 
 _HEADS = ("Snapshot", "After cell", "Age", "Size", "Id")
 _NUMBERS = (2, 3)
+_MARGIN, _LANE = 17, 18
+_RAIL = "var(--jp-border-color0,#aaa)"
 _EMPTY = "No snapshots yet: take one with %snapshot NAME."
 
 
-def _walk(entries: list[Entry]) -> Iterator[tuple[str, Entry]]:
-    """Each entry after its lines. Of several children, the one with the newest descendant is the trunk."""
+def _walk(entries: list[Entry], here: str | None) -> Iterator[tuple[str, Entry]]:
+    """Each entry after its lines. The trunk leads to `here`, and elsewhere to the newest descendant."""
     children: dict[str | None, list[Entry]] = defaultdict(list)
-    newest = {entry.node.id: entry.node.created for entry in entries}
+    newest = {entry.node.id: math.inf if entry.node.id == here else entry.node.created for entry in entries}
     for entry in reversed(entries):
         children[entry.parent].append(entry)
         if entry.parent:
@@ -50,7 +53,7 @@ def _here(entry: Entry, here: str | None, exact: bool) -> str:
 
 def text(entries: list[Entry], here: str | None = None, *, exact: bool = True) -> str:
     rows: list[tuple[str, ...]] = [_HEADS]
-    for lead, entry in _walk(entries):
+    for lead, entry in _walk(entries, here):
         message = markup.one_line(entry.node.manifest.moment.message, 60)
         words = [
             ", ".join(entry.names) or "auto" * entry.automatic,
@@ -63,28 +66,59 @@ def text(entries: list[Entry], here: str | None = None, *, exact: bool = True) -
     return markup.text_table(rows, _NUMBERS) if entries else _EMPTY
 
 
+def _piece(left: int, style: str) -> str:
+    return f'<span style="position:absolute;box-sizing:border-box;left:{left}px;{style}"></span>'
+
+
+def _graph(lead: str, entry: Entry, *, has_children: bool, is_here: bool) -> str:
+    """One row's share of the drawing. Its pieces span the cell's height, so they join those of the next row."""
+    depth, line = len(lead) // 2, f"2px solid {_RAIL}"
+    x = _MARGIN + depth * _LANE
+    pieces = [_piece(_MARGIN + n * _LANE - 1, f"top:0;bottom:0;border-left:{line}") for n in range(depth)]
+    if lead.endswith("─"):
+        bend = f"border-left:{line};border-bottom:{line};border-bottom-left-radius:10px"
+        pieces.append(_piece(x - _LANE - 1, f"top:0;height:calc(50% + 1px);width:{_LANE}px;{bend}"))
+    elif entry.parent:
+        pieces.append(_piece(x - 1, f"top:0;height:50%;border-left:{line}"))
+    if has_children:
+        pieces.append(_piece(x - 1, f"top:50%;bottom:0;border-left:{line}"))
+    colour = markup.GOOD if is_here else _RAIL if entry.automatic else markup.ACCENT
+    fill = "var(--jp-layout-color0,white)" if entry.automatic else colour
+    halo = f";box-shadow:0 0 0 3px {markup.tint(colour, 30)}" * is_here
+    dot = f"top:calc(50% - 5px);width:10px;height:10px;border-radius:50%;border:2px solid {colour}"
+    pieces.append(_piece(x - 5, f"{dot};background:{fill}{halo}"))
+    return "".join(pieces)
+
+
 def bundle(entries: list[Entry], here: str | None, *, exact: bool) -> Bundle:
-    rows = []
-    for lead, entry in _walk(entries):
-        lines = markup.span(lead, f"{markup.MONO};{markup.MUTED};white-space:pre")
-        dot = (
-            markup.span("○", markup.MUTED) if entry.automatic else markup.span("●", f"color:{markup.ACCENT}")
-        )
-        labels = " ".join(map(markup.badge, entry.names)) or markup.span(
-            "auto" * entry.automatic, markup.MUTED
-        )
-        message = escape(markup.one_line(entry.node.manifest.moment.message, 120))
-        marker = markup.span(_here(entry, here, exact), f"color:{markup.GOOD};font-weight:bold")
+    rows, tints, parents = [], {}, {entry.parent for entry in entries}
+    for index, (lead, entry) in enumerate(_walk(entries, here)):
+        marker, message = _here(entry, here, exact), markup.one_line(entry.node.manifest.moment.message, 120)
+        words = [
+            *(
+                map(markup.badge, entry.names)
+                if entry.names
+                else [markup.span("auto" * entry.automatic, markup.MUTED)]
+            ),
+            message and markup.span(message, "margin-left:4px"),
+            marker
+            and markup.span(
+                marker, f"color:{markup.GOOD};font-weight:600;margin-left:4px;white-space:nowrap"
+            ),
+        ]
+        if marker:
+            tints[index] = markup.GOOD
+        graph = _graph(lead, entry, has_children=entry.node.id in parents, is_here=bool(marker))
+        indent = _MARGIN + len(lead) // 2 * _LANE
         cell, age, size, short = _facts(entry)
-        first = f'{lines}<span style="{markup.MONO}">{dot}</span> {labels} {message} {marker}'
         rows.append(
             [
-                first,
-                markup.span(cell, markup.MONO),
+                f'{graph}<div style="margin-left:{indent}px">{" ".join(filter(None, words))}</div>',
+                markup.span(cell, f"{markup.MONO};{markup.MUTED}"),
                 age,
                 size,
                 markup.span(short, f"{markup.MONO};{markup.MUTED}"),
             ]
         )
-    html = markup.html_table(_HEADS, rows, _NUMBERS) if entries else escape(_EMPTY)
+    html = markup.html_table(_HEADS, rows, _NUMBERS, tints) if entries else escape(_EMPTY)
     return {"text/plain": text(entries, here, exact=exact), "text/html": html}
