@@ -89,7 +89,10 @@ def kernel(launch):
     return launch()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "template" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.vm)
+    # The nested host takes longest, so one worker starts on it at once.
+    items.sort(key=lambda item: not item.get_closest_marker("nested"))

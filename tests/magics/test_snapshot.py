@@ -2,6 +2,7 @@
 
 import pytest
 
+IN_A_THREAD = "import concurrent.futures as f\nf.ThreadPoolExecutor().submit"
 MISTAKES = {
     "%restore nope": "There is no snapshot 'nope': the newest here are good",
     "%restore": "write %restore NAME",
@@ -24,7 +25,7 @@ MISTAKES = {
     "%%fork --on mars\nx = 0": "'mars'",
     "x = 0\n%restore good\nx = 2": "move that to the next cell",
     "x = 0\nif x:\n    %undo\nx = 2": "move that to the next cell",
-    "import concurrent.futures as f\nf.ThreadPoolExecutor().submit(get_ipython().run_line_magic, 'snapshot', '').result()": "main thread",
+    f"{IN_A_THREAD}(get_ipython().run_line_magic, 'snapshot', '').result()": "main thread",
 }
 
 
