@@ -131,7 +131,7 @@ class Settings(HasTraits):
     envs = Setting((), _envs, "Host variables' names, or NAME=value, to set in the guest.")
     outputs = Setting("contained", _one_of("contained", "trusted"), "Whether guest scripts run in the page.")
     magics = Setting(True, _flag, "Whether the host obeys the guest's magics.")
-    max_clones = Setting(64, _count(4096), "The most clones that one fork runs at once.")
+    max_clones = Setting(64, _count(4096), "The most clones that one fork runs at once on a host.")
     ray_address = Setting("", _text, "The Ray cluster for `--on ray`.")
 
     snapshot_scope = Setting("", _text, "Whose snapshots these are. By default, the notebook's.")

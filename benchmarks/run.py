@@ -1,0 +1,100 @@
+"""Measures zeish-kernel beside its peers and the bare VMM. Prints a table, then one line of JSON."""
+
+import argparse
+import asyncio
+import os
+import re
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import steps
+from report import Report
+from targets import targets
+
+from zeish_kernel import settings
+from zeish_kernel.context import Context
+from zeish_kernel.home import Home
+from zeish_kernel.kernel import origins
+from zeish_kernel.machine import choice
+from zeish_kernel.sizes import format_size, host_memory
+from zeish_kernel.store import gc
+from zeish_kernel.store.records import Node
+from zeish_kernel.store.store import Store
+
+PARTS = ("start", "cell", "imports", "saving", "forks", "clones", "disk", "history", "transfer", "large")
+LARGE = 5120
+
+
+def numbers(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vmm", default=os.environ.get("ZEISH_VMM", "auto"))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--sizes", type=numbers, default=[0, 128, 512, 1280], help="MiB held, between commas")
+    parser.add_argument("--clones", type=numbers, default=[1, 8, 64])
+    parser.add_argument("--transfer", type=int, default=1024, metavar="MIB")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--kishu", metavar="PYTHON", help="a Python that has kishu, ipykernel and NumPy")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="write the plot, as docs/performance.png")
+    return parser.parse_args()
+
+
+def describe_host(vmm: choice.Choice) -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    cpu = re.findall(r"model name\s*: (.*)", cpuinfo)[0]
+    # Only an emulated Linux is told its clock's rate, as the tests' nested host is.
+    emulated_host = "tsc_early_khz" in Path("/proc/cmdline").read_text()
+    how = (
+        "under emulation" if vmm.vmm.name == "qemu" else "in an emulated host" if emulated_host else "on KVM"
+    )
+    return {
+        "VMM": f"{choice.describe(vmm.vmm)}, {how}",
+        "Host": f"{os.cpu_count()} cores of {cpu}, {format_size(host_memory())}",
+    }
+
+
+def main() -> None:
+    args, loop = arguments(), asyncio.new_event_loop()
+    with Store(Home()) as store, tempfile.TemporaryDirectory() as folder:
+        chosen = loop.run_until_complete(choice.choose(store.home, args.vmm, print))
+        given = {"vmm": chosen.vmm.name, "memory": "2G", "vcpus": 1}
+
+        def template(**changes: str) -> Node:
+            context = Context(
+                store, settings.load(Path(folder), arguments={**given, **changes}), Path(folder)
+            )
+            return loop.run_until_complete(origins.template(context))
+
+        report = Report(describe_host(chosen))
+        bench = steps.Bench(
+            report, store, chosen.vmm, template(), given, Path(folder), args.repeats, args.kishu, loop
+        )
+
+        def large() -> None:
+            if chosen.vmm.name == "qemu":
+                bigger = replace(bench, template=template(memory="8G"), settings={**given, "memory": "8G"})
+                steps.saving(bigger, LARGE, 1)
+
+        parts = {
+            "saving": lambda: [steps.saving(bench, size, args.repeats) for size in args.sizes],
+            "forks": lambda: steps.forks(bench, args.clones),
+            "clones": lambda: steps.clones(bench, args.clones),
+            "transfer": lambda: steps.transfer(bench, args.transfer),
+            "large": large,
+        }
+        for part in args.only:
+            print(part, file=sys.stderr, flush=True)
+            parts[part]() if part in parts else getattr(steps, part)(bench)
+            gc.collect(store)
+    print(report.markdown(targets(chosen.vmm.name)), report.json(targets(chosen.vmm.name)), sep="\n\n")
+    if args.plot:
+        report.plot(args.plot, args.sizes + [LARGE] * ("large" in args.only), args.clones)
+
+
+if __name__ == "__main__":
+    main()

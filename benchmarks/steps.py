@@ -1,0 +1,259 @@
+"""The measurements. Every time ends at a cell's reply."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import os
+import time
+import warnings
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import floor
+import psutil
+from kernels import Running, hold, settle
+from report import MIB, Report
+
+from zeish_kernel.store.records import Node
+from zeish_kernel.store.store import Store
+from zeish_kernel.vmm.driver import Vmm
+
+T = TypeVar("T")
+SMALL_CHANGE = "data[len(data) // 2 :][:10] += 1"
+CHANGE_ON_DISK = "open('/root/small', 'a').write('x')"
+
+
+@dataclass
+class Bench:
+    report: Report
+    store: Store
+    vmm: Vmm
+    template: Node
+    settings: dict[str, Any]
+    folder: Path
+    repeats: int
+    kishu: str | None
+    loop: asyncio.AbstractEventLoop
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return self.loop.run_until_complete(work)
+
+    def kernel(self, **settings: Any) -> Running:
+        return Running.zeish(self.folder, {**self.settings, "autosnapshot": "off", **settings})
+
+    def sandbox(self) -> Any:
+        from zeish_kernel import Sandbox
+
+        with warnings.catch_warnings(action="ignore"):
+            return Sandbox.create(timeout=3600, **self.settings)
+
+
+def start(bench: Bench) -> None:
+    add = bench.report.add
+    Running.local(bench.folder).__exit__()
+    bench.sandbox().kill()
+    for _ in range(bench.repeats + 2):
+        for name, launch in (("start", bench.kernel), ("local start", lambda: Running.local(bench.folder))):
+            settle()
+            with launch() as kernel:
+                add(name, kernel.start_seconds)
+        settle()
+        add("floor start", bench.wait(floor.start(bench.store, bench.vmm, bench.template)))
+        settle()
+        began = time.perf_counter()
+        with bench.sandbox() as box:
+            box.run_code("1")
+            add("Sandbox.create", time.perf_counter() - began)
+
+
+def cell(bench: Bench) -> None:
+    bare = floor.Bare(bench.store, bench.vmm, bench.template)
+    bench.wait(bare.start())
+    with bench.kernel(autosnapshot="idle") as ours, Running.local(bench.folder) as local:
+        for _ in range(10 * bench.repeats):
+            for name, run in (
+                ("cell", ours.run),
+                ("local cell", local.run),
+                ("floor cell", lambda code: bench.wait(bare.run(code))),
+            ):
+                bench.report.add(name, run("1"))
+                time.sleep(0.04)
+        bench.wait(bare.stop())
+        time.sleep(3)
+        settle()
+        relay = psutil.Process(ours.pid)
+        before, began = _cpu_seconds(relay), time.perf_counter()
+        time.sleep(10)
+        bench.report.add(
+            "idle CPU", 100 * (_cpu_seconds(relay) - before) / (time.perf_counter() - began), "% of a core"
+        )
+        bench.report.add("relay memory", relay.memory_info().rss / MIB, "MiB")
+
+
+def _cpu_seconds(relay: psutil.Process) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in (relay, *relay.children(recursive=True)))
+
+
+def imports(bench: Bench) -> None:
+    with bench.kernel() as kernel:
+        bench.report.add("import pandas", kernel.run("import pandas"))
+        began = time.perf_counter()
+        kernel.manager.restart_kernel()
+        kernel.run("1")
+        bench.report.add("restart, a cold boot", time.perf_counter() - began)
+        bench.report.add("import pandas after a cold boot", kernel.run("import pandas"))
+
+
+def saving(bench: Bench, size: int, repeats: int) -> None:
+    def add(name: str, value: float, unit: str = "s") -> None:
+        bench.report.add(f"{name}, {size} MiB", value, unit)
+
+    for turn in range(min(3, repeats)):
+        with bench.kernel() as kernel:
+            kernel.run(hold(size))
+            settle()
+            add("first snapshot", kernel.run("%snapshot first"))
+            for _ in range(repeats * (turn == 0)):
+                kernel.run(SMALL_CHANGE)
+                settle()
+                add("next snapshot", kernel.run("%snapshot next"))
+                add("next snapshot's size", kernel.snapshots()[-1].bytes / MIB, "MiB")
+            for _ in range(repeats * (turn == 0)):
+                kernel.run(SMALL_CHANGE)
+                settle()
+                add("restore", kernel.run("%restore next", "1"))
+    parent, node = bench.wait(floor.idle_snapshot(bench.store, bench.vmm, bench.template, hold(size)))
+    bench.wait(parent.stop())
+    bench.wait(floor.start(bench.store, bench.vmm, node))
+    for _ in range(repeats):
+        settle()
+        add("floor restore", bench.wait(floor.start(bench.store, bench.vmm, node)))
+    bench.store.unpin(node)
+
+    dump = bench.folder / "session.pkl"
+    with Running.local(bench.folder) as local:
+        local.run(f"import dill\n{hold(size)}")
+        for _ in range(min(3, repeats)):
+            settle()
+            add("dill dump", local.run(f"dill.dump_module({str(dump)!r})"))
+            add("dill load", local.run(f"dill.load_module({str(dump)!r})", "1"))
+            dump.unlink()
+    if bench.kishu and 0 < size <= 512:
+        _kishu(bench, bench.kishu, size)
+
+
+def _kishu(bench: Bench, python: str, size: int) -> None:
+    """Kishu commits after each cell, so this is the time of the small change itself."""
+    import nbformat
+
+    notebook = bench.folder / f"kishu-{size}.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(), notebook)
+    with Running.local(bench.folder, python) as local:
+        local.run(f"import os; os.environ['KISHU_PATH_ROOT'] = {str(bench.folder)!r}")
+        local.run(f"import kishu; kishu.init_kishu({str(notebook)!r})", hold(size))
+        for _ in range(3):
+            settle()
+            bench.report.add(f"Kishu commit, {size} MiB", local.run(SMALL_CHANGE))
+
+
+def forks(bench: Bench, counts: list[int]) -> None:
+    parent, node = bench.wait(floor.idle_snapshot(bench.store, bench.vmm, bench.template, hold(512)))
+    with bench.kernel() as kernel:
+        kernel.run(hold(512))
+        settle()
+        bench.report.add("first fork of 1", kernel.run("%%fork\n1"))
+        for count in counts:
+            for _ in range(min(3, bench.repeats) if count < 64 else 1):
+                settle()
+                bench.report.add(f"fork of {count}", kernel.run(f"%%fork {count}\n1"))
+                kernel.run("assert all(run.ok for run in forks)")
+                settle()
+                bench.report.add(
+                    f"floor fork of {count}",
+                    bench.wait(floor.fork(bench.store, bench.vmm, parent, node, count)),
+                )
+    bench.wait(parent.stop())
+    bench.store.unpin(node)
+
+
+def clones(bench: Bench, counts: list[int]) -> None:
+    from zeish_kernel.machine import folders
+
+    for size, count in ((512, min(8, max(counts))), (1024, max(counts))):
+        with bench.sandbox() as box:
+            box.run_code(hold(size), timeout=3600)
+            before = {name for name, _ in folders.running(bench.store.home)}
+            live = box.fork(count=count)
+            answers = [clone.run_code("int(data[-1])", timeout=600).text for clone in live]
+            answered = answers.count(str(size << 17))
+            bench.report.add(f"clones that answer, of {count} holding {size} MiB", answered, "clones")
+            time.sleep(2)
+            for name, record in folders.running(bench.store.home):
+                if name not in before and record.pid == os.getpid():
+                    private = psutil.Process(record.vmm_pid).memory_full_info().uss
+                    bench.report.add(f"an idle clone's private memory, {size} MiB held", private / MIB, "MiB")
+            for clone in live:
+                clone.kill()
+
+
+def disk(bench: Bench) -> None:
+    fill = "import os\nblock = os.urandom(1 << 20)\nwith open('/root/big', 'wb', 0) as file:\n"
+    fill += "    for _ in range(2048): file.write(block)\n    os.fsync(file.fileno())\n"
+    fill += "    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)"
+    with bench.kernel() as kernel:
+        for state, cell in (("empty disk", "pass"), ("2 GiB on disk", fill)):
+            kernel.run(cell, "%snapshot base", "%%fork\n1")
+            for _ in range(bench.repeats):
+                kernel.run(CHANGE_ON_DISK)
+                settle()
+                bench.report.add(f"further snapshot, {state}", kernel.run("%snapshot further"))
+                bench.report.add(
+                    f"further snapshot's size, {state}", kernel.snapshots()[-1].bytes / MIB, "MiB"
+                )
+            for _ in range(min(3, bench.repeats)):
+                settle()
+                bench.report.add(f"clone, {state}", kernel.run(f"%%fork --keep\n{CHANGE_ON_DISK}"))
+                bench.report.add(f"kept clone's size, {state}", kernel.snapshots()[-1].bytes / MIB, "MiB")
+
+
+def history(bench: Bench) -> None:
+    with bench.kernel() as kernel:
+        kernel.run(hold(512))
+        for number in range(1, 101):
+            kernel.run(f"x{number} = {number}\n{SMALL_CHANGE}", f"%snapshot s{number}")
+        sizes = [entry.bytes / MIB for entry in kernel.snapshots()]
+        bench.report.add("space of the 1st snapshot", sizes[0], "MiB")
+        bench.report.add("space of 100 snapshots", sum(sizes), "MiB")
+        for _ in range(bench.repeats):
+            for name, label in (("s1", "1st"), ("s100", "100th")):
+                settle()
+                bench.report.add(f"restoring the {label}", kernel.run(f"%restore {name}", "1"))
+
+
+class _Noise(io.RawIOBase):
+    def __init__(self, size: int) -> None:
+        self._left, self._block = size, os.urandom(MIB)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        piece = self._block[: min(self._left, size if size > 0 else MIB)]
+        self._left -= len(piece)
+        return piece
+
+
+def transfer(bench: Bench, mebibytes: int) -> None:
+    bare = floor.Bare(bench.store, bench.vmm, bench.template)
+    bench.wait(bare.start())
+    bench.report.add("the bare link's rate", mebibytes / bench.wait(bare.pour(mebibytes)), "MiB/s")
+    bench.wait(bare.stop())
+    with bench.sandbox() as box:
+        began = time.perf_counter()
+        box.files.write("big", _Noise(mebibytes * MIB))
+        size = box.run_code("import os; os.path.getsize('big')").text
+        bench.report.add("a file's rate into the guest", mebibytes / (time.perf_counter() - began), "MiB/s")
+        assert size == str(mebibytes * MIB)
