@@ -39,6 +39,7 @@ PROGRAMS = (
         "bwrap", "the VMM's jail, and fast image builds", False, "bubblewrap", "bubblewrap", "bubblewrap"
     ),
     Program("slirp4netns", "the guest's network", False, "slirp4netns", "slirp4netns", "slirp4netns"),
+    Program("ip", "the guest's network", False, "iproute2", "iproute", "iproute2"),
     Program("nft", "the guest's network", False, "nftables", "nftables", "nftables"),
 )
 _INSTALLERS = {

@@ -74,10 +74,10 @@ class PrivatePages:
         self._unsaved = {}
 
     def _address(self) -> int:
-        inode = str(self._file.stat().st_ino)
+        inode, base_name = str(self._file.stat().st_ino), self._file.resolve().name
         for line in Path(f"/proc/{self._pid}/maps").read_text(errors="replace").splitlines():
             span, _, offset, _, number, *name = line.split()
-            if number == inode and int(offset, 16) == 0 and name and name[-1].endswith(self._file.name):
+            if number == inode and int(offset, 16) == 0 and name and name[-1].endswith(base_name):
                 return int(span.partition("-")[0], 16)
         raise SnapshotError("The VMM doesn't map the guest's memory file: restart the kernel.")
 
