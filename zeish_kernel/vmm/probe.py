@@ -106,7 +106,7 @@ async def _examine(home: Home, progress: Progress) -> tuple[Verdict, bool]:
     # Where a yes is likely, a busy host gets longer: a wrong no would cost its user the hardware boundary.
     seconds = patience(40 if hardware else 10)
     try:
-        await trial.run(vmm, kernel, home.folder("probe") / "trial", seconds)
+        await trial.run(vmm, kernel, home, seconds)
     except (ZeishError, OSError) as error:
         if not hardware:
             return Verdict(None, f"{software}, and {str(error).rstrip('.')}", _HARDWARE_CURE), True

@@ -36,9 +36,10 @@ def folder_of(kernel) -> Path:
 
 def path_without_the_server(folder: Path) -> str:
     folder.mkdir()
-    for name in ("firecracker", "setpriv", "fusermount3", "mke2fs", "bwrap", "nft", "pasta", "slirp4netns"):
-        if found := shutil.which(name):
-            (folder / name).symlink_to(found)
+    programs = {path.name: path for place in reversed(os.get_exec_path()) for path in Path(place).glob("*")}
+    del programs[SERVER]
+    for name, path in programs.items():
+        (folder / name).symlink_to(path.absolute())
     return str(folder)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import MachineError
+from zeish_kernel.home import Home
 from zeish_kernel.images.records import Linux
 from zeish_kernel.machine.initramfs import cpio
 from zeish_kernel.store.chain import Chain
@@ -33,11 +34,12 @@ done
 """
 
 
-async def run(vmm: Vmm, linux: Linux, scratch: Path, seconds: float) -> None:
+async def run(vmm: Vmm, linux: Linux, home: Home, seconds: float) -> None:
     """Raise unless the guest counts, and goes on counting after a load, each within `seconds`."""
+    scratch = home.folder("probe") / "trial"
     _clear(scratch)
     try:
-        source = _machine(vmm, scratch / "source")
+        source = _machine(vmm, home, scratch / "source")
         programs = {"busybox": linux.busybox.read_bytes(), "init": _INIT}
         (source.folder / driver.INITRAMFS).write_bytes(initramfs(programs))
         _share(linux.vmlinux, source.folder / driver.KERNEL)
@@ -50,7 +52,7 @@ async def run(vmm: Vmm, linux: Linux, scratch: Path, seconds: float) -> None:
         finally:
             await source.stop()
 
-        copy = _machine(vmm, scratch / "copy")
+        copy = _machine(vmm, home, scratch / "copy")
         with Chain("memory", [scratch / "pages"]) as chain, (copy.folder / driver.MEMORY).open("wb") as flat:
             flat.truncate(HARDWARE.memory)
             chain.write_flat(flat.fileno())
@@ -70,10 +72,10 @@ def initramfs(programs: dict[str, bytes]) -> bytes:
     return cpio([("dev", stat.S_IFDIR | 0o755, b""), *files])
 
 
-def _machine(vmm: Vmm, folder: Path) -> Firecracker:
+def _machine(vmm: Vmm, home: Home, folder: Path) -> Firecracker:
     (folder / driver.IMAGE).parent.mkdir(parents=True)
     (folder / driver.IMAGE).write_bytes(bytes(4096))
-    return Firecracker(vmm, HARDWARE, folder, [], Launcher(folder))
+    return Firecracker(vmm, HARDWARE, folder, [], Launcher(folder, home=home))
 
 
 def _share(source: Path, target: Path) -> None:
