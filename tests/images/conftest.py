@@ -15,11 +15,6 @@ BULK = (
 )
 
 
-@pytest.fixture(scope="session")
-def shared_home():
-    return Home()
-
-
 @pytest.fixture
 def empty_home(tmp_path, monkeypatch):
     """A home with nothing in it, which the command line uses too."""
@@ -28,10 +23,10 @@ def empty_home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def slim(shared_home, tmp_path_factory):
+def slim(home, tmp_path_factory):
     """A layer with a shell, apt, and a Python with ipykernel: the default image less its bulk."""
     folder = tmp_path_factory.mktemp("slim")
-    tree = squashfs.read(catalog.ensure(shared_home, "default").root, folder)
+    tree = squashfs.read(catalog.ensure(home, "default").root, folder)
     for path, _ in list(tree.walk()):
         parent, _, name = path.rpartition("/")
         if re.fullmatch(BULK, path):

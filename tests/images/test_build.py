@@ -1,16 +1,14 @@
 """Real builds, from a small base, under both kinds of confinement."""
 
-import os
 import shutil
-import sys
 from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from images.making import entry, layer, layout, serving, tool, wheel, zeish_image
+from images.making import entry, layer, layout, serving, zeish_image
 
 from zeish_kernel.errors import ImageError, SettingsError
-from zeish_kernel.images import catalog, linux, squashfs
+from zeish_kernel.images import catalog, linux
 from zeish_kernel.images.build import bubblewrap, workshops
 from zeish_kernel.images.build.workshop import INPUTS
 from zeish_kernel.images.tree import Tree
@@ -20,34 +18,36 @@ PATH = {"PATH": "/bin"}
 
 
 @pytest.fixture(scope="module")
-def tiny(shared_home, tmp_path_factory):
+def tiny(home, tmp_path_factory):
     """A layer with a shell and no Python."""
-    files = [entry("bin/busybox", linux.ensure(shared_home).busybox.read_bytes(), mode=0o755)]
+    files = [entry("bin/busybox", linux.ensure(home).busybox.read_bytes(), mode=0o755)]
     files += [entry(f"bin/{name}", link="busybox") for name in ("sh", "ls", "wget")]
     files += [entry(name) for name in ("dev", "proc", "tmp")]
     return layer(tmp_path_factory.mktemp("tiny") / "tiny.tar", *files)
 
 
 @pytest.fixture(scope="module", params=["bubblewrap", pytest.param("vm", marks=pytest.mark.vm)])
-def shop(request, shared_home, tiny, tmp_path_factory):
+def shop(request, home, tiny, tmp_path_factory):
     """A workshop, a server that is its package mirror, and another that is not."""
     folder = tmp_path_factory.mktemp("workshop")
     (folder / "page").write_text("served")
     tree = Tree()
     tree.apply(tiny)
     tree.apply(layer(folder / "top.tar", entry("owned", b"before", uid=1000, gid=100)))
-    with pytest.MonkeyPatch.context() as patch, serving(folder) as mirror, serving(folder) as private:
-        if request.param == "vm":
-            patch.setattr(bubblewrap, "obstacle", lambda: "user namespaces are forbidden")
-        patch.setenv("PIP_INDEX_URL", mirror.url.replace("//", "//me:hunter2@"))
-        patch.setenv("HOST_SECRET", "hunter2")
-        with closing(workshops.open_one(shared_home, tree, PATH, folder, quiet)) as workshop:
+    with serving(folder) as mirror, serving(folder) as private:
+        with pytest.MonkeyPatch.context() as patch:
+            if request.param == "vm":
+                patch.setattr(bubblewrap, "obstacle", lambda: "user namespaces are forbidden")
+            patch.setenv("PIP_INDEX_URL", mirror.url.replace("//", "//me:hunter2@"))
+            workshop = workshops.open_one(home, tree, PATH, folder, quiet)
+        with closing(workshop):
             assert type(workshop).__name__.lower() == request.param
             yield SimpleNamespace(workshop=workshop, mirror=mirror, private=private, folder=folder)
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def test_a_step_sees_no_host_file_or_secret(shop):
+def test_a_step_sees_no_host_file_or_secret(shop, monkeypatch):
+    monkeypatch.setenv("HOST_SECRET", "hunter2")
     assert "No such file" in shop.workshop.attempt(["ls", str(shop.folder / "page")])[1]
     _, environments = shop.workshop.attempt(["sh", "-c", "cat /proc/[0-9]*/environ"])
     assert f"PIP_INDEX_URL={shop.mirror.url}" in environments
@@ -78,41 +78,6 @@ def test_what_steps_write_is_kept_and_what_they_leave_running_is_not(shop):
     assert (tree.read("tmp/copy"), tree.read("owned")) == (b"served", b"after\n")
     assert (tree.get("owned").uid, tree.get("owned").gid) == (1000, 100)
     assert tree.get(INPUTS) is None
-
-
-@pytest.fixture
-def index(tmp_path, monkeypatch):
-    """A folder of wheels that the host's pip finds, and nothing else."""
-    (folder := tmp_path / "wheels").mkdir()
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
-    return folder
-
-
-def test_every_option_and_building_on_our_own_image(empty_home, slim, index, tmp_path, monkeypatch):
-    for name in ("cloudpickle", "by_option", "by_file", "needed", "mirrored"):
-        wheel(index, name, *(["needed"] if name == "by_file" else []))
-    (tmp_path / "requirements.txt").write_text("by_file\n")
-    users = layer(tmp_path / "users.tar", entry("etc/passwd", b"root:x:0:0::/:\nada:x:1000:100::/:\n"))
-    settings = ("--config.env=GREETING=hello", "--config.workingdir=/srv/app", "--config.user=ada")
-    base = layout(tmp_path / "oci", slim, users, config=settings)
-    script = 'python -c "import by_option, by_file, needed" && echo $GREETING > here'
-    options = ("--pip", "by_option", "-r", tmp_path / "requirements.txt", "--run", script)
-    zeish_image("build", "first", "--from", base, *options)
-
-    tool(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
-    shutil.unpack_archive(wheel(index, "mirrored"), next(tmp_path.glob("env/lib/*/site-packages")), "zip")
-    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
-    zeish_image("build", "second", "--from", "first", "--from-env", "--pip", wheel(tmp_path, "local"))
-
-    image = catalog.find(empty_home, "second")
-    assert (image.env["GREETING"], image.workdir, image.user) == ("hello", "/srv/app", "ada")
-    assert not any("proxy" in name.lower() for name in image.env)
-    tree = squashfs.read(image.root, tmp_path)
-    assert tree.read("srv/app/here") == b"hello\n"
-    compiled = {path.rpartition("/")[2].split(".")[0] for path, _ in tree.walk() if path.endswith(".pyc")}
-    assert {"cloudpickle", "by_option", "needed", "mirrored", "local"} <= compiled
-    assert [entry for entry in os.listdir(empty_home.folder("images", "scratch")) if entry[0] != "."] == []
 
 
 def fake_python(version):

@@ -147,8 +147,8 @@ def test_a_host_without_apt_uses_a_tools_default_or_is_asked(empty_home, tmp_pat
     assert mirrors.choose(empty_home, quiet) == Mirrors("https://mine.test/d")
 
 
-def test_linux_is_an_elf_with_its_modules_in_load_order(shared_home):
-    found = linux.ensure(shared_home)
+def test_linux_is_an_elf_with_its_modules_in_load_order(home):
+    found = linux.ensure(home)
     for file in (found.vmlinux, found.busybox, *found.modules):
         assert file.read_bytes()[:4] == b"\x7fELF"
     names = [module.stem for module in found.modules]
