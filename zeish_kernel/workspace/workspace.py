@@ -2,48 +2,78 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused
+from zeish_kernel.workspace.layout import Layout, join
 
 if TYPE_CHECKING:
     from zeish_kernel.machine.machine import Machine
+    from zeish_kernel.workspace.exchange import Exchange
 
 Say = Callable[[str], None]
 """Shows a line in the running cell."""
 
 
 class Workspace:
+    """With `workspace=none` it does nothing, and imports nothing that would."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._layout = None if context.settings.workspace == "none" else Layout.of(context)
+        self._born = time.time_ns()
+        self._exchange: Exchange | None = None
 
     def wake_args(self, reason: str) -> dict[str, Any]:
         """What to add to the guest's `wake` call. `reason` is `new`, `restore` or `clone`."""
-        return {"cwd": "/home/user"} if reason == "new" else {}
+        layout = self._layout
+        args: dict[str, Any] = {"workspace": True} if layout else {}
+        if reason == "new":
+            args["cwd"] = join(layout.guest_root, layout.folder) if layout else "/home/user"
+        return args
 
     async def attach(self, machine: Machine, reason: str) -> None:
         """A machine has woken: the kernel's own, or a clone."""
+        if self._layout:
+            from zeish_kernel.workspace.exchange import Exchange
+
+            self._exchange = self._exchange or Exchange(self._context, self._layout, self._born)
+            self._exchange.attach(machine, reason)
 
     async def before_cell(self, machine: Machine, say: Say) -> None:
         """It is cancelled if the user interrupts."""
+        if self._exchange:
+            await self._exchange.before_cell(machine, say)
 
     async def after_cell(self, machine: Machine, say: Say) -> None:
         """The cell's reply waits for this. It is cancelled if the user interrupts."""
+        if self._exchange:
+            await self._exchange.after_cell(machine, say)
 
     async def collect(self, clone: Machine, globs: list[str], index: int, say: Say) -> None:
-        raise RequestRefused("--collect needs a workspace.")
+        await self._needed_by("--collect").collect(clone, globs, index, say)
 
     async def upload(self, machine: Machine, path: str, say: Say) -> str:
         """Returns a sentence on what was done."""
-        raise RequestRefused("%upload needs a workspace.")
+        return await self._needed_by("%upload").upload(machine, path, say)
 
     async def download(self, machine: Machine, path: str, say: Say) -> str:
-        raise RequestRefused("%download needs a workspace.")
+        return await self._needed_by("%download").download(machine, path, say)
+
+    def _needed_by(self, what: str) -> Exchange:
+        if not self._exchange:
+            raise RequestRefused(f"{what} needs a workspace: set `workspace` to copy or sync.")
+        return self._exchange
 
     def describe(self) -> str:
-        return "none"
+        if not (layout := self._layout):
+            return "none"
+        source = "nothing from a home or system folder" if layout.broad else layout.root
+        return f"{self._context.settings.workspace}: {source}, with outputs in {layout.out}/"
 
     async def close(self) -> None:
-        pass
+        if self._exchange:
+            await self._exchange.close()

@@ -1,0 +1,88 @@
+"""Folders whose entries are still on the host.
+
+Even placeholders take too long for 50,000 files, and fanotify can't hold a lookup. So an empty FUSE
+filesystem stands on such a folder, and holds whoever looks inside. Once the folder is full the gate is
+unmounted and answers ESTALE, on which Linux walks the path again and finds the real files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import os
+import stat
+import struct
+import threading
+import time
+
+from zeish_guest.workspace import linux
+from zeish_guest.workspace.waiters import Waiter, waiters
+
+_REQUEST = struct.Struct("IIQQIII")  # length, opcode, unique, node, uid, gid, pid
+_GETATTR, _STATFS, _INIT = 3, 17, 26
+_UNANSWERED = (2, 36, 42)  # forget, interrupt, batch forget
+_UNSUPPORTED = (22, 23, 52)  # getxattr, listxattr and statx, which `ls -l` asks of the folder itself
+_DETACH = 2
+
+
+class Gate:
+    def __init__(self, folder: str, key: str) -> None:
+        self._key = key
+        self._lock = threading.Lock()
+        self._lifted = False
+        self._device = os.open("/dev/fuse", os.O_RDWR)
+        try:
+            options = f"fd={self._device},rootmode=40000,user_id=0,group_id=0,allow_other"
+            linux.call("mount", "zeish", folder, "fuse", 0, options)
+        except OSError:
+            os.close(self._device)
+            raise
+        threading.Thread(target=self._serve, daemon=True).start()
+        self._mount = os.open(folder, os.O_PATH)
+
+    @property
+    def folder(self) -> str:
+        """Where it stands now: the user may have moved a folder above it."""
+        return os.readlink(f"/proc/self/fd/{self._mount}")
+
+    def lift(self) -> None:
+        with contextlib.suppress(OSError):  # the user has unmounted it
+            linux.call("umount2", f"/proc/self/fd/{self._mount}", _DETACH)
+        with self._lock:
+            self._lifted = True
+            waiters.release(self._key)
+        os.close(self._mount)
+
+    def _serve(self) -> None:
+        with contextlib.suppress(OSError):  # ENODEV, once the last user has left the unmounted gate
+            while True:
+                _, opcode, unique, _, _, _, pid = _REQUEST.unpack_from(os.read(self._device, 1 << 14))
+                self._handle(opcode, unique, pid)
+        with self._lock:
+            waiters.release(self._key)
+            os.close(self._device)
+
+    def _handle(self, opcode: int, unique: int, pid: int) -> None:
+        if opcode == _INIT:
+            self._reply(unique, 0, struct.pack("IIIIHHI40x", 7, 31, 0, 0, 0, 0, 4096))
+        elif opcode == _GETATTR:
+            times, mode = [int(time.time())] * 3, stat.S_IFDIR | 0o755
+            self._reply(unique, 0, struct.pack("16x6Q12xII20x", 1, 4096, 8, *times, mode, 1))
+        elif opcode == _STATFS:
+            self._reply(unique, 0, bytes(80))
+        elif opcode in _UNSUPPORTED:
+            self._reply(unique, errno.ENOSYS)
+        elif opcode not in _UNANSWERED:
+            with self._lock:
+                if self._lifted:
+                    self._send_back(unique, 0)
+                else:
+                    waiters.add(Waiter(self._key, "", pid, functools.partial(self._send_back, unique)))
+
+    def _send_back(self, unique: int, error: int) -> None:
+        self._reply(unique, error or errno.ESTALE)
+
+    def _reply(self, unique: int, error: int, body: bytes = b"") -> None:
+        with contextlib.suppress(OSError):  # the process has been killed
+            os.write(self._device, struct.pack("IiQ", 16 + len(body), -error, unique) + body)

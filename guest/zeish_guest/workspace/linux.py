@@ -1,0 +1,49 @@
+"""The system calls that the standard library lacks. The host watches its folders with `Inotify` too."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+
+MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 2, 4, 8, 0x40, 0x80, 0x100, 0x200
+OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
+_CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE
+_EVENT = struct.Struct("iIII")
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *args: object) -> int:
+    result: int = getattr(_libc, name)(*(os.fsencode(a) if isinstance(a, str) else a for a in args))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+class Inotify:
+    def __init__(self) -> None:
+        self._fd = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._labels: dict[int, str] = {}
+
+    def watch(self, folder: str, label: str) -> None:
+        """Watching a folder again, as after a move, changes its label."""
+        self._labels[call("inotify_add_watch", self._fd, folder, _CHANGES)] = label
+
+    def events(self) -> Iterator[tuple[str, str, int]]:
+        """The folder's label, the name in it and the mask of each event so far. It never waits."""
+        while True:
+            try:
+                data, at = os.read(self._fd, 1 << 16), 0
+            except BlockingIOError:
+                return
+            while at < len(data):
+                watch, mask, _, length = _EVENT.unpack_from(data, at)
+                at += _EVENT.size + length
+                if mask & IGNORED:
+                    self._labels.pop(watch, None)
+                elif mask & OVERFLOW or watch in self._labels:
+                    yield self._labels.get(watch, ""), os.fsdecode(data[at - length : at].rstrip(b"\0")), mask
+
+    def close(self) -> None:
+        os.close(self._fd)

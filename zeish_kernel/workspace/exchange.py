@@ -1,0 +1,195 @@
+"""All that passes between one kernel's workspace and its machines."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from zeish_kernel.context import Context
+from zeish_kernel.errors import RequestRefused, ZeishError
+from zeish_kernel.sizes import format_size
+from zeish_kernel.tasks import log
+from zeish_kernel.workspace import plan, reports
+from zeish_kernel.workspace.inbound import Inbound
+from zeish_kernel.workspace.layout import Layout, within
+from zeish_kernel.workspace.offer import Offer
+from zeish_kernel.workspace.outbound import Outbound
+from zeish_kernel.workspace.reports import Say
+from zeish_kernel.workspace.rules import shown
+from zeish_kernel.workspace.supply import Supply
+from zeish_kernel.workspace.tree import MOST_ENTRIES
+
+if TYPE_CHECKING:
+    from zeish_kernel.machine.machine import Machine
+
+_CLONE_GRACE = 0.1
+"""A clone's body gets the guest's CPU first: most never wait for a file."""
+
+
+class _Peer:
+    def __init__(self, inbound: Inbound, *, is_clone: bool) -> None:
+        self.inbound = inbound
+        self.supply = Supply(inbound)
+        self.is_clone = is_clone
+        self.updating = asyncio.Lock()
+
+
+class Exchange:
+    def __init__(self, context: Context, layout: Layout, born: int) -> None:
+        self._notify = context.notify
+        self._offer = Offer(context, layout)
+        self._born = born
+        self._peers: dict[Machine, _Peer] = {}
+        self._taking = asyncio.Lock()
+        self._said: set[object] = set()
+        self._announced = 0
+        self._say: Say = context.notify
+
+    def attach(self, machine: Machine, reason: str) -> None:
+        inbound = Inbound(self._offer, machine, self._born, move=reason == "new")
+        peer = self._peers[machine] = _Peer(inbound, is_clone=reason == "clone")
+        peer.supply.say = lambda text: self._say(text)
+        machine.died.add_done_callback(lambda _: self._peers.pop(machine))
+        machine.tasks.spawn(self._serve(peer))
+
+    def _peer(self, machine: Machine) -> _Peer:
+        if machine not in self._peers:
+            raise machine.died.result()
+        return self._peers[machine]
+
+    async def _serve(self, peer: _Peer) -> None:
+        if peer.is_clone:
+            await asyncio.sleep(_CLONE_GRACE)
+        else:
+            peer.inbound.machine.tasks.spawn(self._get_ahead(peer))
+        await peer.supply.serve()
+
+    async def _get_ahead(self, peer: _Peer) -> None:
+        try:
+            await self._update(peer, lambda text: self._say(text))
+        except ZeishError as error:
+            log.info("The first cell will try the workspace again: %s", error)
+
+    async def _update(self, peer: _Peer, say: Say) -> None:
+        async with peer.updating:
+            await self._offer.refresh()
+            await peer.inbound.update(say)
+
+    async def before_cell(self, machine: Machine, say: Say) -> None:
+        peer, self._say = self._peer(machine), say
+        peer.supply.cell_began()
+        await self._update(peer, say)
+        if self._announced != self._offer.generation:
+            self._announce(await peer.inbound.given(), first=not self._announced)
+            self._announced = self._offer.generation
+
+    def _once(self, names: set[str], topic: str, sentence: Callable[[str], str]) -> None:
+        if news := {name for name in names if (topic, name) not in self._said}:
+            self._said.update((topic, name) for name in news)
+            self._notify(sentence(reports.some(news)))
+
+    def _announce(self, given: plan.Given, *, first: bool) -> None:
+        offer = self._offer
+        self._once({offer.trouble} - {""}, "trouble", lambda _: offer.trouble)
+        self._once(
+            offer.left_out - given.versions.keys(),
+            "size",
+            lambda names: (
+                f"Left out, as the workspace is past the {format_size(offer.limit)} of `workspace_limit`: "
+                f"{names}. Use %upload PATH to get one."
+            ),
+        )
+        self._once(
+            set(offer.own.unlisted),
+            "count",
+            lambda names: (
+                f"Left out, as the workspace has more than {MOST_ENTRIES:,} files: {names}. "
+                "List what isn't needed in .zeishignore, or narrow `workspace_root`."
+            ),
+        )
+        both = offer.outputs.keys() & offer.own.files.keys() if first else set()
+        self._once(
+            {path for path in both if offer.outputs[path].mtime >= offer.own.files[path].mtime},
+            "shadowed",
+            lambda names: (
+                f"This kernel has the newer {names} of {offer.layout.out}/: delete that copy to get your own."
+            ),
+        )
+
+    async def after_cell(self, machine: Machine, say: Say) -> None:
+        peer = self._peer(machine)
+        try:
+            if not peer.is_clone:
+                await peer.inbound.given()
+                async with self._taking, peer.updating:
+                    await Outbound(peer.inbound, say).changes()
+        finally:
+            peer.supply.cell_ended()
+
+    async def collect(self, clone: Machine, globs: list[str], index: int, say: Say) -> None:
+        def tell(text: str) -> None:
+            say(f"Clone {index}: {text}")
+
+        async with self._taking:
+            outbound = Outbound(self._peer(clone).inbound, tell)
+            await outbound.collect(globs, index)
+        if not outbound.saved:
+            say(
+                f"A clone gave no file for --collect {reports.some(globs)}: it takes only what the clone wrote."
+            )
+
+    async def upload(self, machine: Machine, path: str, say: Say) -> str:
+        peer, offer = self._peer(machine), self._offer
+        async with peer.updating:
+            await offer.refresh()
+            given = await peer.inbound.given()
+            paths = self._find(given.root, path)
+            for gate in {given.gate_over(path) for path in paths} - {None}:
+                await peer.supply.fetch(f"{gate}/")
+            files = [file for path in paths if (file := plan.delivery(offer, given, path, asked=True))]
+            arrived = await peer.inbound.upload(files, say)
+        sources = {file.entry.source for file in files}
+        for key, source in (await peer.inbound.placeholders()).items():
+            if source in sources:
+                await peer.supply.fetch(key, source)
+        arrived -= len(sources & set((await peer.inbound.placeholders()).values()))
+        if arrived < len(files):
+            raise RequestRefused(f"Only {arrived} of {reports.count(len(files))} arrived: see above for why.")
+        return f"Uploaded {reports.count(arrived)} ({format_size(sum(file.entry.size for file in files))})."
+
+    def _find(self, root: str, wanted: str) -> list[str]:
+        """The paths on offer at or below an absolute one of the guest's, which the magic makes of the user's."""
+        offer = self._offer
+        if offer.trouble:
+            raise RequestRefused(offer.trouble)
+        wanted = os.path.normpath(wanted)
+        if not within(wanted, root):
+            raise RequestRefused(
+                f"{shown(wanted)} is outside the workspace: move it in, or widen `workspace_root`."
+            )
+        path = wanted[len(root) + 1 :]
+        # What isn't beside the notebook may have been named from the root.
+        for top in (path, path.removeprefix(f"{offer.layout.folder}/")):
+            if found := [name for name in offer.own.files.keys() | offer.outputs.keys() if within(name, top)]:
+                return found
+        raise RequestRefused(
+            f"The workspace has no file at {shown(path)}: check the name, and note that hidden files, "
+            "environments, what .zeishignore lists and links that lead outside never enter."
+        )
+
+    async def download(self, machine: Machine, path: str, say: Say) -> str:
+        async with self._taking:
+            outbound = Outbound(self._peer(machine).inbound, say)
+            await outbound.download(path)
+        if not (saved := outbound.saved):
+            raise RequestRefused(
+                f"Nothing was downloaded: name a plain file, or a folder of them, not {shown(path)}."
+            )
+        place = os.path.commonpath([parcel.to for parcel in saved])
+        size = format_size(sum(parcel.size for parcel in saved))
+        return f"Downloaded {reports.count(len(saved))} ({size}) to {self._offer.layout.root / place}."
+
+    async def close(self) -> None:
+        await self._offer.close()

@@ -1,0 +1,111 @@
+"""Decides when a machine's placeholders and gated folders get their content."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.tasks import log
+from zeish_kernel.workspace.inbound import Inbound
+from zeish_kernel.workspace.reports import Say
+from zeish_kernel.workspace.rules import shown
+
+_MOST_AT_ONCE = 16
+_REST = 3
+"""Seconds without a cell before anything is sent unasked: longer than an idle snapshot waits."""
+
+
+@dataclass
+class _Transfer:
+    wanted: bool = False
+    """A process waits for it."""
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Supply:
+    """What a process waits for goes at once. The rest goes between cells, as it would slow one."""
+
+    def __init__(self, inbound: Inbound) -> None:
+        self.say: Say = log.info
+        self._inbound = inbound
+        self._machine = inbound.machine
+        self._transfers: dict[str, _Transfer] = {}
+        self._idle = False
+        self._stirred = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._prefetching: asyncio.Task[None] | None = None
+
+    def cell_began(self) -> None:
+        self._idle = False
+        if self._timer:
+            self._timer.cancel()
+
+    def cell_ended(self) -> None:
+        self.cell_began()
+        if self._inbound.has_pending or self._prefetching:
+            self._timer = asyncio.get_running_loop().call_later(_REST, self._rested)
+
+    def _rested(self) -> None:
+        self._idle = True
+        self._stirred.set()
+        if not self._prefetching and not self._machine.died.done():
+            self._prefetching = self._machine.tasks.spawn(self._prefetch())
+
+    async def serve(self) -> None:
+        """Answer the machine's requests for as long as it runs."""
+        with contextlib.suppress(ZeishError), self._machine.open("workspace.wants", 1 << 16) as wants:
+            await wants.send({})
+            async for want, _ in wants:
+                self._start(str(want.get("key")), str(want.get("source")), wanted=True)
+                while len(busy := [t for t in self._transfers.values() if t.wanted]) >= _MOST_AT_ONCE:
+                    await busy[0].ended.wait()
+
+    async def fetch(self, key: str, source: str = "", *, wanted: bool = True) -> None:
+        await self._start(key, source, wanted=wanted).ended.wait()
+
+    async def _prefetch(self) -> None:
+        inbound = self._inbound
+        try:
+            with contextlib.suppress(ZeishError):
+                while inbound.has_pending:
+                    inbound.has_pending = False
+                    for key, source in (await inbound.placeholders()).items():
+                        await self.fetch(key, source, wanted=False)
+                    for gate in sorted((await inbound.given()).gates):
+                        await self.fetch(f"{gate}/", wanted=False)
+        finally:
+            self._prefetching = None
+
+    def _start(self, key: str, source: str, *, wanted: bool) -> _Transfer:
+        if not (transfer := self._transfers.get(key)):
+            transfer = self._transfers[key] = _Transfer()
+            task = self._machine.tasks.spawn(self._run(key, source, transfer))
+            task.add_done_callback(lambda _: self._transfers.pop(key).ended.set())
+        transfer.wanted |= wanted
+        self._stirred.set()
+        return transfer
+
+    async def _run(self, key: str, source: str, transfer: _Transfer) -> None:
+        def say(text: str) -> None:
+            if transfer.wanted:
+                self.say(text)
+
+        async def turn() -> None:
+            while not (transfer.wanted or self._idle):
+                self._stirred.clear()
+                await self._stirred.wait()
+
+        try:
+            await turn()
+            if key.endswith("/"):
+                await self._inbound.open_gate(key[:-1], say, turn)
+            else:
+                await self._inbound.fill(key, source, say, turn)
+        except (OSError, ZeishError) as error:
+            if not self._machine.died.done():
+                reason = error.strerror if isinstance(error, OSError) else str(error)
+                say(f"Not copied in: {shown(source or key)} ({shown(str(reason))}).")
+                with contextlib.suppress(ZeishError):
+                    await self._machine.call("workspace.deny", {"key": key})
