@@ -195,6 +195,17 @@ def test_large_folders_and_files_arrive_when_needed(start, root, out):
         time.sleep(5)
 
 
+def test_a_cell_that_waits_shows_progress_and_can_be_interrupted(start, root):
+    with (root / "nb/huge.bin").open("wb") as file:
+        file.truncate(7 << 30)
+    kernel = start()
+    request = kernel.send("open('huge.bin')")
+    kernel.until_printed(request, "Copying nb/huge.bin in")
+    kernel.manager.interrupt_kernel()
+    assert "KeyboardInterrupt" in kernel.wait(request).error
+    assert kernel.value("1 + 1") == 2
+
+
 def test_without_a_workspace_nothing_moves(start, root):
     kernel = start(workspace="none")
     assert kernel.value("os.getcwd(), os.listdir()") == ("/home/user", [])

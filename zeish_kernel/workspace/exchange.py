@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from zeish_kernel.context import Context
-from zeish_kernel.errors import RequestRefused, ZeishError
+from zeish_kernel.errors import GuestError, RequestRefused, ZeishError
 from zeish_kernel.sizes import format_size
 from zeish_kernel.tasks import log
 from zeish_kernel.workspace import plan, reports
@@ -80,7 +80,11 @@ class Exchange:
     async def before_cell(self, machine: Machine, say: Say) -> None:
         peer, self._say = self._peer(machine), say
         peer.supply.cell_began()
-        await self._update(peer, say)
+        try:
+            await self._update(peer, say)
+        except GuestError as error:  # the cell still runs, as it may be what frees the guest's disk
+            say(f"The workspace is out of date in this cell: {shown(str(error))}")
+            return
         if self._announced != self._offer.generation:
             self._announce(await peer.inbound.given(), first=not self._announced)
             self._announced = self._offer.generation

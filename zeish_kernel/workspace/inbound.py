@@ -52,6 +52,9 @@ class Inbound:
         self._given: Given | None = None
         self._learning = asyncio.Lock()
         self._generation = -1
+        self._refused = False
+        """The guest couldn't take something, as on a full disk, so the next cell tries again."""
+        self._reported: set[str] = set()
         self.has_pending = True
         """It may have placeholders or gates."""
 
@@ -74,8 +77,9 @@ class Inbound:
     async def update(self, say: Say) -> None:
         """Bring the machine up to the offer, apart from what lies behind gates."""
         offer = self.offer
-        if self._generation == (generation := offer.generation):
+        if self._generation == (generation := offer.generation) and not self._refused:
             return
+        self._generation, self._refused = -1, False
         given = await self.given()
         steps, files = await asyncio.to_thread(self._plan, given)
         budget, largest = _WITH_CONTENT, 0
@@ -147,6 +151,7 @@ class Inbound:
 
     async def upload(self, files: Sequence[Delivery], say: Say) -> int:
         """Returns how many arrived."""
+        self._reported.clear()
         meter = Meter(say, "Copying in", len(files), reports.count)
         return len(files) - await self._send([], files, _SMALL, say, meter)
 
@@ -166,9 +171,13 @@ class Inbound:
             await turn()
             some = files[max(0, at - len(steps)) : max(0, at + _BATCH - len(steps))]
             more, blobs = await asyncio.to_thread(self._load, some, largest, failed)
-            failed |= await self.apply(steps[at : at + _BATCH] + more, blobs, gate)
+            if refused := await self.apply(steps[at : at + _BATCH] + more, blobs, gate):
+                failed |= refused
+                self._refused = True
             meter.add(len(some))
-        reports.by_reason(say, "Not copied in", failed)
+        news = {path: why for path, why in failed.items() if path not in self._reported}
+        self._reported.update(news)
+        reports.by_reason(say, "Not copied in", news)
         return len(failed)
 
     def _load(

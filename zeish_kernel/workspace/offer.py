@@ -7,7 +7,6 @@ import os
 
 from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.sizes import parse_size
 from zeish_kernel.tasks import to_the_end
 from zeish_kernel.workspace import rules
 from zeish_kernel.workspace.layout import OUT, Layout, ancestors, parent, within
@@ -15,17 +14,13 @@ from zeish_kernel.workspace.ledger import Ledger
 from zeish_kernel.workspace.tree import Entry, Tree, version_of
 
 
-def _size(value: int | str) -> int:
-    return parse_size(value) if isinstance(value, str) else value
-
-
 class Offer:
     """One for each kernel. Its tables are by the guest's path, and are replaced whole by `refresh`."""
 
     def __init__(self, context: Context, layout: Layout) -> None:
         self.layout = layout
-        self.limit = _size(context.settings.workspace_limit)
-        self.quota = _size(context.settings.workspace_quota)
+        self.limit = context.settings.workspace_limit
+        self.quota = context.settings.workspace_quota
         self.in_place = context.settings.workspace == "sync"
         self.ledger = Ledger(context.home, layout.root / layout.out)
         self.own = Tree(layout.root, "", self._excludes, layout.folder)

@@ -177,6 +177,13 @@ class Outbound:
             or bool(self._offer.ledger.find(path, version_of(status)))
         )
 
+    def _replaces(self, parcel: Parcel) -> bool:
+        """Otherwise it will lie beside the user's version, whose room it doesn't get."""
+        old, heard = self._offer.source(parcel.to), parcel.heard
+        if not old or heard is None:
+            return True
+        return old.version in heard or bool(self._offer.ledger.find(parcel.to, old.version))
+
     async def _take(self, parcels: list[Parcel]) -> None:
         accepted = []
         if routed := [parcel for parcel in parcels if parcel.to]:
@@ -185,9 +192,13 @@ class Outbound:
                 f"past the {format_size(self._offer.quota)} of `workspace_quota`: "
                 f"raise that or clear {self._layout.out}/, and use %download"
             )
+            places = set()
             for parcel in sorted(routed, key=lambda parcel: parcel.size):
-                if allowance.take(parcel.to, parcel.size):
+                if parcel.to in places:
+                    self._skipped[parcel.path] = "another file has its name"
+                elif allowance.take(parcel.to + ("" if self._replaces(parcel) else "\0beside"), parcel.size):
                     accepted.append(parcel)
+                    places.add(parcel.to)
                 else:
                     self._skipped[parcel.path] = full
         meter = Meter(self._say, "Copying files out", sum(parcel.size for parcel in accepted))

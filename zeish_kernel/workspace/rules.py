@@ -30,7 +30,7 @@ _OBEYED = re.compile(
     r"|(.*(config|settings|manifest|lock|mcp|devcontainer|compile_commands|cmake)[^/]*|(.*/)?(package|composer"
     r"|deno|bower|kernel|tasks|launch|project|turbo|nx|vercel|renovate|biome|angular|vcpkg|app|cdk|global"
     r"|firebase|nodemon|lerna|[^/]*\.tf|[^/]*\.tfvars))\.json"
-    r"|.*\.(dist|egg)-info/.*"
+    r"|.*(\.(dist|egg)-info|\.toml|\.cfg|conda-meta)/.*"
 )
 
 
@@ -83,7 +83,7 @@ def objection(name: str) -> str | None:
     parts = name.split("/")
     if _UNPRINTABLE.search(name) or len(parts) > _DEEPEST or {"", ".", ".."} & set(parts):
         return "a name that can't be used"
-    if any(part.startswith(".") for part in parts):
+    if any(map(is_concealed, parts)):
         return "hidden"
     if parts[-1].casefold().rstrip(". ") == SETTINGS:
         return "only you may write zeish's settings"

@@ -1,0 +1,223 @@
+"""The host's rules, with no machine: what is on offer, and what a lying guest can make it write."""
+
+import contextlib
+import os
+
+import pytest
+
+from zeish_kernel import settings
+from zeish_kernel.context import Context
+from zeish_kernel.errors import GuestError, SettingsError
+from zeish_kernel.home import Home
+from zeish_kernel.link import Reply
+from zeish_kernel.store.store import Store
+from zeish_kernel.tasks import Tasks
+from zeish_kernel.workspace import plan, rules, tree
+from zeish_kernel.workspace.inbound import Inbound, at_once
+from zeish_kernel.workspace.layout import Layout
+from zeish_kernel.workspace.offer import Offer
+from zeish_kernel.workspace.outbound import Outbound
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "project/.git").mkdir(parents=True)
+    (tmp_path / "outside").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+async def offer_of(root, tmp_path):
+    offers = []
+
+    async def make(folder=root, **arguments):
+        context = Context(store, settings.load(folder, arguments=arguments), folder, folder / "nb.ipynb")
+        offers.append(Offer(context, Layout.of(context)))
+        await offers[-1].refresh()
+        return offers[-1]
+
+    with Store(Home(tmp_path / "home")) as store:
+        yield make
+    for offer in offers:
+        await offer.close()
+
+
+class LyingGuest:
+    """Offers `files`, each of which it says has `size` bytes, and sends `content` for each."""
+
+    def __init__(self, files, size=1, content=b"x"):
+        self.tasks = Tasks()
+        self._content = content
+        self._answer = {"root": "/", "versions": {}, "failed": {}, "skipped": {}}
+        self._answer["files"] = [[name, name, [size, 0, 0]] for name in files]
+
+    async def call(self, *args, **options):
+        return Reply(self._answer, [])
+
+    def open(self, *args):
+        return contextlib.nullcontext(self)
+
+    async def send(self, args):
+        self._asked = len(args["files"])
+
+    async def __aiter__(self):
+        yield Reply({"states": ["end"] * self._asked}, [self._content] * self._asked)
+
+
+async def take(offer, guest):
+    said = []
+    await Outbound(Inbound(offer, guest, 0, move=True), said.append).changes()
+    return "\n".join(said)
+
+
+def files_under(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("mode", ["copy", "sync"])
+async def test_bad_names_write_nothing(offer_of, root, tmp_path, mode):
+    names = ["../outside/a.csv", f"{tmp_path}/outside/a.csv", "a/../../b.csv", ".git/hooks/x", "a//b.csv", ""]
+    names += [
+        "zeish.toml",
+        "sub/ZEISH.toml",
+        "a\x1b[2J.csv",
+        "a\0.csv",
+        "\udcff.csv",
+        "a/" * 99 + "b",
+        "n" * 300,
+    ]
+    said = await take(await offer_of(workspace=mode), LyingGuest(names))
+    assert not files_under(root) | files_under(tmp_path / "outside")
+    assert "Not copied out" in said
+    assert "\x1b" not in said
+
+
+@pytest.mark.parametrize("link", ["zeish-out", "zeish-out/nb", "zeish-out/nb/sub", "zeish-out/nb/sub/a.csv"])
+async def test_a_link_in_the_output_folder_is_not_followed(offer_of, root, tmp_path, link):
+    (tmp_path / "outside/a.csv").write_text("mine")
+    (root / link).parent.mkdir(parents=True, exist_ok=True)
+    (root / link).symlink_to(tmp_path / ("outside/a.csv" if link.endswith("csv") else "outside"))
+    offer = await offer_of()
+    assert not offer.outputs
+    assert "a.csv" in await take(offer, LyingGuest(["sub/a.csv"]))
+    assert files_under(tmp_path / "outside") == {"a.csv"}
+    assert (tmp_path / "outside/a.csv").read_text() == "mine"
+
+
+async def test_more_than_was_offered_is_refused(offer_of, root):
+    with pytest.raises(GuestError):
+        await take(await offer_of(), LyingGuest(["a.csv"], content=b"xx"))
+    assert not files_under(root)
+
+
+@pytest.mark.parametrize("mode", ["copy", "sync"])
+async def test_empty_files_spend_the_quota_across_kernels(offer_of, root, mode):
+    for batch in "ab":
+        offer = await offer_of(workspace=mode, workspace_quota="1M")
+        said = await take(offer, LyingGuest([f"{batch}{n}.csv" for n in range(200)], 0, b""))
+    assert 250 <= len(files_under(root)) <= 256
+    assert "workspace_quota" in said
+
+
+async def test_versions_kept_side_by_side_spend_the_quota(offer_of, root):
+    (root / "zeish-out/nb").mkdir(parents=True)
+    (root / "zeish-out/nb/a.csv").write_bytes(bytes(400_000))
+    offer = await offer_of(workspace_quota="1M")
+    for _ in range(3):
+        await take(offer, LyingGuest(["a.csv", "node_modules/a.csv"], 400_000, b"x" * 400_000))
+    assert files_under(root / "zeish-out/nb") == {"a.csv", "a.guest-1.csv"}
+    assert (root / "zeish-out/nb/a.csv").read_bytes() == bytes(400_000)
+
+
+async def test_sync_writes_nothing_where_nothing_enters_from(offer_of, root):
+    (root / "env").mkdir()
+    (root / "env/pyvenv.cfg").touch()
+    (root / ".zeishignore").write_text("private/\n")
+    names = {"env/a.txt", "private/new/a.csv", "conda-meta/a.json"}
+    await take(await offer_of(workspace="sync"), LyingGuest([*names, "new/deep/a.csv"]))
+    assert files_under(root / "zeish-out/nb") == names
+    assert (root / "new/deep/a.csv").exists()
+
+
+async def test_a_placeholder_gets_only_what_is_on_offer(offer_of, root, tmp_path):
+    for path in (root / ".env", tmp_path / "outside/a"):
+        path.write_text("secret")
+    (root / "inner").symlink_to(root / ".env")
+    inbound = Inbound(await offer_of(), None, 0, move=True)
+    for source in (".env", "inner", "../outside/a", "zeish-out/nb/../../.env"):
+        with pytest.raises(OSError, match=r"workspace|symbolic"):
+            await inbound.fill("1", source, print, at_once)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_the_ignore_file_reads_the_same_however_it_was_saved(root, encoding, newline):
+    (root / ".zeishignore").write_bytes(newline.join(["clé/", "*.log ", "!keep.log"]).encode(encoding))
+    ignores = rules.read_ignores(root)
+    assert [ignores(path) for path in ("clé/", "cle\u0301/", "a/b.log", "keep.log")] == [
+        True,
+        True,
+        True,
+        False,
+    ]
+
+
+async def test_an_unreadable_ignore_file_keeps_everything_out(offer_of, root):
+    (root / "a.csv").touch()
+    (root / ".zeishignore").write_bytes("clé/".encode("cp1252"))
+    offer = await offer_of()
+    assert not offer.own.files
+    assert "UTF-8" in offer.trouble
+    (root / ".zeishignore").unlink()
+    await offer.refresh()
+    assert list(offer.own.files) == ["a.csv"]
+
+
+async def test_nothing_of_a_home_enters(offer_of, tmp_path, monkeypatch):
+    home = tmp_path / "outside"
+    monkeypatch.setenv("HOME", str(home))
+    (home / "taxes.csv").touch()
+    offer = await offer_of(home)
+    assert not offer.own.files
+    assert "home" in offer.trouble
+    for chosen in ("~", "/", "missing"):
+        with pytest.raises(SettingsError, match="workspace_root"):
+            await offer_of(workspace_root=chosen)
+
+
+@pytest.mark.parametrize("watched", [True, False])
+async def test_the_offer_follows_the_host(offer_of, root, monkeypatch, watched):
+    if not watched:
+        monkeypatch.setattr(tree, "_remote_devices", lambda: {root.stat().st_dev})
+    for name in ("a/deep/1", "b/deep/2"):
+        (root / name).parent.mkdir(parents=True)
+        (root / name).touch()
+    offer = await offer_of()
+    assert offer.own.is_stale() != watched
+    for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
+        os.rename(root / old, root / new)
+    await offer.refresh()
+    (root / "a/deep/2").write_text("more")
+    await offer.refresh()
+    assert {path: entry.size for path, entry in offer.own.files.items()} == {"a/deep/2": 4, "b/deep/1": 0}
+
+
+def test_only_the_large_folder_is_gated():
+    paths = ["nb/a.py", "data/x.csv", *(f"data/images/{n}" for n in range(50_000))]
+    folders = ["nb", "data", "data/images"]
+    assert plan.gates(paths, folders, plan.Given(), "nb") == {"data/images"}
+    assert not plan.gates(paths, folders, plan.Given(), "data/images")
+
+
+@pytest.mark.parametrize(
+    "path", ["nb/a", "nb/_root/a", "nb/_downloads/a", "a", "nb2/a", "_root/a", "nb/nb/a"]
+)
+def test_each_output_finds_its_way_back(tmp_path, path):
+    layout = Layout(tmp_path, "nb", "study", broad=False)
+    assert layout.place_of(layout.output_of(path)) == path
+
+
+def test_what_counts_as_data():
+    assert all(map(rules.is_data, ["a.csv", "d/A.PARQUET", "notes.txt", "scores.json", "x.csv.gz"]))
+    obeyed = ["a.py", "a.ipynb", "a.pth", "a.pkl", "a.svg", "Makefile", "a.yaml", "requirements/dev.txt"]
+    assert not any(map(rules.is_data, [*obeyed, "web/package.json", "CMakeLists.txt", "tsconfig.json"]))
