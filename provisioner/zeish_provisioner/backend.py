@@ -19,6 +19,7 @@ from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message, placeholder_info
 from zeish_kernel.kernel.session import Listener
 from zeish_kernel.machine.choice import check_host
+from zeish_kernel.sdk.shared_settings import server_address
 from zeish_kernel.store.store import Store
 from zeish_kernel.tasks import Tasks
 from zeish_provisioner.outputs import Screen
@@ -74,14 +75,14 @@ class Unusable:
     """Stands where a kernel can't even be set up, and says why in each cell."""
 
     def __init__(self, error: ZeishError) -> None:
-        self._error = error
+        self.error = error
         self._frontend = Frontend()
         self._tasks = Tasks()
         self.listeners = self._frontend.listeners
         self.finished: asyncio.Future[ZeishError] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
-        raise self._error
+        raise self.error
 
     def submit(self, channel: str, message: Message) -> None:
         if channel != "stdin":
@@ -91,8 +92,8 @@ class Unusable:
         if request.kind == "kernel_info_request":
             return await self._frontend.answer(channel, request, placeholder_info())
         await self._frontend.status("busy", request)
-        text = f"{self._error} Then restart the kernel."
-        reply = await self._frontend.failure(request, type(self._error).__name__, text)
+        text = f"{self.error} Then restart the kernel."
+        reply = await self._frontend.failure(request, type(self.error).__name__, text)
         await self._frontend.conclude(channel, request, reply)
 
     def interrupt(self) -> None:
@@ -134,6 +135,10 @@ def create(connection_file: Path, secret: bytes, config: str | None, spec_file: 
     notices: list[str] = []
     try:
         chosen = settings.load(Path.cwd(), spec=_spec_settings(config, spec_file), warn=notices.append)
+        if address := server_address():
+            from zeish_provisioner.remote import Remote
+
+            return Remote(address, chosen, notices, key, _notebook(Path.cwd()) or Path.cwd())
         return Local(chosen, notices, key)
     except ZeishError as error:
         return Unusable(error)

@@ -14,6 +14,7 @@ from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.images import catalog
 from zeish_kernel.images.build.recipes import BUILT_IN
 from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.network.policy import Policy
 from zeish_kernel.sdk import operations as ops
 from zeish_kernel.sdk import records as r
 from zeish_kernel.sdk.exceptions import SandboxException, TemplateException
@@ -47,6 +48,7 @@ def _info(template: str, metadata: dict[str, str]) -> r.SandboxInfo:
 
 def _settings(host: Host, origin: Origin, node: Node | None) -> Settings:
     chosen = host.settings(origin)
+    Policy.parse(chosen.network)
     if (node.manifest.platform.image_name if node else chosen.image) == _DESKTOP:
         chosen.envs = ("DISPLAY=:0", *chosen.envs)
     return chosen

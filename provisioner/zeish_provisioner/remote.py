@@ -1,0 +1,113 @@
+"""A kernel whose machines run on a server. Nothing here needs Linux."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import getpass
+import socket
+from pathlib import Path
+
+from tornado.websocket import WebSocketClientConnection, WebSocketClosedError
+
+from zeish_guest.wire import ProtocolError
+from zeish_kernel.deadlines import patience
+from zeish_kernel.errors import MachineError, ZeishError
+from zeish_kernel.kernel.message import Json, Message
+from zeish_kernel.kernel.session import KernelExited
+from zeish_kernel.sdk import frames, sockets
+from zeish_kernel.sdk.shared_settings import for_server
+from zeish_kernel.settings import Settings
+from zeish_kernel.tasks import Tasks
+from zeish_provisioner.backend import Unusable
+from zeish_provisioner.outputs import Screen
+
+_NO_WORKSPACE = (
+    "This kernel runs on {}, so the files beside the notebook are not in it. "
+    'Set workspace = "none" to hide this note.'
+)
+_LOST = "The connection to the server was lost: restart the kernel. Its disk and its snapshots are kept."
+
+
+class Remote:
+    def __init__(
+        self, address: tuple[str, str], chosen: Settings, notices: list[str], key: str, place: Path
+    ) -> None:
+        """`place` is the notebook or the folder whose snapshots these are."""
+        self._url, self._secret = address
+        if chosen.workspace != "none":
+            notices.append(_NO_WORKSPACE.format(self._url.removesuffix("/api/v1")))
+        self._start = {
+            "key": key,
+            "scope": chosen.snapshot_scope or f"{getpass.getuser()}@{socket.gethostname()}:{place}",
+            # The server's defaults are a sandbox's, and it refuses a `snapshot` rather than ignore it.
+            "settings": for_server(
+                chosen, {}, ["magics", "autosnapshot", *["snapshot"] * bool(chosen.snapshot)]
+            ),
+            "notices": notices,
+        }
+        self._fallback = Unusable(MachineError("The kernel has not reached its server."))
+        self._outbox: asyncio.Queue[tuple[str, Message | Json]] = asyncio.Queue()
+        self._tasks = Tasks()
+        self._reading: asyncio.Task[None] | None = None
+        self.listeners = self._fallback.listeners
+        self.finished = self._fallback.finished
+        self.screen = Screen(chosen.outputs)
+
+    async def start(self) -> None:
+        try:
+            connection = await self._connect()
+        except ZeishError as error:
+            self._fallback.error = error
+            self._tasks.spawn(self._refuse_all())
+            raise
+        self._tasks.spawn(self._write(connection))
+        self._reading = self._tasks.spawn(self._read(connection))
+
+    async def _connect(self) -> WebSocketClientConnection:
+        connection = await sockets.connect(self._url + frames.ROUTE, self._secret)
+        try:
+            await connection.write_message(frames.encode("start", self._start), binary=True)
+            name, answer = frames.decode(await connection.read_message() or b"")
+        except (WebSocketClosedError, ProtocolError) as error:
+            raise sockets.unreachable(self._url, error) from None
+        if name != "accepted":
+            raise MachineError(str(answer.get("message")) if isinstance(answer, dict) else _LOST)
+        return connection
+
+    async def _refuse_all(self) -> None:
+        while True:
+            name, subject = await self._outbox.get()
+            if isinstance(subject, Message):
+                self._fallback.submit(name, subject)
+
+    async def _write(self, connection: WebSocketClientConnection) -> None:
+        with contextlib.suppress(WebSocketClosedError):  # the reader reports it
+            while True:
+                await connection.write_message(frames.encode(*await self._outbox.get()), binary=True)
+
+    async def _read(self, connection: WebSocketClientConnection) -> None:
+        death = MachineError(_LOST)
+        try:
+            while frame := await connection.read_message():
+                name, subject = frames.decode(frame)
+                if isinstance(subject, Message):
+                    for listener in self.listeners:
+                        await listener(name, subject)
+                elif name == "ended":
+                    death = KernelExited(str(subject.get("message")), clean=subject.get("clean") is True)
+        finally:
+            connection.close()
+            self.finished.set_result(death)
+
+    def submit(self, channel: str, message: Message) -> None:
+        self._outbox.put_nowait((channel, message))
+
+    def interrupt(self) -> None:
+        self._outbox.put_nowait(("interrupt", {}))
+
+    async def shutdown(self, *, restart: bool) -> None:
+        if self._reading:
+            self._outbox.put_nowait(("shutdown", {"restart": restart}))
+            await asyncio.wait([self._reading], timeout=patience(30))
+        await self._tasks.cancel()

@@ -1,0 +1,71 @@
+"""`zeish mcp`, driven over stdio by the official client."""
+
+import base64
+import contextlib
+import os
+
+import pytest
+from mcp import Client, StdioServerParameters
+from server.running import ZEISH
+
+from zeish_kernel.mcp_server.content import MAX_TEXT
+
+
+@contextlib.asynccontextmanager
+async def session(*flags):
+    command = StdioServerParameters(command=ZEISH[0], args=[*ZEISH[1:], "mcp", *flags], env=dict(os.environ))
+    async with Client(command) as client:
+
+        async def call(tool, failing=False, **arguments):
+            result = await client.call_tool(tool, arguments)
+            assert bool(result.is_error) == failing, result.content
+            last = result.content[-1]
+            return base64.b64decode(last.data) if last.type == "image" else last.text
+
+        yield call
+
+
+async def test_a_model_can_work_rewind_and_fork(template):
+    async with session("--max-sandboxes", "2") as call:
+        assert await call("run_code", code="x = 1; print('hi'); x") == "[stdout]\nhi\n[result]\n1"
+        flood = await call("run_code", True, code="print('a' * 10**5); 1 / 0")
+        assert len(flood) < MAX_TEXT + 500 and "characters cut" in flood and "ZeroDivisionError" in flood
+        assert await call("run_command", True, command="echo no; exit 2") == "[stdout]\nno\n[exit code 2]"
+
+        await call("write_file", path="long", text="a" + "é" * MAX_TEXT)
+        assert (await call("read_file", path="long")).endswith(
+            f"é\n[There is more: read on with offset={MAX_TEXT - 1}.]"
+        )
+        assert await call("read_file", path="long", offset=2 * MAX_TEXT - 1) == "é"
+        assert "/home/user/long" in await call("list_files")
+        assert "No such file" in await call("read_file", True, path="absent")
+
+        await call("snapshot", name="base")
+        assert await call("fork") == "Started clone-1."
+        assert "kill some" in await call("fork", True)
+        await call("run_code", code="x = 2")
+        assert await call("run_code", code="x", sandbox="clone-1") == "[result]\n1"
+        await call("kill", sandbox="clone-1")
+        await call("restore", name="base")
+        assert await call("run_code", code="x") == "[result]\n1"
+        assert await call("list_sandboxes") == "Sandboxes: main\nSnapshots: base"
+
+        plot = await call("run_code", code="import matplotlib.pyplot as plt; plt.plot([1, 2]);", timeout=600)
+        assert plot.startswith(b"\x89PNG")
+
+
+@pytest.mark.timeout(1800)  # it may have to build the image
+async def test_a_model_can_use_the_desktop(template):
+    async with session("--image", "desktop", "--preload", "false") as call:
+        empty = await call("screenshot")
+        await call("run_command", command="xterm -geometry +0+0 -e sh", background=True)
+        await call("run_command", command="xdotool search --sync --onlyvisible --class xterm")
+        await call("click", x=100, y=100)
+        await call("scroll")
+        await call("type_text", text="touch typed")
+        await call("press_key", key="enter")
+        await call("move_mouse", x=7, y=9)
+        said = await call(
+            "run_command", command="until [ -e typed ]; do sleep 0.2; done; xdotool getmouselocation"
+        )
+        assert "x:7 y:9" in said and empty.startswith(b"\x89PNG") and await call("screenshot") != empty

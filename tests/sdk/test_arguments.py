@@ -1,0 +1,36 @@
+import subprocess
+import sys
+
+import pytest
+
+from zeish_kernel import ALL_TRAFFIC, InvalidArgumentException
+from zeish_kernel.sdk.network import setting
+
+
+@pytest.mark.parametrize(
+    ("network", "internet", "expected"),
+    [
+        (None, None, None),
+        (None, False, "none"),
+        ({}, True, "internet"),
+        ({"deny_out": [ALL_TRAFFIC]}, None, "none"),
+        ({"deny_out": lambda ctx: [ctx.all_traffic], "allow_out": ["example.org"]}, None, ["example.org"]),
+        ({"allow_out": [ALL_TRAFFIC]}, None, ["internet"]),
+        (["db.example:5432"], False, ["db.example:5432"]),
+    ],
+)
+def test_e2b_policies_become_the_network_setting(network, internet, expected):
+    assert setting(network, internet) == expected
+
+
+@pytest.mark.parametrize(
+    "network", [{"deny_out": ["192.0.2.0/24"]}, {"allow_public_traffic": True}, {"allow_out": "example.org"}]
+)
+def test_a_policy_that_cannot_be_enforced_raises(network):
+    with pytest.raises(InvalidArgumentException):
+        setting(network, None)
+
+
+def test_the_relay_does_not_import_the_sdk():
+    code = "import sys, zeish_provisioner.backend; print({'pydantic', 'httpx', 'tornado'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

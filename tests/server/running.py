@@ -1,0 +1,55 @@
+"""A real `zeish serve` on loopback, as a test drives it."""
+
+import os
+import subprocess
+import sys
+import time
+
+import httpx
+
+from zeish_kernel.deadlines import patience
+
+KEY = "test-key-" + os.urandom(12).hex()
+ZEISH = [sys.executable, "-c", "import sys; from zeish_kernel.cli import main; sys.exit(main())"]
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + patience(seconds)
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.2)
+    return value
+
+
+class Server:
+    def __init__(self, *flags, env=None, verify=True):
+        self._flags, self._verify = flags, verify
+        self._env = {**os.environ, "ZEISH_API_KEY": KEY, **(env or {})}
+
+    def __enter__(self):
+        argv = [*ZEISH, "serve", "--port", "0", "--max-machines", "8", *self._flags]
+        self.process = subprocess.Popen(argv, env=self._env, stdout=subprocess.PIPE, text=True)
+        self.url = self.process.stdout.readline().split()[-1]
+        self.access = {"api_url": self.url, "api_key": KEY}
+        self.env = {"ZEISH_API_URL": self.url, "ZEISH_API_KEY": KEY}
+        self.http = httpx.Client(
+            base_url=f"{self.url}/api/v1",
+            headers=bearer(KEY),
+            timeout=patience(120),
+            trust_env=False,
+            verify=self._verify,
+        )
+        return self
+
+    def __exit__(self, *exception):
+        self.http.close()
+        self.process.terminate()
+        try:
+            assert self.process.wait(patience(30)) == 0
+        finally:
+            self.process.kill()
+            self.process.stdout.close()
+
+
+def bearer(secret):
+    return {"Authorization": f"Bearer {secret}"}

@@ -1,0 +1,1 @@
+"""`zeish mcp`: sandboxes as tools for a model."""

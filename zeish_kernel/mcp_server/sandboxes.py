@@ -1,0 +1,76 @@
+"""The sandboxes of one MCP session. They and their snapshots end with it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from zeish_kernel.sdk.exceptions import CapacityException, SandboxException, SandboxNotFoundException
+from zeish_kernel.sdk.sandbox import AsyncSandbox
+
+MAIN = "main"
+
+
+class Sandboxes:
+    """A model can name only these, so it reaches no sandbox or snapshot of another program."""
+
+    def __init__(self, settings: Mapping[str, Any], most: int, lifetime: float) -> None:
+        self._settings, self._most, self._lifetime = settings, most, lifetime
+        self._named: dict[str, AsyncSandbox] = {}
+        self._snapshots: dict[str, str] = {}
+        self._saved: list[str] = []
+        self._making = asyncio.Lock()
+        self._clones = 0
+
+    async def get(self, name: str) -> AsyncSandbox:
+        if name == MAIN and name not in self._named:
+            async with self._making:
+                if name not in self._named:
+                    self._named[name] = await AsyncSandbox.create(timeout=self._lifetime, **self._settings)
+        if name not in self._named:
+            raise SandboxNotFoundException(
+                f"No sandbox is called {name[:80]!r}: use {', '.join(self._named) or MAIN}."
+            )
+        try:
+            await self._named[name].set_timeout(self._lifetime)
+        except SandboxNotFoundException:
+            self._named.pop(name, None)
+            raise SandboxNotFoundException(
+                f"Sandbox {name} has ended, with its variables and files: the next call on {MAIN} works."
+            ) from None
+        return self._named[name]
+
+    async def fork(self, name: str, count: int) -> list[str]:
+        parent, names = await self.get(name), []
+        async with self._making:
+            if len(self._named) + count > self._most:
+                raise CapacityException(f"A session may have {self._most} sandboxes: kill some first.")
+            for clone in await parent.fork(count=count):
+                self._clones += 1
+                names.append(f"clone-{self._clones}")
+                self._named[names[-1]] = clone
+        return names
+
+    async def kill(self, name: str) -> bool:
+        return name in self._named and await self._named.pop(name).kill()
+
+    async def snapshot(self, name: str, label: str) -> None:
+        self._saved.append((await (await self.get(name)).create_snapshot()).snapshot_id)
+        self._snapshots[label] = self._saved[-1]
+
+    async def restore(self, name: str, label: str) -> None:
+        if label not in self._snapshots:
+            known = ", ".join(self._snapshots) or "none yet"
+            raise SandboxException(f"No snapshot is called {label[:80]!r}: there are {known}.")
+        await (await self.get(name)).restore(self._snapshots[label])
+
+    def describe(self) -> str:
+        return f"Sandboxes: {', '.join(self._named) or 'none yet'}\nSnapshots: {', '.join(self._snapshots) or 'none yet'}"
+
+    async def close(self) -> None:
+        with contextlib.suppress(SandboxException):  # a server that is gone ends them by their lifetime
+            await asyncio.gather(*map(self.kill, list(self._named)))
+            for snapshot_id in self._saved:
+                await AsyncSandbox.delete_snapshot(snapshot_id)

@@ -1,0 +1,174 @@
+"""The tools. Their docstrings are what a model reads."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, ParamSpec
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult
+from pydantic import Field
+
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.mcp_server import content
+from zeish_kernel.mcp_server.sandboxes import MAIN, Sandboxes
+from zeish_kernel.sdk.exceptions import CommandExitException
+from zeish_kernel.sdk.records import Button, CommandResult, Direction
+
+P = ParamSpec("P")
+Which = Annotated[str, Field(description="`main`, or a name that `fork` gave")]
+Seconds = Annotated[float, Field(gt=0, le=3600)]
+Label = Annotated[str, Field(min_length=1, max_length=100)]
+_INSTRUCTIONS = (
+    "These tools act in a Linux virtual machine with a live Python, apart from the user's computer. "
+    "Variables, files and processes last between calls. Take a snapshot before a risky step, "
+    "and fork to try several ways at once."
+)
+
+
+def _result(items: list[content.Content], failed: bool = False) -> CallToolResult:
+    return CallToolResult(content=[*items], is_error=failed)
+
+
+def _tool(server: MCPServer[Any]) -> Callable[[Callable[P, Awaitable[Any]]], None]:
+    def register(function: Callable[P, Awaitable[Any]]) -> None:
+        @functools.wraps(function)
+        async def call(*args: P.args, **options: P.kwargs) -> Any:
+            try:
+                return await function(*args, **options)
+            except ZeishError as error:
+                raise ToolError(content.cut(str(error))) from None
+
+        server.add_tool(call, structured_output=False)
+
+    return register
+
+
+def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
+    @_tool(server)
+    async def run_code(code: str, timeout: Seconds = 120, sandbox: Which = MAIN) -> CallToolResult:
+        """Run Python as a Jupyter cell. Returns what it printed, its last expression, and its plots."""
+        run = await (await boxes.get(sandbox)).run_code(code, timeout=timeout)
+        return _result(content.of_execution(run), run.error is not None)
+
+    @_tool(server)
+    async def run_command(
+        command: str, background: bool = False, timeout: Seconds = 120, sandbox: Which = MAIN
+    ) -> CallToolResult:
+        """Run a line of bash. A server or a window needs `background`, which has no timeout."""
+        commands = (await boxes.get(sandbox)).commands
+        if background:
+            return _result([content.text(f"Started with pid {(await commands.run(command, True)).pid}.")])
+        done: CommandResult | CommandExitException
+        try:
+            done = await commands.run(command, timeout=timeout)
+        except CommandExitException as failure:
+            done = failure
+        said = f"{content.sections(stdout=done.stdout, stderr=done.stderr)}\n[exit code {done.exit_code}]"
+        return _result([content.text(said.lstrip())], bool(done.exit_code))
+
+    @_tool(server)
+    async def read_file(
+        path: str, offset: Annotated[int, Field(ge=0)] = 0, sandbox: Which = MAIN
+    ) -> CallToolResult:
+        """Read text from a byte offset, a page at a time, or look at a PNG or a JPEG."""
+        data, skipped = b"", 0
+        async with await (await boxes.get(sandbox)).files.read(path, "stream") as chunks:
+            async for chunk in chunks:
+                data += chunk[offset - skipped :]
+                skipped = min(offset, skipped + len(chunk))
+                if len(data) > (content.MAX_IMAGE_BYTES if content.media_type(data) else content.MAX_TEXT):
+                    break
+        if content.media_type(data):
+            return _result([content.image(data)])
+        end = content.MAX_TEXT
+        while content.MAX_TEXT - 3 < end < len(data) and data[end] >> 6 == 0b10:  # inside a character
+            end -= 1
+        more = f"\n[There is more: read on with offset={offset + end}.]" if len(data) > end else ""
+        return _result([content.text(data[:end].decode(errors="replace") + more or "[empty]")])
+
+    @_tool(server)
+    async def write_file(path: str, text: str, sandbox: Which = MAIN) -> str:
+        """Write a text file, with any missing folders. A relative path starts at /home/user."""
+        entry = await (await boxes.get(sandbox)).files.write(path, text)
+        return content.cut(f"Wrote {entry.size} bytes to {entry.path}.")
+
+    @_tool(server)
+    async def list_files(path: str = ".", depth: int = 1, sandbox: Which = MAIN) -> str:
+        """List a folder, with each entry's type and size."""
+        entries = await (await boxes.get(sandbox)).files.list(path, depth)
+        return content.cut("\n".join(f"{one.type} {one.size} {one.path}" for one in entries) or "[empty]")
+
+
+def _add_history(server: MCPServer[Any], boxes: Sandboxes) -> None:
+    @_tool(server)
+    async def snapshot(name: Label, sandbox: Which = MAIN) -> str:
+        """Save the whole machine under a name: variables, files, processes and windows."""
+        await boxes.snapshot(sandbox, name)
+        return f"Saved {name}."
+
+    @_tool(server)
+    async def restore(name: Label, sandbox: Which = MAIN) -> str:
+        """Rewind to any snapshot of this session. It works on a stuck or dead machine too."""
+        await boxes.restore(sandbox, name)
+        return f"Restored {name}."
+
+    @_tool(server)
+    async def fork(count: Annotated[int, Field(ge=1)] = 1, sandbox: Which = MAIN) -> str:
+        """Make live, independent copies. Give their names as `sandbox` to the other tools."""
+        return f"Started {', '.join(await boxes.fork(sandbox, count))}."
+
+    @_tool(server)
+    async def kill(sandbox: Which) -> str:
+        """Destroy a sandbox. After `main` is killed, its next use starts a fresh one."""
+        return "Killed." if await boxes.kill(sandbox) else "There is no such sandbox."
+
+    @_tool(server)
+    async def list_sandboxes() -> str:
+        """Name this session's sandboxes and snapshots."""
+        return content.cut(boxes.describe())
+
+
+def _add_desktop(server: MCPServer[Any], boxes: Sandboxes) -> None:
+    @_tool(server)
+    async def screenshot(sandbox: Which = MAIN) -> CallToolResult:
+        """Look at the desktop, if the server has `--image desktop`. A background `xterm` opens a window."""
+        return _result([content.image(await (await boxes.get(sandbox)).desktop.screenshot())])
+
+    @_tool(server)
+    async def click(x: int, y: int, button: Button = "left", count: int = 1, sandbox: Which = MAIN) -> str:
+        """Click at a pixel of the screenshot."""
+        await (await boxes.get(sandbox)).desktop.click(x, y, button, count)
+        return "Clicked."
+
+    @_tool(server)
+    async def move_mouse(x: int, y: int, sandbox: Which = MAIN) -> str:
+        """Move the pointer."""
+        await (await boxes.get(sandbox)).desktop.move(x, y)
+        return "Moved."
+
+    @_tool(server)
+    async def scroll(direction: Direction = "down", amount: int = 3, sandbox: Which = MAIN) -> str:
+        """Turn the wheel where the pointer is."""
+        await (await boxes.get(sandbox)).desktop.scroll(direction, amount)
+        return "Scrolled."
+
+    @_tool(server)
+    async def type_text(text: str, sandbox: Which = MAIN) -> str:
+        """Type into the window that has the focus."""
+        await (await boxes.get(sandbox)).desktop.type(text)
+        return "Typed."
+
+    @_tool(server)
+    async def press_key(key: str, sandbox: Which = MAIN) -> str:
+        """Press a key or a chord, such as `enter` or `ctrl+c`."""
+        await (await boxes.get(sandbox)).desktop.key(key)
+        return "Pressed."
+
+
+def build(boxes: Sandboxes) -> MCPServer[Any]:
+    server: MCPServer[Any] = MCPServer("zeish", instructions=_INSTRUCTIONS, log_level="WARNING")
+    _add_work(server, boxes)
+    _add_history(server, boxes)
+    _add_desktop(server, boxes)
+    return server

@@ -1,0 +1,1 @@
+"""`zeish serve`: the SDK's operations and remote kernels, over HTTP."""

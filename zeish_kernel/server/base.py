@@ -1,0 +1,98 @@
+"""What every handler shares: the server's state, admission, and the one shape of an error."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from http import HTTPStatus
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from tornado.web import RequestHandler
+
+from zeish_kernel.sdk.exceptions import AuthenticationException, SandboxException
+from zeish_kernel.sdk.records import SandboxState
+from zeish_kernel.server.guard import Credentials, RateLimit, Replays
+from zeish_kernel.server.policy import Limits, ServerHost
+from zeish_kernel.tasks import Tasks
+
+
+class Service:
+    def __init__(self, host: ServerHost, limits: Limits, key: str) -> None:
+        self.host = host
+        self.limits = limits
+        self.credentials = Credentials(key, limits.token_seconds)
+        self.rate = RateLimit(limits.requests_per_second)
+        self.replays = Replays()
+        self.sockets = Tasks()
+        self.kernels: dict[str, asyncio.Task[Any]] = {}
+        """Each remote kernel's task, by the key that its restart will come with."""
+        registry = self.registry = CollectorRegistry()
+        self.requests = Counter(
+            "zeish_requests", "Requests answered", ["operation", "status"], registry=registry
+        )
+        self.seconds = Histogram("zeish_request_seconds", "Time to answer", ["operation"], registry=registry)
+        Gauge("zeish_machines", "Machines in use", registry=registry).set_function(lambda: host.machines)
+        Gauge("zeish_capacity", "Machines allowed", registry=registry).set(limits.machines)
+        sandboxes = Gauge("zeish_sandboxes", "Sandboxes", ["state"], registry=registry)
+        for state in SandboxState:
+            sandboxes.labels(state).set_function(lambda state=state: self._count(state))  # type: ignore[misc]
+
+    def _count(self, state: SandboxState) -> int:
+        held = (box.info for box in self.host.boxes.values())
+        return sum(
+            info.state == state for info in (*held, *(paused.info for paused in self.host.shelf.all()))
+        )
+
+
+def error_body(code: str, message: str) -> bytes:
+    return json.dumps({"error": {"code": code, "message": message}}).encode() + b"\n"
+
+
+class Handler(RequestHandler):
+    label = "other"
+    """What the metrics call this request."""
+
+    @property
+    def service(self) -> Service:
+        service: Service = self.settings["service"]
+        return service
+
+    def set_default_headers(self) -> None:
+        self.clear_header("Server")
+        self.set_header("Content-Type", "application/json")
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("Cache-Control", "no-store")
+
+    def compute_etag(self) -> None:
+        return None
+
+    def admit(self, sandbox_id: str | None = None) -> None:
+        """Strangers and each sandbox's token have buckets of their own, so neither can use up the key's."""
+        service, address = self.service, self.request.remote_ip
+        try:
+            service.credentials.check(self.request.headers.get("Authorization", ""), sandbox_id)
+        except AuthenticationException:
+            service.rate.spend(address)
+            raise
+        service.rate.spend((address, sandbox_id))
+
+    def refuse(self, error: SandboxException) -> None:
+        self.set_status(error.status_code)
+        self.set_header("Content-Type", "application/json")
+        if error.status_code == 401:
+            self.set_header("WWW-Authenticate", "Bearer")
+        elif error.status_code == 429:
+            self.set_header("Retry-After", "1")
+        self.finish(error_body(error.code, str(error)))
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        phrase = HTTPStatus(status_code).phrase
+        cure = "see the server's log" if status_code >= 500 else "/api/v1/openapi.json describes the API"
+        self.finish(error_body(phrase.lower().replace(" ", "_"), f"{phrase}: {cure}."))
+
+
+def count_request(handler: RequestHandler) -> None:
+    if isinstance(handler, Handler):
+        handler.service.requests.labels(handler.label, handler.get_status()).inc()
+        handler.service.seconds.labels(handler.label).observe(handler.request.request_time())

@@ -1,0 +1,106 @@
+"""A remote kernel. It lives as long as its WebSocket, and a lost one leaves its disk for the restart."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from hashlib import sha256
+
+from pydantic import BaseModel, ValidationError
+from tornado.websocket import WebSocketClosedError
+
+from zeish_guest.wire import ProtocolError
+from zeish_kernel.context import Context
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.message import Json, Message
+from zeish_kernel.kernel.session import KernelExited
+from zeish_kernel.sdk import frames
+from zeish_kernel.sdk.exceptions import SandboxException
+from zeish_kernel.sdk.host.box import Origin
+from zeish_kernel.server.api import Socket
+from zeish_kernel.tasks import Tasks, log, to_the_end
+
+
+class Start(BaseModel):
+    key: str
+    scope: str
+    settings: Json
+    notices: list[str] = []
+
+
+def _private(text: str) -> str:
+    """A client's name for something, as one that can't be that of anything local."""
+    return "remote-" + sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+class Channels(Socket):
+    label = "Kernel"
+    _kernel: Kernel | None = None
+    _restart = True
+
+    def prepare(self) -> None:
+        try:
+            self.admit()
+        except SandboxException as error:
+            self.refuse(error)
+
+    def on_message(self, message: str | bytes) -> None:
+        try:
+            name, subject = frames.decode(message)
+            if name == "start" and not self._work:
+                self.begin(self._serve(Start.model_validate(subject)))
+            elif not self._kernel or not self._work:
+                raise ProtocolError("a frame before its kernel was accepted")
+            elif isinstance(subject, Message):
+                self._kernel.submit(name, subject)
+            elif name == "interrupt":
+                self._kernel.interrupt()
+            elif name == "shutdown":
+                self._restart = subject.get("restart") is True
+                self._work.cancel()
+        except (ProtocolError, ValidationError) as error:
+            log.warning("A remote kernel's client sent %s", error)
+            self.close(1002)
+
+    async def _send(self, name: str, subject: Message | Json) -> None:
+        with contextlib.suppress(WebSocketClosedError):
+            await self.write_message(frames.encode(name, subject), binary=True)
+
+    async def _serve(self, start: Start) -> None:
+        host, key, kernels = self.service.host, _private(start.key), self.service.kernels
+        before, kernels[key] = kernels.get(key), asyncio.current_task()  # type: ignore[assignment]
+        try:
+            if before:  # its client is gone, whether or not the socket has noticed
+                before.cancel()
+                await asyncio.wait([before])
+            chosen = host.settings(Origin("", "", start.settings, 0))
+            with host.room_for(1):
+                context = Context(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
+                context.notices += start.notices
+                await self._run(Kernel(context, key=key, scope=_private(start.scope)))
+        except ZeishError as error:
+            await self._send("refused", {"message": str(error)})
+        finally:
+            if kernels.get(key) is self._work:
+                del kernels[key]
+
+    async def _run(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        kernel.frontend.listeners.append(self._send)
+        starting = Tasks(lambda error: log.warning("A remote kernel didn't start: %s", error))
+
+        async def close() -> None:
+            kernel.frontend.listeners.remove(self._send)
+            await starting.cancel()
+            await kernel.shutdown(restart=self._restart)
+
+        try:
+            starting.spawn(kernel.start())
+            await self._send("accepted", {})
+            death = await asyncio.shield(kernel.finished)
+            await self._send(
+                "ended", {"message": str(death), "clean": isinstance(death, KernelExited) and death.clean}
+            )
+        finally:
+            await to_the_end(close())
