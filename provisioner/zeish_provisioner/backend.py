@@ -64,7 +64,7 @@ class Local:
     def _progress(self, step: str) -> None:
         print(f"zeish: {step}", file=sys.stderr, flush=True)
         cells = self._kernel.cells
-        self._loop.call_soon_threadsafe(lambda: cells.current and cells.say(step))
+        self._loop.call_soon_threadsafe(lambda: cells.say(step) if cells.current else None)
 
     async def shutdown(self, *, restart: bool) -> None:
         await self._kernel.shutdown(restart=restart)

@@ -2,10 +2,12 @@
 
 import argparse
 import asyncio
+import signal
 from importlib.util import find_spec
 
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import HostError
+from zeish_kernel.tasks import Tasks
 
 _REMOTE_LIFETIME = 2 * 3600
 """From its last use, so that a session that was killed leaves no sandbox on a server for good."""
@@ -27,6 +29,15 @@ async def _serve(args: argparse.Namespace) -> None:
 
         settings["vmm"], lifetime = (await settings_for("mcp", settings)).vmm, 0
     boxes = Sandboxes(settings, args.max_sandboxes, lifetime)
+
+    async def terminate() -> None:
+        """The thread that reads stdin can't be cancelled, so there is no unwinding."""
+        await boxes.close()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    tasks = Tasks()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: tasks.spawn(terminate()))
     try:
         await tools.build(boxes).run_stdio_async()
     finally:

@@ -67,10 +67,12 @@ class Sandboxes:
         await (await self.get(name)).restore(self._snapshots[label])
 
     def describe(self) -> str:
-        return f"Sandboxes: {', '.join(self._named) or 'none yet'}\nSnapshots: {', '.join(self._snapshots) or 'none yet'}"
+        sandboxes, snapshots = (", ".join(names) or "none yet" for names in (self._named, self._snapshots))
+        return f"Sandboxes: {sandboxes}\nSnapshots: {snapshots}"
 
     async def close(self) -> None:
+        """Snapshots go first: if the client loses patience and kills us, the machines end anyway."""
         with contextlib.suppress(SandboxException):  # a server that is gone ends them by their lifetime
+            while self._saved:
+                await AsyncSandbox.delete_snapshot(self._saved.pop())
             await asyncio.gather(*map(self.kill, list(self._named)))
-            for snapshot_id in self._saved:
-                await AsyncSandbox.delete_snapshot(snapshot_id)

@@ -27,6 +27,8 @@ Pid = Annotated[int, Field(ge=1, le=1 << 22)]
 
 
 class Page(BaseModel, Generic[T]):
+    model_config = ConfigDict(defer_build=True)
+
     items: list[T]
     next_token: str | None = None
 

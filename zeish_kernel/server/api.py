@@ -86,7 +86,7 @@ class Inflow:
 
 @stream_request_body
 class Api(Handler):
-    SUPPORTED_METHODS = (*Handler.SUPPORTED_METHODS, "TRACE", "QUERY")  # type: ignore[assignment]
+    SUPPORTED_METHODS = (*Handler.SUPPORTED_METHODS, "TRACE", "QUERY")
 
     def initialize(self, kinds: dict[str, Kind]) -> None:
         self._kinds = kinds

@@ -67,8 +67,8 @@ def _describe(kind: Kind, arguments: Json, answer: Json) -> Json:
             "description": said,
             **_content(media_type(kind), _BINARY if kind.answer is bytes else answer),
         }
-    described = {"operationId": kind.__name__, "summary": kind.__doc__, "security": [{kind.needs: []}]}
-    described |= {"parameters": parameters, "responses": responses}  # type: ignore[dict-item]
+    described: Json = {"operationId": kind.__name__, "summary": kind.__doc__, "security": [{kind.needs: []}]}
+    described |= {"parameters": parameters, "responses": responses}
     body: Json = {}
     if kind.shape == "upload":
         body = _content("application/octet-stream", _BINARY)

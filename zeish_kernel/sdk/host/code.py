@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import astuple
 
 from zeish_kernel.kernel import execution as core
 from zeish_kernel.kernel.message import Message, execute_request
@@ -30,7 +31,7 @@ def _result(output: core.Output) -> r.Result:
 
 def _execution(done: core.Execution) -> r.Execution:
     failure = done.error
-    error = failure and r.ExecutionError(*map(plain, (failure.name, failure.value, failure.traceback)))
+    error = r.ExecutionError(*map(plain, astuple(failure))) if failure else None
     logs = r.Logs([*map(plain, done.stdout)], [*map(plain, done.stderr)])
     return r.Execution([*map(_result, done.outputs)], logs, error, done.count)
 

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
-from zeish_kernel import settings
 from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.home import Home
@@ -22,6 +21,7 @@ from zeish_kernel.sdk.host.shelf import Shelf
 from zeish_kernel.sdk.operations import Listing, Operation, Page
 from zeish_kernel.sdk.records import SandboxState
 from zeish_kernel.sdk.shared_settings import SDK_DEFAULTS
+from zeish_kernel.settings import Settings, load
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
 from zeish_kernel.tasks import Tasks, log, to_the_end
@@ -92,10 +92,8 @@ class Host:
                 return cause
         return ours
 
-    def settings(self, origin: Origin) -> settings.Settings:
-        return settings.load(
-            Path(origin.folder), arguments=origin.settings, defaults=SDK_DEFAULTS, warn=log.warning
-        )
+    def settings(self, origin: Origin) -> Settings:
+        return load(Path(origin.folder), arguments=origin.settings, defaults=SDK_DEFAULTS, warn=log.warning)
 
     def box(self, sandbox_id: str) -> Box:
         if box := self.boxes.get(sandbox_id):
@@ -122,9 +120,7 @@ class Host:
         finally:
             self.reserved -= count
 
-    async def start(
-        self, sandbox_id: str, origin: Origin, chosen: settings.Settings, node: Node | None
-    ) -> Kernel:
+    async def start(self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None) -> Kernel:
         """A running kernel, new or a copy of a pinned node. A failure leaves nothing running."""
         context = Context(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
         kernel = Kernel(context, scope=origin.scope)
