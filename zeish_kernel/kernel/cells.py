@@ -100,9 +100,15 @@ class Cells:
             if not self._queue:
                 await self._rest()
             elif (request := self._queue.popleft()).kind != "execute_request":
-                await kernel.forward("shell", request, in_turn=True)
+                await self._forward(request)
             else:
                 await self._execute(request)
+
+    async def _forward(self, request: Message) -> None:
+        reply = await self._kernel.forward("shell", request, in_turn=True)
+        # A client asks again each second while the machine starts, and takes late answers for its first cell's.
+        while reply and self._queue and self._queue[0].kind == request.kind == "kernel_info_request":
+            await self._frontend.answer("shell", self._queue.popleft(), reply.content)
 
     def stir(self) -> None:
         self._arrived.set()

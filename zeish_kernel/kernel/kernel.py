@@ -184,21 +184,26 @@ class Kernel:
             self.lock.release()
             raise self.ended
 
-    async def forward(self, channel: str, request: Message, *, in_turn: bool = False) -> None:
-        """Pass on any request but a cell. Those that don't wait their turn still leave in order."""
+    async def forward(self, channel: str, request: Message, *, in_turn: bool = False) -> Message | None:
+        """Pass on any request but a cell. Those that don't wait their turn still leave in order.
+
+        Returns the reply that the client got, if the request reached a machine.
+        """
         frontend = self.frontend
         if request.kind == "kernel_info_request":
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(self._born + patience(_INFO_PATIENCE)):
                     await self._started.wait()
             if not self.running:
-                return await frontend.answer(channel, request, placeholder_info())
+                await frontend.answer(channel, request, placeholder_info())
+                return None
         try:
             await (self.acquire() if in_turn else self._ready())
         except ZeishError as error:
             await frontend.status("busy", request)
             reply = await frontend.failure(request, type(error).__name__, str(error))
-            return await frontend.conclude(channel, request, reply)
+            await frontend.conclude(channel, request, reply)
+            return None
         try:
             exchange = self.session.begin(channel, request, sent_as=frontend.for_guest(request))
             await frontend.status("busy", request)
@@ -211,6 +216,7 @@ class Kernel:
             cause = str(self.ended or "The machine was restored while this ran: send it again.")
             reply = await frontend.failure(request, "MachineError", cause)
         await frontend.conclude(channel, request, reply)
+        return reply
 
     async def run(self, code: str, on_output: Callable[[Message], object] | None = None) -> Execution:
         """Run a cell in its turn. A cancel withdraws or interrupts it, and doesn't wait for its end."""
