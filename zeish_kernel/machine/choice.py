@@ -120,7 +120,8 @@ async def loader(context: Context, node: Node) -> Platform:
         if driver_class(here.name).mismatch(saved.vmm, here):
             from zeish_kernel.vmm.firecracker import find_for
 
-            here = await asyncio.to_thread(find_for, home, saved.vmm) or here
+            kept = await asyncio.to_thread(find_for, home, saved.vmm)
+            here = kept or here
     if cause := driver_class(here.name).mismatch(saved.vmm, here):
         raise mismatch(node, cause)
     return replace(saved, vmm=here)

@@ -132,7 +132,7 @@ class Machine:
     def announce(self, text: str) -> None:
         """Tell the user of something that the host lacks, once for a home. `%vm` always shows it."""
         said = self.context.home.folder("cache") / f"announced-{sha256(text.encode()).hexdigest()[:16]}"
-        if not said.exists():
+        if self.record.role == "kernel" and not said.exists():
             self.context.notify(text)
             with contextlib.suppress(OSError):
                 said.touch()
