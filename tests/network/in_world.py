@@ -20,7 +20,7 @@ import http.client, importlib.util, os, socket, ssl
 
 def echo(host, port, size=4):
     try:
-        with socket.create_connection((host, port), 200) as server:
+        with socket.create_connection((host, port), 60) as server:
             sent = os.urandom(size)
             server.sendall(sent)
             return server.makefile("rb").read(size) == sent

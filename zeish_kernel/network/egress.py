@@ -37,9 +37,10 @@ class Egress:
         self._held = contextlib.ExitStack()
         self._fds = [fcntl.ioctl(namespace, _NS_GET_USERNS), namespace]
         self._held.callback(os.close, self._fds[0])
-        self._user, self._net = (f"/proc/self/fd/{fd}" for fd in self._fds)
+        user, self._net = (f"/proc/self/fd/{fd}" for fd in self._fds)
         nsenter = require("nsenter", "util-linux")
-        self._enter = [nsenter, "--preserve-credentials", f"--user={self._user}", f"--net={self._net}"]
+        self._as_owner = [nsenter, "--preserve-credentials", f"--user={user}"]
+        self._enter = [*self._as_owner, f"--net={self._net}"]
         self._loaded = ""
         self._loading = asyncio.Lock()
         self.slirp: Process | None = None
@@ -72,7 +73,8 @@ class Egress:
         ours, theirs = socket.socketpair()
         self._held.enter_context(ours).setblocking(False)
         with theirs:
-            argv = [require("slirp4netns", "slirp4netns"), *_SLIRP, f"--userns-path={self._user}"]
+            # Its sandbox needs a user namespace, and doesn't enter the one that --userns-path names.
+            argv = [*self._as_owner, require("slirp4netns", "slirp4netns"), *_SLIRP]
             # It ends when this closes, since its sandbox can undo the signal that ties it to this process.
             lifeline, held = os.pipe()
             self._held.callback(os.close, held)
@@ -114,4 +116,5 @@ class Egress:
 
 
 def _last_words(process: Process) -> str:
-    return " ".join(process.output.replace("^", "").split())[-200:]
+    lines = (line for line in process.output.splitlines() if not line.startswith(("* ", "WARNING")))
+    return " ".join(" ".join(lines).replace("^", "").split())[-200:]

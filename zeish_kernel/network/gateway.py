@@ -11,13 +11,23 @@ from typing import Any
 
 _MAC = "06:00:0a:00:02:02"
 _MTU = 9000
-_NTF_PROXY, _NUD_PERMANENT = 0x08, 0x80
+_GUEST_6 = "fd00::15"
+_ADVERTISEMENT = 136
 
 
 def _tune(values: dict[str, int]) -> None:
     for name, value in values.items():
         with open(f"/proc/sys/net/{name}", "w") as file:
             file.write(str(value))
+
+
+def _advertise(uplink: int) -> None:
+    """libslirp learns a neighbour from an advertisement's source and not its target, so proxy NDP won't do."""
+    with socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as raw:
+        raw.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
+        raw.bind((_GUEST_6, 0))
+        message = bytes([_ADVERTISEMENT, *bytes(7)]) + socket.inet_pton(socket.AF_INET6, _GUEST_6)
+        raw.sendto(message, ("ff02::1", 0, 0, uplink))
 
 
 def _connect(route: Any, tap: int, uplink: int | None, ipv6: bool) -> None:
@@ -28,14 +38,15 @@ def _connect(route: Any, tap: int, uplink: int | None, ipv6: bool) -> None:
     if uplink and ipv6:
         route.addr("add", index=uplink, address="fd00::100", prefixlen=64)
         route.route("add", family=socket.AF_INET6, dst="::/0", gateway="fd00::2")
-        guest = {"dst": "fd00::15", "family": socket.AF_INET6, "state": _NUD_PERMANENT}
-        route.neigh("add", ifindex=uplink, flags=_NTF_PROXY, **guest)
+        # So as not to wait for the multicast route that Linux adds once it notices the carrier.
+        route.route("replace", family=socket.AF_INET6, dst="ff02::1/128", oif=uplink)
+        _advertise(uplink)
     route.link("set", index=tap, address=_MAC, mtu=_MTU, state="up")
     # With no uplink, a packet still needs a route to get as far as the filter, which notes and refuses it.
     if not uplink:
         route.route("add", dst="0.0.0.0/0", oif=tap, scope=253)
     if ipv6:
-        route.route("add", family=socket.AF_INET6, dst="fd00::15/128" if uplink else "::/0", oif=tap)
+        route.route("add", family=socket.AF_INET6, dst=f"{_GUEST_6}/128" if uplink else "::/0", oif=tap)
     # These come last: the guest holds its packets until the gateway answers.
     route.addr("add", index=tap, address="198.19.254.129", prefixlen=30)
     if ipv6:
@@ -54,12 +65,10 @@ def main() -> None:
         if ipv6:
             _tune({f"ipv6/conf/{device}/accept_dad": 0, f"ipv6/conf/{device}/disable_ipv6": 0})
     if ipv6:
-        _tune({"ipv6/conf/all/forwarding": 1, "ipv6/conf/all/proxy_ndp": 1, "ipv6/icmp/ratelimit": 0})
+        _tune({"ipv6/conf/all/forwarding": 1, "ipv6/ip_nonlocal_bind": 1, "ipv6/icmp/ratelimit": 0})
     # slirp4netns takes the guest for a neighbour of its own, so the uplink answers for it.
     for device in uplink:
         _tune({f"ipv4/conf/{device}/proxy_arp": 1, f"ipv4/neigh/{device}/proxy_delay": 0})
-        if ipv6:
-            _tune({f"ipv6/conf/{device}/proxy_ndp": 1, f"ipv6/neigh/{device}/proxy_delay": 0})
     with IPRoute() as route:
         _connect(route, socket.if_nametoindex(tap), next(map(socket.if_nametoindex, uplink), None), ipv6)
 
