@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from images.making import entry, layer, layout, tool, wheel, zeish_image
+from notebook_kernel import NotebookKernel
 
 from zeish_kernel.home import Home
 from zeish_kernel.images import catalog, linux, squashfs
@@ -60,9 +61,19 @@ def test_the_image_holds_what_was_asked_and_nothing_of_the_build(built, tmp_path
     (tmp_path / "base.pseudo").unlink()
 
 
+@pytest.fixture
+def kernel(built, tmp_path):
+    """The shared fixture would first warm the default image's template, which this has no use for."""
+    settings = {"image": "second", "autosnapshot": "off"}
+    kernel = NotebookKernel(tmp_path, "test.ipynb", {"ZEISH_HOME": str(built.path)}, settings, {})
+    try:
+        yield kernel.start()
+    finally:
+        kernel.stop()
+
+
 @pytest.mark.vm
-def test_a_kernel_runs_in_it(built, launch):
-    kernel = launch(image="second", env={"ZEISH_HOME": str(built.path)})
+def test_a_kernel_runs_in_it(kernel):
     kernel.run(f"import os, {', '.join(MODULES)}")
     assert kernel.value("os.getuid(), os.getgid(), os.environ['GREETING']") == (1000, 100, "hello")
     assert kernel.run("!hello -g hi").stdout.strip() == "hi"
