@@ -76,5 +76,5 @@ def table(
     return {
         "text/plain": f"{markup.text_table(plain, right)}\n{summary}`{into}`.",
         "text/html": markup.html_table(plain[0], rich, right, tints)
-        + f'<div style="font-size:12px;padding:2px 12px">{footer}.</div>',
+        + f'<div style="font-size:12px;padding:2px 9px">{footer}.</div>',
     }

@@ -60,7 +60,7 @@ def html_table(
     def row(cells: Sequence[str], tag: str, style: str, colour: str | None = None) -> str:
         sides = ("right;white-space:nowrap" if column in right else "left" for column in range(len(cells)))
         parts = (
-            f'<{tag} style="text-align:{side};padding:5px 12px;{style}">{cell}</{tag}>'
+            f'<{tag} style="text-align:{side};padding:5px 9px;{style}">{cell}</{tag}>'
             for side, cell in zip(sides, cells, strict=True)
         )
         return f'<tr style="background:{tint(colour, 10) if colour else "none"}">{"".join(parts)}</tr>'

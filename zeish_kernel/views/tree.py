@@ -13,7 +13,10 @@ from zeish_kernel.views.markup import Bundle
 
 _HEADS = ("Snapshot", "After cell", "Age", "Size", "Id")
 _NUMBERS = (2, 3)
-_MARGIN, _LANE = 17, 18
+_MARGIN, _LANE = 14, 18
+_CLIPPED = (
+    "display:block;max-width:clamp(11em,13vw,32em);white-space:nowrap;overflow:hidden;text-overflow:ellipsis"
+)
 _RAIL = "var(--jp-border-color0,#aaa)"
 _EMPTY = "No snapshots yet: take one with %snapshot NAME."
 
@@ -109,12 +112,12 @@ def bundle(entries: list[Entry], here: str | None, *, exact: bool) -> Bundle:
         if marker:
             tints[index] = markup.GOOD
         graph = _graph(lead, entry, has_children=entry.node.id in parents, is_here=bool(marker))
-        indent = _MARGIN + len(lead) // 2 * _LANE
+        indent = _MARGIN + 3 + len(lead) // 2 * _LANE
         cell, age, size, short = _facts(entry)
         rows.append(
             [
                 f'{graph}<div style="margin-left:{indent}px">{" ".join(filter(None, words))}</div>',
-                markup.span(cell, f"{markup.MONO};{markup.MUTED}"),
+                markup.span(cell, f"{markup.MONO};{markup.MUTED};{_CLIPPED}"),
                 age,
                 size,
                 markup.span(short, f"{markup.MONO};{markup.MUTED}"),
