@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.context import Context
@@ -50,6 +51,10 @@ class Outcome:
     def failed(cls, name: str, text: str) -> Outcome:
         return cls(Execution(error=Failure(name, text)))
 
+    @classmethod
+    def not_started(cls) -> Outcome:
+        return cls.failed("KeyboardInterrupt", "The fork was interrupted before this clone started.")
+
 
 class Clone:
     def __init__(self, context: Context, workspace: Workspace, task: Task, on_output: OnOutput) -> None:
@@ -68,9 +73,7 @@ class Clone:
         try:
             async with starting:
                 if interrupted.is_set():
-                    return Outcome.failed(
-                        "KeyboardInterrupt", "The fork was interrupted before this clone started."
-                    )
+                    return Outcome.not_started()
                 session, _ = await origins.load(
                     self._context, self._workspace, node, "clone", extra, *item, role="clone"
                 )
@@ -120,7 +123,7 @@ class Clone:
         return not session.ended.done()
 
     @staticmethod
-    async def _interrupt(session: Session, ended: asyncio.Future[bool]) -> None:
+    async def _interrupt(session: Session, ended: asyncio.Future[Any]) -> None:
         """Let `finally` blocks run and output arrive, but not for long."""
         signal = session.machine.tasks.spawn(session.interrupt())
         await asyncio.wait([ended], timeout=patience(_INTERRUPT_GRACE))
@@ -140,5 +143,5 @@ class Clone:
         if task.collect:
             await self._workspace.collect(machine, list(task.collect), task.index, self._context.notify)
         if task.keep:
-            facts = {"count": outcome.execution.count or 0, "code": task.code.strip()[:200]}
+            facts: dict[str, Any] = {"count": outcome.execution.count or 0, "code": task.code.strip()[:200]}
             outcome.kept = await machine.snapshot(lambda: session.moment(**facts), [task.keep])

@@ -34,7 +34,9 @@ async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -
     try:
         node = await _source(kernel, cell, fields.optional("source"))
         try:
-            async with pool.runner_on(place, context, kernel.workspace, node) as runner:
+            async with pool.runner_on(
+                place, context, kernel.workspace, node, interrupted=interrupted, say=kernel.cells.say
+            ) as runner:
                 display = ForkDisplay(kernel.frontend, cell.request, labels)
                 await display.open()
                 outcomes = await pool.run_all(

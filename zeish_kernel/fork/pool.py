@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
@@ -73,11 +73,25 @@ class LocalRunner:
 
 @asynccontextmanager
 async def runner_on(
-    place: str | None, context: Context, workspace: Workspace, node: Node
+    place: str | None,
+    context: Context,
+    workspace: Workspace,
+    node: Node,
+    *,
+    interrupted: asyncio.Event | None = None,
+    say: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Runner]:
-    if place not in (None, "local"):
-        raise RequestRefused(f"Clones can't run on {place!r}: leave that out to run them on this host.")
-    yield LocalRunner(context, workspace, node)
+    """`interrupted` ends the wait for a cluster, and `say` shows news of its nodes."""
+    if place in (None, "local"):
+        yield LocalRunner(context, workspace, node)
+    elif place == "ray":
+        from zeish_kernel.cluster.runner import on_ray
+
+        stop = interrupted or asyncio.Event()
+        async with on_ray(context, workspace, node, stop, say or context.notify) as runner:
+            yield runner
+    else:
+        raise RequestRefused(f"Clones can't run on {place!r}: use ray, or leave that out for this host.")
 
 
 async def run_all(

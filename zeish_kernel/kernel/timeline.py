@@ -116,7 +116,26 @@ class Timeline:
         await self._leaving.wait()
 
     async def resolve(self, name: str) -> Node:
-        """A snapshot of this scope, pinned."""
+        """A snapshot of this scope, pinned. One that was kept on a cluster's node is brought home."""
+        node = await self._find(name)
+        if node.disk:  # `transfer.is_away`, without that module's imports on every restore
+            return node
+        from zeish_kernel.cluster.kept import bring_home
+
+        cell = self._kernel.cells.current
+        on_interrupt = cell.on_interrupt if cell else None
+        try:
+            fetching = bring_home(self._context, node)
+            home: Node = await (cell.interruptibly(fetching) if cell and cell.exchange else fetching)
+        except BaseException:
+            self._store.unpin(node)
+            raise
+        finally:
+            if cell:
+                cell.on_interrupt = on_interrupt
+        return home
+
+    async def _find(self, name: str) -> Node:
         with contextlib.suppress(SnapshotNotFound):
             return names.resolve(self._store, self.scope, name)
         await self.settle()

@@ -1,0 +1,7 @@
+"""Forks on a Ray cluster.
+
+    runner, kept --pipe-- gateway: fleet, dispatch --Ray-- depot, worker, janitor
+    (a kernel's process)  (Ray's driver)                   (each node)
+
+Only the gateway and the nodes import Ray. What they pickle is our own records: a guest's values are bytes.
+"""

@@ -1,0 +1,83 @@
+"""A gateway's agent on one node: a Ray actor that takes in snapshots and opens forks for the workers."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections import deque
+from importlib import metadata
+
+from zeish_kernel import settings
+from zeish_kernel.cluster import janitor, permits, worker
+from zeish_kernel.cluster.dock import Dock
+from zeish_kernel.cluster.records import Job
+from zeish_kernel.errors import SnapshotMismatch, ZeishError
+from zeish_kernel.home import Home
+from zeish_kernel.locks import OwnedFolder
+from zeish_kernel.machine import choice
+from zeish_kernel.store import flats
+from zeish_kernel.store.records import Node
+from zeish_kernel.store.store import Store
+
+
+def release() -> str:
+    return metadata.version("zeish-kernel")
+
+
+class Depot(Dock):
+    """Its home is the `ZEISH_HOME` that `ray start` had."""
+
+    def __init__(self) -> None:
+        home = Home()
+        self._janitor = janitor.appoint(home)
+        super().__init__(Store(home))
+        self._permits = OwnedFolder(janitor.depots(home))
+        self._open: dict[str, Node] = {}
+        self._closed: deque[str] = deque(maxlen=1000)
+
+    def release(self) -> str:
+        return release()
+
+    def live(self) -> None:
+        """Never returns, so that its caller hears of this depot's death."""
+        threading.Event().wait()
+
+    def objection(self, job: Job) -> str | None:
+        """Why this node can't load the job's snapshot."""
+        context = worker.NodeContext.of(self.store, job)
+        try:
+            if settings.load(self.store.folder).vmm == "firecracker":
+                context.settings.vmm = "firecracker"
+            asyncio.run(choice.loader(context, job.node))
+        except SnapshotMismatch as error:
+            return str(error).partition("because ")[2].rpartition(": `zeish snapshots")[0] or str(error)
+        except ZeishError as error:
+            return str(error).rstrip(".")
+        return None
+
+    def open(self, fork: str, node_id: str) -> str:
+        """Returns the path of the fork's permit. The one memory file that its clones share is ready."""
+        node = self._open[fork] = self.store.pin(node_id)
+        with self.store.needing_room():
+            flats.prepare(self.store, node)
+            (permit := self._permits.path / fork).touch()
+        if fork in self._closed:  # an interrupt overtook this call
+            self.close(fork)
+        return str(permit)
+
+    def interrupt(self, fork: str) -> None:
+        permits.interrupt(self._permits.path / fork)
+
+    def close(self, fork: str) -> None:
+        self._closed.append(fork)
+        permits.revoke(self.store, self._permits.path / fork)
+        if node := self._open.pop(fork, None):
+            self.store.unpin(node)
+
+    def forget(self, node_id: str) -> None:
+        """A kept clone has gone home."""
+        with self.store.needing_room(), self.store.db.transaction() as db:
+            db.execute("DELETE FROM refs WHERE node = ? AND scope GLOB 'cluster:*'", (node_id,))
+
+    def tidy(self) -> None:
+        janitor.tidy(self.store)
