@@ -17,7 +17,6 @@ class Job:
     settings: dict[str, Any]
     env: dict[str, str]
     """The guest's variables, with the values that they have on the kernel's host."""
-    wake_args: dict[str, Any]
     label: str
 
 

@@ -17,9 +17,9 @@ from zeish_kernel.context import Context
 from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.fork.clone import OnOutput, Outcome, Task
-from zeish_kernel.kernel import origins
 from zeish_kernel.kernel.execution import Failure
 from zeish_kernel.kernel.message import Message
+from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store import transfer
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
@@ -53,9 +53,8 @@ class RayRunner:
     async def open(self) -> None:
         """Raises unless some node can run the snapshot."""
         context = self._context
-        wake_args = self._workspace.wake_args("clone")
         settings = context.settings.trait_values()
-        await self._pipe.send(Job(self._node, settings, context.guest_env(), wake_args, context.label))
+        await self._pipe.send(Job(self._node, settings, context.guest_env(), context.label))
         answer = await self._pipe.receive()
         if not isinstance(answer, Ready):
             raise answer.error if isinstance(answer, Refused) else client.lost(context)
@@ -131,12 +130,15 @@ class RayRunner:
             store.unpin(node)
 
     async def _collect(self, node: Node, task: Task) -> None:
-        # The clone wakes here for this, so that its files pass the same checks as a local clone's.
-        session, _ = await origins.load(self._context, self._workspace, node, "clone", role="clone")
+        """The clone is loaded here, so that its files pass the same checks as a local clone's."""
+        machine = await Machine.start(self._context, node, role="clone")
         try:
-            await self._workspace.collect(session.machine, list(task.collect), task.index, self._say)
+            # It isn't woken: it would then take what it has written for its original's.
+            await machine.connect()
+            await self._workspace.attach(machine, "clone")
+            await self._workspace.collect(machine, list(task.collect), task.index, self._say)
         finally:
-            await session.machine.stop()
+            await machine.stop()
 
 
 @asynccontextmanager

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import ray
 
@@ -26,16 +25,13 @@ from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import Store, new_id
 from zeish_kernel.workspace import Workspace
 
-if TYPE_CHECKING:
-    from zeish_kernel.machine.machine import Machine
-
 _POLL_SECONDS = 0.05
 _BACKLOG = 64
 
 
 @dataclass
 class NodeContext(Context):
-    """The kernel's settings and variables, with none of this node's."""
+    """The kernel's settings and variables, with none of this node's, and no way to its files."""
 
     env: dict[str, str] = field(default_factory=dict)
 
@@ -46,20 +42,6 @@ class NodeContext(Context):
 
     def guest_env(self) -> dict[str, str]:
         return dict(self.env)
-
-
-class _DistantWorkspace(Workspace):
-    """The clone has the workspace's files on its disk, and no way to this node's."""
-
-    def __init__(self, context: Context, wake_args: dict[str, Any]) -> None:
-        super().__init__(context)
-        self._given = wake_args
-
-    def wake_args(self, reason: str) -> dict[str, Any]:
-        return self._given
-
-    async def attach(self, machine: Machine, reason: str) -> None:
-        pass
 
 
 class _Attempt:
@@ -94,7 +76,7 @@ class _Attempt:
             return Outcome.not_started()
         context, interrupted = NodeContext.of(store, self._job), asyncio.Event()
         context.notices = self.notices
-        clone = Clone(context, _DistantWorkspace(context, self._job.wake_args), self._task, self._heard)
+        clone = Clone(context, Workspace(context), self._task, self._heard)
         running = asyncio.ensure_future(clone.run(self._job.node, interrupted, asyncio.Semaphore()))
         return None if await first(running, self._watch(held, interrupted)) else running.result()
 
