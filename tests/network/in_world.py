@@ -68,7 +68,7 @@ PRIVATE = [(host, 5432) for host in ("db.corp", "10.9.0.9", "::ffff:10.9.0.9", "
 
 
 def asked():
-    return (FOLDER / "asked").read_text().split()
+    return (FOLDER / "asked-full").read_text().split()
 
 
 def test_internet_is_public_addresses_and_works_after_a_restore_and_in_clones(launch, port, home):

@@ -94,7 +94,7 @@ class Echo(socketserver.BaseRequestHandler):
 class Names(socketserver.BaseRequestHandler):
     def handle(self):
         question = dns.Question.parse(self.request[0])
-        with open(Path(sys.argv[1], "asked"), "a") as log:
+        with open(Path(sys.argv[1], f"asked-{sys.argv[2]}"), "a") as log:
             print(question.name, file=log)
         found = [*map(ipaddress.ip_address, NAMES.get(question.name, ()))]
         self.request[1].sendto(
@@ -150,7 +150,7 @@ def start_servers(folder):
     names = socketserver.UDPServer(("10.9.0.9", 53), Names)
     for server in (mirror, names, Server(("::", 80), Site), *(Server(("::", p), Echo) for p in (5432, 5433))):
         serve(server)
-    (folder / "asked").write_text("")
+    (folder / f"asked-{sys.argv[2]}").write_text("")
     (folder / "resolv.conf").write_text("nameserver 10.9.0.9\n")
     run("mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf")
 

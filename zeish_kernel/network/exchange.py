@@ -67,7 +67,14 @@ class Exchange:
             self._egress = Egress(self._machine.launcher.network_namespace, self._judge)
             await self._egress.start()
         except (HostError, OSError) as error:
-            await self._lose_gateway(error)
+            return await self._lose_gateway(error)
+        self._machine.tasks.spawn(self._watch(self._egress))
+
+    async def _watch(self, egress: Egress) -> None:
+        if egress.slirp:
+            await asyncio.shield(egress.slirp.exited)
+            if self._egress:
+                await self._lose_gateway(HostError("slirp4netns ended"))
 
     async def _lose_gateway(self, error: Exception) -> None:
         await self.stop()

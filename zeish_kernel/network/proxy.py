@@ -138,9 +138,11 @@ def _login(upstream: str) -> list[tuple[str, str]]:
 
 
 async def _dial_proxy(upstream: str) -> Server:
-    if not upstream.startswith("http://"):
-        raise ValueError("the host's own proxy must have an http:// URL")
-    name, port = endpoint(upstream)
+    name = ""
+    with contextlib.suppress(ValueError):  # whose message could quote the login
+        name, port = endpoint(upstream)
+    if not name or not upstream.startswith("http://"):
+        raise ValueError("the host's own proxy must have a valid http:// URL")
     return await dial([name], port)
 
 

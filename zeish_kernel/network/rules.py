@@ -41,6 +41,7 @@ table {TABLE} {{
     }}
     chain outward {{
         type filter hook output priority 0; policy drop;
+        icmpv6 type nd-redirect drop
         oifname "{TAP}" accept
         {_NEIGHBOURS}
     }}
