@@ -33,9 +33,9 @@ def objects(value: Any) -> list[Json]:
     return [fields(item) for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def within(holder: Any) -> Json:
+def within(source: Any) -> Json:
     """A copy of anything that may have `data` and `metadata`, with those contained."""
-    holder = fields(holder)
+    holder = fields(source)
     if "data" in holder:
         holder["data"] = _contain(fields(holder["data"]))
         if "metadata" in holder:
