@@ -1,11 +1,15 @@
 from pathlib import Path
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
+
+from zeish_kernel.deadlines import patience
 
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 
 
+@pytest.mark.timeout(patience(600))
 def test_the_tour_runs_and_its_slider_outlives_a_restore(lab):
     lab.open("tour.ipynb", nbformat.read(TOUR, 4))
     lab.run_all()
