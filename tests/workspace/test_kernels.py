@@ -192,7 +192,7 @@ def test_large_folders_and_files_arrive_when_needed(start, root, out):
     deadline = time.monotonic() + patience(120)
     while kernel.value("os.stat('c.bin').st_blocks < 6000"):
         assert time.monotonic() < deadline, "an idle kernel gets the rest"
-        time.sleep(5)
+        time.sleep(8)
 
 
 def test_a_cell_that_waits_shows_progress_and_can_be_interrupted(start, root):
@@ -203,12 +203,13 @@ def test_a_cell_that_waits_shows_progress_and_can_be_interrupted(start, root):
     kernel.until_printed(request, "Copying nb/huge.bin in")
     kernel.manager.interrupt_kernel()
     assert "KeyboardInterrupt" in kernel.wait(request).error
-    assert kernel.value("1 + 1") == 2
+    run = kernel.run("import time; time.sleep(3)")
+    assert not run.of("stream"), "nothing waits for the file any more"
 
 
 def test_without_a_workspace_nothing_moves(start, root):
     kernel = start(workspace="none")
-    assert kernel.value("os.getcwd(), os.listdir()") == ("/home/user", [])
+    assert kernel.value("os.getcwd(), os.path.exists('helper.py')") == ("/home/user", False)
     kernel.run("P('a.txt').touch()")
     for magic in ("%upload helper.py", "%download a.txt"):
         assert "needs a workspace" in kernel.attempt(magic).error

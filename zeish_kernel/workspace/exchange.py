@@ -52,19 +52,14 @@ class Exchange:
         peer = self._peers[machine] = _Peer(inbound, is_clone=reason == "clone")
         peer.supply.say = lambda text: self._say(text)
         machine.died.add_done_callback(lambda _: self._peers.pop(machine))
-        machine.tasks.spawn(self._serve(peer))
+        peer.supply.serve(_CLONE_GRACE if peer.is_clone else 0)
+        if not peer.is_clone:
+            machine.tasks.spawn(self._get_ahead(peer))
 
     def _peer(self, machine: Machine) -> _Peer:
         if machine not in self._peers:
             raise machine.died.result()
         return self._peers[machine]
-
-    async def _serve(self, peer: _Peer) -> None:
-        if peer.is_clone:
-            await asyncio.sleep(_CLONE_GRACE)
-        else:
-            peer.inbound.machine.tasks.spawn(self._get_ahead(peer))
-        await peer.supply.serve()
 
     async def _get_ahead(self, peer: _Peer) -> None:
         try:
@@ -124,6 +119,7 @@ class Exchange:
 
     async def after_cell(self, machine: Machine, say: Say) -> None:
         peer = self._peer(machine)
+        peer.supply.reconsider()
         try:
             if not peer.is_clone:
                 await peer.inbound.given()

@@ -94,21 +94,22 @@ class Inbound:
     def _plan(self, given: Given) -> tuple[list[Step], list[Delivery]]:
         offer = self.offer
         in_reach = {"", *(path for path in offer.folders if not given.gate_over(path))}
-        paths = (path for path in offer.own.files.keys() | offer.outputs.keys() if parent(path) in in_reach)
-        files = plan.deliveries(offer, given, paths)
-        folders = (self._folders_for(files) & in_reach) - given.folders
-        later = Given(gates=plan.gates([file.path for file in files], folders, given, offer.layout.folder))
+        paths = [path for path in offer.own.files.keys() | offer.outputs.keys() if parent(path) in in_reach]
+        new = plan.missing(offer, given, paths)
+        folders = (self._folders_for(new) & in_reach) - given.folders
+        later = Given(gates=plan.gates(new, folders, given, offer.layout.folder))
         in_reach = {path for path in in_reach if not later.gate_over(path)}
+        files = plan.deliveries(offer, given, (path for path in paths if parent(path) in in_reach))
         steps = [{"op": "remove", "path": path} for path in plan.removals(offer, given)]
         gone = sorted(given.folders - offer.folders, reverse=True)
         steps += [{"op": "remove folder", "path": path} for path in gone]
         steps += [{"op": "folder", "path": path} for path in sorted(folders & in_reach)]
         steps += [{"op": "gate", "path": path} for path in sorted(later.gates)]
-        return steps, [file for file in files if parent(file.path) in in_reach]
+        return steps, files
 
-    def _folders_for(self, files: Iterable[Delivery]) -> set[str]:
+    def _folders_for(self, paths: Iterable[str]) -> set[str]:
         """Not all on offer: the folder of a result that was rewound must stay away with it."""
-        return self.offer.bare_folders | ancestors(file.path for file in files)
+        return self.offer.bare_folders | ancestors(paths)
 
     async def open_gate(self, gate: str, say: Say, turn: Turn) -> None:
         """Fill the folder behind a gate, and lift that."""
@@ -117,7 +118,9 @@ class Inbound:
         generation = offer.generation
         paths = sorted(path for path in offer.own.files.keys() | offer.outputs.keys() if within(path, gate))
         files = await asyncio.to_thread(plan.deliveries, offer, given, paths)
-        folders = sorted(path for path in self._folders_for(files) if within(path, gate))
+        folders = sorted(
+            path for path in self._folders_for(file.path for file in files) if within(path, gate)
+        )
         steps = [{"op": "folder", "path": path} for path in folders]
         meter = Meter(say, f"Copying {shown(gate)}/ in", len(files), reports.count)
         await self._send(steps, files, _SMALL, say, meter, gate, turn)

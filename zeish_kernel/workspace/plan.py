@@ -77,6 +77,13 @@ def deliveries(offer: Offer, given: Given, paths: Iterable[str]) -> list[Deliver
     return [found for path in paths if (found := delivery(offer, given, path))]
 
 
+def missing(offer: Offer, given: Given, paths: Iterable[str]) -> list[str]:
+    """Those that would be delivered for the first time. For most that is plain without a `delivery`."""
+    unheard = (path for path in paths if path not in given.versions and path not in offer.left_out)
+    written = offer.outputs.keys() | offer.ledger.written.keys()
+    return [path for path in unheard if path not in written or delivery(offer, given, path)]
+
+
 def removals(offer: Offer, given: Given) -> list[str]:
     """The user's files that have gone. Clearing out zeish-out/ takes nothing from a running kernel."""
     gone = given.versions.keys() - offer.own.files.keys() - offer.outputs.keys()

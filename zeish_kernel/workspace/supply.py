@@ -36,6 +36,7 @@ class Supply:
         self._stirred = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._prefetching: asyncio.Task[None] | None = None
+        self._serving: asyncio.Task[None] | None = None
 
     def cell_began(self) -> None:
         self._idle = False
@@ -53,8 +54,22 @@ class Supply:
         if not self._prefetching and not self._machine.died.done():
             self._prefetching = self._machine.tasks.spawn(self._prefetch())
 
-    async def serve(self) -> None:
+    def serve(self, delay: float = 0) -> None:
         """Answer the machine's requests for as long as it runs."""
+        if self._serving:
+            self._serving.cancel()
+        self._serving = self._machine.tasks.spawn(self._serve(delay))
+
+    def reconsider(self) -> None:
+        """Stop hurrying what an interrupted cell waited for. On a new channel the guest says who still waits."""
+        if any(transfer.wanted for transfer in self._transfers.values()):
+            for transfer in self._transfers.values():
+                transfer.wanted = False
+            self._inbound.has_pending = True
+            self.serve()
+
+    async def _serve(self, delay: float) -> None:
+        await asyncio.sleep(delay)
         with contextlib.suppress(ZeishError), self._machine.open("workspace.wants", 1 << 16) as wants:
             await wants.send({})
             async for want, _ in wants:
