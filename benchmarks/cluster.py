@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import json
 import os
+import pickle
 import statistics
 import subprocess
 import sys
@@ -39,7 +40,7 @@ SETTINGS = {"memory": "2G", "vcpus": 1, "workspace": "none", "autosnapshot": "of
 
 async def fork(kernel, node, place, items):
     """Seconds from asking to the last clone's end, and the bytes sent. Both places run as many at once."""
-    tasks = [Task(index, "len(data)", wants_value=False) for index in range(items)]
+    tasks = [Task(n, "len(data)", "item", pickle.dumps(n), wants_value=False) for n in range(items)]
     began = time.monotonic()
     async with pool.runner_on(place, kernel.context, kernel.workspace, node) as runner:
         outcomes = await pool.run_all(runner, tasks, jobs=len(NODES))
