@@ -54,14 +54,14 @@ def test_a_kernel_runs_on_the_server(server, launch):
 
 def test_a_refusal_shows_in_each_cell(server, launch):
     wrong = launch(env={**server.env, "ZEISH_API_KEY": "wrong"})
-    assert "ZEISH_API_KEY" in wrong.run("1").error
+    assert "ZEISH_API_KEY" in wrong.attempt("1").error
     wider = launch(env=server.env, network="db.example:5432")
-    assert "doesn't list" in wider.run("1").error
+    assert "doesn't list" in wider.attempt("1").error
 
 
 def test_the_remote_path_needs_nothing_of_linux(server):
     code = f"""
-import os, select, socket, sys, asyncio, httpx, tornado.websocket, zmq, pydantic
+import os, select, socket, sys, asyncio, httpx, tornado.websocket, zmq, pydantic, jupyter_client
 for module, names in ((os, "eventfd pidfd_open memfd_create sched_getaffinity copy_file_range O_TMPFILE O_PATH"),
                       (socket, "AF_VSOCK AF_NETLINK SO_PEERCRED")):
     for name in names.split():

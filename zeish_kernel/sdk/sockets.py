@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from tornado.httpclient import HTTPClientError, HTTPRequest
-from tornado.websocket import WebSocketClientConnection, WebSocketError, websocket_connect
+from tornado.websocket import WebSocketClientConnection, WebSocketError, WebSocketProtocol, websocket_connect
 
 from zeish_guest import wire
 from zeish_kernel.deadlines import patience
@@ -32,6 +32,12 @@ def refusal(status: int, body: bytes) -> SandboxException:
         return SandboxException(f"The server answered with status {status}: check ZEISH_API_URL.")
 
 
+def widen(protocol: WebSocketProtocol | None) -> None:
+    """tornado's stream closes at a message of 100 MiB, whatever limit the WebSocket was given."""
+    if protocol and protocol.stream:
+        protocol.stream.max_buffer_size = 2 * MAX_MESSAGE
+
+
 async def connect(url: str, secret: str) -> WebSocketClientConnection:
     trust = None
     if url.startswith("https:"):
@@ -46,10 +52,12 @@ async def connect(url: str, secret: str) -> WebSocketClientConnection:
         request_timeout=patience(20),
     )
     try:
-        return await websocket_connect(request, max_message_size=MAX_MESSAGE)
+        connection = await websocket_connect(request, max_message_size=MAX_MESSAGE)
     except HTTPClientError as error:
         if not error.response:
             raise unreachable(url, error) from None
         raise refusal(error.code, error.response.body) from None
     except (OSError, WebSocketError, ValueError) as error:
         raise unreachable(url, error) from None
+    widen(connection.protocol)
+    return connection

@@ -16,6 +16,7 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from zeish_kernel.sdk import operations as ops
 from zeish_kernel.sdk.exceptions import InvalidArgumentException, SandboxException
+from zeish_kernel.sdk.sockets import widen
 from zeish_kernel.server.base import Handler, error_body
 from zeish_kernel.server.policy import MAX_JSON
 
@@ -203,6 +204,7 @@ class Socket(Handler, WebSocketHandler):
 
     def begin(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self.set_nodelay(True)
+        widen(self.ws_connection)
         self._work = self.service.sockets.spawn(work)
         self._work.add_done_callback(lambda _: self.close())
         return self._work

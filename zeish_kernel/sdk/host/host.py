@@ -123,6 +123,10 @@ class Host:
     async def start(self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None) -> Kernel:
         """A running kernel, new or a copy of a pinned node. A failure leaves nothing running."""
         context = Context(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
+        if node and not node.disk:  # a clone that was kept on a Ray node
+            from zeish_kernel.cluster.kept import bring_home
+
+            node = await bring_home(context, node)
         kernel = Kernel(context, scope=origin.scope)
         try:
             await kernel.start(node)
