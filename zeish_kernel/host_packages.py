@@ -34,10 +34,11 @@ PROGRAMS = (
     Program("fusermount3", "Firecracker's shared disks", False, "fuse3", "fuse3", "fuse3"),
     Program("mke2fs", "a machine's disk", True, "e2fsprogs", "e2fsprogs", "e2fsprogs"),
     Program("setpriv", "ending a machine with its kernel", True, "util-linux", "util-linux", "util-linux"),
-    Program("mksquashfs", "building images", True, "squashfs-tools", "squashfs-tools", "squashfs-tools"),
+    Program("sqfstar", "building images", True, "squashfs-tools", "squashfs-tools", "squashfs-tools"),
     Program(
         "bwrap", "the VMM's jail, and fast image builds", False, "bubblewrap", "bubblewrap", "bubblewrap"
     ),
+    Program("skopeo", "images from a registry", False, "skopeo", "skopeo", "skopeo"),
     Program("slirp4netns", "the guest's network", False, "slirp4netns", "slirp4netns", "slirp4netns"),
     Program("ip", "the guest's network", False, "iproute2", "iproute", "iproute2"),
     Program("nft", "the guest's network", False, "nftables", "nftables", "nftables"),

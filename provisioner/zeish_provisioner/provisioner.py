@@ -12,7 +12,7 @@ from zeish_kernel.settings import Settings
 _SHUTDOWN_SECONDS = 60.0
 
 
-class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[misc]
+class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
     """Each setting is a trait, so `c.ZeishProvisioner.memory = "8G"` works as the kernelspec's `config` does."""
 
     def __init__(self, **traits: Any) -> None:

@@ -9,6 +9,7 @@ import signal
 import time
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from zeish_guest.wire import ProtocolError
 from zeish_kernel.errors import ZeishError
@@ -43,7 +44,8 @@ class Relay:
         self._watch_parent()
         self._send("iopub", Message.new("status", {"execution_state": "starting"}))
         starting = asyncio.create_task(self._start())
-        await asyncio.wait([self._stop, backend.finished], return_when=asyncio.FIRST_COMPLETED)
+        endings: list[asyncio.Future[Any]] = [self._stop, backend.finished]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         death = None if self._stop.done() else backend.finished.result()
         starting.cancel()
         await asyncio.wait([starting])

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import zmq
 
@@ -86,7 +86,7 @@ class Sockets:
 
         def poll(name: str) -> None:
             socket = self._sockets.get(name)
-            while socket and socket.getsockopt(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+            while socket and cast(int, socket.getsockopt(zmq.EVENTS)) & zmq.POLLIN:
                 frames = socket.recv_multipart()
                 if name == "iopub":
                     if frames[0][:1] == b"\x01":

@@ -23,7 +23,17 @@ def test_the_wheel_works_outside_the_checkout(template, tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", "dist", CHECKOUT)
     (wheel,) = (tmp_path / "dist").iterdir()
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
-    run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet", "--no-compile", wheel)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        "venv/bin/python",
+        "install",
+        "--quiet",
+        "--no-compile",
+        wheel,
+    )
 
     size = ("--memory", "2G", "--vcpus", "1")
     run("venv/bin/zeish", "install", "--sys-prefix", *size)

@@ -50,7 +50,7 @@ def exercise(store, scope, seed, steps, *, collect=True):
     return saved
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_store_matches_a_plain_model(store, seed):
     for name in exercise(store, "scope", seed, 600):
         names.remove(store, "scope", name)

@@ -34,7 +34,7 @@ class Writer:
 
     def finish(self) -> None:
         self._stream.write(self._digest.digest())
-        self._stream.close()
+        self._stream.flush(zstandard.FLUSH_FRAME)
 
 
 class Reader:

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with Store(Home()) as store:
-        _, node = lookup.snapshot(store, args.snapshot, args.scope)
+        node = lookup.whole_snapshot(store, args.snapshot, args.scope)
         name = args.snapshot.partition("~")[0]
         path = args.file or Path(f"{name}.zeish")
         if path.exists() and not args.force:

@@ -17,7 +17,7 @@ from zeish_kernel.home import Home
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine import choice
 from zeish_kernel.store import names
-from zeish_kernel.store.records import Ref
+from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
 
 SCOPE = "kernelspecs"
@@ -57,7 +57,10 @@ def run(args: argparse.Namespace) -> int:
         _system_packages(unasked=args.system_packages)
         with Store(Home()) as store, terminal.progress() as progress:
             context = Context(store, chosen, Path.cwd(), label="zeish install", progress=progress)
-            config |= asyncio.run(_prepare(context, name.lower(), args))
+            node = (
+                lookup.whole_snapshot(store, args.from_snapshot, args.scope) if args.from_snapshot else None
+            )
+            config |= asyncio.run(_prepare(context, name.lower(), node))
         for notice in context.notices:
             print(notice, file=sys.stderr)
     display_name = args.display_name or f"Python (zeish {variant or 'microVM'})"
@@ -71,14 +74,13 @@ def _remote() -> bool:
     return bool(os.environ.get("ZEISH_API_URL"))
 
 
-async def _prepare(context: Context, name: str, args: argparse.Namespace) -> dict[str, Any]:
+async def _prepare(context: Context, name: str, node: Node | None) -> dict[str, Any]:
     """Returns what to add to the kernelspec's settings."""
     held = Ref(SCOPE, "held", name)
-    if not args.from_snapshot:
+    if not node:
         await origins.template(context)
         names.drop(context.store, held)
         return {}
-    _, node = lookup.snapshot(context.store, args.from_snapshot, args.scope)
     if not node.memory:
         raise choice.mismatch(node, "it holds only a disk")
     await choice.loader(context, node)

@@ -1,8 +1,12 @@
 """Finds the snapshot that a user names on the command line."""
 
 import argparse
+import asyncio
 import contextlib
+from pathlib import Path
 
+from zeish_kernel import settings
+from zeish_kernel.context import Context
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.store import names, scopes
 from zeish_kernel.store.records import Node
@@ -13,6 +17,16 @@ def add_scope(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scope", metavar="NOTEBOOK", help="whose snapshot, if several have one of that name"
     )
+
+
+def whole_snapshot(store: Store, text: str, scope: str | None) -> Node:
+    """The pinned node, fetched first if it is a clone that was kept on a cluster."""
+    _, node = snapshot(store, text, scope)
+    if node.disk:
+        return node
+    from zeish_kernel.cluster.kept import bring_home
+
+    return asyncio.run(bring_home(Context(store, settings.load(Path.cwd()), Path.cwd()), node))
 
 
 def snapshot(store: Store, text: str, scope: str | None) -> tuple[str, Node]:

@@ -57,7 +57,7 @@ def _move(store: Store, source: str, destination: str) -> None:
 def _files(store: Store, name: str, scope: str | None, folder: Path) -> None:
     from zeish_kernel.archive import rescue
 
-    _, node = lookup.snapshot(store, name, scope)
+    node = lookup.whole_snapshot(store, name, scope)
     chosen = settings.load(Path.cwd(), arguments={"network": "none"})
     with terminal.progress() as progress:
         context = Context(store, chosen, Path.cwd(), label="zeish snapshots files", progress=progress)

@@ -29,6 +29,8 @@ async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -
     labels, into = fields.texts("labels", pool.MAX_TASKS), fields.text("into")
     jobs, place = fields.whole("jobs"), fields.optional("on")
     tasks = _tasks(kernel, fields, len(labels), items)
+    if place == "ray" and not fields.optional("source"):
+        await cell.interruptibly(kernel.workspace.complete(kernel.session.machine))
     interrupted = asyncio.Event()
     cell.on_interrupt = interrupted.set
     try:

@@ -65,7 +65,8 @@ class Frontend:
         for part in ("header", "content"):
             fields = getattr(request, part)
             if isinstance(name := fields.get("subshell_id"), str) and name in self._subshells:
-                request = replace(request, **{part: {**fields, "subshell_id": self._subshells[name]}})
+                changed: Json = {part: {**fields, "subshell_id": self._subshells[name]}}
+                request = replace(request, **changed)
         return request
 
     def for_client(self, request: Message, reply: Message) -> Message:

@@ -40,7 +40,11 @@ async def _stopped_on_error(machine: Machine) -> AsyncIterator[Session]:
 async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
     """This opens the network too, whose variables give way to the user's own."""
     env = {**await machine.network.open(), **machine.context.guest_env()}
-    return {"reason": reason, "env": env, **workspace.wake_args(reason)}
+    args = {"reason": reason, "env": env, **workspace.wake_args(reason)}
+    if reason == "new" and machine.context.settings.workspace == "none":
+        workdir = catalog.by_id(machine.context.home, machine.platform.image).workdir
+        args["cwd"] = workdir if workdir.strip("/") else args["cwd"]
+    return args
 
 
 async def load(
@@ -137,6 +141,8 @@ async def _build(context: Context, platform: Platform, preload: tuple[str, ...],
         await session.ask("shell", Message.new("kernel_info_request", {}))
         for code in _WARM_UP:
             await session.execute(code, store_history=False)
+        if preload:  # the first completion loads jedi, which takes an emulated guest many seconds
+            await session.ask("shell", Message.new("complete_request", {"code": "pri", "cursor_pos": 3}))
         await machine.call("kernel.ask", {"op": "freeze"}, seconds=120)
         node = await machine.snapshot(lambda: Moment("template"), [ref])
         await asyncio.to_thread(flats.prepare, store, node)

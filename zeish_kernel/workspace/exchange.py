@@ -84,6 +84,9 @@ class Exchange:
             self._announce(await peer.inbound.given(), first=not self._announced)
             self._announced = self._offer.generation
 
+    async def complete(self, machine: Machine) -> None:
+        await self._peer(machine).supply.fetch_all(wanted=True)
+
     def _once(self, names: set[str], topic: str, sentence: Callable[[str], str]) -> None:
         if news := {name for name in names if (topic, name) not in self._said}:
             self._said.update((topic, name) for name in news)

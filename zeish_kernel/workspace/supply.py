@@ -80,16 +80,21 @@ class Supply:
     async def fetch(self, key: str, source: str = "", *, wanted: bool = True) -> None:
         await self._start(key, source, wanted=wanted).ended.wait()
 
-    async def _prefetch(self) -> None:
+    async def fetch_all(self, *, wanted: bool) -> None:
         inbound = self._inbound
+        # A prefetch under way has cleared the mark, and is waiting for the cell to end.
+        inbound.has_pending |= wanted and self._prefetching is not None
+        while inbound.has_pending:
+            inbound.has_pending = False
+            for key, source in (await inbound.placeholders()).items():
+                await self.fetch(key, source, wanted=wanted)
+            for gate in sorted((await inbound.given()).gates):
+                await self.fetch(f"{gate}/", wanted=wanted)
+
+    async def _prefetch(self) -> None:
         try:
             with contextlib.suppress(ZeishError):
-                while inbound.has_pending:
-                    inbound.has_pending = False
-                    for key, source in (await inbound.placeholders()).items():
-                        await self.fetch(key, source, wanted=False)
-                    for gate in sorted((await inbound.given()).gates):
-                        await self.fetch(f"{gate}/", wanted=False)
+                await self.fetch_all(wanted=False)
         finally:
             self._prefetching = None
 

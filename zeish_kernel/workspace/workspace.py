@@ -53,6 +53,11 @@ class Workspace:
         if self._exchange:
             await self._exchange.after_cell(machine, say)
 
+    async def complete(self, machine: Machine) -> None:
+        """Send all that is still to come, for clones that will run where this host can't serve them."""
+        if self._exchange:
+            await self._exchange.complete(machine)
+
     async def collect(self, clone: Machine, globs: list[str], index: int, say: Say) -> None:
         await self._needed_by("--collect").collect(clone, globs, index, say)
 

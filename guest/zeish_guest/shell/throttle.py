@@ -31,7 +31,7 @@ class ThrottledStream(OutStream):
         self._unflushed += written or 0
         if self._unflushed > _BATCH and threading.current_thread() is not self.pub_thread.thread:
             self._unflushed = 0
-            self.flush()
+            self.flush()  # type: ignore[no-untyped-call]
             _wait()
         return written
 

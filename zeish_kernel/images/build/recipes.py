@@ -30,7 +30,7 @@ DEBIAN_PACKAGES = (
 _DEFAULT = Recipe(
     base=None,
     pip=(
-        *("ipykernel>=7,<8", "cloudpickle", "ipywidgets", "nbformat", "tqdm"),
+        *("ipykernel>=7,<8", "cloudpickle", "ipywidgets", "jinja2", "nbformat", "tqdm"),
         *("numpy", "pandas", "pyarrow", "matplotlib", "plotly", "scikit-learn"),
     ),
     run=(

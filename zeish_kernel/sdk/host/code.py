@@ -104,6 +104,8 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
     jobs = min(len(tasks), operation.jobs or len(tasks))
     if host.capacity is not None:
         jobs = max(1, min(jobs, host.capacity - host.machines))
+    if operation.on == "ray":
+        await kernel.workspace.complete(kernel.session.machine)
     with host.room_for(jobs):
         async with (
             frozen(host, kernel) as node,
