@@ -22,6 +22,7 @@ class Recorder:
         detail = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
         if report.failed:
             detail += "".join(f"\n--- {title}\n{text}" for title, text in report.sections)
+            print(f"\n{detail}", flush=True)  # the run's own summary may be many minutes away
         entry = {"id": report.nodeid, "phase": report.when, "outcome": report.outcome, "detail": detail}
         with open(self._path, "a") as record:
             record.write(json.dumps(entry) + "\n")
