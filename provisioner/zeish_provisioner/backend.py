@@ -19,6 +19,7 @@ from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message, placeholder_info
 from zeish_kernel.kernel.session import Listener
 from zeish_kernel.machine.choice import check_host
+from zeish_kernel.progress import paced
 from zeish_kernel.sdk.shared_settings import server_address
 from zeish_kernel.store.store import Store
 from zeish_kernel.tasks import Tasks
@@ -50,7 +51,7 @@ class Local:
         notebook = _notebook(folder)
         self._store = Store(Home())
         context = Context(
-            self._store, chosen, folder, notebook, str(notebook or folder), self._progress, notices
+            self._store, chosen, folder, notebook, str(notebook or folder), paced(self._progress), notices
         )
         self._kernel = Kernel(context, key=key)
         self._loop = asyncio.get_running_loop()

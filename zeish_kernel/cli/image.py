@@ -1,18 +1,15 @@
 """`zeish image`: build, list and remove images."""
 
 import argparse
-import contextlib
 import dataclasses
 import json
-import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
+from zeish_kernel.cli import terminal
 from zeish_kernel.errors import ImageError
 from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
-from zeish_kernel.progress import Progress
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +72,7 @@ def _build(home: Home, args: argparse.Namespace) -> None:
         run=(*start.run, *args.commands),
         python=args.python,
     )
-    with _display() as progress:
+    with terminal.progress() as progress:
         image = builder.build(home, args.name, recipe, progress)
     print(f"Built image {image.name} ({image.id[:12]}, {image.root.stat().st_size >> 20} MiB).")
     print(f"`zeish install --image {image.name}` adds its kernel to Jupyter.")
@@ -112,25 +109,3 @@ def _remove(home: Home, args: argparse.Namespace) -> None:
     for name in args.names:
         catalog.remove(home, name)
         print(f"Removed image {name}. `zeish gc` frees its space once no snapshot needs it.")
-
-
-@contextlib.contextmanager
-def _display() -> Iterator[Progress]:
-    """Every step goes to stderr. On a terminal a step's details (`step: detail`) share one moving line."""
-    if not sys.stderr.isatty():
-        yield lambda step: print(step, file=sys.stderr, flush=True)
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(stderr=True)
-    seen: set[str] = set()
-    with console.status("") as status:
-
-        def show(step: str) -> None:
-            status.update(Text(step, no_wrap=True, overflow="ellipsis"))
-            if (title := step.partition(": ")[0]) not in seen:
-                seen.add(title)
-                console.print(Text(step))
-
-        yield show

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from zeish_kernel.progress import Progress
+from zeish_kernel.progress import Progress, paced
 from zeish_kernel.settings import Settings
 from zeish_kernel.views.markup import text_table
 
@@ -40,7 +40,9 @@ def progress() -> Iterator[Progress]:
     """A spinner on a terminal, and plain lines in a log."""
     began = time.monotonic()
     if not sys.stderr.isatty():
-        yield lambda step: print(f"[{time.monotonic() - began:4.0f} s] {step}", file=sys.stderr, flush=True)
+        yield paced(
+            lambda step: print(f"[{time.monotonic() - began:4.0f} s] {step}", file=sys.stderr, flush=True)
+        )
         return
     from rich.console import Console
     from rich.progress import Progress as Display

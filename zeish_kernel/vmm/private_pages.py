@@ -21,7 +21,6 @@ _THREADS = 4
 _ZEROS = digest(bytes(PAGE))
 _EMPTY_SPAN = bytes(_SPAN * PAGE)
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.process_vm_readv.restype = ctypes.c_ssize_t
 _Vector = ctypes.c_size_t * 2
 
 
@@ -136,6 +135,7 @@ class PrivatePages:
             remote = np.stack([address + pages * PAGE, np.full(len(pages), PAGE)], axis=1)
         count, none, one = ctypes.c_ulong(len(remote)), ctypes.c_ulong(0), ctypes.c_ulong(1)
         where = ctypes.c_void_p(remote.ctypes.data)
+        # A span's size fits the `int` that ctypes takes the result for.
         if _libc.process_vm_readv(self._pid, _Vector(buffer, size), one, where, count, none) == size:
             return
         # Some containers forbid that call, and allow this slower way.
