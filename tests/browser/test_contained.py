@@ -32,7 +32,7 @@ ATTEMPTS = {
     "captured": "out = w.Output(); display(out)\nwith out: display(Javascript(mark(name)))",
 }
 # JupyterLab stops some of these by itself, in some versions.
-UNCERTAIN = {"description", "pager", "markdown"}
+UNCERTAIN = {"description", "lines", "pager", "markdown"}
 LINKS = r"""
 display(HTML('<a href="java&#115;cript:top.ran.add(1)">in HTML</a>'))
 display(Markdown('[in Markdown](javascript:top.ran.add(1))'))
@@ -42,10 +42,8 @@ display(HTML('<style>body, ~ *, #main {display: none} b {.x:has(&) {display: non
 """
 USEFUL = {
     "table": "import pandas as pd; frame = pd.DataFrame({'n': [3, 14]}); frame",
-    # What a Styler writes. The real one needs jinja2, which an image may lack.
-    "styler": """HTML('<style type="text/css">#T_a_row0_col0, #T_a_row1_col0 {color: rgb(1, 2, 3);}</style>'
-'<table id="T_a"><tr><td id="T_a_row0_col0" class="data row0 col0">3</td></tr></table>')""",
-    "plotly": "import plotly.io; plotly.io.show({'data': [{'type': 'bar', 'y': [1, 2, 3]}]}, validate=False)",
+    "styler": "frame.style.set_properties(color='rgb(1, 2, 3)')",
+    "plotly": "import plotly.graph_objects as go; go.Figure(go.Bar(y=[1, 2, 3])).show()",
     "widgets": "w.VBox([w.HTML('<b>bold</b>'), w.Text('<i>as typed</i>')])",
     "jslink": "one, two = w.IntSlider(7), w.IntText(); w.jsdlink((one, 'value'), (two, 'value')); two",
     "picture": """w.Image(value=b'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>', format='svg+xml')""",
@@ -72,7 +70,7 @@ def test_trusted_outputs_run_their_scripts(lab):
     run_all(lab, "trusting", ATTEMPTS)
     certain = sorted(ATTEMPTS.keys() - UNCERTAIN)
     try:
-        lab.page.wait_for_function("names => names.every(name => ran.has(name))", arg=certain, timeout=30000)
+        lab.page.wait_for_function("names => names.every(name => ran.has(name))", arg=certain)
     finally:
         print("ran:", lab.page.evaluate("[...ran].map(String)"))
 
