@@ -224,7 +224,8 @@ def test_nothing_is_left_when_the_driver_is_killed(kernel, cluster, tmp_path):
             home = cluster.home(name)
             until(lambda name=name: not leftovers(cluster, name))
             until(lambda name=name, home=home: set(rows(home, "SELECT id FROM nodes")) <= nodes[name])
-            assert set(home.path.glob("cluster/*")) == depots[name]
+            # An earlier driver's depot may have gone meanwhile too.
+            assert set(home.path.glob("cluster/*")) <= depots[name]
     finally:
         doomed.stop()
 
