@@ -13,7 +13,11 @@ from zeish_kernel.images import catalog
 from zeish_kernel.store.store import Store
 
 
-def fill(path):
+def fill(path, reserve):
+    """Take every byte, once the store has done the tidying that follows a snapshot."""
+    deadline = time.monotonic() + patience(30)
+    while not reserve.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
     with contextlib.suppress(OSError), path.open("ab", buffering=0) as file:
         for size in (1 << 24, 1 << 12):
             while file.write(bytes(size)) == size:
@@ -33,17 +37,14 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
     for name in ("older", "old"):
         kernel.run(f"x = {name!r}\nopen('/root/x', 'w').write(x)\n%snapshot {name}")
     kernel.run("x = 'new'\nheld = bytes([1]) * (100 << 20)")
-    deadline = time.monotonic() + patience(30)
-    while not (small / "home/store/reserve").exists() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    fill(small / "filler")
+    fill(small / "filler", small / "home/store/reserve")
 
     assert "is full: free some space" in kernel.attempt("%snapshot new").error
     assert kernel.value("x") == "new" and "new" not in kernel.run("%snapshots").shown
     os.truncate(small / "filler", (small / "filler").stat().st_size - (300 << 20))
     kernel.run("%snapshot new")
 
-    fill(small / "filler")
+    fill(small / "filler", small / "home/store/reserve")
     for name in ("older", "old", "new"):
         kernel.run(f"%restore {name}")
         assert kernel.value("x, open('/root/x').read()") == (name, "old" if name == "new" else name)

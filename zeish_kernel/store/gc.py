@@ -171,6 +171,6 @@ def _fold(store: Store, run: list[Layer], thorough: bool) -> None:
 
 def _hold_reserve(store: Store) -> None:
     reserve = store.folder / "reserve"
-    if not reserve.exists() and shutil.disk_usage(store.folder).free > 4 * RESERVE:
+    if not reserve.exists() and shutil.disk_usage(store.folder).free > 2 * RESERVE:
         with contextlib.suppress(OSError), open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600)) as file:
             os.posix_fallocate(file.fileno(), 0, RESERVE)

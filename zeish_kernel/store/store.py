@@ -86,6 +86,8 @@ class Store:
     @contextmanager
     def needing_room(self) -> Iterator[None]:
         """Turn a full disk into `StoreFull`."""
+        if self._nearly_full():
+            self.release_reserve()
         try:
             yield
         except OSError as error:
@@ -96,6 +98,10 @@ class Store:
                 f"The disk that holds {self.home.path} is full: free some space, "
                 "for example with `%snapshots rm NAME` and `zeish gc`."
             ) from error
+
+    def _nearly_full(self) -> bool:
+        disk = os.statvfs(self.folder)
+        return disk.f_bavail * disk.f_frsize < RESERVE // 4
 
     def release_reserve(self) -> None:
         (self.folder / "reserve").unlink(missing_ok=True)
@@ -166,6 +172,8 @@ class Store:
 
         try:
             with self.needing_room():
+                if memory and self._nearly_full():  # what is left is for restoring
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 disk_head = parent.disk if parent else None
                 if disk:
                     disk, disk_head = self._shorten(disk, disk_head, manifest.platform.hardware.disk)
