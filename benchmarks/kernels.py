@@ -34,6 +34,8 @@ class Running:
         finder = KernelSpecManager(kernel_dirs=[str(specs)])
         self.manager = KernelManager(kernel_name="measured", kernel_spec_manager=finder, transport="ipc")
         self.manager.ip = str(folder / f".ipc-{uuid.uuid4().hex[:8]}")
+        # Kishu finds its kernel by this name.
+        self.manager.connection_file = str(folder / f"kernel-{uuid.uuid4()}.json")
         began = time.perf_counter()
         self.manager.start_kernel(cwd=str(folder))
         self.client = self.manager.client()

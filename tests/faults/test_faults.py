@@ -2,12 +2,19 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from zeish_kernel import settings
+from zeish_kernel.context import Context
 from zeish_kernel.deadlines import patience
+from zeish_kernel.kernel import origins
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.store.store import Store
+from zeish_kernel.workspace import Workspace
 
 
 def relay_status(kernel):
@@ -98,3 +105,24 @@ def test_a_snapshot_onto_a_full_host_disk(template, tmp_path):
     ]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout + done.stderr
+
+
+async def test_a_copy_that_falls_silent_as_it_wakes_is_replaced(template, home, tmp_path, monkeypatch):
+    connect, machines = Machine.connect, []
+
+    async def connect_and_freeze_the_first(machine):
+        await connect(machine)
+        machines.append(machine)
+        if len(machines) == 1:
+            os.kill(machine.driver.process.pid, signal.SIGSTOP)
+            await machine.call("clock", {"time": 0}, seconds=0.2)
+
+    monkeypatch.setattr(Machine, "connect", connect_and_freeze_the_first)
+    with Store(home) as store:
+        context = Context(store, settings.load(tmp_path, arguments={"workspace": "none"}), tmp_path)
+        session, _ = await origins.load(context, Workspace(context), template, "new")
+        try:
+            assert (await session.execute("1")).content["status"] == "ok"
+            assert session.machine is machines[1] and machines[0].driver.process.exited.done()
+        finally:
+            await session.machine.stop()

@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any
 
 from zeish_kernel.context import Context
+from zeish_kernel.errors import GuestError
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
@@ -21,6 +22,7 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.store import flats, names
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
+from zeish_kernel.tasks import log
 from zeish_kernel.workspace import Workspace
 
 PRELOAD = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib_inline.backend_inline")
@@ -62,14 +64,27 @@ async def load(
 
     `prepare` is called with the session before the guest can speak. A failure leaves nothing running.
     """
-    machine = await Machine.start(context, node, role=role, heir=heir)
-    async with _stopped_on_error(machine) as session:
-        if prepare:
-            prepare(session)
-        reply = await session.wake({**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs)
-        await machine.network.ready()
-        await workspace.attach(machine, reason)
-        return session, reply
+
+    async def attempt() -> tuple[Session, Reply]:
+        machine = await Machine.start(context, node, role=role, heir=heir)
+        async with _stopped_on_error(machine) as session:
+            if prepare:
+                prepare(session)
+            reply = await session.wake(
+                {**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs
+            )
+            await machine.network.ready()
+            await workspace.attach(machine, reason)
+            return session, reply
+
+    try:
+        return await attempt()
+    except GuestError as error:
+        if error.kind != "Timeout":
+            raise
+        # Under heavy load a copy has been seen to fall silent as it woke. It holds nothing of the user's yet.
+        log.warning("A machine didn't wake, so another is tried. %s", error)
+        return await attempt()
 
 
 async def _start_python(session: Session, preload: tuple[str, ...], env: dict[str, str]) -> None:

@@ -162,7 +162,7 @@ class Machine:
             if lag < _CLOCK_TOLERANCE:
                 break
             began = time.time()
-            await self.call("clock", {"time": began})
+            await self.call("clock", {"time": began}, seconds=20)
             lag = time.time() - began
 
     def open(self, service: str, limit: int = CALL_LIMIT) -> Channel:
