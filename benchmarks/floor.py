@@ -87,6 +87,12 @@ class Bare:
             os.close(self._held)
 
 
+async def started(store: Store, vmm: Vmm, node: Node) -> Bare:
+    machine = Bare(store, vmm, node)
+    await machine.start()
+    return machine
+
+
 async def start(store: Store, vmm: Vmm, node: Node) -> float:
     machine = Bare(store, vmm, node)
     try:
@@ -97,8 +103,7 @@ async def start(store: Store, vmm: Vmm, node: Node) -> float:
 
 async def idle_snapshot(store: Store, vmm: Vmm, template: Node, code: str) -> tuple[Bare, Node]:
     """A running machine that has run `code`, and its pinned snapshot."""
-    machine = Bare(store, vmm, template)
-    await machine.start()
+    machine = await started(store, vmm, template)
     await machine.run(code)
     await asyncio.sleep(0.2)
     memory, disk, state = await _capture(store, machine)

@@ -70,8 +70,7 @@ def start(bench: Bench) -> None:
 
 
 def cell(bench: Bench) -> None:
-    bare = floor.Bare(bench.store, bench.vmm, bench.template)
-    bench.wait(bare.start())
+    bare = bench.wait(floor.started(bench.store, bench.vmm, bench.template))
     with bench.kernel(autosnapshot="idle") as ours, Running.local(bench.folder) as local:
         for _ in range(10 * bench.repeats):
             for name, run in (
@@ -111,10 +110,15 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
     def add(name: str, value: float, unit: str = "s") -> None:
         bench.report.add(f"{name}, {size} MiB", value, unit)
 
-    for turn in range(min(3, repeats)):
+    def rest() -> None:
+        time.sleep(2)
+        settle()
+
+    dump = bench.folder / "session.pkl"
+    for turn in range(repeats if size == 512 else min(2, repeats)):
         with bench.kernel() as kernel:
             kernel.run(hold(size))
-            settle()
+            rest()
             add("first snapshot", kernel.run("%snapshot first"))
             for _ in range(repeats * (turn == 0)):
                 kernel.run(SMALL_CHANGE)
@@ -125,6 +129,13 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
                 kernel.run(SMALL_CHANGE)
                 settle()
                 add("restore", kernel.run("%restore next", "1"))
+        # In turns with ours, and like it in a new kernel, since a host may be slow to give out fresh memory.
+        with Running.local(bench.folder) as local:
+            local.run(f"import dill\n{hold(size)}")
+            rest()
+            add("dill dump", local.run(f"dill.dump_module({str(dump)!r})"))
+            add("dill load", local.run(f"dill.load_module({str(dump)!r})", "1"))
+        dump.unlink()
     parent, node = bench.wait(floor.idle_snapshot(bench.store, bench.vmm, bench.template, hold(size)))
     bench.wait(parent.stop())
     bench.wait(floor.start(bench.store, bench.vmm, node))
@@ -133,14 +144,6 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
         add("floor restore", bench.wait(floor.start(bench.store, bench.vmm, node)))
     bench.store.unpin(node)
 
-    dump = bench.folder / "session.pkl"
-    with Running.local(bench.folder) as local:
-        local.run(f"import dill\n{hold(size)}")
-        for _ in range(min(3, repeats)):
-            settle()
-            add("dill dump", local.run(f"dill.dump_module({str(dump)!r})"))
-            add("dill load", local.run(f"dill.load_module({str(dump)!r})", "1"))
-            dump.unlink()
     if bench.kishu and 0 < size <= 512:
         _kishu(bench, bench.kishu, size)
 
@@ -154,7 +157,7 @@ def _kishu(bench: Bench, python: str, size: int) -> None:
     with Running.local(bench.folder, python) as local:
         local.run(f"import os; os.environ['KISHU_PATH_ROOT'] = {str(bench.folder)!r}")
         local.run(f"import kishu; kishu.init_kishu({str(notebook)!r})", hold(size))
-        for _ in range(3):
+        for _ in range(2):
             settle()
             bench.report.add(f"Kishu commit, {size} MiB", local.run(SMALL_CHANGE))
 
@@ -247,8 +250,7 @@ class _Noise(io.RawIOBase):
 
 
 def transfer(bench: Bench, mebibytes: int) -> None:
-    bare = floor.Bare(bench.store, bench.vmm, bench.template)
-    bench.wait(bare.start())
+    bare = bench.wait(floor.started(bench.store, bench.vmm, bench.template))
     bench.report.add("the bare link's rate", mebibytes / bench.wait(bare.pour(mebibytes)), "MiB/s")
     bench.wait(bare.stop())
     with bench.sandbox() as box:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import json
 import os
 import sys
@@ -58,9 +59,15 @@ class Local:
         self.listeners = self._kernel.frontend.listeners
         self.finished = self._kernel.finished
         self.screen = Screen(chosen.outputs)
-        self.start = self._kernel.start
         self.submit = self._kernel.submit
         self.interrupt = self._kernel.interrupt
+
+    async def start(self) -> None:
+        await self._kernel.start()
+        # What the first snapshot needs is loaded once the first cell has had the host to itself.
+        await asyncio.sleep(1)
+        for module in ("kernel.magics", "store.gc", "vmm.private_pages"):
+            await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
 
     def _progress(self, step: str) -> None:
         print(f"zeish: {step}", file=sys.stderr, flush=True)

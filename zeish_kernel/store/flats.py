@@ -29,6 +29,11 @@ def _folder(store: Store) -> Path:
     return store.home.folder("store", "flats", boot_id())
 
 
+def layers(store: Store) -> set[str]:
+    """Those that have a file."""
+    return {path.name for path in _folder(store).iterdir() if not path.suffix}
+
+
 def _templates(store: Store) -> set[str]:
     query = "SELECT memory FROM nodes JOIN refs ON node = id WHERE kind = 'template'"
     return {layer for (layer,) in store.db.connection.execute(query)}

@@ -116,6 +116,8 @@ def _foldable(store: Store) -> list[list[Layer]]:
             row[0]: Layer(*row) for row in db.execute("SELECT id, kind, parent, file, bytes FROM layers")
         }
         heads = {layer for row in db.execute("SELECT memory, disk FROM nodes") for layer in row}
+    # A flat file whose layer was folded away could no longer be patched, and the next would be a whole copy.
+    heads |= flats.layers(store)
     children = Counter(layer.parent for layer in layers.values())
     inner = {layer for layer in layers if layer not in heads and children[layer] == 1}
     runs = []

@@ -5,6 +5,7 @@ each is hashed, and a page counts as changed when its hash has.
 """
 
 import ctypes
+import errno
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,6 @@ from zeish_kernel.store.pages import PAGE, PageWriter
 _SPAN = 256  # pages that are read at once, and skipped at once when their joint hash is the same
 _THREADS = 4
 _ZEROS = digest(bytes(PAGE))
-_EMPTY_SPAN = bytes(_SPAN * PAGE)
 _libc = ctypes.CDLL(None, use_errno=True)
 _Vector = ctypes.c_size_t * 2
 
@@ -146,9 +146,16 @@ class PrivatePages:
         ctypes.memmove(buffer, data, size)
 
 
+def _is_hole(fd: int, start: int, size: int) -> bool:
+    try:
+        return os.lseek(fd, start, os.SEEK_DATA) >= start + size
+    except OSError as error:
+        return error.errno == errno.ENXIO
+
+
 def _file_hashes(fd: int, span: int, pages: list[int]) -> np.ndarray[tuple[int], np.dtype[np.void]]:
     start = span * _SPAN * PAGE
-    if len(pages) > _SPAN // 4 and os.pread(fd, _SPAN * PAGE, start) == _EMPTY_SPAN:
+    if _is_hole(fd, start, _SPAN * PAGE):
         return np.frombuffer(_ZEROS * len(pages), "V16")
     return np.frombuffer(b"".join(digest(os.pread(fd, PAGE, start + page * PAGE)) for page in pages), "V16")
 
