@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import tempfile
+import traceback
 from dataclasses import replace
 from pathlib import Path
 
@@ -87,13 +88,20 @@ def main() -> None:
             "transfer": lambda: steps.transfer(bench, args.transfer),
             "large": large,
         }
+        failed = []
         for part in args.only:
             print(part, file=sys.stderr, flush=True)
-            parts[part]() if part in parts else getattr(steps, part)(bench)
+            try:
+                parts[part]() if part in parts else getattr(steps, part)(bench)
+            except Exception:  # the other parts' figures are still worth having
+                traceback.print_exc()
+                failed.append(part)
             gc.collect(store)
     print(report.markdown(targets(chosen.vmm.name)), report.json(targets(chosen.vmm.name)), sep="\n\n")
     if args.plot:
         report.plot(args.plot, args.sizes + [LARGE] * ("large" in args.only), args.clones)
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -135,6 +135,10 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
             rest()
             add("dill dump", local.run(f"dill.dump_module({str(dump)!r})"))
             add("dill load", local.run(f"dill.load_module({str(dump)!r})", "1"))
+            if size == 512:
+                rest()
+                add("plain write of the array", local.run(f"data.tofile({str(dump)!r} + '.raw')"))
+                Path(f"{dump}.raw").unlink()
         dump.unlink()
     parent, node = bench.wait(floor.idle_snapshot(bench.store, bench.vmm, bench.template, hold(size)))
     bench.wait(parent.stop())
