@@ -157,14 +157,20 @@ def start_servers(folder):
 
 def uncover(paths):
     """Let any user reach these folders, and nothing beside them, in this mount namespace alone."""
+    # A folder that is itself private, as a clone in a temporary one is, is reached through its entries.
+    private = {path for path in paths if not path.stat().st_mode & stat.S_IXOTH}
+    paths = (paths - private) | {entry for path in private for entry in path.iterdir() if entry.exists()}
+    here = os.getcwd()
     held = {path: os.open(path, os.O_PATH) for path in sorted(paths)}
     for path, fd in held.items():
         for above in reversed(path.parents):
             if above.exists() and not above.stat().st_mode & stat.S_IXOTH:
                 run("mount", "-t", "tmpfs", "-o", "mode=755", "cover", above)
         if not path.exists():
-            path.mkdir(parents=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.mkdir() if stat.S_ISDIR(os.fstat(fd).st_mode) else path.touch()
             run("mount", "--no-canonicalize", "--bind", f"/proc/{os.getpid()}/fd/{fd}", path)
+    os.chdir(here)
 
 
 def main():
