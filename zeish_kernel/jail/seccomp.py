@@ -24,7 +24,6 @@ _ABSENT = {
     "process_vm_readv": 310,
     "process_vm_writev": 311,
     "bpf": 321,
-    "userfaultfd": 323,
     "io_uring_setup": 425,
     "open_tree": 428,
     "move_mount": 429,
@@ -37,10 +36,12 @@ _ABSENT = {
 }
 # The host works in the VMM's folder too, and must meet no link or pipe there.
 _FORBIDDEN = {"link": 86, "symlink": 88, "mknod": 133, "mknodat": 259, "linkat": 265, "symlinkat": 266}
-_OPEN, _SOCKET, _CLONE, _PRCTL, _OPENAT = 2, 41, 56, 157, 257
+_OPEN, _SOCKET, _CLONE, _PRCTL, _OPENAT, _USERFAULTFD = 2, 41, 56, 157, 257, 323
 _AF_UNIX, _PR_SET_PDEATHSIG, _CLONE_NEWUSER = 1, 1, 0x10000000
 _LOAD, _EQUAL, _AT_LEAST, _ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW: Instruction = (_RETURN, 0, 0, 0x7FFF0000)
+_ONLY_IF_TRACED: Instruction = (_RETURN, 0, 0, 0x7FF00000)
+"""Absent, except while the host traces the process: see `vmm/userfault.py`."""
 
 
 def _answer(error: int) -> Instruction:
@@ -61,6 +62,7 @@ def program(*, create_gives_stdin: bool = False) -> bytes:
     for numbers, answer in ((_ABSENT, absent), (_FORBIDDEN, forbidden)):
         for number in numbers.values():
             code += [(_EQUAL, 0, 1, number), answer]
+    code += [(_EQUAL, 0, 1, _USERFAULTFD), _ONLY_IF_TRACED]
     code += _by_argument(_SOCKET, 0, _EQUAL, _AF_UNIX, _ALLOW, _answer(errno.EAFNOSUPPORT))
     code += _by_argument(_CLONE, 0, _ANY_BIT, _CLONE_NEWUSER, forbidden, _ALLOW)
     code += _by_argument(_PRCTL, 0, _EQUAL, _PR_SET_PDEATHSIG, forbidden, _ALLOW)

@@ -10,11 +10,15 @@ import os
 import struct
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zeish_kernel.errors import SnapshotError
 from zeish_kernel.store.layer import Index, write_at
+
+if TYPE_CHECKING:
+    from zeish_kernel.store.layer import Numbers
 
 PAGE = 4096
 _HEADER = struct.Struct("<8sQQ")
@@ -30,27 +34,37 @@ class PageWriter:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._end = PAGE
         self._runs: list[tuple[int, int, int]] = []
+        self._scattered: list[Numbers] = []
         self._lock = threading.Lock()
 
     def add(self, block: int, data: bytes | memoryview) -> None:
         """Store whole pages, the first of which has the number `block`."""
+        self._runs.append((block, len(data) // PAGE, self._append(data)))
+
+    def add_zeros(self, block: int, count: int) -> None:
+        self._runs.append((block, count, 0))
+
+    def add_scattered(self, blocks: Numbers, data: memoryview | None) -> None:
+        """Store a page of `data` for each number, or with None a page of zeros."""
+        offsets = self._append(data) + PAGE * np.arange(len(blocks)) if data else np.zeros_like(blocks)
+        self._scattered.append(np.stack([blocks, offsets]))
+
+    def _append(self, data: bytes | memoryview) -> int:
         with self._lock:
             offset = self._end
             self._end += len(data)
-            self._runs.append((block, len(data) // PAGE, offset))
         write_at(self._fd, data, offset)
-
-    def add_zeros(self, block: int, count: int) -> None:
-        with self._lock:
-            self._runs.append((block, count, 0))
+        return offset
 
     def finish(self) -> None:
-        firsts, counts, starts = np.array(sorted(self._runs), np.int64).reshape(-1, 3).T
+        firsts, counts, starts = np.array(self._runs, np.int64).reshape(-1, 3).T
         steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         starts = np.repeat(starts, counts)
         index = np.stack([np.repeat(firsts, counts) + steps, np.where(starts, starts + steps * PAGE, 0)])
+        index = np.concatenate([index, *self._scattered], axis=1)
+        index = index[:, np.argsort(index[0], kind="stable")]
         write_at(self._fd, index.astype("<i8").tobytes(), self._end)
-        write_at(self._fd, _HEADER.pack(_MAGIC, len(steps), self._end), 0)
+        write_at(self._fd, _HEADER.pack(_MAGIC, index.shape[1], self._end), 0)
 
     def __enter__(self) -> PageWriter:
         return self

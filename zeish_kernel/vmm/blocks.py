@@ -61,6 +61,9 @@ class Blocks:
     async def capture(self, target: Path) -> None:
         """Write the clusters that changed since `settle` to a new qcow2 file. The guest must be paused."""
         execute = self._qmp.execute
+        if not await self._written():
+            qcow2.create_empty(target, self._size)
+            return
         await execute("block-dirty-bitmap-merge", {"node": NODE, "target": "unsaved", "bitmaps": ["live"]})
         await execute("block-dirty-bitmap-clear", {"node": NODE, "name": "live"})
         delta = self._folder / self._delta
@@ -80,6 +83,11 @@ class Blocks:
             delta.rename(target)
         finally:
             delta.unlink(missing_ok=True)
+
+    async def _written(self) -> bool:
+        nodes = await self._qmp.execute("query-named-block-nodes", {"flat": True})
+        (bitmaps,) = (node["dirty-bitmaps"] for node in nodes if node["node-name"] == NODE)
+        return any(bitmap["count"] for bitmap in bitmaps)
 
     async def settle(self) -> None:
         await self._qmp.execute("block-dirty-bitmap-clear", {"node": NODE, "name": "unsaved"})

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import os
 import re
 import socket
 import subprocess
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import HostError, MachineError
 from zeish_kernel.home import Home
-from zeish_kernel.vmm import blocks, driver
+from zeish_kernel.vmm import blocks, driver, userfault
 from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
 from zeish_kernel.vmm.launch import Launcher, require, spare_fd
 from zeish_kernel.vmm.qmp import Qmp
@@ -22,6 +23,7 @@ from zeish_kernel.vmm.qmp import Qmp
 if TYPE_CHECKING:
     from zeish_kernel.store.pages import PageWriter
     from zeish_kernel.vmm.private_pages import PrivatePages
+    from zeish_kernel.vmm.written_pages import WrittenPages
 
 OLDEST = (7, 2)
 _READ_ONLY_MEMORY = (8, 2)
@@ -76,7 +78,8 @@ class Qemu(Driver):
         self._blocks = blocks.Blocks(self._qmp, folder, disk_layers, hardware.disk, _TOP)
         self._link, self._guest_link = socket.socketpair()
         self._link.setblocking(False)
-        self._pages: PrivatePages | None = None
+        self._userfault: BinaryIO | None = None
+        self._pages: WrittenPages | PrivatePages | None = None
 
     @classmethod
     def mismatch(cls, saved: Vmm, here: Vmm) -> str | None:
@@ -163,15 +166,25 @@ class Qemu(Driver):
         self._guest_link.close()
         await self._qmp.greet()
         await self._blocks.track()
+        self._userfault = await userfault.take(self.process.pid)
 
     async def connect(self) -> socket.socket:
         return self._link.dup()
 
-    async def capture(self, memory: PageWriter, disk: Path) -> bytes:
+    def _watch_memory(self) -> WrittenPages | PrivatePages:
+        from zeish_kernel.vmm.mapping import Mapping
+        from zeish_kernel.vmm.written_pages import WrittenPages
+
+        mapping = Mapping(self.process.pid, self.folder / driver.MEMORY, self.hardware.memory)
+        if self._userfault:
+            with contextlib.suppress(OSError):
+                return WrittenPages(mapping, self._userfault)
         from zeish_kernel.vmm.private_pages import PrivatePages
 
-        if not self._pages:
-            self._pages = PrivatePages(self.process.pid, self.folder / driver.MEMORY, self.hardware.memory)
+        return PrivatePages(mapping)
+
+    async def capture(self, memory: PageWriter, disk: Path) -> bytes:
+        self._pages = self._pages or self._watch_memory()
         await self._qmp.execute("stop")
         try:
             await self._qmp.execute("xen-save-devices-state", {"filename": _STATE, "live": False})
@@ -198,6 +211,8 @@ class Qemu(Driver):
     async def stop(self) -> None:
         if hasattr(self, "process"):
             await self.process.stop()
+        if self._userfault:
+            self._userfault.close()
         self._qmp.close()
         self._link.close()
         self._guest_link.close()
