@@ -1,4 +1,4 @@
-"""How sandboxd and the Python kernel talk inside the guest: a call is one unix connection.
+"""How sandboxd and the Python kernel talk inside the guest: calls on unix connections.
 
 A snapshot resets the link to the host, but never these sockets.
 """
@@ -41,10 +41,19 @@ def receive(connection: socket.socket) -> Message:
     return wire.decode(_read(connection, int.from_bytes(_read(connection, 8), "big")))
 
 
-def call(path: str, data: dict[str, Any], *blobs: bytes) -> Message:
-    with socket.socket(socket.AF_UNIX) as connection:
+def connect(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
         connection.settimeout(None)  # whatever default the user's code has set
         connection.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def call(path: str, data: dict[str, Any], *blobs: bytes) -> Message:
+    with connect(path) as connection:
         send(connection, data, *blobs)
         return receive(connection)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,9 @@ class Cell:
         self.exchange: Exchange | None = None
         self.on_interrupt: Callable[[], object] | None = None
         """Set while the host, not the guest, is at work for this cell."""
+        self.last_act: Callable[[], Awaitable[None]] | None = None
+        """What a magic has left for when the guest has ended the cell. The reply waits for it."""
+        self.answered = False
         self.replaced_machine = False
         self.out_of_disk = False
         self.lines = Tasks()
@@ -146,7 +149,7 @@ class Cells:
         if failed and not cell.silent and request.content.get("stop_on_error", True):
             doomed = [other for other in self._queue if other.kind == "execute_request"]
             self._queue = deque(other for other in self._queue if other.kind != "execute_request")
-        await self._frontend.conclude("shell", request, reply)
+        await self._frontend.conclude("shell", request, None if cell.answered else reply)
         for other in doomed:
             await self._frontend.answer("shell", other, {"status": "aborted"})
 
@@ -157,6 +160,8 @@ class Cells:
         kernel.timeline.cell_began(cell)
         sent = replace(request, content={**request.content, "stop_on_error": False})
         cell.exchange = session.begin("shell", request, sent_as=sent)
+        await cell.exchange.replied.wait()
+        await self._answer_early(cell, cell.exchange)
         await cell.exchange.ended.wait()
         reply = cell.exchange.reply
         if not session.ended.done():
@@ -177,14 +182,28 @@ class Cells:
         if cell.is_step:
             self.last_count, self.last_code = cell.count, cell.code
         try:
-            await cell.interruptibly(kernel.workspace.after_cell(session.machine, self.say))
+            files = kernel.workspace.after_cell(session.machine, self.say, no_files=cell.exchange.no_files)
+            await cell.interruptibly(files)
             if text := await advice.for_cell(cell, reply, session.machine):
                 self.say(text)
         except ZeishError as error:
             self.say(f"The cell's files are not all out yet. {error}")
+        if cell.last_act and reply.content.get("status") == "ok":
+            await cell.last_act()
         if kernel.timeline.mode == "every":
             await kernel.timeline.autosnapshot()
         return reply
+
+    async def _answer_early(self, cell: Cell, exchange: Exchange) -> None:
+        """With nothing left to do for a cell, its reply goes ahead of its idle, as ipykernel's own does."""
+        kernel, reply = self._kernel, exchange.reply
+        if exchange.ended.is_set() or not reply or reply.content.get("status") != "ok":
+            return
+        if cell.last_act or kernel.timeline.mode == "every":
+            return
+        if exchange.no_files or not kernel.workspace.in_use:
+            cell.answered = True
+            await self._frontend.emit("shell", reply)
 
     async def saw(self, message: Message) -> None:
         """Follow the guest's output for the running cell, after it has been passed on."""

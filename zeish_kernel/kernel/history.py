@@ -22,6 +22,12 @@ def counts(code: str) -> bool:
     return not all(map(_MAGIC.fullmatch, _lines(code)))
 
 
+def lone_magic(code: str) -> list[str]:
+    """The words of a cell that is one snapshot magic and nothing else."""
+    lines = _lines(code)
+    return lines[0].split() if len(lines) == 1 and _MAGIC.fullmatch(lines[0]) else []
+
+
 def ends_with_snapshot(code: str) -> bool:
     return any(line.split()[0] == "%snapshot" and not line[0].isspace() for line in _lines(code)[-1:])
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.kernel import origins
+from zeish_kernel.kernel import history, origins
 from zeish_kernel.kernel.cells import Cell
 from zeish_kernel.kernel.fields import Fields
 from zeish_kernel.kernel.message import Json
@@ -56,11 +56,21 @@ class Magics:
         return f"{time.monotonic() - self._began:.2f} s"
 
     async def do_snapshot(self, fields: Fields) -> Reply:
-        name, node = await self._timeline.snapshot(
-            fields.optional("name"), fields.text("message"), self._cell
-        )
+        cell, name, message = self._cell, fields.optional("name"), fields.text("message")
+        if history.lone_magic(cell.code)[:1] != ["%snapshot"] or cell.last_act:
+            return _shown(await self._save(name, message, cell))
+
+        async def save() -> None:
+            await self._kernel.frontend.show(await self._save(name, message, None), cell.request)
+
+        # Saved after its cell, a copy of the machine has no cell to leave, and so wakes sooner.
+        cell.last_act = save
+        return Reply({}, [])
+
+    async def _save(self, name: str | None, message: str, cell: Cell | None) -> Json:
+        name, node = await self._timeline.snapshot(name, message, cell)
         size = format_size(self._store.layers(node.memory)[-1].bytes + self._disk_growth(node))
-        return _shown(markup.line("Saved", name, f"{size} of changes, {self._took()}"))
+        return markup.line("Saved", name, f"{size} of changes, {self._took()}")
 
     def _disk_growth(self, node: Node) -> int:
         changed = not node.parent or self._store.node(node.parent).disk != node.disk

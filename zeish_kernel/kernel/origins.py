@@ -59,14 +59,16 @@ async def load(
     role: str = "kernel",
     heir: str = "",
     prepare: Callable[[Session], None] | None = None,
+    started: Machine | None = None,
 ) -> tuple[Session, Reply]:
     """Wake a copy of a pinned node. `reason` is `new`, `restore` or `clone`.
 
-    `prepare` is called with the session before the guest can speak. A failure leaves nothing running.
+    `prepare` is called with the session before the guest can speak. `started` is a machine of that node which
+    is running already. A failure leaves nothing running.
     """
 
-    async def attempt() -> tuple[Session, Reply]:
-        machine = await Machine.start(context, node, role=role, heir=heir)
+    async def attempt(machine: Machine | None = None) -> tuple[Session, Reply]:
+        machine = machine or await Machine.start(context, node, role=role, heir=heir)
         async with _stopped_on_error(machine) as session:
             if prepare:
                 prepare(session)
@@ -78,7 +80,7 @@ async def load(
             return session, reply
 
     try:
-        return await attempt()
+        return await attempt(started)
     except GuestError as error:
         if error.kind != "Timeout":
             raise

@@ -42,11 +42,16 @@ class Exchange:
         self.idle = False
         self.running = asyncio.Event()
         """The kernel has begun to execute it, and so would hear an interrupt."""
+        self.replied = asyncio.Event()
+        """Its reply has come, or never will."""
+        self.no_files = False
+        """The guest said with the reply that its workspace has no changes."""
         self.ended = asyncio.Event()
 
     def end(self, reply: Message | None = None) -> None:
         self.reply = reply or self.reply
         self.running.set()
+        self.replied.set()
         self.ended.set()
 
 
@@ -174,7 +179,9 @@ class Session:
         if name in ("shell", "control"):
             # Clients take any message here as the reply, so it must be screened as one.
             message.header["msg_type"] = exchange.request.kind.removesuffix("_request") + "_reply"
+            exchange.no_files = message.metadata.pop("zeish_no_files", None) is True
             exchange.reply = exchange.reply or message
+            exchange.replied.set()
         elif name == "iopub" and message.is_idle:
             exchange.idle = True
             if not exchange.reply:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from zeish_guest import wire
 from zeish_kernel.errors import SnapshotNotFound, StoreFull, ZeishError
 from zeish_kernel.kernel import history, origins
+from zeish_kernel.kernel.head_start import HeadStart
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.sizes import format_size
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from zeish_kernel.kernel.kernel import Kernel
 
 _CODE_SHOWN = 200
+_GLANCE = 0.05
+_MOST_GLANCES = 20
 
 
 class Timeline:
@@ -36,6 +39,8 @@ class Timeline:
         self.mode = kernel.context.settings.autosnapshot
         self._unsaved = False
         self._leaving = Tasks()
+        self._awaited = asyncio.Event()
+        self._head_start = HeadStart(self._context, self._leaving)
         self._chores = Tasks()
         self._chores_due: list[Node | None] = []
 
@@ -47,8 +52,11 @@ class Timeline:
         if cell.is_step:
             cell.before, self.history.current = self.history.current, None
             self._unsaved = True
+        else:
+            self._head_start.guess(cell.code, self.scope)
 
     def cell_ended(self, cell: Cell) -> None:
+        self._head_start.drop()
         if cell.is_step and cell.exchange:
             cell.is_step = False
             self.history.step(cell.before)
@@ -90,7 +98,8 @@ class Timeline:
             self.check_quota()
         session = self._kernel.session
         node = await session.machine.snapshot(lambda: self._moment(session, cell, message), refs)
-        self.tidy()
+        if refs:  # a fork tidies when its clones have ended
+            self.tidy()
         return node
 
     def check_quota(self) -> None:
@@ -113,6 +122,7 @@ class Timeline:
 
     async def settle(self) -> None:
         """Wait until every machine that was left has become its snapshot."""
+        self._awaited.set()
         await self._leaving.wait()
 
     async def resolve(self, name: str) -> Node:
@@ -183,6 +193,7 @@ class Timeline:
             raise
         # A program that restores has no %undo to come back with.
         left = new_id() if cell else None
+        self._awaited.clear()
         self._leaving.spawn(self._leave(old, self._moment(old, cell), left))
         old.silence()
         kernel.adopt(session)
@@ -216,6 +227,7 @@ class Timeline:
             *blobs,
             heir=kernel.key,
             prepare=kernel.listen,
+            started=await self._head_start.take(node, kernel.key),
         )
         return session, reply.data.get("comms")
 
@@ -224,12 +236,22 @@ class Timeline:
         try:
             old.machine.disinherit()
             if node_id:
+                await self._lull()
                 await old.machine.snapshot(lambda: moment, [Ref(self.scope, "auto")], node_id)
         except ZeishError as error:
             self._kernel.cells.say(f"The state before the restore couldn't be kept for %undo. {error}")
         finally:
             await old.machine.stop()
         self.tidy()
+
+    async def _lull(self) -> None:
+        """Give way to the cells that follow, for a second at most."""
+        cells = self._kernel.cells
+        for _ in range(_MOST_GLANCES):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._awaited.wait(), _GLANCE)
+            if self._awaited.is_set() or not (cells.current or cells.waiting):
+                return
 
     def tidy(self, likely: Node | None = None) -> None:
         """Off the timed path: fsync, collect, and have the memory file of a `likely` next target ready."""

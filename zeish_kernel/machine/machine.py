@@ -236,7 +236,11 @@ class Machine:
 
     def disinherit(self) -> None:
         """This is no longer its kernel's machine, so a restart must not take over its disk."""
-        self.record.heir = ""
+        self.bequeath("")
+
+    def bequeath(self, heir: str) -> None:
+        """Name the kernel that takes over the disk after a restart."""
+        self.record.heir = heir
         with contextlib.suppress(OSError):
             self.record.write(self._own.path)
 

@@ -120,11 +120,11 @@ class Exchange:
             ),
         )
 
-    async def after_cell(self, machine: Machine, say: Say) -> None:
+    async def after_cell(self, machine: Machine, say: Say, *, no_files: bool = False) -> None:
         peer = self._peer(machine)
         peer.supply.reconsider()
         try:
-            if not peer.is_clone:
+            if not peer.is_clone and not no_files:
                 await peer.inbound.given()
                 async with self._taking, peer.updating:
                     await Outbound(peer.inbound, say).changes()

@@ -27,6 +27,10 @@ class Workspace:
         self._born = time.time_ns()
         self._exchange: Exchange | None = None
 
+    @property
+    def in_use(self) -> bool:
+        return self._layout is not None
+
     def wake_args(self, reason: str) -> dict[str, Any]:
         """What to add to the guest's `wake` call. `reason` is `new`, `restore` or `clone`."""
         layout = self._layout
@@ -48,10 +52,13 @@ class Workspace:
         if self._exchange:
             await self._exchange.before_cell(machine, say)
 
-    async def after_cell(self, machine: Machine, say: Say) -> None:
-        """The cell's reply waits for this. It is cancelled if the user interrupts."""
+    async def after_cell(self, machine: Machine, say: Say, *, no_files: bool = False) -> None:
+        """The cell's reply waits for this. It is cancelled if the user interrupts.
+
+        With `no_files` the guest has said already that there are no changes.
+        """
         if self._exchange:
-            await self._exchange.after_cell(machine, say)
+            await self._exchange.after_cell(machine, say, no_files=no_files)
 
     async def complete(self, machine: Machine) -> None:
         """Send all that is still to come, for clones that will run where this host can't serve them."""

@@ -8,11 +8,18 @@ from typing import Any
 import zmq
 
 from zeish_guest import local, wire
+from zeish_guest.sandboxd.calls import hub
 
 PORTS = {"shell": 1, "control": 2, "stdin": 3, "iopub": 4, "hb": 5}
 ADDRESS = f"{local.RUN}/kernel/port"
 _DELIMITER = b"<IDS|MSG>"
 _CONGESTED = 2 << 20
+
+
+def _marked(metadata: bytes) -> bytes:
+    """A reply's metadata, with word that the host need not ask for the cell's files."""
+    rest = metadata.lstrip()[1:].lstrip()
+    return b'{"zeish_no_files": true' + (b"" if rest.startswith(b"}") else b", ") + rest
 
 
 class Bridge:
@@ -76,6 +83,8 @@ class Bridge:
         size = sum(map(len, parts))
         if size > wire.MAX_MESSAGE - wire.MAX_FRAME:
             parts = [*parts[:2], b'{"zeish_too_large": %d}' % size, b"{}"]
+        elif channel.name == "jupyter.shell" and len(parts) > 2 and hub.no_files_to_send():
+            parts[2] = _marked(parts[2])
         channel.send(wire.pack(parts))
 
     def signal_congestion(self) -> None:

@@ -24,12 +24,30 @@ class Refused(Exception):
 
 
 class Hub:
-    """What sandboxd's loop shares with the threads. `changed` guards the link and its channels."""
+    """What sandboxd's loop shares with the threads. `lock` guards the link and its channels."""
 
     def __init__(self) -> None:
         self.link = wire.Link(host=False)
-        self.changed = threading.Condition()
+        self.lock = threading.Lock()
         self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.no_files_to_send: Callable[[], bool] = lambda: False
+        """Whether it is certain that the workspace has no changes. It must not wait."""
+        self._asleep: dict[object, list[threading.Lock]] = {}
+
+    def wait(self, topic: object, until: Callable[[], object]) -> None:
+        """Call with `lock` held. Only news of its topic wakes a thread, since each wake slows a cell."""
+        while not until():
+            gate = threading.Lock()
+            gate.acquire()
+            self._asleep.setdefault(topic, []).append(gate)
+            self.lock.release()
+            gate.acquire()
+            self.lock.acquire()
+
+    def wake(self, topic: object) -> None:
+        """Call with `lock` held."""
+        for gate in self._asleep.pop(topic, ()):
+            gate.release()
 
     def ring(self) -> None:
         """Have the loop look for something to send."""
@@ -37,6 +55,8 @@ class Hub:
 
 
 hub = Hub()
+ROOM = "room"
+"""The topic of threads that wait to send."""
 
 
 class Call:
@@ -53,8 +73,8 @@ class Call:
 
     def receive(self) -> Message:
         channel = self._channel
-        with hub.changed:
-            hub.changed.wait_for(lambda: channel.inbox or channel.closed)
+        with hub.lock:
+            hub.wait(channel, lambda: channel.inbox or channel.closed)
             if not channel.inbox:
                 raise Ended
             message = channel.take()
@@ -64,8 +84,8 @@ class Call:
 
     def send(self, data: dict[str, Any], *blobs: bytes) -> None:
         channel, message = self._channel, wire.encode(data, *blobs)
-        with hub.changed:
-            hub.changed.wait_for(lambda: channel.backlog <= wire.WINDOW or channel.closed)
+        with hub.lock:
+            hub.wait(ROOM, lambda: channel.backlog <= wire.WINDOW or channel.closed)
             if channel.closed:
                 raise Ended
             channel.send(message)
@@ -84,11 +104,11 @@ class Call:
         except Exception as failure:
             kind = failure.kind if isinstance(failure, Refused) else type(failure).__name__
             error = {"kind": kind, "message": str(failure)[:4000]}
-        with hub.changed:
+        with hub.lock:
             if answer:
                 self._channel.send(answer)
             self._channel.close(error)
-            hub.changed.notify_all()
+            hub.wake(self._channel)
         hub.ring()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import fcntl
 import importlib
 import os
@@ -14,8 +13,9 @@ from typing import Any, NoReturn
 import zmq
 
 from zeish_guest import services, wire
+from zeish_guest.sandboxd import workers
 from zeish_guest.sandboxd.bridge import Bridge
-from zeish_guest.sandboxd.calls import SERVICES, Call, hub
+from zeish_guest.sandboxd.calls import ROOM, SERVICES, Call, hub
 from zeish_guest.sandboxd.requests import requests
 from zeish_guest.sandboxd.stream import Stream
 
@@ -36,7 +36,7 @@ class Daemon:
         listener = stream.listener.fileno() if stream.listener else None
         while True:
             ready = self._poller.poll()
-            with hub.changed:
+            with hub.lock:
                 for source, events in ready:
                     if source == hub.bell:
                         os.eventfd_read(hub.bell)
@@ -48,28 +48,26 @@ class Daemon:
                     elif source == stream.fd and events != zmq.POLLOUT:
                         for kind, subject in link.receive(stream.read()):
                             self._handle(kind, subject)
-                bulk = bool(stream.unsent)
                 while stream.flush() and (data := link.outgoing()):
                     stream.unsent = memoryview(data)
-                    bulk |= len(data) > 1024
                 self._bridge.signal_congestion()
-                if bulk:  # waking every thread for every small message would slow each cell
-                    hub.changed.notify_all()
+                hub.wake(ROOM)
 
     def _handle(self, kind: int, subject: Any) -> None:
         if kind == wire.HELLO:
             self._greeted(subject)
         elif kind == wire.PAUSE:
+            workers.stock()
             hub.link.pause()
         elif self._bridge.carries(subject):
             actions = {wire.OPEN: self._bridge.attach, wire.CLOSE: self._bridge.detach}
             actions.get(kind, self._bridge.to_kernel)(subject)
+        elif kind != wire.OPEN:
+            hub.wake(subject)
+        elif subject.name == "requests":
+            requests.attach(subject)
         else:
-            if kind == wire.OPEN and subject.name == "requests":
-                requests.attach(subject)
-            elif kind == wire.OPEN:
-                _thread.start_new_thread(Call(subject).serve, ())
-            hub.changed.notify_all()
+            workers.run(Call(subject).serve)
 
     def _greeted(self, greeting: dict[str, Any]) -> None:
         """The machine has been stopped for an unknown time, and may be one of many copies."""

@@ -18,16 +18,17 @@ class Requests:
 
     def attach(self, channel: wire.Channel) -> None:
         self._channel = channel
+        hub.wake(self)
 
     def woke(self) -> None:
         """This machine is a copy, and is ready: a request that was under way in the original returns."""
-        with hub.changed:
+        with hub.lock:
             self._wakes += 1
-            hub.changed.notify_all()
+            hub.wake(self)
 
     def _open_call(self) -> Call:
-        with hub.changed:
-            hub.changed.wait_for(lambda: self._channel and not self._channel.closed)
+        with hub.lock:
+            hub.wait(self, lambda: self._channel and not self._channel.closed)
             assert self._channel
             return Call(self._channel)
 
@@ -51,8 +52,8 @@ class Requests:
             call.send(data, *blobs)
             data, blobs = call.receive()
         except Ended:
-            with hub.changed:
-                hub.changed.wait_for(lambda: self._wakes != wakes)
+            with hub.lock:
+                hub.wait(self, lambda: self._wakes != wakes)
             data, blobs = {"copy": True}, []
         local.send(connection, data, *blobs)
 

@@ -7,6 +7,7 @@ import gc
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -22,6 +23,8 @@ from zeish_guest.sandboxd.requests import requests
 _LAUNCH = f"import sys; sys.path[0] = {local.CODE!r}; from zeish_guest.shell.launch import main; main()"
 _kernel: subprocess.Popen[bytes] | None = None
 _log = b""
+_agent: socket.socket | None = None
+_agent_turn = threading.Lock()
 
 
 def _oom_kills() -> int:
@@ -71,7 +74,13 @@ def start(call: Call) -> dict[str, Any]:
 
 
 def _ask_agent(data: dict[str, Any], blobs: list[bytes]) -> local.Message:
-    answer, blobs = local.call(local.AGENT, data, *blobs)
+    """The connection is kept, so that a machine that has just woken needn't make one."""
+    global _agent
+    with _agent_turn:
+        connection, _agent = _agent or local.connect(local.AGENT), None
+        local.send(connection, data, *blobs)
+        answer, blobs = local.receive(connection)
+        _agent = connection
     if "error" in answer:
         raise Refused(answer["error"], answer["kind"])
     return answer, blobs

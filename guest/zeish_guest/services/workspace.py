@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from zeish_guest.sandboxd.calls import Call, on_wake, service
+from zeish_guest.sandboxd.calls import Call, hub, on_wake, service
 from zeish_guest.sandboxd.processes import defaults
 from zeish_guest.services import kernel
 from zeish_guest.workspace import changes
@@ -28,6 +28,18 @@ def _replica() -> Replica:
     with _starting:
         _started = _started or Replica()
         return _started
+
+
+def _no_files_to_send() -> bool:
+    if not _started or not _started.lock.acquire(blocking=False):
+        return False
+    try:
+        return bool(_started.record.facts) and _started.changes.none()
+    finally:
+        _started.lock.release()
+
+
+hub.no_files_to_send = _no_files_to_send
 
 
 @on_wake

@@ -24,17 +24,21 @@ class Agent:
             connection, _ = listener.accept()
             with connection, contextlib.suppress(OSError):
                 connection.settimeout(None)
-                args, blobs = local.receive(connection)
-                try:
-                    answer, blobs = getattr(self, f"do_{args['op']}")(args, blobs) or ({}, [])
-                except BaseException as error:  # a value's own __reduce__ may raise anything
-                    answer, blobs = {"error": str(error), "kind": type(error).__name__}, []
-                local.send(connection, answer, *blobs)
+                while True:
+                    self._answer(connection)
+
+    def _answer(self, connection: socket.socket) -> None:
+        args, blobs = local.receive(connection)
+        try:
+            answer, blobs = getattr(self, f"do_{args['op']}")(args, blobs) or ({}, [])
+        except BaseException as error:  # a value's own __reduce__ may raise anything
+            answer, blobs = {"error": str(error), "kind": type(error).__name__}, []
+        local.send(connection, answer, *blobs)
 
     def do_wake(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
         for name in args["unset"]:
             os.environ.pop(name, None)
-        os.environ.update(args["env"])
+        os.environ.update({name: text for name, text in args["env"].items() if os.environ.get(name) != text})
         if "TZ" in args["env"] or "TZ" in args["unset"]:
             time.tzset()
         namespace = self._shell.user_ns

@@ -75,8 +75,14 @@ class Changes:
             return False
         return known != mark(status)
 
+    def none(self) -> bool:
+        """Whether `find` would have nothing to look at."""
+        return not (self._blind or self._suspects or self._still_open or self._inotify.has_events())
+
     def find(self, *, reporting: bool = True) -> tuple[dict[str, list[int]], dict[str, str]]:
         """The marks of the plain files that differ from the record, and what is newly objected to."""
+        if self.none():
+            return {}, {}
         self._read_events()
         files, skipped = {}, {}
         gated = {f"{self._root}/{gate}" for gate in self._record.gates}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import select
 import struct
 from collections.abc import Iterator
 
@@ -25,10 +26,15 @@ class Inotify:
     def __init__(self) -> None:
         self._fd = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
         self._labels: dict[int, str] = {}
+        self._poller = select.poll()
+        self._poller.register(self._fd, select.POLLIN)
 
     def watch(self, folder: str, label: str) -> None:
         """Watching a folder again, as after a move, changes its label."""
         self._labels[call("inotify_add_watch", self._fd, folder, _CHANGES)] = label
+
+    def has_events(self) -> bool:
+        return bool(self._poller.poll(0))
 
     def events(self) -> Iterator[tuple[str, str, int]]:
         """The folder's label, the name in it and the mask of each event so far. It never waits."""

@@ -64,6 +64,8 @@ class Waiters:
 
     def report(self, call: Call) -> None:
         """Tell the host of each waiter, also those that an earlier machine's host had heard of."""
+        with self._changed:
+            self._changed.notify_all()  # an earlier call's thread can now end
         while not call.ended:
             with self._changed:
                 news = [waiter for waiter in self._waiting if waiter.told is not call]

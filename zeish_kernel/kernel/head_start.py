@@ -1,0 +1,60 @@
+"""Starts the machine of a `%restore` while the old guest is still reading that cell."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+from zeish_kernel.context import Context
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel import history
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.store import names
+from zeish_kernel.store.records import Node
+from zeish_kernel.tasks import Tasks
+
+
+class HeadStart:
+    """A guess, and never more: only the guest's request restores. A start that fails is left for that to repeat."""
+
+    def __init__(self, context: Context, tasks: Tasks) -> None:
+        self._context = context
+        self._tasks = tasks
+        self._begun: tuple[str, asyncio.Task[Machine | None]] | None = None
+
+    def guess(self, code: str, scope: str) -> None:
+        words, store = history.lone_magic(code), self._context.store
+        if len(words) == 2 and words[0] == "%restore" and self._context.settings.magics:
+            with contextlib.suppress(ZeishError):
+                node = names.resolve(store, scope, words[1])
+                self._begun = node.id, self._tasks.spawn(self._start(node))
+
+    async def _start(self, node: Node) -> Machine | None:
+        try:
+            if node.memory and node.disk:
+                with contextlib.suppress(ZeishError, OSError):
+                    return await Machine.start(self._context, node, role="kernel")
+            return None
+        finally:
+            self._context.store.unpin(node)
+
+    async def take(self, node: Node, heir: str) -> Machine | None:
+        """The machine, if it is of this node. It is then the caller's to stop."""
+        if not self._begun or self._begun[0] != node.id:
+            return None
+        machine = await asyncio.shield(self._begun[1])
+        if not machine or machine.died.done():
+            return None
+        self._begun = None
+        machine.bequeath(heir)
+        return machine
+
+    def drop(self) -> None:
+        if self._begun:
+            self._tasks.spawn(self._stop(self._begun[1]))
+            self._begun = None
+
+    @staticmethod
+    async def _stop(starting: asyncio.Task[Machine | None]) -> None:
+        if machine := await starting:
+            await machine.stop()
