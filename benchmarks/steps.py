@@ -125,10 +125,8 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
                 settle()
                 add("next snapshot", kernel.run("%snapshot next"))
                 add("next snapshot's size", kernel.snapshots()[-1].bytes / MIB, "MiB")
-            for _ in range(repeats * (turn == 0)):
-                kernel.run(SMALL_CHANGE)
-                settle()
-                add("restore", kernel.run("%restore next", "1"))
+            if turn == 0:
+                _restores(bench, kernel, size, repeats)
         # In turns with ours, and like it in a new kernel, since a host may be slow to give out fresh memory.
         with Running.local(bench.folder) as local:
             local.run(f"import dill\n{hold(size)}")
@@ -140,16 +138,28 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
                 add("plain write of the array", local.run(f"data.tofile({str(dump)!r} + '.raw')"))
                 Path(f"{dump}.raw").unlink()
         dump.unlink()
-    parent, node = bench.wait(floor.idle_snapshot(bench.store, bench.vmm, bench.template, hold(size)))
-    bench.wait(parent.stop())
-    bench.wait(floor.start(bench.store, bench.vmm, node))
-    for _ in range(repeats):
-        settle()
-        add("floor restore", bench.wait(floor.start(bench.store, bench.vmm, node)))
-    bench.store.unpin(node)
 
     if bench.kishu and 0 < size <= 512:
         _kishu(bench, bench.kishu, size)
+
+
+def _restores(bench: Bench, kernel: Running, size: int, repeats: int) -> None:
+    """In turns with the floor's, so that a busy spell of the host slows both."""
+    parent, node = bench.wait(floor.idle_snapshot(bench.store, bench.vmm, bench.template, hold(size)))
+    bench.wait(parent.stop())
+    bench.wait(floor.start(bench.store, bench.vmm, node))
+    kernel.run("total = int(data.sum())")
+    for name, cell in (("restore", "%snapshot back"), ("restore into a cell", "%snapshot back\npass")):
+        kernel.run(cell)
+        for _ in range(repeats * (name == "restore" or size == 512)):
+            kernel.run(SMALL_CHANGE)
+            settle()
+            bench.report.add(f"{name}, {size} MiB", kernel.run("%restore back", "1"))
+            settle()
+            bare = bench.wait(floor.start(bench.store, bench.vmm, node))
+            bench.report.add(f"floor restore, {size} MiB", bare)
+        kernel.run("assert data.sum() == total")
+    bench.store.unpin(node)
 
 
 def _kishu(bench: Bench, python: str, size: int) -> None:

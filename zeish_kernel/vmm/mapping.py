@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from zeish_kernel.errors import SnapshotError
-from zeish_kernel.store.pages import PAGE, PageWriter
+from zeish_kernel.store.pages import PAGE
 
 Mask = np.ndarray[tuple[int], np.dtype[np.bool_]]
 Pages = np.ndarray[tuple[int], np.dtype[np.int64]]
@@ -92,15 +92,3 @@ def _forbidden() -> SnapshotError:
         "This host doesn't let a process read its child's memory: "
         "set the sysctl kernel.yama.ptrace_scope to 0 or 1."
     )
-
-
-def store(writer: PageWriter, pages: Pages, content: Content) -> None:
-    """Add pages to a layer, where one of zeros takes no room."""
-    zeros = (content[:, 0] | content[:, -1]) == 0
-    if zeros.any():
-        zeros[zeros] = ~content[zeros].any(axis=1)
-    if zeros.any():
-        writer.add_scattered(pages[zeros], None)
-        pages, content = pages[~zeros], content[~zeros]
-    if len(pages):
-        writer.add_scattered(pages, content.data.cast("B"))
