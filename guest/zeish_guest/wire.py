@@ -12,7 +12,7 @@ import json
 import struct
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 VERSION = 1
 MAX_FRAME = 64 * 1024
@@ -28,6 +28,8 @@ _OVERHEAD = 128  # charged for each frame, so that empty ones fill a window too
 _MAX_UNACKED = 2 * WINDOW
 _ACK_AFTER = WINDOW // 4
 
+Bytes = TypeVar("Bytes", bytes, memoryview)
+
 
 class ProtocolError(Exception):
     """The other side broke the protocol. The link can't go on."""
@@ -38,7 +40,7 @@ def pack(parts: Sequence[bytes]) -> bytes:
     return b"".join([struct.pack(f"!{len(parts) + 1}I", len(parts), *map(len, parts)), *parts])
 
 
-def unpack(message: bytes) -> list[bytes]:
+def unpack(message: Bytes) -> list[Bytes]:
     count = int.from_bytes(message[:4], "big")
     at = 4 + 4 * count
     if count > MAX_PARTS or at > len(message):
@@ -239,8 +241,8 @@ class Link:
         self._unconfirmed = 0
         return HEADER.pack(kind, channel, len(body), number, self._received) + body
 
-    def receive(self, data: bytes) -> list[Event]:
-        buffer = self._buffer + data if self._buffer else data
+    def receive(self, data: bytes | memoryview) -> list[Event]:
+        buffer = self._buffer + data
         events: list[Event] = []
         at = 0
         while len(buffer) - at >= HEADER.size:
@@ -250,7 +252,9 @@ class Link:
             end = at + HEADER.size + length
             if end > len(buffer):
                 break
-            body, at = buffer[end - length : end], end
+            # A view saves a copy but holds its whole buffer, which only a guest can afford.
+            source: Any = memoryview(buffer) if kind == MORE and not self._host else buffer
+            body, at = source[end - length : end], end
             if kind == HELLO:
                 self._greeted(load_object(body), events)
             self._acknowledged(ack)

@@ -18,7 +18,7 @@ Data = str | bytes | bytearray | memoryview | IO[Any] | Iterable[bytes] | AsyncI
 GuestPath = str | os.PathLike[str]
 MAX_WHOLE = 1 << 30
 """The most that `read` gathers in memory, since a guest can send without end."""
-_CHUNK = 256 << 10
+_CHUNK = 1 << 20
 
 
 async def _pieces(data: Any, caller: asyncio.AbstractEventLoop | None) -> AsyncIterator[Any]:
@@ -36,7 +36,7 @@ async def _pieces(data: Any, caller: asyncio.AbstractEventLoop | None) -> AsyncI
         ) is not None:
             yield piece
     elif hasattr(data, "read"):
-        while piece := await asyncio.to_thread(data.read, 4 * _CHUNK):
+        while piece := await asyncio.to_thread(data.read, _CHUNK):
             yield piece
     elif isinstance(data, Iterable):
         pieces = iter(data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from zeish_guest import wire
@@ -72,6 +72,14 @@ class Call:
         return self._channel.closed
 
     def receive(self) -> Message:
+        return wire.decode(self._take())
+
+    def pieces(self) -> Iterator[memoryview]:
+        """The blobs that follow, uncopied, until a message with none."""
+        while blobs := wire.unpack(memoryview(self._take()))[1:]:
+            yield from blobs
+
+    def _take(self) -> bytes:
         channel = self._channel
         with hub.lock:
             hub.wait(channel, lambda: channel.inbox or channel.closed)
@@ -80,7 +88,7 @@ class Call:
             message = channel.take()
             if channel.number in hub.link.due:
                 hub.ring()
-        return wire.decode(message)
+        return message
 
     def send(self, data: dict[str, Any], *blobs: bytes) -> None:
         channel, message = self._channel, wire.encode(data, *blobs)

@@ -11,6 +11,7 @@ import time
 import zmq
 
 VSOCK_PORT = 1024
+_PAGE = 4096
 
 
 class Stream:
@@ -20,6 +21,8 @@ class Stream:
         self.unsent = memoryview(b"")
         self.listener: socket.socket | None = None
         self._watching_output = False
+        self._space = memoryview(bytearray(64 * _PAGE))
+        self._pages = [self._space[at : at + _PAGE] for at in range(0, len(self._space), _PAGE)]
         with open("/proc/cmdline") as command_line:
             vsock = "zeish.link=vsock" in command_line.read()
         if vsock:
@@ -55,25 +58,23 @@ class Stream:
             os.close(self.fd)
         self.fd, self.unsent, self._watching_output = -1, memoryview(b""), False
 
-    def read(self) -> bytes:
-        """What has arrived, perhaps nothing."""
-        pieces: list[bytes] = []
+    def read(self) -> memoryview:
+        """What has arrived, perhaps nothing. The next call overwrites it."""
+        size = 0
         try:
-            # A serial port gives one page a read.
-            while len(pieces) < 64 and (piece := os.read(self.fd, 1 << 17)):
-                pieces.append(piece)
-                if len(piece) < 4096:
-                    break
+            size = os.readv(self.fd, self._pages[:1])
+            if size == _PAGE:  # a serial port gives one page for each buffer
+                size += os.readv(self.fd, self._pages[1:])
         except BlockingIOError:
-            return b"".join(pieces)
+            return self._space[:size]
         except OSError:
             pass
-        if not pieces:
+        if not size:
             if self.listener:
                 self._drop()
             else:
                 time.sleep(0.005)  # the port reads as ended until QEMU has said that the host is there
-        return b"".join(pieces)
+        return self._space[:size]
 
     def flush(self) -> bool:
         """Write what fits of `unsent`. Returns whether the stream can take more."""

@@ -6,8 +6,9 @@ import _thread
 from collections.abc import Callable
 from queue import SimpleQueue
 
-_SPARE = 4
-"""As many as a wake keeps busy."""
+_FOR_A_WAKE = 3
+_STOCK = 6
+"""Enough that a machine which has woken, and so has some at lasting calls, still has those."""
 _MOST_IDLE = 8
 
 Job = Callable[[], object]
@@ -21,8 +22,8 @@ def run(job: Job) -> None:
 
 def stock() -> None:
     """Have threads ready in the snapshot that is about to be taken."""
-    while len(_idle) < _SPARE:
-        _idle.append(_new())
+    if len(_idle) < _FOR_A_WAKE:
+        _idle.extend([_new() for _ in range(_STOCK - len(_idle))])
 
 
 def _new() -> SimpleQueue[Job]:

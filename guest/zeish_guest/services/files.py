@@ -11,8 +11,9 @@ import shutil
 import stat
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any
 
+from zeish_guest import bulk
 from zeish_guest.sandboxd import processes
 from zeish_guest.sandboxd.calls import Call, Refused, service
 
@@ -81,11 +82,6 @@ def read(call: Call) -> None:
             call.send({}, chunk)
 
 
-def _fill(call: Call, file: BinaryIO) -> None:
-    while blobs := call.receive()[1]:
-        file.writelines(blobs)
-
-
 @service("files.write")
 def write(call: Call) -> dict[str, Any]:
     """Takes chunks until a message with none. A transfer that is cut short leaves the old file."""
@@ -97,8 +93,8 @@ def write(call: Call) -> dict[str, Any]:
     try:
         with _naming_a_full_disk():
             _make_folders(os.path.dirname(path), owner)
-            with open(draft, "xb") as file:
-                _fill(call, file)
+            with open(draft, "xb", buffering=0) as file:
+                bulk.write(file.fileno(), call.pieces())
         os.chown(draft, *((old.st_uid, old.st_gid) if old and not call.args.get("user") else owner))
         os.chmod(draft, stat.S_IMODE(old.st_mode) if old else 0o644)
         os.replace(draft, path)

@@ -96,12 +96,7 @@ def pending(call: Call) -> dict[str, Any]:
 @service("workspace.fill")
 def fill(call: Call) -> dict[str, Any]:
     """The content follows, a blob a message, until a message with none."""
-
-    def pieces() -> Iterator[bytes]:
-        while blobs := call.receive()[1]:
-            yield blobs[0]
-
-    _replica().fill(call.args["key"], pieces())
+    _replica().fill(call.args["key"], call.pieces())
     return {}
 
 

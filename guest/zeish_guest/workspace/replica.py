@@ -194,7 +194,7 @@ class Replica:
         self.record.set("gates", path, None)
         self.record.save()
 
-    def fill(self, key: str, pieces: Iterable[bytes]) -> None:
+    def fill(self, key: str, pieces: Iterable[memoryview]) -> None:
         """Give a placeholder its content. After a failure it is still a placeholder."""
         with self.lock:
             if key not in self.record.placeholders:
