@@ -264,12 +264,17 @@ class _Noise(io.RawIOBase):
 
 
 def transfer(bench: Bench, mebibytes: int) -> None:
-    bare = bench.wait(floor.started(bench.store, bench.vmm, bench.template))
-    bench.report.add("the bare link's rate", mebibytes / bench.wait(bare.pour(mebibytes)), "MiB/s")
-    bench.wait(bare.stop())
-    with bench.sandbox() as box:
-        began = time.perf_counter()
-        box.files.write("big", _Noise(mebibytes * MIB))
-        size = box.run_code("import os; os.path.getsize('big')").text
-        bench.report.add("a file's rate into the guest", mebibytes / (time.perf_counter() - began), "MiB/s")
-        assert size == str(mebibytes * MIB)
+    for _ in range(min(3, bench.repeats)):
+        bare = bench.wait(floor.started(bench.store, bench.vmm, bench.template))
+        settle()
+        bench.report.add("the bare link's rate", mebibytes / bench.wait(bare.pour(mebibytes)), "MiB/s")
+        bench.wait(bare.stop())
+        with bench.sandbox() as box:
+            box.run_code("1")  # as the floor's machine has
+            settle()
+            began = time.perf_counter()
+            box.files.write("big", _Noise(mebibytes * MIB))
+            size = box.run_code("import os; os.path.getsize('big')").text
+            rate = mebibytes / (time.perf_counter() - began)
+            bench.report.add("a file's rate into the guest", rate, "MiB/s")
+            assert size == str(mebibytes * MIB)

@@ -33,7 +33,9 @@ class HeadStart:
         try:
             if node.memory and node.disk:
                 with contextlib.suppress(ZeishError, OSError):
-                    return await Machine.start(self._context, node, role="kernel")
+                    machine = await Machine.start(self._context, node, role="kernel")
+                    machine.tasks.spawn(machine.greet())
+                    return machine
             return None
         finally:
             self._context.store.unpin(node)

@@ -91,7 +91,7 @@ class Session:
         call = asyncio.ensure_future(machine.call("wake", args, *blobs, seconds=120))
         try:
             await asyncio.sleep(0)  # so that the call is queued, and leaves with the hello
-            await machine.connect()
+            await machine.greet()
             reply = await call
         finally:
             call.cancel()

@@ -152,6 +152,12 @@ class Machine:
         async with self._busy:
             await self._connect(seconds)
 
+    async def greet(self) -> None:
+        """Connect, unless that has been done."""
+        async with self._busy:
+            if not self.link.abilities:
+                await self._connect(60)
+
     async def _connect(self, seconds: float) -> None:
         try:
             lag = await self.link.connect(patience(seconds))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import signal
 import sys
 import threading
@@ -24,6 +25,18 @@ class CellEnded(BaseException):
 
     def _render_traceback_(self) -> list[str]:
         return []
+
+
+def install(shell: Any) -> None:
+    """Keep `CellEnded` from being shown, which would cost every wake time, and `%debug` the last real error."""
+    show = shell.showtraceback
+
+    @functools.wraps(show)
+    def show_real(*arguments: Any, **options: Any) -> None:
+        if sys.exc_info()[0] is not CellEnded:
+            show(*arguments, **options)
+
+    shell.showtraceback = show_real
 
 
 def request(op: str, *blobs: bytes, **args: Any) -> local.Message:

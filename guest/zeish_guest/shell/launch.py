@@ -9,7 +9,7 @@ import sys
 from ipykernel.kernelapp import IPKernelApp
 
 from zeish_guest import local
-from zeish_guest.shell import agent, magics, randomness, throttle
+from zeish_guest.shell import agent, host, magics, randomness, throttle
 
 
 def main() -> None:
@@ -30,6 +30,7 @@ def main() -> None:
     throttle.install(app)
     assert app.shell
     magics.install(app.shell)
+    host.install(app.shell)
     for module in preload:
         with contextlib.suppress(Exception):  # the user's own import will say what is wrong
             importlib.import_module(module)
