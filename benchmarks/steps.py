@@ -183,7 +183,7 @@ def forks(bench: Bench, counts: list[int]) -> None:
         settle()
         bench.report.add("first fork of 1", kernel.run("%%fork\n1"))
         for count in counts:
-            for _ in range(min(3, bench.repeats) if count < 64 else 1):
+            for _ in range(bench.repeats if count < 64 else 1):
                 settle()
                 bench.report.add(f"fork of {count}", kernel.run(f"%%fork {count}\n1"))
                 kernel.run("assert all(run.ok for run in forks)")

@@ -57,7 +57,7 @@ class LocalRunner:
         self._share = clone_share(node.manifest.platform.hardware.memory)
         self.capacity = max(1, min(context.settings.max_clones, host_memory("MemAvailable") // self._share))
         # Starting all at once would only make every one of them late.
-        self._starting = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
+        self._starting = asyncio.Semaphore(len(os.sched_getaffinity(0)))
         self._running = 0
 
     async def run(self, task: Task, on_output: OnOutput, interrupted: asyncio.Event) -> Outcome:
