@@ -127,6 +127,11 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
                 add("next snapshot's size", kernel.snapshots()[-1].bytes / MIB, "MiB")
             if turn == 0:
                 _restores(bench, kernel, size, repeats)
+        if size == 512:
+            with bench.kernel(autosnapshot="idle") as kernel:
+                kernel.run(hold(size))
+                rest()
+                add("first %snapshot after an automatic one", kernel.run("%snapshot first"))
         # In turns with ours, and like it in a new kernel, since a host may be slow to give out fresh memory.
         with Running.local(bench.folder) as local:
             local.run(f"import dill\n{hold(size)}")

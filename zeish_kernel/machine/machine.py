@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -205,11 +206,12 @@ class Machine:
         return await to_the_end(self._snapshot(moment, refs, node_id))
 
     async def _snapshot(self, moment: Callable[[], Moment], refs: Sequence[Ref], node_id: str | None) -> Node:
+        # The first snapshot imports NumPy, which takes as long as the guest's sync.
+        await asyncio.gather(self.call("sync", seconds=600), asyncio.to_thread(import_module, "numpy"))
         from zeish_kernel.store.pages import PageWriter
 
         store = self._store
         memory, disk = store.scratch(), store.scratch()
-        await self.call("sync", seconds=600)
         async with self._busy:
             try:
                 try:
