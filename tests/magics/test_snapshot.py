@@ -1,5 +1,8 @@
 """%snapshot, %restore and %snapshots as a user meets them."""
 
+import time
+
+import psutil
 import pytest
 
 IN_A_THREAD = "import concurrent.futures as f\nf.ThreadPoolExecutor().submit"
@@ -93,3 +96,32 @@ def test_a_kernel_that_cannot_start_says_why_in_the_cell(launch, settings, messa
 
 def test_the_host_refuses_magics_that_are_off(launch):
     assert "Magics are off" in launch(magics=False).attempt("%snapshot a").error
+
+
+def test_a_restore_that_the_guest_never_asks_for_leaves_no_machine(kernel):
+    kernel.run("x = 1")
+    kernel.run("%snapshot a")
+    kernel.run("x = 2\nget_ipython().register_magic_function(lambda line: None, 'line', 'restore')")
+    before = kernel.machines().keys()
+    kernel.run("%restore a")
+    kernel.run("%snapshots")
+    assert kernel.value("x") == 2 and kernel.machines().keys() == before
+
+
+def test_a_restored_machine_remembers_its_last_real_error(kernel):
+    kernel.attempt("1 / 0")
+    kernel.run("import sys\n%snapshot a")
+    kernel.run("%restore a")
+    assert kernel.value("type(sys.last_value).__name__") == "ZeroDivisionError"
+
+
+def test_an_interrupt_lets_a_snapshot_finish_and_stops_the_cells_behind_it(kernel):
+    kernel.run("data = bytearray(b'ab') * (256 << 20)")
+    requests = [kernel.send(cell) for cell in ("%snapshot big", "del data")]
+    relay, deadline = psutil.Process(kernel.pid), time.monotonic() + 120
+    while not any("/store/owners/" in file.path and file.mode == "w" for file in relay.open_files()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    kernel.manager.interrupt_kernel()
+    runs = [kernel.wait(request) for request in requests]
+    assert [run.status for run in runs] == ["error", "aborted"] and "Saved big" in runs[0].shown

@@ -214,3 +214,12 @@ def test_without_a_workspace_nothing_moves(start, root):
     for magic in ("%upload helper.py", "%download a.txt"):
         assert "needs a workspace" in kernel.attempt(magic).error
     assert not (root / "nb/zeish-out").exists()
+
+
+def test_a_cells_files_are_out_by_its_reply_whatever_the_cells_around_it_did(start, out):
+    kernel = start()
+    for turn in range(4):
+        for cell in ["pass"] * turn + [f"P('n.txt').write_text('{turn}')"]:
+            reply = kernel.client.execute(cell, reply=True, timeout=120)
+            assert reply["content"]["status"] == "ok" and "zeish_no_files" not in reply["metadata"]
+        assert (out / "n.txt").read_text() == str(turn)

@@ -63,6 +63,17 @@ class Cell:
         finally:
             self.on_interrupt = None
 
+    async def to_its_end(self, work: Awaitable[None]) -> None:
+        """An interrupt lets the work finish, and then fails the cell, so that those behind it don't run."""
+        interrupted = asyncio.Event()
+        self.on_interrupt = interrupted.set
+        try:
+            await work
+        finally:
+            self.on_interrupt = None
+        if interrupted.is_set():
+            raise Interrupted("Interrupted.")
+
 
 class Cells:
     def __init__(self, kernel: Kernel) -> None:
@@ -189,7 +200,7 @@ class Cells:
         except ZeishError as error:
             self.say(f"The cell's files are not all out yet. {error}")
         if cell.last_act and reply.content.get("status") == "ok":
-            await cell.last_act()
+            await cell.to_its_end(cell.last_act())
         if kernel.timeline.mode == "every":
             await kernel.timeline.autosnapshot()
         return reply

@@ -34,7 +34,7 @@ def _no_files_to_send() -> bool:
     if not _started or not _started.lock.acquire(blocking=False):
         return False
     try:
-        return bool(_started.record.facts) and _started.changes.none()
+        return hasattr(_started, "changes") and _started.changes.none()
     finally:
         _started.lock.release()
 

@@ -29,12 +29,11 @@ class CellEnded(BaseException):
 
 def install(shell: Any) -> None:
     """Keep `CellEnded` from being shown, which would cost every wake time, and `%debug` the last real error."""
-    show = shell.showtraceback
 
-    @functools.wraps(show)
+    @functools.wraps(shell.showtraceback)
     def show_real(*arguments: Any, **options: Any) -> None:
         if sys.exc_info()[0] is not CellEnded:
-            show(*arguments, **options)
+            type(shell).showtraceback(shell, *arguments, **options)
 
     shell.showtraceback = show_real
 
