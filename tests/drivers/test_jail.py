@@ -34,6 +34,8 @@ def test_the_vmm_is_confined_and_holds_shared_files_only_for_reading(kernel):
     assert os.statvfs(process / "root/vm/shared").f_flag & os.ST_RDONLY
 
     held = {fd: os.readlink(fd) for fd in (process / "fd").iterdir() if os.path.lexists(fd)}
+    assert not [target for target in held.values() if "userfaultfd" in target]
+    assert status["TracerPid"] == "0"
     shared = [fd for fd, target in held.items() if target.startswith("/vm/shared/")]
     assert shared and not [held[fd] for fd in shared if fd.lstat().st_mode & 0o200]
     maps = [line.split() for line in (process / "maps").read_text().splitlines()]

@@ -119,3 +119,19 @@ def test_the_machine_that_a_restore_leaves_is_stopped(kernel):
     while before & set(kernel.machines()) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert len(kernel.machines()) == 1 and not before & set(kernel.machines())
+
+
+UNCACHED = """
+import os
+from zeish_guest import bulk
+bulk.CACHED, data = 2 << 20, os.urandom(1001) * 7000
+with open('/root/large', 'xb', 0) as file:
+    bulk.write(file.fileno(), (memoryview(data)[at : at + 700_001] for at in range(0, len(data), 700_001)))
+"""
+
+
+def test_a_file_written_past_the_guests_cache_comes_back(kernel):
+    kernel.run(UNCACHED)
+    kernel.run("%snapshot written")
+    kernel.run("%restore written")
+    assert kernel.value("open('/root/large', 'rb').read() == data")

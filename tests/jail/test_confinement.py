@@ -61,6 +61,11 @@ async def test_it_writes_only_to_its_own_folder_and_sees_no_other(folder, tap, m
     assert (folder / "shared/memory").read_text() == "shared"
 
 
+async def test_it_gets_no_userfaultfd(folder):
+    code, said = await run(folder, "perl -e 'syscall(323, 1) < 0 and die $!'")
+    assert code and "not implemented" in said
+
+
 async def test_memory_that_spilled_elsewhere_is_there_read_only(folder):
     (folder / "shared/memory").rename(folder.parent / "spilled")
     (folder / "shared/memory").symlink_to(folder.parent / "spilled")

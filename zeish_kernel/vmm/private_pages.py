@@ -6,6 +6,7 @@ each is hashed, and a page counts as changed when its hash has.
 
 import os
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_128_digest as digest
@@ -16,9 +17,9 @@ from zeish_kernel.vmm.page_hashes import PageHashes
 
 
 class PrivatePages:
-    def __init__(self, mapping: Mapping) -> None:
-        self._mapping = mapping
-        self._hashes = PageHashes(mapping)
+    def __init__(self, pid: int, file: Path, size: int) -> None:
+        self._mapping = Mapping(pid, file, size)
+        self._hashes = PageHashes(self._mapping)
         self._saved: dict[int, bytes] = {}
         """One hash for each span of neighbouring pages, so that a span with no change is skipped at once."""
         self._unsaved: dict[int, bytes] = {}

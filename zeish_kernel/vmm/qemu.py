@@ -172,16 +172,15 @@ class Qemu(Driver):
         return self._link.dup()
 
     def _watch_memory(self) -> WrittenPages | PrivatePages:
-        from zeish_kernel.vmm.mapping import Mapping
         from zeish_kernel.vmm.written_pages import WrittenPages
 
-        mapping = Mapping(self.process.pid, self.folder / driver.MEMORY, self.hardware.memory)
+        mapping = self.process.pid, self.folder / driver.MEMORY, self.hardware.memory
         if self._userfault:
             with contextlib.suppress(OSError):
-                return WrittenPages(mapping, self._userfault)
+                return WrittenPages(*mapping, self._userfault)
         from zeish_kernel.vmm.private_pages import PrivatePages
 
-        return PrivatePages(mapping)
+        return PrivatePages(*mapping)
 
     async def capture(self, memory: PageWriter, disk: Path) -> bytes:
         self._pages = self._pages or self._watch_memory()

@@ -9,6 +9,7 @@ import ctypes
 import fcntl
 import struct
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -36,16 +37,16 @@ class _Scan(ctypes.Structure):
 
 
 class WrittenPages:
-    def __init__(self, mapping: Mapping, userfault: BinaryIO) -> None:
+    def __init__(self, pid: int, file: Path, size: int, userfault: BinaryIO) -> None:
         """Raises OSError if Linux won't watch this mapping. It watches for as long as `userfault` is open.
 
         Make one no sooner than it is needed: a watched file is mapped in a page at a time, which slows a start.
         """
-        self._mapping = mapping
-        self._unsaved = np.zeros(mapping.size // PAGE, bool)
+        self._mapping = mapping = Mapping(pid, file, size)
+        self._unsaved = np.zeros(size // PAGE, bool)
         self._hashes = PageHashes(mapping)
         self._trusted = True
-        watch = struct.pack("4Q", mapping.address, mapping.size, _MODE_WP, 0)
+        watch = struct.pack("4Q", mapping.address, size, _MODE_WP, 0)
         fcntl.ioctl(userfault, _UFFDIO_REGISTER, watch)
         self._scan(PAGE)
 

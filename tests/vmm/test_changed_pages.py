@@ -1,0 +1,130 @@
+"""Both ways to find a process's changed pages. A Python that maps a file stands in for QEMU here."""
+
+import asyncio
+import os
+import random
+import re
+import subprocess
+import sys
+
+import pytest
+
+from zeish_kernel.store.chain import Chain
+from zeish_kernel.store.pages import PAGE, PageWriter
+from zeish_kernel.vmm import userfault
+from zeish_kernel.vmm.private_pages import PrivatePages
+from zeish_kernel.vmm.written_pages import WrittenPages
+
+PAGES = 16384
+IN_THE_FILE = 6000
+CHILD = """
+import mmap, os, sys
+with open(sys.argv[1], "rb") as file:
+    memory = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE)
+for line in sys.stdin:
+    exec(line)
+    print(flush=True)
+"""
+
+
+class Child:
+    def __init__(self, folder):
+        self.folder, self.file, self.layers = folder, folder / "memory", []
+        with self.file.open("wb") as file:
+            file.write(os.urandom(IN_THE_FILE * PAGE))
+            file.truncate(PAGES * PAGE)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen([sys.executable, "-c", CHILD, self.file], bufsize=0, **pipes)
+        self.run("pass")
+
+    def run(self, code):
+        self.process.stdin.write(f"{code}\n".encode())
+        assert self.process.stdout.readline() == b"\n"
+
+    def fill(self, first, count, data=None):
+        size = count * PAGE
+        self.run(f"memory[{first * PAGE}:{first * PAGE + size}] = {data or 'os.urandom'}({size})")
+
+    def capture(self, *, settle=True):
+        """The numbers of the pages that were stored."""
+        path = self.folder / os.urandom(8).hex()
+        with PageWriter(path) as writer:
+            self.pages.capture(writer)
+            writer.finish()
+        if settle:
+            self.pages.settle()
+            self.layers.append(path)
+        with Chain("memory", [path]) as chain:
+            return chain.blocks().tolist()
+
+    def is_saved(self):
+        flat, live = self.folder / "flat", self.folder / "live"
+        flat.write_bytes(self.file.read_bytes())
+        with flat.open("r+b") as file, Chain("memory", self.layers) as chain:
+            chain.write_flat(file.fileno(), chain.blocks())
+        self.run(f"open({str(live)!r}, 'wb').write(memory)")
+        return flat.read_bytes() == live.read_bytes()
+
+
+@pytest.fixture(params=["written", "private"])
+def child(request, tmp_path):
+    child = Child(tmp_path)
+    with child.process:
+        mapping = child.process.pid, child.file, PAGES * PAGE
+        child.fill(7, 1)
+        if request.param == "private":
+            child.pages = PrivatePages(*mapping)
+            yield child
+        elif descriptor := asyncio.run(userfault.take(child.process.pid)):
+            with descriptor:
+                child.pages = WrittenPages(*mapping, descriptor)
+                yield child
+        else:
+            assert tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 7) or os.getuid()
+            pytest.skip("this host's Linux won't record writes")
+
+
+def test_only_changed_pages_are_stored(child):
+    assert child.capture() == [7]
+    child.run("memory[:]")
+    assert child.capture() == []
+    child.run(f"for at in (0, 7 * {PAGE}, 9000 * {PAGE}): memory[at] = memory[at]")
+    assert child.capture() == []
+    child.fill(PAGES - 1, 1)
+    child.fill(20, 2, "bytes")
+    child.run(f"os.readv(os.open('/dev/urandom', os.O_RDONLY), [memoryview(memory)[{30 * PAGE}:][:99]])")
+    assert child.capture() == [20, 21, 30, PAGES - 1]
+    assert child.layers[-1].stat().st_size < 4 * PAGE and child.is_saved()
+
+
+def test_a_capture_that_was_not_settled_is_in_the_next(child):
+    assert child.capture(settle=False) == [7]
+    child.fill(9, 1)
+    assert child.capture() == [7, 9]
+    assert child.is_saved()
+
+
+def test_a_page_that_goes_back_to_an_earlier_content_is_stored(child):
+    child.run("first = memory[:]")
+    child.capture()
+    child.fill(0, 8192)
+    child.capture()
+    child.run(f"for at in (0, 7 * {PAGE}, 7000 * {PAGE}): memory[at:at + {PAGE}] = first[at:at + {PAGE}]")
+    assert child.capture() == [0, 7, 7000] and child.is_saved()
+
+
+def test_any_writes_are_saved(child):
+    choose = random.Random(1)
+    for _ in range(12):
+        for _ in range(choose.choice([1, 30])):
+            count = choose.choice([1, 1, 3, 256, 700])
+            child.fill(choose.randrange(PAGES - count), count, choose.choice([None, None, "bytes"]))
+        child.capture(settle=choose.random() < 0.7)
+    child.capture()
+    assert child.is_saved()
+
+
+async def test_a_process_that_has_ended_gives_no_descriptor():
+    with subprocess.Popen(["true"]) as process:
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert await userfault.take(process.pid) is None
