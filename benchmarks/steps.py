@@ -7,8 +7,9 @@ import io
 import os
 import time
 import warnings
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from itertools import cycle, islice, permutations
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,13 +73,15 @@ def start(bench: Bench) -> None:
 def cell(bench: Bench) -> None:
     bare = bench.wait(floor.started(bench.store, bench.vmm, bench.template))
     with bench.kernel(autosnapshot="idle") as ours, Running.local(bench.folder) as local:
-        for _ in range(10 * bench.repeats):
-            for name, run in (
-                ("cell", ours.run),
-                ("local cell", local.run),
-                ("floor cell", lambda code: bench.wait(bare.run(code))),
-            ):
-                bench.report.add(name, run("1"))
+        runs: dict[str, Callable[[str], float]] = {
+            "cell": ours.run,
+            "local cell": local.run,
+            "floor cell": lambda code: bench.wait(bare.run(code)),
+        }
+        # In every order, since a kernel works on after its reply, and that slows whichever is next.
+        for order in islice(cycle(permutations(runs)), 12 * bench.repeats):
+            for name in order:
+                bench.report.add(name, runs[name]("1"))
                 time.sleep(0.04)
         bench.wait(bare.stop())
         time.sleep(3)
