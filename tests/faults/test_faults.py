@@ -108,16 +108,16 @@ def test_a_snapshot_onto_a_full_host_disk(template, tmp_path):
 
 
 async def test_a_copy_that_falls_silent_as_it_wakes_is_replaced(template, home, tmp_path, monkeypatch):
-    connect, machines = Machine.connect, []
+    greet, machines = Machine.greet, []
 
-    async def connect_and_freeze_the_first(machine):
-        await connect(machine)
+    async def greet_and_freeze_the_first(machine):
+        await greet(machine)
         machines.append(machine)
         if len(machines) == 1:
             os.kill(machine.driver.process.pid, signal.SIGSTOP)
             await machine.call("clock", {"time": 0}, seconds=0.2)
 
-    monkeypatch.setattr(Machine, "connect", connect_and_freeze_the_first)
+    monkeypatch.setattr(Machine, "greet", greet_and_freeze_the_first)
     with Store(home) as store:
         context = Context(store, settings.load(tmp_path, arguments={"workspace": "none"}), tmp_path)
         session, _ = await origins.load(context, Workspace(context), template, "new")

@@ -185,7 +185,7 @@ class Cells:
             if isinstance(ended, KernelExited):
                 with contextlib.suppress(ZeishError):
                     await cell.interruptibly(kernel.workspace.after_cell(session.machine, self.say))
-            if reply:
+            if reply and not cell.last_act:
                 return reply
             raise ended
         if not reply:
