@@ -34,6 +34,8 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
         catalog.adopt(store.home, small / "image", python=image.python, env=image.env, workdir="", user="")
         _, start = transfer.import_(store, tmp_path / "start.zeish", "start")
     kernel = launch(env={"ZEISH_HOME": str(small / "home")}, snapshot=start.id)
+    # On a tmpfs, unlike a disk, the guest's first use of a page takes room.
+    kernel.run("import mmap\nmmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()")
     for name in ("older", "old"):
         kernel.run(f"x = {name!r}\nopen('/root/x', 'w').write(x)\n%snapshot {name}")
     kernel.run("x = 'new'\nheld = bytes([1]) * (100 << 20)")

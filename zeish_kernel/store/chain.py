@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -100,7 +101,11 @@ class Chain:
         for run in self.runs(wanted):
             place, size = run.block * self.block_size, run.length * self.block_size
             if run.offset:
-                if os.copy_file_range(run.fd, fd, size, run.offset, place) < size:
+                copied = 0
+                # Linux refuses this between filesystems. Any other error comes again from the plain write.
+                with contextlib.suppress(OSError):
+                    copied = os.copy_file_range(run.fd, fd, size, run.offset, place)
+                if copied < size:
                     write_at(fd, self.read(run), place)
             elif wanted is not None:
                 write_at(fd, bytes(size), place)
