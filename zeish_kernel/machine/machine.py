@@ -314,6 +314,7 @@ class Machine:
     def _obituary(self, code: int) -> MachineError:
         console = re.sub(r"[^\x20-\x7e\n]", "", self.driver.process.output)
         if panic := re.findall(r"Kernel panic - not syncing: (.{1,120})", console):
+            log.warning("The guest's console ended with:\n%s", console[-6000:])
             cause = f"The guest's Linux panicked ({panic[-1].strip()})"
             if "Attempted to kill init" in panic[-1]:
                 before = console.partition("Kernel panic")[0].strip().splitlines()[-3:-1]
