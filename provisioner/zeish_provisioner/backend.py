@@ -66,7 +66,7 @@ class Local:
         await self._kernel.start()
         # What the first snapshot needs is loaded once the first cell has had the host to itself.
         await asyncio.sleep(1)
-        for module in ("kernel.magics", "store.gc", "vmm.private_pages"):
+        for module in ("kernel.magics", "store.gc", "vmm.written_pages"):
             await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
 
     def _progress(self, step: str) -> None:
