@@ -99,6 +99,14 @@ class NotebookKernel:
         """The relay's running machines, by id."""
         return {name: record for name, record in folders.running(self.home) if record.pid == self.pid}
 
+    def machine(self):
+        """The id of the relay's one machine, once those that it left or started on a guess have stopped."""
+        deadline = time.monotonic() + patience(60)
+        while len(machines := self.machines()) > 1 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        (name,) = machines
+        return name
+
     def send(self, code, **options):
         return self.client.execute(code, **options)
 

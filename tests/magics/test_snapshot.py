@@ -37,7 +37,7 @@ def test_each_mistake_gets_a_clear_message_and_changes_nothing(kernel):
     kernel.run("x = 1")
     for cell, message in MISTAKES.items():
         assert message in (kernel.attempt(cell).error or "no error"), cell
-    assert kernel.value("x") == 1 and len(kernel.machines()) == 1
+    assert kernel.value("x") == 1 and kernel.machine()
 
 
 def test_a_failed_cell_aborts_the_ones_queued_behind_it(kernel):
@@ -102,10 +102,10 @@ def test_a_restore_that_the_guest_never_asks_for_leaves_no_machine(kernel):
     kernel.run("x = 1")
     kernel.run("%snapshot a")
     kernel.run("x = 2\nget_ipython().register_magic_function(lambda line: None, 'line', 'restore')")
-    before = kernel.machines().keys()
+    before = kernel.machine()
     kernel.run("%restore a")
     kernel.run("%snapshots")
-    assert kernel.value("x") == 2 and kernel.machines().keys() == before
+    assert kernel.value("x") == 2 and kernel.machine() == before
 
 
 def test_a_restored_machine_remembers_its_last_real_error(kernel):

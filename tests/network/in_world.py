@@ -145,8 +145,7 @@ def test_a_company_mirror_serves_pip_and_apt_and_its_login_stays_on_the_host(lau
     assert kernel.value("importlib.util.find_spec('tiny')") is None
     kernel.run("%restore installed")
     assert kernel.value("__import__('tiny').WORD") == "tiny"
-    (machine,) = kernel.machines()
-    memory = kernel.home.path / "machines" / machine / "vm/shared/memory"
+    memory = kernel.home.path / "machines" / kernel.machine() / "vm/shared/memory"
     assert holds(memory, b"tiny-1.0") and not holds(memory, world.LOGIN.partition(":")[2].encode())
 
 
