@@ -103,7 +103,7 @@ class Report:
             ),
             ("Forking a trivial cell, 512 MiB held", "clones", clones, ["fork", "floor fork"], "{} of {}"),
         ]
-        canvas = Canvas(figsize=(11, 3.3), layout="constrained")
+        canvas = Canvas(figsize=(11, 3.9), layout="constrained")
         for axes, (title, across, places, lines, naming) in zip(canvas.subplots(1, 3), panels, strict=True):
             for line in lines:
                 taken = [(n, self.figures.get(naming.format(line, place))) for n, place in enumerate(places)]
@@ -114,6 +114,6 @@ class Report:
             axes.set_xticks(range(len(places)), map(str, places))
             axes.spines[["top", "right"]].set_visible(False)
             if axes.lines:
-                axes.legend(frameon=False)
+                axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
         canvas.suptitle(self.host["VMM"], fontsize=10)
         canvas.savefig(path, dpi=90)
