@@ -1,4 +1,4 @@
-"""Process 1: finishes the boot that the initramfs began, starts sandboxd, and reaps orphans."""
+"""Process 1: finishes the initramfs's boot, starts sandboxd and the memory guard, and reaps orphans."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import fcntl
 import os
 import socket
 import struct
+
+from zeish_guest import memory_guard
 
 _SIOCSIFFLAGS = 0x8914
 _UP_AND_RUNNING = 0x41
@@ -47,6 +49,7 @@ def main() -> None:
 
         os.nice(-15)
         serve()
+    memory_guard.start()
     while os.wait()[0] != sandboxd:
         pass
     # Linux panics when process 1 ends, which ends the VMM and so tells the host.
