@@ -17,6 +17,7 @@ _MCL_CURRENT = 1
 _STALLED = 0.8 / (os.cpu_count() or 1)
 """The share of time spent waiting for memory. Linux averages it over the busy CPUs, of which one may be stuck."""
 _SPENT_KIB = 32 << 10
+_FEW_PAGES = 256
 _SECONDS = 5
 
 
@@ -25,13 +26,13 @@ class _Guard:
 
     def __init__(self) -> None:
         self._meminfo = os.open("/proc/meminfo", os.O_RDONLY)
+        self._vmstat = os.open("/proc/vmstat", os.O_RDONLY)
         self._sysrq = os.open("/proc/sysrq-trigger", os.O_WRONLY)
         self._pressure = os.open("/proc/pressure/memory", os.O_RDWR)
         # Only so much stall within a second wakes the guard, so it costs a healthy machine nothing.
         os.write(self._pressure, b"some %d 1000000\0" % (_STALLED * 1e6))
         self._alarm = select.poll()
         self._alarm.register(self._pressure, select.POLLPRI)
-        self._measure()
 
     def run(self) -> None:
         while self._alarm.poll():
@@ -39,20 +40,20 @@ class _Guard:
                 os.write(self._sysrq, b"f")
 
     def _stuck_for_a_second(self) -> bool:
-        """Neither sign is enough alone: a large mapped file stalls, and a nearly full machine may work well."""
-        began, before, _ = self._measure()
+        """A machine that still gets pages back from its file cache is only slow, however full it is."""
+        before = self._totals()
         time.sleep(1)
-        ended, after, available_kib = self._measure()
-        return after - before >= _STALLED * (ended - began) and available_kib < _SPENT_KIB
+        seconds, stalled, reclaimed = (now - then for now, then in zip(self._totals(), before, strict=True))
+        is_spent = _number(self._meminfo, b"MemAvailable:") < _SPENT_KIB
+        return is_spent and stalled >= _STALLED * seconds and reclaimed < _FEW_PAGES
 
-    def _measure(self) -> tuple[float, float, int]:
-        """The time, the seconds of stall so far, and the available memory."""
-        stall = _number(self._pressure, b"total=") / 1e6
-        return time.monotonic(), stall, _number(self._meminfo, b"MemAvailable:")
+    def _totals(self) -> tuple[float, float, int]:
+        stalled = _number(self._pressure, b"total=") / 1e6
+        return time.monotonic(), stalled, _number(self._vmstat, b"pgsteal_file")
 
 
 def _number(fd: int, label: bytes) -> int:
-    return int(os.pread(fd, 256, 0).partition(label)[2].split()[0])
+    return int(os.pread(fd, 8192, 0).partition(label)[2].split()[0])
 
 
 def start() -> None:

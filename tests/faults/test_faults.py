@@ -16,6 +16,16 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.store import Store
 from zeish_kernel.workspace import Workspace
 
+FILL_MEMORY = """
+import mmap, os, time
+def available():
+    return int(open('/proc/meminfo').read().partition('MemAvailable:')[2].split()[0]) << 10
+def take(size):
+    hoard.append(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
+hoard = []
+take(available() - (16 << 20))
+"""
+
 
 def relay_status(kernel):
     return kernel.manager.provisioner.process.wait(patience(60))
@@ -37,6 +47,32 @@ def test_out_of_memory_names_the_setting_and_undo_works_after_the_restart(launch
     assert kernel.value("x") == "late"
     kernel.run("%restore early")
     assert kernel.value("x") == "early"
+
+
+def test_memory_that_runs_out_inside_a_read_of_the_image_is_reported(kernel):
+    """Left to itself, Linux retries such a read for ever."""
+    kernel.run("import numpy._core._multiarray_umath as large\nfile = open(large.__file__, 'rb', 0)")
+    cell = """
+while True:
+    take(256 << 10)
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    os.pread(file.fileno(), 1, 2 << 20)
+"""
+    assert "ran out of memory" in kernel.attempt(FILL_MEMORY + cell, timeout=60).error
+
+
+def test_a_full_machine_that_still_gets_on_is_left_alone(kernel):
+    kernel.run("file = open('/root/data', 'w+b')\nfor _ in range(200): file.write(bytes(1 << 20))")
+    cell = """
+while available() > 16 << 20:
+    take(1 << 20)
+began = time.monotonic()
+while time.monotonic() < began + 12:
+    file.seek(0)
+    while file.read(1 << 20): pass
+"""
+    kernel.run(FILL_MEMORY + cell)
+    assert kernel.value("file.tell()") == 200 << 20
 
 
 def test_a_panic_is_shown_and_the_restart_takes_the_new_size(launch, tmp_path):
