@@ -8,6 +8,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from zeish_kernel import settings
 from zeish_kernel.context import Context
 from zeish_kernel.deadlines import patience
@@ -31,14 +33,20 @@ def relay_status(kernel):
     return kernel.manager.provisioner.process.wait(patience(60))
 
 
-def test_out_of_memory_names_the_setting_and_undo_works_after_the_restart(launch):
+@pytest.mark.parametrize(
+    "hoarding",
+    [
+        "import numpy\nhoard = [numpy.ones(1 << 23) for _ in range(1000)]",
+        f"open('/proc/self/oom_score_adj', 'wb', 0).write(b'-1000')\n{FILL_MEMORY}\ntake(1 << 30)",
+    ],
+    ids=["killed", "nothing to kill"],
+)
+def test_out_of_memory_names_the_setting_and_undo_works_after_the_restart(launch, hoarding):
     kernel = launch(autosnapshot="every")
     kernel.run("x = 'early'\n%snapshot early")
     kernel.run("x = 'late'\nopen('/root/kept', 'w').write('on disk')")
     assert "`memory` setting" in kernel.attempt("bytearray(1 << 40)").stderr
-    error = kernel.attempt(
-        "import numpy\nhoard = [numpy.ones(1 << 23) for _ in range(1000)]", timeout=300
-    ).error
+    error = kernel.attempt(hoarding, timeout=100).error
     assert "ran out of memory (the machine has 2 GiB): raise the `memory` setting" in error
     assert relay_status(kernel) == 1
     kernel.restart(now=True)

@@ -14,8 +14,7 @@ from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
 from zeish_kernel.kernel.message import Json, Message, error_content, execute_request
 from zeish_kernel.link import Channel, Reply
-from zeish_kernel.machine.machine import Machine
-from zeish_kernel.sizes import format_size
+from zeish_kernel.machine.machine import KEPT, Machine
 from zeish_kernel.store.records import Moment
 
 CHANNELS = ("shell", "control", "stdin", "iopub")
@@ -224,17 +223,13 @@ class Session:
             self.serving.release()
 
     def _exit(self, news: Json) -> KernelExited:
-        code, kept = news.get("code"), "Its disk and its snapshots are kept."
         if news.get("out_of_memory"):
-            size = format_size(self.machine.platform.hardware.memory)
-            cure = "raise the `memory` setting in zeish.toml, or hold less at once, and restart the kernel"
-            return KernelExited(
-                f"The kernel ran out of memory (the machine has {size}): {cure}. {kept}", clean=False
-            )
+            return KernelExited(self.machine.out_of_memory(), clean=False)
+        code = news.get("code")
         how = f"exited with status {code!r:.20}"
         if isinstance(code, int) and -code in signal.valid_signals() and -code < signal.SIGRTMIN:
             how = f"was killed by {signal.Signals(-code).name}"
-        return KernelExited(f"The kernel's Python {how}: restart the kernel. {kept}", clean=code == 0)
+        return KernelExited(f"The kernel's Python {how}: restart the kernel. {KEPT}", clean=code == 0)
 
     def _end(self, error: MachineError) -> None:
         if not self.ended.done():

@@ -24,6 +24,7 @@ from zeish_kernel.locks import OwnedFolder
 from zeish_kernel.machine import choice, folders, initramfs
 from zeish_kernel.network.network import Network
 from zeish_kernel.network.policy import Policy
+from zeish_kernel.sizes import format_size
 from zeish_kernel.store import flats
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.store.store import Store
@@ -37,6 +38,7 @@ _COMMAND_LINE = (
     "no_timer_check cryptomgr.notests transparent_hugepage=madvise apparmor=0 audit=0"
 )
 _CLOCK_TOLERANCE = 0.5
+KEPT = "Its disk and its snapshots are kept."
 
 
 class Machine:
@@ -311,10 +313,18 @@ class Machine:
         lines = re.sub(r"[^\x20-\x7e\n]", "", process.output if process else "").strip().splitlines()
         return " ".join(lines[-2:])[-300:]
 
+    def out_of_memory(self) -> str:
+        """What to tell the user whose kernel died of that."""
+        size = format_size(self.platform.hardware.memory)
+        cure = "raise the `memory` setting in zeish.toml, or hold less at once, and restart the kernel"
+        return f"The kernel ran out of memory (the machine has {size}): {cure}. {KEPT}"
+
     def _obituary(self, code: int) -> MachineError:
         console = re.sub(r"[^\x20-\x7e\n]", "", self.driver.process.output)
         if panic := re.findall(r"Kernel panic - not syncing: (.{1,120})", console):
             log.warning("The guest's console ended with:\n%s", console[-6000:])
+            if "deadlocked on memory" in panic[-1]:  # the OOM killer found nothing to kill
+                return MachineError(self.out_of_memory())
             cause = f"The guest's Linux panicked ({panic[-1].strip()})"
             if "Attempted to kill init" in panic[-1]:
                 before = console.partition("Kernel panic")[0].strip().splitlines()[-3:-1]
@@ -325,7 +335,7 @@ class Machine:
             cause = f"The VMM ended with status {code} ({self._last_words()})"
         else:
             cause = "The guest shut itself down"
-        return MachineError(f"{cause}: restart the kernel. Its disk and its snapshots are kept.")
+        return MachineError(f"{cause}: restart the kernel. {KEPT}")
 
 
 def salvage(store: Store, folder: Path, record: folders.Record, ref: Ref) -> None:
