@@ -22,14 +22,14 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "cluster"))
 from ray_cluster import Cluster, seed
 
 from zeish_kernel import settings
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.context import Context
 from zeish_kernel.fork import pool
 from zeish_kernel.fork.clone import Task
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.machine import choice
-from zeish_kernel.sizes import format_size
 from zeish_kernel.store.store import Store
 
 NODES = ("head", "other")

@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 
 from zeish_guest import wire
+from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import execute_request
 from zeish_kernel.link import Link
-from zeish_kernel.locks import OwnedFolder
 from zeish_kernel.machine import choice, folders
 from zeish_kernel.store import flats
 from zeish_kernel.store.chain import Chain

@@ -14,7 +14,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from zeish_kernel import kernelspec
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.machine import folders
 from zeish_kernel.store import names
 from zeish_kernel.store.store import Store

@@ -15,11 +15,11 @@ from report import Report
 from targets import targets
 
 from zeish_kernel import settings
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.sizes import format_size, host_memory
 from zeish_kernel.context import Context
-from zeish_kernel.home import Home
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine import choice
-from zeish_kernel.sizes import format_size, host_memory
 from zeish_kernel.store import gc
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store

@@ -38,7 +38,7 @@ def private_user_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def home():
-    from zeish_kernel.home import Home
+    from zeish_kernel.base.home import Home
 
     return Home(TEST_HOME)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from jupyter_client import KernelManager
 
-from zeish_kernel.deadlines import patience
-from zeish_kernel.home import Home
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
 from zeish_kernel.machine import folders
 from zeish_kernel.store import scopes
 from zeish_kernel.store.store import Store

@@ -6,8 +6,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from zeish_kernel.home import Home
-from zeish_kernel.progress import Progress, quiet
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.store import Store
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple
 
 from zeish_guest import wire
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, MachineError
 
 CALL_LIMIT = 16 << 20

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from zeish_kernel import settings
+from zeish_kernel.api.shared_settings import server_address
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import paced
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.context import Context
 from zeish_kernel.errors import SettingsError, ZeishError
-from zeish_kernel.home import Home
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message, placeholder_info
 from zeish_kernel.kernel.session import Listener
 from zeish_kernel.machine.choice import check_host
-from zeish_kernel.progress import paced
-from zeish_kernel.sdk.shared_settings import server_address
 from zeish_kernel.store.store import Store
-from zeish_kernel.tasks import Tasks
 from zeish_provisioner.outputs import Screen
 
 
@@ -66,7 +66,7 @@ class Local:
         await self._kernel.start()
         # What the first snapshot needs is loaded once the first cell has had the host to itself.
         await asyncio.sleep(1)
-        for module in ("kernel.magics", "store.gc", "vmm.written_pages"):
+        for module in ("magics.handlers", "store.gc", "vmm.qemu.written_pages"):
             await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
 
     def _progress(self, step: str) -> None:

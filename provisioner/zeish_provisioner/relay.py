@@ -12,10 +12,10 @@ from datetime import datetime
 from typing import Any
 
 from zeish_guest.wire import ProtocolError
+from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.message import Message, format_date, new_header
 from zeish_kernel.kernel.session import KernelExited
-from zeish_kernel.tasks import log
 from zeish_provisioner.backend import Backend
 from zeish_provisioner.sockets import TRACKED, Sockets
 

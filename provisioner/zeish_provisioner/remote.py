@@ -11,14 +11,15 @@ from pathlib import Path
 from tornado.websocket import WebSocketClientConnection, WebSocketClosedError
 
 from zeish_guest.wire import ProtocolError
-from zeish_kernel.deadlines import patience
+from zeish_kernel.api import frames
+from zeish_kernel.api.shared_settings import for_server
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import KernelExited
-from zeish_kernel.sdk import frames, sockets
-from zeish_kernel.sdk.shared_settings import for_server
+from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
-from zeish_kernel.tasks import Tasks
 from zeish_provisioner.backend import Unusable
 from zeish_provisioner.outputs import Screen
 

@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from zeish_kernel import kernelspec
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 PREFERENCES = {
     # Keeps every cell in the page, where a test can see it.

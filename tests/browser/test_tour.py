@@ -4,7 +4,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 

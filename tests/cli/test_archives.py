@@ -9,8 +9,8 @@ import store_model
 from store_model import ModelMachine, flatten
 
 from zeish_kernel.archive import rescue, stream, transfer
+from zeish_kernel.base.home import Home
 from zeish_kernel.errors import GuestError, SnapshotError
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
 from zeish_kernel.store import names
 from zeish_kernel.store.store import Store

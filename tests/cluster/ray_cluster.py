@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from zeish_kernel.deadlines import patience
-from zeish_kernel.home import Home
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
 from zeish_kernel.images import catalog
 
 ADDRESS = "127.0.0.1:6379"

@@ -12,7 +12,7 @@ import pytest
 from cluster.ray_cluster import Cluster, seed, until
 from notebook_kernel import NotebookKernel
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.images import catalog
 from zeish_kernel.machine import folders
 from zeish_kernel.store.store import Store

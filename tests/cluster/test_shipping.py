@@ -6,11 +6,11 @@ import os
 import pytest
 
 from zeish_kernel import settings
+from zeish_kernel.base.home import Home
 from zeish_kernel.cluster.dock import RECENT, Dock, LocalPort, Shipment
 from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError
 from zeish_kernel.fork import pool
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
 from zeish_kernel.store import gc, names, qcow2, transfer
 from zeish_kernel.store.pages import PAGE, PageWriter

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from zeish_kernel.jail import support
+from zeish_kernel.vmm.jail import support
 
 
 @pytest.mark.skipif(bool(support.find().no_jail), reason="this host can't give a jail")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.machine import folders
 
 

@@ -5,8 +5,8 @@ import socket
 import pytest
 from network import world
 
-from zeish_kernel.jail import support
 from zeish_kernel.network import checks
+from zeish_kernel.vmm.jail import support
 
 # Only the filter behind the tap answers for the gateway, and it answers with a refusal.
 TRY = """

@@ -2,7 +2,7 @@
 
 import time
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 
 def test_a_variable_and_a_file_come_back(kernel):

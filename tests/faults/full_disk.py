@@ -7,8 +7,8 @@ import subprocess
 import time
 
 from zeish_kernel.archive import transfer
-from zeish_kernel.deadlines import patience
-from zeish_kernel.home import Home
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
 from zeish_kernel.images import catalog
 from zeish_kernel.store.store import Store
 

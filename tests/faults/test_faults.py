@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from zeish_kernel import settings
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.context import Context
-from zeish_kernel.deadlines import patience
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.store import Store

@@ -1,6 +1,6 @@
 """The messages that a frontend sends and jupyter_client has no method for."""
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 
 def send(kernel, kind, content, *, subshell=None, buffers=()):

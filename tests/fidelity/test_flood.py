@@ -6,7 +6,7 @@ import psutil
 import pytest
 import zmq
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 MIB = 1 << 20
 LOOP = "line = 'x' * 100_000\nwhile True: print(line)"

@@ -3,7 +3,7 @@
 import jupyter_kernel_test
 import pytest
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 jupyter_kernel_test.TIMEOUT = patience(60)
 

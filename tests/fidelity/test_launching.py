@@ -14,7 +14,7 @@ from jupyter_client import AsyncKernelManager, BlockingKernelClient
 from jupyter_client.connect import write_connection_file
 from jupyter_client.kernelspec import get_kernel_spec
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 WHERE = f"print(open('{BOOT_ID}').read())"

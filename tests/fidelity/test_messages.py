@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from fidelity.client_messages import control, send, until_idle
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 
 def test_input_and_getpass(shared):

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
-from zeish_kernel.progress import quiet
 from zeish_kernel.vmm.firecracker import download, find, find_for
 from zeish_kernel.vmm.firecracker.download import PINNED, Release
 from zeish_kernel.vmm.firecracker.programs import cpu_name

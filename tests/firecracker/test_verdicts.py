@@ -6,10 +6,10 @@ import time
 
 import pytest
 
+from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
 from zeish_kernel.images import linux
 from zeish_kernel.images.records import Linux
-from zeish_kernel.progress import quiet
 from zeish_kernel.vmm import probe as module
 from zeish_kernel.vmm.firecracker import programs
 from zeish_kernel.vmm.probe import probe
@@ -102,7 +102,7 @@ async def test_a_kept_answer_imports_nothing_heavy(empty_home):
     await probe(empty_home, quiet)
     code = f"""
 import sys
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.vmm import probe
 probe.KVM = {module.KVM!r}
 try:

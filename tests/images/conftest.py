@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.images import catalog, squashfs
 
 BULK = (

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 from images.making import entry, layer, layout, serving, zeish_image
 
+from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import ImageError, SettingsError
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.images.build import bubblewrap, workshops
 from zeish_kernel.images.build.workshop import INPUTS
 from zeish_kernel.images.tree import Tree
-from zeish_kernel.progress import quiet
 
 PATH = {"PATH": "/bin"}
 

@@ -87,7 +87,7 @@ def test_only_a_dead_builds_folder_is_swept(empty_home):
 def test_finding_an_image_imports_nothing_heavy(empty_home):
     add(empty_home, b"one", "default")
     script = (
-        "import sys; from zeish_kernel.home import Home; from zeish_kernel.images import catalog, linux;"
+        "import sys; from zeish_kernel.base.home import Home; from zeish_kernel.images import catalog, linux;"
         "catalog.ensure(Home(), 'default'); print(*sys.modules)"
     )
     loaded = set(tool(sys.executable, "-c", script).split())

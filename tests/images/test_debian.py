@@ -8,13 +8,13 @@ import tempfile
 import pytest
 from images.making import serving, tool
 
+from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError, ImageError
 from zeish_kernel.images import linux
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import Index
 from zeish_kernel.images.debian.mirrors import Mirrors
-from zeish_kernel.progress import quiet
 
 DEB = b"the package"
 INDEX = "main/binary-amd64/Packages.xz"

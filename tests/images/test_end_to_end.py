@@ -7,7 +7,7 @@ import pytest
 from images.making import entry, layer, layout, tool, wheel, zeish_image
 from notebook_kernel import NotebookKernel
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.images import catalog, linux, squashfs
 
 MODULES = ("by_option", "by_file", "needed", "mirrored", "local")

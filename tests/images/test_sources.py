@@ -16,9 +16,9 @@ import jwt
 import pytest
 from images.making import Files, entry, layer, layout, serving, tool
 
+from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.oci import sources
-from zeish_kernel.progress import quiet
 
 LOGIN = "ada:lovelace"
 SETTINGS = ("--config.env=GREETING=a=b", "--config.workingdir=/srv", "--config.user=1000:100")

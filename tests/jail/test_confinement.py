@@ -9,11 +9,11 @@ import pytest
 
 from zeish_kernel.context import Context
 from zeish_kernel.errors import SnapshotMismatch
-from zeish_kernel.jail import support
 from zeish_kernel.machine import choice
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.records import Platform
 from zeish_kernel.vmm.driver import Hardware, Vmm
+from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.launch import CONSOLE_TAIL, Launcher
 
 pytestmark = pytest.mark.skipif(bool(support.find().no_jail), reason="this host can't give a jail")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 STEAL_THE_LINK = """
 import ctypes, glob, os

@@ -1,6 +1,6 @@
 import time
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 SWEEP = """%%fork --into runs --jobs {jobs} depth in [d for d in (2, 4) if re.match(r"\\d{1}", f"{d}")]
 import asyncio, sys

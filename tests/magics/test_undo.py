@@ -1,6 +1,6 @@
 import time
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.store import names
 from zeish_kernel.store.store import Store
 

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from nested import host
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 
 
 def main() -> int:

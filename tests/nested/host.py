@@ -20,11 +20,11 @@ from pathlib import Path
 
 from nested import CACHE, CHECKOUT, PYTHONPATH
 from nested.system import program, root_filesystem
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import is_held, locked
 from zeish_kernel.images import catalog
 from zeish_kernel.images.linux import ensure as ensure_linux
 from zeish_kernel.images.records import Linux
-from zeish_kernel.locks import is_held, locked
 
 RUNNING = CACHE / "running"
 HOME = "/disk/home"

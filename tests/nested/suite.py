@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from nested import CHECKOUT, PYTHONPATH, host
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.vmm.probe import probe
 
 FOLDERS = ("tests/drivers", "tests/nested/inside")

@@ -21,8 +21,8 @@ from pathlib import Path
 
 from nested import CACHE
 from nested.binary import SHA256, firecracker
+from zeish_kernel.base.locks import locked
 from zeish_kernel.images.records import Linux
-from zeish_kernel.locks import locked
 
 REQUIRED = {
     "qemu-storage-daemon": "qemu-system-common",

@@ -9,7 +9,7 @@ import pytest
 
 from nested import suite
 from nested.suite import Result
-from zeish_kernel.locks import locked
+from zeish_kernel.base.locks import locked
 
 pytestmark = [pytest.mark.vm, pytest.mark.nested, pytest.mark.timeout(2 * 3600)]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from network import world
 
-from zeish_kernel.jail import checks as jail_checks
 from zeish_kernel.network import checks
+from zeish_kernel.vmm.jail import checks as jail_checks
 
 FOLDER = Path(os.environ["WORLD"])
 COMPANY = {

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.network import guest_setup, host_files, indexes, mirror
 

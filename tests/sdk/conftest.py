@@ -32,4 +32,4 @@ def box(where):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("filterwarnings", "ignore::zeish_kernel.sdk.exceptions.EmulationWarning")
+    config.addinivalue_line("filterwarnings", "ignore::zeish_kernel.api.exceptions.EmulationWarning")

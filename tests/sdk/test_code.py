@@ -4,7 +4,7 @@ import base64
 import pytest
 
 from zeish_kernel import AsyncSandbox, InvalidArgumentException, TimeoutException
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 
 def test_results_errors_and_callbacks(box):

@@ -14,7 +14,7 @@ from zeish_kernel import (
     NotFoundException,
     TimeoutException,
 )
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 MIB = 1 << 20
 LARGE = int(os.environ.get("ZEISH_TEST_FILE_MIB", "96"))

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 HARNESS = Path(__file__).parents[2] / "examples" / "eval_harness.py"
 

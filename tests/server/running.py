@@ -7,7 +7,7 @@ import time
 
 import httpx
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 KEY = "test-key-" + os.urandom(12).hex()
 ZEISH = [sys.executable, "-c", "import sys; from zeish_kernel.cli import main; sys.exit(main())"]

@@ -8,7 +8,7 @@ from server.running import KEY, ZEISH, Server, bearer, until
 
 from zeish_kernel import AuthenticationException, CapacityException, Sandbox, SandboxException
 
-pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.sdk.exceptions.EmulationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
 _ENDING = "KillSandbox|Pause|Resume|SetTimeout|Snapshot$"
 """Operations that would end the live sandbox or fill the store, so they are fuzzed once it is gone."""
 

@@ -3,10 +3,10 @@ import os
 import pytest
 
 from zeish_kernel import settings
+from zeish_kernel.base.sizes import host_memory
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.machine import choice
 from zeish_kernel.settings import sources
-from zeish_kernel.sizes import host_memory
 from zeish_kernel.vmm.driver import Vmm
 
 GIB = 1 << 30

@@ -1,6 +1,6 @@
 import pytest
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.store import gc
 from zeish_kernel.store.store import Store
 

@@ -13,7 +13,7 @@ from random import Random
 
 from store_model import ModelMachine, content_of
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.store import gc, names
 from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import Store

@@ -7,10 +7,10 @@ import pytest
 from store_model import ModelMachine
 
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound
+from zeish_kernel.magics.views import tree
 from zeish_kernel.store import gc, names, scopes
 from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import Store
-from zeish_kernel.views import tree
 
 
 def save(machine, name="", kind="name", scope="scope"):

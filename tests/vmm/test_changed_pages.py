@@ -11,9 +11,9 @@ import pytest
 
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm import userfault
-from zeish_kernel.vmm.private_pages import PrivatePages
-from zeish_kernel.vmm.written_pages import WrittenPages
+from zeish_kernel.vmm.qemu import userfault
+from zeish_kernel.vmm.qemu.private_pages import PrivatePages
+from zeish_kernel.vmm.qemu.written_pages import WrittenPages
 
 PAGES = 16384
 IN_THE_FILE = 6000

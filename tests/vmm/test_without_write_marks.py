@@ -6,7 +6,7 @@ from zeish_kernel import settings
 from zeish_kernel.context import Context
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.store.store import Store
-from zeish_kernel.vmm import userfault
+from zeish_kernel.vmm.qemu import userfault
 
 
 @pytest.mark.usefixtures("template")

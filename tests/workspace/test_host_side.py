@@ -6,12 +6,12 @@ import os
 import pytest
 
 from zeish_kernel import settings
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, SettingsError
-from zeish_kernel.home import Home
 from zeish_kernel.link import Reply
 from zeish_kernel.store.store import Store
-from zeish_kernel.tasks import Tasks
 from zeish_kernel.workspace import plan, rules, tree
 from zeish_kernel.workspace.inbound import Inbound, at_once
 from zeish_kernel.workspace.layout import Layout

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 
 ODD = "données 数据/naïve файл.csv"
 

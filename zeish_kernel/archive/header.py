@@ -9,9 +9,9 @@ from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.archive.stream import BadArchive
+from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError
 from zeish_kernel.kernel.execution import field_of
-from zeish_kernel.kernel.fields import Fields
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Manifest, Moment, Platform

@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+from zeish_kernel.base.fields import Fields
 from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, SnapshotError
-from zeish_kernel.kernel.fields import Fields
 from zeish_kernel.link import Channel
 from zeish_kernel.machine import choice
 from zeish_kernel.machine.machine import Machine

@@ -18,10 +18,10 @@ import numpy as np
 from zeish_kernel.archive import header, stream
 from zeish_kernel.archive.header import Header, ImageSettings
 from zeish_kernel.archive.stream import CHUNK, BadArchive
+from zeish_kernel.base.locks import locked
+from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import catalog
-from zeish_kernel.locks import locked
-from zeish_kernel.progress import Progress, quiet
 from zeish_kernel.store import names
 from zeish_kernel.store.layer import Writer
 from zeish_kernel.store.pages import PageWriter

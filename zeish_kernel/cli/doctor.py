@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from zeish_kernel import host_packages, settings
+from zeish_kernel import settings
+from zeish_kernel.base import host_packages
+from zeish_kernel.base.findings import Finding
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.findings import Finding
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
 from zeish_kernel.machine import choice
-from zeish_kernel.progress import Progress
-from zeish_kernel.sizes import format_size
 from zeish_kernel.vmm.driver import Vmm
 from zeish_kernel.vmm.probe import probe
 
@@ -103,8 +104,8 @@ def _driver_needs(vmm: Vmm) -> Finding:
 
 
 def _surroundings(home: Home) -> list[Finding]:
-    from zeish_kernel.jail import checks as jail
     from zeish_kernel.network import checks as network
+    from zeish_kernel.vmm.jail import checks as jail
 
     return [*jail.checks(home), *network.checks(home)]
 

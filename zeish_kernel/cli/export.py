@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from zeish_kernel.archive import transfer
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import lookup, terminal
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.home import Home
-from zeish_kernel.sizes import format_size
 from zeish_kernel.store.store import Store
 
 

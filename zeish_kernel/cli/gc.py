@@ -4,12 +4,12 @@ import argparse
 import contextlib
 import os
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import locked
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
-from zeish_kernel.locks import locked
 from zeish_kernel.machine import folders
-from zeish_kernel.sizes import format_size
 from zeish_kernel.store import gc
 from zeish_kernel.store.store import Store
 

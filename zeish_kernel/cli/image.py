@@ -6,9 +6,9 @@ import json
 import time
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog
 
 

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from zeish_kernel.archive import transfer
+from zeish_kernel.base.home import Home
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.home import Home
 from zeish_kernel.store import scopes
 from zeish_kernel.store.store import Store
 

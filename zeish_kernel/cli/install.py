@@ -9,11 +9,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from zeish_kernel import host_packages, kernelspec, settings
+from zeish_kernel import kernelspec, settings
+from zeish_kernel.base import host_packages
+from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, terminal
 from zeish_kernel.context import Context
 from zeish_kernel.errors import HostError, SettingsError
-from zeish_kernel.home import Home
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine import choice
 from zeish_kernel.store import names

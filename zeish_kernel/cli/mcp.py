@@ -5,9 +5,9 @@ import asyncio
 import signal
 from importlib.util import find_spec
 
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import HostError
-from zeish_kernel.tasks import Tasks
 
 _REMOTE_LIFETIME = 2 * 3600
 """From its last use, so that a session that was killed leaves no sandbox on a server for good."""
@@ -19,13 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def _serve(args: argparse.Namespace) -> None:
+    from zeish_kernel.api.shared_settings import server_address
     from zeish_kernel.mcp_server import tools
     from zeish_kernel.mcp_server.sandboxes import Sandboxes
-    from zeish_kernel.sdk.shared_settings import server_address
 
     settings, lifetime = terminal.given_settings(args), _REMOTE_LIFETIME
     if not server_address():
-        from zeish_kernel.sdk.isolation import settings_for
+        from zeish_kernel.sandboxes.isolation import settings_for
 
         settings["vmm"], lifetime = (await settings_for("mcp", settings)).vmm, 0
     boxes = Sandboxes(settings, args.max_sandboxes, lifetime)

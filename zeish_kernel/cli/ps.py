@@ -4,11 +4,11 @@ import argparse
 import time
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
-from zeish_kernel.home import Home
 from zeish_kernel.machine import folders
-from zeish_kernel.sizes import format_size
-from zeish_kernel.views.markup import age, one_line
+from zeish_kernel.magics.views.markup import age, one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,14 +11,14 @@ from typing import Any
 import nbformat
 
 from zeish_kernel import settings
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import terminal
 from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.home import Home
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message
-from zeish_kernel.progress import quiet
 from zeish_kernel.store.store import Store
 
 _COLOUR = r"\x1b\[[0-9;]*m"

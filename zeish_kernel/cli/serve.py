@@ -7,9 +7,9 @@ import os
 import ssl
 import sys
 
+from zeish_kernel.base.sizes import parse_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import HostError, SettingsError
-from zeish_kernel.sizes import parse_size
 
 _SHORTEST_KEY = 16
 
@@ -61,13 +61,13 @@ def _tls(args: argparse.Namespace) -> ssl.SSLContext | None:
 async def _serve(args: argparse.Namespace, key: str) -> None:
     from tornado.netutil import bind_sockets
 
+    from zeish_kernel.base.home import Home
+    from zeish_kernel.base.sizes import host_memory
     from zeish_kernel.fork.pool import clone_share
-    from zeish_kernel.home import Home
-    from zeish_kernel.sdk.isolation import settings_for
+    from zeish_kernel.sandboxes.isolation import settings_for
     from zeish_kernel.server import app
     from zeish_kernel.server.base import Service
     from zeish_kernel.server.policy import Limits, ServerHost
-    from zeish_kernel.sizes import host_memory
 
     tls, base = _tls(args), await settings_for("serve", terminal.given_settings(args))
     half = host_memory() // 2

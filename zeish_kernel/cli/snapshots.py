@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from zeish_kernel import settings
+from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, terminal
 from zeish_kernel.context import Context
 from zeish_kernel.errors import SnapshotNotFound, ZeishError
-from zeish_kernel.home import Home
+from zeish_kernel.magics.views import tree
 from zeish_kernel.store import names, scopes
 from zeish_kernel.store.store import Store
-from zeish_kernel.views import tree
 
 _FORMS = """zeish snapshots [NOTEBOOK] [--json]
        zeish snapshots mv OLD_NOTEBOOK NEW_NOTEBOOK

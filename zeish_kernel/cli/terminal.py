@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from zeish_kernel.progress import Progress, paced
+from zeish_kernel.base.progress import Progress, paced
+from zeish_kernel.magics.views.markup import text_table
 from zeish_kernel.settings import Settings
-from zeish_kernel.views.markup import text_table
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

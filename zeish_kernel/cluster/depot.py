@@ -8,12 +8,12 @@ from collections import deque
 from importlib import metadata
 
 from zeish_kernel import settings
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.cluster import janitor, permits, worker
 from zeish_kernel.cluster.dock import Dock
 from zeish_kernel.cluster.records import Job
 from zeish_kernel.errors import SnapshotMismatch, ZeishError
-from zeish_kernel.home import Home
-from zeish_kernel.locks import OwnedFolder
 from zeish_kernel.machine import choice
 from zeish_kernel.store import flats
 from zeish_kernel.store.records import Node

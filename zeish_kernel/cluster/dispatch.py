@@ -11,6 +11,9 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.cluster import worker
 from zeish_kernel.cluster.depot import Depot
 from zeish_kernel.cluster.dock import Dock, Shipment
@@ -18,15 +21,12 @@ from zeish_kernel.cluster.fleet import ANSWER_SECONDS, Fleet, Host, Member, gist
 from zeish_kernel.cluster.pipe import Pipe
 from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Closed, Job, Notice, Ready, Report
-from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import HostError, ZeishError
 from zeish_kernel.fork.clone import Outcome, Task
 from zeish_kernel.fork.pool import clone_share
-from zeish_kernel.sizes import format_size
 from zeish_kernel.store import transfer
 from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import new_id
-from zeish_kernel.tasks import Tasks, log
 
 ATTEMPTS = 4
 """An item that takes its node down with it must not do so to all of them."""

@@ -12,14 +12,14 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.cluster import depot
 from zeish_kernel.cluster.depot import Depot
 from zeish_kernel.cluster.dock import Dock, LocalPort, Shipment
 from zeish_kernel.cluster.records import Fetch
-from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import HostError, SnapshotNotFound, ZeishError
 from zeish_kernel.store.store import Store
-from zeish_kernel.tasks import Tasks
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import IO
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import abandoned
 from zeish_kernel.cluster import permits
-from zeish_kernel.home import Home
-from zeish_kernel.locks import abandoned
 from zeish_kernel.machine import folders
 from zeish_kernel.store import gc, scopes
 from zeish_kernel.store.store import Store

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.cluster import client, kept
 from zeish_kernel.cluster.pipe import Pipe
 from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Closed, Interrupt, Job, Notice, Ready, Refused, Report
 from zeish_kernel.context import Context
-from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.fork.clone import OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Failure

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from zeish_guest import wire
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.context import Context
-from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import GuestError, ZeishError
 from zeish_kernel.kernel import origins
 from zeish_kernel.kernel.execution import Execution, Failure

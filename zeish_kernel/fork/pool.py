@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
+from zeish_kernel.base.sizes import format_size, host_memory
 from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.fork.clone import Clone, OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.message import Message
-from zeish_kernel.sizes import format_size, host_memory
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
 

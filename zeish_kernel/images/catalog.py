@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import locked
+from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.errors import ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images import stored
 from zeish_kernel.images.records import Image
-from zeish_kernel.locks import locked
-from zeish_kernel.progress import Progress, quiet
 
 BUILT_IN = ("default", "desktop")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import locked
+from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.images import stored
 from zeish_kernel.images.records import Linux
-from zeish_kernel.locks import locked
-from zeish_kernel.progress import Progress, quiet
 
 
 def ensure(home: Home, progress: Progress = quiet) -> Linux:

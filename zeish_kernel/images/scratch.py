@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from zeish_kernel.home import Home
-from zeish_kernel.locks import OwnedFolder, abandoned
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import OwnedFolder, abandoned
 
 
 @contextmanager

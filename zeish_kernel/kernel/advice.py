@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 from typing import TYPE_CHECKING
 
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.machine.machine import Machine
-from zeish_kernel.sizes import format_size
 
 if TYPE_CHECKING:
     from zeish_kernel.kernel.cells import Cell

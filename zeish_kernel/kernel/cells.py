@@ -13,11 +13,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import advice, history
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Exchange, KernelExited
-from zeish_kernel.tasks import Tasks
 
 if TYPE_CHECKING:
     from zeish_kernel.kernel.kernel import Kernel

@@ -6,13 +6,13 @@ import contextlib
 import json
 from dataclasses import asdict, dataclass
 
+from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.machine import folders
 from zeish_kernel.machine.machine import salvage
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
-from zeish_kernel.tasks import log
 
 
 @dataclass

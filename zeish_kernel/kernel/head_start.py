@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import history
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node
-from zeish_kernel.tasks import Tasks
 
 
 class HeadStart:

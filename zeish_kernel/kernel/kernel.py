@@ -7,8 +7,9 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.context import Context
-from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel import handover, origins
 from zeish_kernel.kernel.cells import Cells
@@ -21,7 +22,6 @@ from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.link import Reply
 from zeish_kernel.store import names, scopes
 from zeish_kernel.store.records import Node, Ref
-from zeish_kernel.tasks import Tasks, log
 from zeish_kernel.workspace import Workspace
 
 _INFO_PATIENCE = 25
@@ -135,9 +135,9 @@ class Kernel:
             await self.cells.saw(message)
 
     async def _asked(self, request: Reply) -> Reply | None:
-        from zeish_kernel.kernel import magics
+        from zeish_kernel.magics import handlers
 
-        return await magics.serve(self, request)
+        return await handlers.serve(self, request)
 
     def submit(self, channel: str, message: Message) -> None:
         """Take a client's message. Shutdown is the front's to handle, by calling `shutdown`."""

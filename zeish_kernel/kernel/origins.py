@@ -10,19 +10,19 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
+from zeish_kernel.base.locks import try_lock
+from zeish_kernel.base.tasks import log
 from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
-from zeish_kernel.locks import try_lock
 from zeish_kernel.machine import choice, initramfs
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.store import flats, names
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
-from zeish_kernel.tasks import log
 from zeish_kernel.workspace import Workspace
 
 PRELOAD = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib_inline.backend_inline")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from zeish_guest import wire
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
 from zeish_kernel.kernel.message import Json, Message, error_content, execute_request
 from zeish_kernel.link import Channel, Reply

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from zeish_guest import wire
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.errors import SnapshotNotFound, StoreFull, ZeishError
 from zeish_kernel.kernel import history, origins
 from zeish_kernel.kernel.head_start import HeadStart
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.session import Session
-from zeish_kernel.sizes import format_size
 from zeish_kernel.store import flats, names
 from zeish_kernel.store.records import Moment, Node, Ref
 from zeish_kernel.store.store import new_id
-from zeish_kernel.tasks import Tasks, log
 
 if TYPE_CHECKING:
     from zeish_kernel.kernel.cells import Cell

@@ -9,17 +9,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from zeish_guest import wire
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
+from zeish_kernel.base.sizes import host_memory
 from zeish_kernel.context import Context
 from zeish_kernel.errors import HostError, SnapshotMismatch
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog, linux
-from zeish_kernel.jail import support
-from zeish_kernel.progress import Progress
 from zeish_kernel.settings import Settings
-from zeish_kernel.sizes import host_memory
 from zeish_kernel.store.records import Node, Platform
 from zeish_kernel.vmm import qemu
 from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
+from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.probe import probe
 
 GIB = 1 << 30

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import abandoned, is_held
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.home import Home
-from zeish_kernel.locks import abandoned, is_held
 from zeish_kernel.store import flats
 from zeish_kernel.vmm import driver
 

@@ -15,20 +15,20 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.locks import OwnedFolder
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.context import Context
-from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import GuestError, MachineError, ZeishError
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.link import CALL_LIMIT, Channel, Link, Reply
-from zeish_kernel.locks import OwnedFolder
 from zeish_kernel.machine import choice, folders, initramfs
 from zeish_kernel.network.network import Network
 from zeish_kernel.network.policy import Policy
-from zeish_kernel.sizes import format_size
 from zeish_kernel.store import flats
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.store.store import Store
-from zeish_kernel.tasks import Tasks, log, to_the_end
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.launch import Launcher
 

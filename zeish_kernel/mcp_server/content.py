@@ -7,7 +7,7 @@ import binascii
 
 from mcp.types import ImageContent, TextContent
 
-from zeish_kernel.sdk.records import Execution
+from zeish_kernel.api.records import Execution
 
 MAX_TEXT = 16_000
 MAX_IMAGES = 6

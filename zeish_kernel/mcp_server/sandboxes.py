@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from zeish_kernel.sdk.exceptions import CapacityException, SandboxException, SandboxNotFoundException
+from zeish_kernel.api.exceptions import CapacityException, SandboxException, SandboxNotFoundException
 from zeish_kernel.sdk.sandbox import AsyncSandbox
 
 MAIN = "main"

@@ -9,11 +9,11 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult
 from pydantic import Field
 
+from zeish_kernel.api.exceptions import CommandExitException
+from zeish_kernel.api.records import Button, CommandResult, Direction
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.mcp_server import content
 from zeish_kernel.mcp_server.sandboxes import MAIN, Sandboxes
-from zeish_kernel.sdk.exceptions import CommandExitException
-from zeish_kernel.sdk.records import Button, CommandResult, Direction
 
 P = ParamSpec("P")
 Which = Annotated[str, Field(description="`main`, or a name that `fork` gave")]

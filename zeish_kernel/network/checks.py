@@ -1,9 +1,9 @@
 """What this host lacks for a guest's network, and what `zeish doctor` says of it."""
 
-from zeish_kernel.findings import Finding
-from zeish_kernel.home import Home
-from zeish_kernel.jail import support
-from zeish_kernel.jail.support import Lack, Support
+from zeish_kernel.base.findings import Finding
+from zeish_kernel.base.home import Home
+from zeish_kernel.vmm.jail import support
+from zeish_kernel.vmm.jail.support import Lack, Support
 
 _PROGRAMS = {"nft": "nftables", "slirp4netns": "slirp4netns", "nsenter": "util-linux"}
 

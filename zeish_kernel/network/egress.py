@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import HostError
 from zeish_kernel.network import rules
 from zeish_kernel.network.judge import Judge, own_addresses, show

@@ -7,7 +7,7 @@ import contextlib
 import socket
 from typing import TYPE_CHECKING
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, HostError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import dns, guest_setup, proxy

@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 from zeish_kernel.network import host_files, policy
 
 if TYPE_CHECKING:

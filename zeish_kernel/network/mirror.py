@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 import httpx
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.network import proxy
 from zeish_kernel.network.indexes import HostIndexes, Index
 from zeish_kernel.network.judge import Judge

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import checks, guest_setup

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.images.build.proxy import endpoint
 from zeish_kernel.network.indexes import HostIndexes
 from zeish_kernel.network.judge import Judge, Refused, show

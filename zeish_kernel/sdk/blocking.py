@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
+from zeish_kernel.api.records import CommandResult, SandboxInfo, SnapshotInfo
 from zeish_kernel.sdk.commands import AsyncCommandHandle, AsyncCommands
 from zeish_kernel.sdk.desktop import AsyncDesktop
 from zeish_kernel.sdk.engine import finish
 from zeish_kernel.sdk.files import AsyncFiles
 from zeish_kernel.sdk.handle import AsyncPaginator
-from zeish_kernel.sdk.records import CommandResult, SandboxInfo, SnapshotInfo
 from zeish_kernel.sdk.sandbox import AsyncSandbox
 
 P = ParamSpec("P")

@@ -6,11 +6,11 @@ import asyncio
 import builtins
 from typing import Literal, overload
 
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import CommandExitException, SandboxException
+from zeish_kernel.api.records import CommandEvent, CommandResult, ProcessInfo
 from zeish_kernel.sdk import engine
-from zeish_kernel.sdk import operations as ops
-from zeish_kernel.sdk.exceptions import CommandExitException, SandboxException
 from zeish_kernel.sdk.handle import Callback, Handle, notify
-from zeish_kernel.sdk.records import CommandEvent, CommandResult, ProcessInfo
 
 KEPT = 64 << 20
 _STDIN_CHUNK = 1 << 20

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from zeish_kernel.sdk import operations as ops
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.records import Button, Direction, Screen
 from zeish_kernel.sdk.files import whole
 from zeish_kernel.sdk.handle import Handle
-from zeish_kernel.sdk.records import Button, Direction, Screen
 
 
 class AsyncDesktop:

@@ -14,8 +14,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, Generic, Self, TypeVar
 
-from zeish_kernel.sdk.exceptions import SandboxException
-from zeish_kernel.sdk.operations import Backend
+from zeish_kernel.api.exceptions import SandboxException
+from zeish_kernel.api.operations import Backend
 
 T = TypeVar("T")
 is_blocking: ContextVar[bool] = ContextVar("is_blocking", default=False)

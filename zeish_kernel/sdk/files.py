@@ -8,11 +8,11 @@ import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from typing import IO, Any, Literal
 
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import FileNotFoundException, InvalidArgumentException
+from zeish_kernel.api.records import EntryInfo
 from zeish_kernel.sdk import engine
-from zeish_kernel.sdk import operations as ops
-from zeish_kernel.sdk.exceptions import FileNotFoundException, InvalidArgumentException
 from zeish_kernel.sdk.handle import Handle
-from zeish_kernel.sdk.records import EntryInfo
 
 Data = str | bytes | bytearray | memoryview | IO[Any] | Iterable[bytes] | AsyncIterable[bytes]
 GuestPath = str | os.PathLike[str]

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from zeish_kernel.api.exceptions import SandboxException, translated
+from zeish_kernel.api.operations import Backend, Listing, OnSandbox
+from zeish_kernel.api.shared_settings import server_address
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.sdk import engine
-from zeish_kernel.sdk.exceptions import SandboxException, translated
-from zeish_kernel.sdk.operations import Backend, Listing, OnSandbox
-from zeish_kernel.sdk.shared_settings import server_address
 
 T = TypeVar("T")
 Callback = Callable[[T], object] | None
@@ -24,8 +24,8 @@ def backend_for(api_url: str | None = None, api_key: str | None = None) -> Backe
             from zeish_kernel.sdk.remote import Remote
 
             return engine.engine.backend(address, lambda: Remote(*address))
-        from zeish_kernel.home import Home
-        from zeish_kernel.sdk.host import Host
+        from zeish_kernel.base.home import Home
+        from zeish_kernel.sandboxes import Host
 
         home = Home()
         return engine.engine.backend(home.path, lambda: Host(home))

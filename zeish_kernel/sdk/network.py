@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from zeish_kernel.sdk.exceptions import InvalidArgumentException
+from zeish_kernel.api.exceptions import InvalidArgumentException
 
 ALL_TRAFFIC = "0.0.0.0/0"
 

@@ -7,10 +7,10 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from zeish_kernel.sdk.exceptions import InvalidArgumentException, SandboxException, SandboxNotFoundException
+from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException, SandboxNotFoundException
+from zeish_kernel.api.operations import ConnectPort
+from zeish_kernel.base.tasks import log
 from zeish_kernel.sdk.handle import Handle
-from zeish_kernel.sdk.operations import ConnectPort
-from zeish_kernel.tasks import log
 
 _listeners: dict[Handle, dict[tuple[int, int], asyncio.Server]] = {}
 """Touched only on the engine's thread. A listener outlives the object that asked for it."""

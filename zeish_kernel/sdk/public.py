@@ -1,8 +1,6 @@
 """The SDK's public names, which `zeish_kernel` hands out at their first use."""
 
-from zeish_kernel.sdk.blocking import CommandHandle, Sandbox
-from zeish_kernel.sdk.commands import AsyncCommandHandle
-from zeish_kernel.sdk.exceptions import (
+from zeish_kernel.api.exceptions import (
     AuthenticationException,
     CapacityException,
     CommandExitException,
@@ -18,8 +16,7 @@ from zeish_kernel.sdk.exceptions import (
     TemplateException,
     TimeoutException,
 )
-from zeish_kernel.sdk.network import ALL_TRAFFIC
-from zeish_kernel.sdk.records import (
+from zeish_kernel.api.records import (
     CommandResult,
     EntryInfo,
     Execution,
@@ -35,6 +32,9 @@ from zeish_kernel.sdk.records import (
     SandboxState,
     SnapshotInfo,
 )
+from zeish_kernel.sdk.blocking import CommandHandle, Sandbox
+from zeish_kernel.sdk.commands import AsyncCommandHandle
+from zeish_kernel.sdk.network import ALL_TRAFFIC
 from zeish_kernel.sdk.sandbox import AsyncSandbox
 
 __all__ = [

@@ -15,12 +15,12 @@ from pydantic import ValidationError
 from tornado.websocket import WebSocketClosedError
 
 from zeish_kernel import settings
-from zeish_kernel.deadlines import patience
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import SandboxException, translated
+from zeish_kernel.api.shared_settings import SDK_DEFAULTS, for_server
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import SettingsError
-from zeish_kernel.sdk import operations as ops
 from zeish_kernel.sdk import sockets
-from zeish_kernel.sdk.exceptions import SandboxException, translated
-from zeish_kernel.sdk.shared_settings import SDK_DEFAULTS, for_server
 
 T = TypeVar("T")
 _ATTEMPTS = 6

@@ -7,17 +7,17 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
-from zeish_kernel.sdk import engine, network, ports
-from zeish_kernel.sdk import operations as ops
-from zeish_kernel.sdk import records as r
-from zeish_kernel.sdk.commands import AsyncCommands
-from zeish_kernel.sdk.desktop import AsyncDesktop
-from zeish_kernel.sdk.exceptions import (
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api import records as r
+from zeish_kernel.api.exceptions import (
     EmulationWarning,
     InvalidArgumentException,
     SandboxException,
     SandboxNotFoundException,
 )
+from zeish_kernel.sdk import engine, network, ports
+from zeish_kernel.sdk.commands import AsyncCommands
+from zeish_kernel.sdk.desktop import AsyncDesktop
 from zeish_kernel.sdk.files import AsyncFiles
 from zeish_kernel.sdk.handle import AsyncPaginator, Callback, Handle, backend_for, notify
 

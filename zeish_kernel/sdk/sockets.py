@@ -8,8 +8,8 @@ from tornado.httpclient import HTTPClientError, HTTPRequest
 from tornado.websocket import WebSocketClientConnection, WebSocketError, WebSocketProtocol, websocket_connect
 
 from zeish_guest import wire
-from zeish_kernel.deadlines import patience
-from zeish_kernel.sdk.exceptions import AuthenticationException, SandboxException, from_code
+from zeish_kernel.api.exceptions import AuthenticationException, SandboxException, from_code
+from zeish_kernel.base.deadlines import patience
 
 MAX_MESSAGE = wire.MAX_MESSAGE + wire.MAX_FRAME
 

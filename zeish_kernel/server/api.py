@@ -14,8 +14,8 @@ from tornado.iostream import StreamClosedError
 from tornado.web import stream_request_body
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from zeish_kernel.sdk import operations as ops
-from zeish_kernel.sdk.exceptions import InvalidArgumentException, SandboxException
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException
 from zeish_kernel.sdk.sockets import widen
 from zeish_kernel.server.base import Handler, error_body
 from zeish_kernel.server.policy import MAX_JSON

@@ -13,9 +13,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tornado.httpserver import HTTPServer
 from tornado.web import Application, HTTPError
 
-from zeish_kernel.sdk import frames, sockets
-from zeish_kernel.sdk import operations as ops
-from zeish_kernel.sdk.exceptions import SandboxException
+from zeish_kernel.api import frames
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import SandboxException
+from zeish_kernel.sdk import sockets
 from zeish_kernel.server import openapi
 from zeish_kernel.server.api import Api, Duplex, Kind
 from zeish_kernel.server.base import Handler, Service, count_request

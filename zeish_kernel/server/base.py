@@ -10,11 +10,11 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from tornado.web import RequestHandler
 
-from zeish_kernel.sdk.exceptions import AuthenticationException, SandboxException
-from zeish_kernel.sdk.records import SandboxState
+from zeish_kernel.api.exceptions import AuthenticationException, SandboxException
+from zeish_kernel.api.records import SandboxState
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.server.guard import Credentials, RateLimit, Replays
 from zeish_kernel.server.policy import Limits, ServerHost
-from zeish_kernel.tasks import Tasks
 
 
 class Service:

@@ -10,8 +10,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from zeish_kernel.sdk.exceptions import AuthenticationException, RateLimitException, SandboxException
-from zeish_kernel.sdk.records import Token
+from zeish_kernel.api.exceptions import AuthenticationException, RateLimitException, SandboxException
+from zeish_kernel.api.records import Token
 
 _MAX_CLIENTS = 10_000
 _MAX_REPLAYS = 1000

@@ -10,16 +10,16 @@ from pydantic import BaseModel, ValidationError
 from tornado.websocket import WebSocketClosedError
 
 from zeish_guest.wire import ProtocolError
+from zeish_kernel.api import frames
+from zeish_kernel.api.exceptions import SandboxException
+from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import KernelExited
-from zeish_kernel.sdk import frames
-from zeish_kernel.sdk.exceptions import SandboxException
-from zeish_kernel.sdk.host.box import Origin
+from zeish_kernel.sandboxes.box import Origin
 from zeish_kernel.server.api import Socket
-from zeish_kernel.tasks import Tasks, log, to_the_end
 
 
 class Start(BaseModel):

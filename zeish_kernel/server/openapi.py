@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from zeish_kernel.api import operations as ops
 from zeish_kernel.kernel.message import Json
-from zeish_kernel.sdk import operations as ops
 from zeish_kernel.server.api import Kind, media_type, takes_idempotency_key
 from zeish_kernel.server.policy import MAX_JSON, Limits
 

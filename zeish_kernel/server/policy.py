@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from zeish_kernel.api.shared_settings import SHARED
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import SettingsError
-from zeish_kernel.home import Home
-from zeish_kernel.sdk.host import Host
-from zeish_kernel.sdk.host.box import Origin
-from zeish_kernel.sdk.shared_settings import SHARED
+from zeish_kernel.sandboxes import Host
+from zeish_kernel.sandboxes.box import Origin
 from zeish_kernel.settings import Settings
-from zeish_kernel.sizes import format_size
 
 MAX_JSON = 16 << 20
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from traitlets import HasTraits, TraitType
 
+from zeish_kernel.base.sizes import format_size, parse_size
 from zeish_kernel.errors import SettingsError
-from zeish_kernel.sizes import format_size, parse_size
 
 T = TypeVar("T")
 MIB = 1 << 20

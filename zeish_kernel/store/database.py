@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from zeish_kernel.base.locks import locked
 from zeish_kernel.errors import SnapshotError
-from zeish_kernel.locks import locked
 
 FORMAT = 1
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from zeish_kernel.locks import locked, try_lock
+from zeish_kernel.base.locks import locked, try_lock
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Layer, Store, boot_id
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zeish_kernel.locks import abandoned, is_held, locked
+from zeish_kernel.base.locks import abandoned, is_held, locked
 from zeish_kernel.store import flats, names
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter

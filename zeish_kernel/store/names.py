@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from zeish_kernel.base.locks import is_held
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
-from zeish_kernel.locks import is_held
 from zeish_kernel.store.records import Node, Ref
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.errors import SnapshotNotFound, StoreFull
-from zeish_kernel.home import Home
-from zeish_kernel.locks import OwnedFolder
 from zeish_kernel.store.database import Database
 from zeish_kernel.store.records import Manifest, Node, Ref
 

@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
 from zeish_kernel.errors import HostError, MachineError
-from zeish_kernel.home import Home
-from zeish_kernel.jail import command, seccomp, support
 from zeish_kernel.vmm import driver
+from zeish_kernel.vmm.jail import command, seccomp, support
 
 CONSOLE_TAIL = 32 * 1024
 _CONSOLE_REST = 0.02

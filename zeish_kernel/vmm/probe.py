@@ -14,10 +14,10 @@ import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, ZeishError
-from zeish_kernel.home import Home
-from zeish_kernel.progress import Progress
 from zeish_kernel.vmm.driver import Vmm
 
 KVM = "/dev/kvm"
@@ -49,7 +49,7 @@ async def probe(home: Home, progress: Progress, *, fresh: bool = False) -> Verdi
 
     import asyncio
 
-    from zeish_kernel.locks import try_lock
+    from zeish_kernel.base.locks import try_lock
 
     lock = os.open(home.folder("probe"), os.O_RDONLY)
     try:

@@ -6,7 +6,7 @@ import socket
 from collections import deque
 from typing import Any
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError
 
 _MAX_LINE = 1 << 20

@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.tasks import log
 from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, RequestRefused, ZeishError
-from zeish_kernel.sizes import format_size
-from zeish_kernel.tasks import log
 from zeish_kernel.workspace import plan, reports
 from zeish_kernel.workspace.inbound import Inbound
 from zeish_kernel.workspace.layout import Layout, within

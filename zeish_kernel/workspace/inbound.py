@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from zeish_guest import wire
+from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import GuestError, MachineError
-from zeish_kernel.kernel.fields import Fields
 from zeish_kernel.workspace import beneath, plan, reports
 from zeish_kernel.workspace.layout import ancestors, parent, within
 from zeish_kernel.workspace.offer import Offer

@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
 
 
 class Written(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 
+from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.tasks import to_the_end
 from zeish_kernel.workspace import rules
 from zeish_kernel.workspace.layout import OUT, Layout, ancestors, parent, within
 from zeish_kernel.workspace.ledger import Ledger

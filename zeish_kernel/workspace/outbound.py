@@ -12,9 +12,9 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import GuestError
-from zeish_kernel.sizes import format_size
-from zeish_kernel.tasks import to_the_end
 from zeish_kernel.workspace import beneath, reports, rules
 from zeish_kernel.workspace.inbound import Inbound, Step, table
 from zeish_kernel.workspace.layout import DOWNLOADS, join, parent

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
-from zeish_kernel.sizes import format_size
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.workspace.rules import shown
 
 Say = Callable[[str], None]

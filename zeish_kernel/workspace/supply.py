@@ -6,8 +6,8 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 
+from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.tasks import log
 from zeish_kernel.workspace.inbound import Inbound
 from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rules import shown

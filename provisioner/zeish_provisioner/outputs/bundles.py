@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from zeish_kernel.kernel.message import Json
-from zeish_kernel.views.markup import one_line
+from zeish_kernel.magics.views.markup import one_line
 from zeish_provisioner.outputs import html, markdown
 
 CURE = 'set `outputs = "trusted"` in your own zeish.toml if you trust this kernel\'s code'

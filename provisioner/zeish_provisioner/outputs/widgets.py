@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from zeish_kernel.kernel.message import Json, Message
-from zeish_kernel.views.markup import one_line
+from zeish_kernel.magics.views.markup import one_line
 from zeish_provisioner.outputs import bundles, html
 from zeish_provisioner.outputs.bundles import fields
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from zeish_kernel import settings
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.context import Context
-from zeish_kernel.deadlines import patience
 from zeish_kernel.errors import StoreFull
 from zeish_kernel.machine import folders
 from zeish_kernel.machine.machine import Machine

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.progress import quiet
 from zeish_kernel.images import linux
-from zeish_kernel.progress import quiet
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.vmm import driver

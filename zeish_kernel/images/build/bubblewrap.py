@@ -13,13 +13,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import folders
 from zeish_kernel.images.build import seccomp
 from zeish_kernel.images.build.workshop import INPUTS, Serve, Workshop
 from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.tree import Tree
-from zeish_kernel.progress import Progress
 
 _PORT = 3128
 _OUTER = ["--unshare-user", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/"]

@@ -4,8 +4,9 @@ import stat
 from contextlib import closing
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.errors import HostError, ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images import catalog, squashfs
 from zeish_kernel.images.build import recipes, steps, workshops
 from zeish_kernel.images.build.recipes import Recipe
@@ -15,7 +16,6 @@ from zeish_kernel.images.oci.sources import Base
 from zeish_kernel.images.records import Image
 from zeish_kernel.images.scratch import scratch
 from zeish_kernel.images.tree import Node
-from zeish_kernel.progress import Progress, quiet
 
 _ENV = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",

@@ -9,7 +9,7 @@ import urllib.request
 from collections.abc import Callable, Collection, Iterator
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from zeish_kernel.progress import Progress
+from zeish_kernel.base.progress import Progress
 
 Endpoint = tuple[str, int]
 

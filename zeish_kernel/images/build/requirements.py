@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build.workshop import INPUTS
 from zeish_kernel.images.programs import last_words
-from zeish_kernel.progress import Progress
 
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(\S.*)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")

@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images.build import interpreter, requirements
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.build.requirements import Requirements
 from zeish_kernel.images.build.wheels import Pip
 from zeish_kernel.images.build.workshop import Workshop
-from zeish_kernel.progress import Progress
 
 _KERNEL_NEEDS = ("ipykernel", "cloudpickle")
 _APT_NAME = re.compile(r"[a-z0-9][\w+.:~=/*-]*")

@@ -16,13 +16,13 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build import initramfs
 from zeish_kernel.images.build.workshop import INPUTS, Serve, Workshop
 from zeish_kernel.images.programs import last_words, require
 from zeish_kernel.images.records import Linux
 from zeish_kernel.images.tree import Extent, Node, Tree
-from zeish_kernel.progress import Progress
 
 _DISK = 32 << 30
 _BOOT_SECONDS = 300

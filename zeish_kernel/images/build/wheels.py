@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
 from zeish_kernel.errors import ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images.build.interpreter import Interpreter
 from zeish_kernel.images.build.requirements import Requirements
 from zeish_kernel.images.build.workshop import INPUTS, Workshop

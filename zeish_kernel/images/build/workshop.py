@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import ClassVar
 
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.tree import Tree
-from zeish_kernel.progress import Progress
 
 INPUTS = "/dev/.build"
 """Where steps find the files that `give` hands in. /dev is never part of an image."""

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import certifi
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, SettingsError
-from zeish_kernel.home import Home
 from zeish_kernel.images import linux
 from zeish_kernel.images.build import bubblewrap
 from zeish_kernel.images.build.proxy import Proxy, endpoint
@@ -19,7 +20,6 @@ from zeish_kernel.images.build.vm import Vm
 from zeish_kernel.images.build.workshop import INPUTS, Workshop
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.tree import Tree
-from zeish_kernel.progress import Progress
 
 _CA = f"{INPUTS}/ca.pem"
 _CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")

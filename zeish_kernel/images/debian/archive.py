@@ -16,11 +16,11 @@ from pathlib import Path
 import httpx
 from debian.deb822 import Release
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images.debian.index import Index, Package
 from zeish_kernel.images.debian.mirrors import Mirrors, without_login
-from zeish_kernel.progress import Progress
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _INDEX = "main/binary-amd64/Packages.xz"

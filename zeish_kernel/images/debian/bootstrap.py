@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from zeish_kernel.home import Home
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.images.build.workshop import INPUTS, Workshop
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import unpack
 from zeish_kernel.images.tree import Tree
-from zeish_kernel.progress import Progress
 
 _SCRIPT = f"""
 mkdir -p /etc/dpkg/dpkg.cfg.d /var/lib/dpkg /usr/sbin

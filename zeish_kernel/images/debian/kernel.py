@@ -12,15 +12,15 @@ from pathlib import Path
 
 import zstandard
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images import folders, stored
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import unpack
 from zeish_kernel.images.scratch import scratch
 from zeish_kernel.images.tree import Tree
-from zeish_kernel.progress import Progress
 
 MODULES = (
     "virtio_mmio",

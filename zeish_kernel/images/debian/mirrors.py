@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 from debian.deb822 import Deb822
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images.oci import sources
 from zeish_kernel.images.scratch import scratch
-from zeish_kernel.progress import Progress
 
 SUITE = "trixie"
 APT_FOLDER = Path("/etc/apt")

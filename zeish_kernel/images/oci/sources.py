@@ -4,11 +4,11 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.home import Home
 from zeish_kernel.images.oci import files, manifests, registry
 from zeish_kernel.images.tree import Extent, Tree, decompress
-from zeish_kernel.progress import Progress
 
 _TRANSPORTS = ("oci:", "oci-archive:", "docker-archive:")
 _ARCHIVES = (".tar", ".tgz", ".gz", ".zst", ".xz")

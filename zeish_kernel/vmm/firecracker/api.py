@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError
 from zeish_kernel.vmm.firecracker.sockets import address
 from zeish_kernel.vmm.firecracker.versions import Version

@@ -7,9 +7,9 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from zeish_kernel.base.locks import locked
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError
-from zeish_kernel.locks import locked
-from zeish_kernel.progress import Progress
 
 MAX_ARCHIVE = 128 << 20
 

@@ -9,10 +9,10 @@ import socket
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import MachineError, SnapshotError
 from zeish_kernel.store.layer import write_at
-from zeish_kernel.tasks import log, to_the_end
 from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
 from zeish_kernel.vmm.firecracker import api, fuse_disk, requests, sockets, versions
 from zeish_kernel.vmm.firecracker.diff import Diff

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import HostError, MachineError
 from zeish_kernel.vmm import blocks
 from zeish_kernel.vmm.firecracker.disk import FILE, Disk

@@ -5,9 +5,9 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError
-from zeish_kernel.home import Home
-from zeish_kernel.progress import Progress
 from zeish_kernel.vmm.driver import Vmm
 from zeish_kernel.vmm.firecracker import versions
 from zeish_kernel.vmm.firecracker.download import PINNED, Release, install

@@ -7,9 +7,9 @@ import shutil
 import stat
 from pathlib import Path
 
-from zeish_kernel.deadlines import patience
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
 from zeish_kernel.errors import MachineError
-from zeish_kernel.home import Home
 from zeish_kernel.images.records import Linux
 from zeish_kernel.machine.initramfs import cpio
 from zeish_kernel.store.chain import Chain

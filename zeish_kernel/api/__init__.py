@@ -1,0 +1,1 @@
+"""The contract between the SDK and what serves it: operations, records and exceptions."""

@@ -1,0 +1,113 @@
+"""The SDK's exceptions, under E2B's names. Each has the code and the status that the HTTP API gives it."""
+
+from __future__ import annotations
+
+from zeish_kernel import errors
+
+
+class SandboxException(errors.ZeishError):
+    """The base of what the SDK raises."""
+
+    code = "sandbox_error"
+    status_code = 409
+
+
+class InvalidArgumentException(SandboxException):
+    code, status_code = "invalid_argument", 400
+
+
+class AuthenticationException(SandboxException):
+    code, status_code = "unauthenticated", 401
+
+
+class NotFoundException(SandboxException):
+    code, status_code = "not_found", 404
+
+
+class FileNotFoundException(NotFoundException):
+    code = "file_not_found"
+
+
+class SandboxNotFoundException(NotFoundException):
+    code = "sandbox_not_found"
+
+
+class TemplateException(SandboxException):
+    code, status_code = "template_error", 404
+
+
+class TimeoutException(SandboxException):
+    code, status_code = "timeout", 408
+
+
+class SandboxNotRunningException(TimeoutException):
+    """The sandbox is paused, or its machine has died."""
+
+    code, status_code = "not_running", 409
+
+
+class NotEnoughSpaceException(SandboxException):
+    code, status_code = "not_enough_space", 507
+
+
+class RateLimitException(SandboxException):
+    code, status_code = "rate_limited", 429
+
+
+class CapacityException(RateLimitException):
+    """The host runs as many machines as it may."""
+
+    code = "at_capacity"
+
+
+class CommandExitException(SandboxException):
+    """A command ended with a status other than 0. It has the fields of a `CommandResult`."""
+
+    def __init__(self, stderr: str, stdout: str, exit_code: int, error: str | None) -> None:
+        super().__init__(stderr, stdout, exit_code, error)
+        self.stderr, self.stdout, self.exit_code, self.error = stderr, stdout, exit_code, error
+
+    def __str__(self) -> str:
+        return f"Command exited with code {self.exit_code} and error:\n{self.stderr}"
+
+
+class EmulationWarning(UserWarning):
+    """The sandbox runs under QEMU's emulation, which is no security boundary."""
+
+
+_GUEST_KINDS: dict[str, type[SandboxException]] = {
+    "FileNotFoundError": FileNotFoundException,
+    "NotFound": NotFoundException,
+    "NoSpace": NotEnoughSpaceException,
+    "Timeout": TimeoutException,
+    **dict.fromkeys(
+        ("ValueError", "LookupError", "FileExistsError", "IsADirectoryError", "NotADirectoryError"),
+        InvalidArgumentException,
+    ),
+}
+_CORE: list[tuple[type[errors.ZeishError], type[SandboxException]]] = [
+    (errors.SettingsError, InvalidArgumentException),
+    (errors.RequestRefused, InvalidArgumentException),
+    (errors.SnapshotNotFound, NotFoundException),
+    (errors.StoreFull, NotEnoughSpaceException),
+    (errors.ImageError, TemplateException),
+]
+
+
+def translated(error: errors.ZeishError) -> SandboxException:
+    """One of the core's errors, as the SDK raises it."""
+    if isinstance(error, SandboxException):
+        return error
+    kind = next((ours for theirs, ours in _CORE if isinstance(error, theirs)), SandboxException)
+    if isinstance(error, errors.GuestError):
+        kind = _GUEST_KINDS.get(error.kind, kind)
+    return kind(str(error).encode(errors="replace").decode())
+
+
+def from_code(code: str, message: str) -> SandboxException:
+    kinds: list[type[SandboxException]] = [SandboxException]
+    for kind in kinds:
+        if kind.code == code:
+            return kind(message)
+        kinds += kind.__subclasses__()
+    return SandboxException(message)

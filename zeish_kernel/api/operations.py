@@ -1,0 +1,377 @@
+"""Every operation, once: its arguments, its answer and its route.
+
+`host` carries them out. The SDK makes them, and the server, its OpenAPI document and the remote client are
+all derived from this list.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import cache
+from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from zeish_kernel.api import records as r
+from zeish_kernel.api.exceptions import InvalidArgumentException
+
+T = TypeVar("T")
+Seconds = Annotated[float, Field(ge=0, le=1e8, description="Seconds. 0 is no limit.")]
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=100_000)]
+Path = Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=4096)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Envs = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text]
+Pixel = Annotated[int, Field(ge=0, le=32767)]
+Pid = Annotated[int, Field(ge=1, le=1 << 22)]
+
+
+class Page(BaseModel, Generic[T]):
+    model_config = ConfigDict(defer_build=True)
+
+    items: list[T]
+    next_token: str | None = None
+
+
+class Operation(BaseModel, Generic[T]):
+    """`T` is the answer, or each of a stream's."""
+
+    model_config = ConfigDict(
+        extra="forbid", defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+    method: ClassVar[str]
+    route: ClassVar[str]
+    answer: ClassVar[Any]
+    shape: ClassVar[Literal["call", "stream", "upload", "duplex"]] = "call"
+    needs: ClassVar[Literal["key", "token"]] = "key"
+    _body: AsyncIterator[bytes] | None = None
+
+    def __init__(self, **arguments: Any) -> None:
+        try:
+            super().__init__(**arguments)
+        except ValidationError as error:
+            raise refusal(error) from None
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # parsing JSON needn't call it
+
+    def feed(self, body: AsyncIterator[bytes]) -> None:
+        self._body = body
+
+    @property
+    def body(self) -> AsyncIterator[bytes]:
+        """The bytes that an upload or a duplex sends."""
+        assert self._body
+        return self._body
+
+
+class Backend(Protocol):
+    """Where operations are carried out: in this process, or on a server."""
+
+    async def call(self, operation: Operation[T]) -> T: ...
+
+    def stream(self, operation: Operation[T]) -> AsyncGenerator[T]: ...
+
+    async def close(self) -> None: ...
+
+
+def refusal(error: ValidationError) -> InvalidArgumentException:
+    first = error.errors()[0]
+    where = ".".join(map(str, first["loc"]))[:100] or "request"
+    return InvalidArgumentException(f"`{where}` can't be used: {first['msg'][0].lower()}{first['msg'][1:]}.")
+
+
+@cache
+def adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def in_route(route: str) -> list[str]:
+    """The arguments that travel in the path. A POST's others are its JSON body, and any other's its query."""
+    return re.findall(r"{(\w+)}", route)
+
+
+ALL: list[type[Operation[Any]]] = []
+Kind = TypeVar("Kind", bound=type[Operation[Any]])
+
+
+class at:
+    """Gives an operation its route under /api/v1, and its answer's type."""
+
+    def __init__(self, route: str, answer: Any, shape: Any = "call") -> None:
+        self._facts = route, answer, shape
+
+    def __call__(self, kind: Kind) -> Kind:
+        route, kind.answer, kind.shape = self._facts
+        kind.method, kind.route = route.replace("~", "/sandboxes/{sandbox_id}").split()
+        ALL.append(kind)
+        return kind
+
+
+class OnSandbox(Operation[T], Generic[T]):
+    sandbox_id: Name
+
+
+class InSandbox(OnSandbox[T], Generic[T]):
+    """What a sandbox's own token allows."""
+
+    needs = "token"
+
+
+class Listing(Operation[Page[T]], Generic[T]):
+    limit: int = Field(default=100, ge=1, le=1000)
+    next_token: Name | None = None
+
+
+@at("GET /templates", Page[r.TemplateInfo])
+class ListTemplates(Listing[r.TemplateInfo]):
+    """List the images that a sandbox can start from."""
+
+
+@at("POST /sandboxes", r.SandboxInfo)
+class CreateSandbox(Operation[r.SandboxInfo]):
+    """Start a sandbox from an image or a snapshot. It is killed after `timeout`."""
+
+    template: Name | None = None
+    timeout: Seconds = 300
+    metadata: dict[Name, Annotated[str, Field(max_length=4096)]] = Field(default={}, max_length=100)
+    settings: dict[str, Any] = {}
+
+
+@at("GET /sandboxes", Page[r.SandboxInfo])
+class ListSandboxes(Listing[r.SandboxInfo]):
+    """List sandboxes, oldest first. Each `metadata` is `name=value`."""
+
+    state: list[r.SandboxState] = []
+    metadata: list[str] = []
+
+
+@at("GET ~", r.SandboxInfo)
+class GetSandbox(OnSandbox[r.SandboxInfo]):
+    """Describe a sandbox."""
+
+
+@at("DELETE ~", r.Done)
+class KillSandbox(OnSandbox[r.Done]):
+    """Destroy a sandbox. Its snapshots stay."""
+
+
+@at("POST ~/pause", r.Done)
+class PauseSandbox(OnSandbox[r.Done]):
+    """Save a sandbox and end its machine, once the running cell has ended."""
+
+
+@at("POST ~/resume", r.SandboxInfo)
+class ResumeSandbox(OnSandbox[r.SandboxInfo]):
+    """Wake a sandbox if it is paused. `timeout` only ever extends a running one's lifetime."""
+
+    timeout: Seconds | None = None
+
+
+@at("POST ~/timeout", r.SandboxInfo)
+class SetTimeout(OnSandbox[r.SandboxInfo]):
+    """Set a sandbox's lifetime, from now."""
+
+    timeout: Seconds
+
+
+@at("POST ~/clone", list[r.SandboxInfo])
+class CloneSandbox(OnSandbox[list[r.SandboxInfo]]):
+    """Fork a sandbox into live ones: all of them, or none."""
+
+    count: int = Field(default=1, ge=1, le=4096)
+    timeout: Seconds | None = None
+
+
+@at("POST ~/map", list[r.Execution])
+class MapCode(OnSandbox[list[r.Execution]]):
+    """Run code in one throw-away clone for each pickled item. Only the clones unpickle them."""
+
+    code: str
+    items: list[bytes] = Field(max_length=10_000)
+    on: Name | None = None
+    jobs: int | None = Field(default=None, ge=1, le=4096)
+    timeout: Seconds = 300
+
+
+@at("POST ~/token", r.Token)
+class IssueToken(OnSandbox[r.Token]):
+    """Get a short-lived token for the code, commands, files and desktop of one running sandbox."""
+
+
+@at("GET ~/metrics", r.SandboxMetrics)
+class GetMetrics(OnSandbox[r.SandboxMetrics]):
+    """Read a sandbox's use of CPU, memory and disk, as its guest reports it."""
+
+
+@at("POST ~/snapshots", r.SnapshotInfo)
+class CreateSnapshot(OnSandbox[r.SnapshotInfo]):
+    """Save a sandbox's memory, processes and disk. The snapshot stays until it is deleted."""
+
+    name: Name | None = None
+
+
+@at("POST ~/restore", r.SandboxInfo)
+class RestoreSnapshot(OnSandbox[r.SandboxInfo]):
+    """Rewind a sandbox to a snapshot's name or id. A failure leaves it as it was."""
+
+    snapshot: Name
+
+
+@at("GET /snapshots", Page[r.SnapshotInfo])
+class ListSnapshots(Listing[r.SnapshotInfo]):
+    """List snapshots, oldest first: all, or those of one sandbox and its clones."""
+
+    sandbox_id: Name | None = None
+
+
+@at("DELETE /snapshots/{snapshot_id}", r.Done)
+class DeleteSnapshot(Operation[r.Done]):
+    """Delete a snapshot. Sandboxes that started from it run on."""
+
+    snapshot_id: Name
+
+
+@at("POST ~/code", r.CodeEvent, "stream")
+class RunCode(InSandbox[r.CodeEvent]):
+    """Run a cell. With `stream`, output is also sent as it comes. A timeout or a disconnect interrupts it."""
+
+    code: str
+    envs: Envs = {}
+    timeout: Seconds = 300
+    stream: bool = False
+
+
+@at("POST ~/commands", r.CommandEvent, "stream")
+class RunCommand(InSandbox[r.CommandEvent]):
+    """Run a shell command, which `timeout` kills. With `background`, the only event is its pid."""
+
+    cmd: Text
+    background: bool = False
+    envs: Envs = {}
+    user: Name | None = None
+    cwd: Path | None = None
+    stdin: bool = False
+    timeout: Seconds = 60
+
+
+@at("GET ~/commands", list[r.ProcessInfo])
+class ListCommands(InSandbox[list[r.ProcessInfo]]):
+    """List the commands that are running."""
+
+
+@at("GET ~/commands/{pid}", r.CommandEvent, "stream")
+class WatchCommand(InSandbox[r.CommandEvent]):
+    """Follow a command to its end, from the oldest output that is kept."""
+
+    pid: Pid
+
+
+@at("DELETE ~/commands/{pid}", r.Done)
+class KillCommand(InSandbox[r.Done]):
+    """Kill a command and its process group."""
+
+    pid: Pid
+
+
+@at("POST ~/commands/{pid}/stdin", r.Done)
+class SendStdin(InSandbox[r.Done]):
+    """Write to a command's input, and with `close` end it."""
+
+    pid: Pid
+    data: bytes = b""
+    close: bool = False
+
+
+class OnPath(InSandbox[T], Generic[T]):
+    path: Path
+
+
+@at("GET ~/files/content", bytes, "stream")
+class ReadFile(OnPath[bytes]):
+    """Read a file."""
+
+
+@at("PUT ~/files/content", r.EntryInfo, "upload")
+class WriteFile(OnPath[r.EntryInfo]):
+    """Write a file and any missing folders. A transfer that fails leaves the old file."""
+
+    user: Name | None = None
+
+
+@at("GET ~/files", list[r.EntryInfo])
+class ListFiles(OnPath[list[r.EntryInfo]]):
+    """List a folder."""
+
+    depth: int = Field(default=1, ge=1, le=100)
+
+
+@at("DELETE ~/files", r.Done)
+class RemoveFile(OnPath[r.Done]):
+    """Remove a file, or a folder with all in it."""
+
+
+@at("GET ~/files/info", r.EntryInfo)
+class GetFile(OnPath[r.EntryInfo]):
+    """Describe a file or a folder."""
+
+
+@at("POST ~/files/folders", r.Done)
+class MakeFolder(OnPath[r.Done]):
+    """Make a folder and those above it."""
+
+    user: Name | None = None
+
+
+@at("POST ~/files/rename", r.EntryInfo)
+class RenameFile(InSandbox[r.EntryInfo]):
+    """Move a file or a folder."""
+
+    old_path: Path
+    new_path: Path
+
+
+@at("POST ~/desktop", r.Screen)
+class StartDesktop(InSandbox[r.Screen]):
+    """Start the desktop at this size unless it runs, and describe its screen."""
+
+    width: int = Field(default=1024, ge=64, le=4096)
+    height: int = Field(default=768, ge=64, le=4096)
+
+
+@at("GET ~/desktop/screenshot", bytes, "stream")
+class Screenshot(InSandbox[bytes]):
+    """Get the screen as a PNG."""
+
+
+@at("POST ~/desktop/mouse", r.Done)
+class UseMouse(InSandbox[r.Done]):
+    """Move the pointer to `x` and `y` if they are given, and then act `count` times."""
+
+    action: Literal["move", "click", "press", "release", "scroll"]
+    x: Pixel | None = None
+    y: Pixel | None = None
+    button: r.Button = "left"
+    direction: r.Direction = "down"
+    count: int = Field(default=1, ge=1, le=100)
+
+
+@at("POST ~/desktop/type", r.Done)
+class TypeText(InSandbox[r.Done]):
+    """Type text into the window that has the focus."""
+
+    text: Annotated[Text, Field(max_length=10_000)]
+
+
+@at("POST ~/desktop/key", r.Done)
+class PressKey(InSandbox[r.Done]):
+    """Press a key or a chord, such as `enter` or `ctrl+c`."""
+
+    key: str = Field(pattern=r"^[A-Za-z0-9_]+(\+[A-Za-z0-9_]+)*$", max_length=100)
+
+
+@at("GET ~/ports/{port}", bytes, "duplex")
+class ConnectPort(InSandbox[bytes]):
+    """Connect to a guest's TCP port by WebSocket. An empty message ends one direction."""
+
+    port: int = Field(ge=1, le=65535)

@@ -1,0 +1,239 @@
+"""What the SDK returns. The HTTP API's answers are these same records, as JSON."""
+
+from __future__ import annotations
+
+import json as jsonlib
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+_MEDIA = {
+    "text/plain": "text",
+    "text/html": "html",
+    "text/markdown": "markdown",
+    "image/svg+xml": "svg",
+    "image/png": "png",
+    "image/jpeg": "jpeg",
+    "application/pdf": "pdf",
+    "text/latex": "latex",
+    "application/javascript": "javascript",
+}
+
+
+class _AsJson:
+    def to_json(self: Any) -> str:
+        return jsonlib.dumps(asdict(self))
+
+
+@dataclass
+class OutputMessage:
+    line: str
+    timestamp: int
+    """Nanoseconds since 1970."""
+    error: bool = False
+
+    def __str__(self) -> str:
+        return self.line
+
+
+@dataclass
+class ExecutionError(_AsJson):
+    name: str
+    value: str
+    traceback: str
+
+
+@dataclass(repr=False)
+class Result:
+    """One rich output. `png`, `jpeg` and `pdf` are base64. All of it is the guest's word."""
+
+    text: str | None = None
+    html: str | None = None
+    markdown: str | None = None
+    svg: str | None = None
+    png: str | None = None
+    jpeg: str | None = None
+    pdf: str | None = None
+    latex: str | None = None
+    json: Any = None
+    javascript: str | None = None
+    data: dict[str, Any] | None = None
+    """Always None: E2B fills this and `chart` with extensions of its own kernel."""
+    chart: None = None
+    is_main_result: bool = False
+    extra: dict[str, Any] | None = None
+    """The other media types of the output."""
+
+    @classmethod
+    def of(cls, bundle: dict[str, Any], is_main_result: bool) -> Result:
+        extra = dict(bundle)
+        known = {
+            name: extra.pop(media) for media, name in _MEDIA.items() if isinstance(extra.get(media), str)
+        }
+        value = extra.pop("application/json", None)
+        return cls(**known, json=value, is_main_result=is_main_result, extra=extra or None)
+
+    def formats(self) -> list[str]:
+        names = (name for name in (*_MEDIA.values(), "json") if getattr(self, name) is not None)
+        return [*names, *(self.extra or ())]
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __repr__(self) -> str:
+        return f"Result({self.text})" if self.text else f"Result(Formats: {', '.join(self.formats())})"
+
+
+@dataclass
+class Logs(_AsJson):
+    stdout: list[str] = field(default_factory=list)
+    stderr: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Execution(_AsJson):
+    results: list[Result] = field(default_factory=list)
+    logs: Logs = field(default_factory=Logs)
+    error: ExecutionError | None = None
+    execution_count: int | None = None
+
+    @property
+    def text(self) -> str | None:
+        """The last expression, as plain text."""
+        return next((result.text for result in self.results if result.is_main_result), None)
+
+
+@dataclass
+class CodeEvent:
+    """One of the fields is set. The last event has the whole `execution`."""
+
+    output: OutputMessage | None = None
+    result: Result | None = None
+    execution: Execution | None = None
+
+
+@dataclass
+class CommandEvent:
+    """One of the fields is set. The first event has `pid`, and the last `exit_code`."""
+
+    pid: int | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    exit_code: int | None = None
+
+
+@dataclass
+class CommandResult:
+    stderr: str
+    stdout: str
+    exit_code: int
+    error: str | None
+
+
+@dataclass
+class ProcessInfo:
+    pid: int
+    cmd: str
+    args: list[str]
+    envs: dict[str, str]
+    cwd: str | None
+    tag: str | None = None
+
+
+class FileType(StrEnum):
+    FILE = "file"
+    DIR = "dir"
+    SYMLINK = "symlink"
+
+
+@dataclass
+class EntryInfo:
+    name: str
+    type: FileType
+    path: str
+    size: int
+    mode: int
+    permissions: str
+    owner: str
+    group: str
+    modified_time: datetime
+    symlink_target: str | None = None
+
+
+class SandboxState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    STOPPED = "stopped"
+    """Its machine or its Python has died. `restore` brings it back."""
+
+
+@dataclass
+class SandboxInfo:
+    sandbox_id: str
+    template_id: str
+    metadata: dict[str, str]
+    started_at: datetime
+    end_at: datetime | None
+    state: SandboxState
+    cpu_count: int
+    memory_mb: int
+    vmm: str
+
+
+@dataclass
+class SandboxQuery:
+    metadata: dict[str, str] | None = None
+    state: list[SandboxState] | None = None
+
+
+@dataclass
+class SandboxMetrics:
+    cpu_count: int
+    cpu_used_pct: float
+    """Since the last reading, or since the boot."""
+    disk_total: int
+    disk_used: int
+    mem_total: int
+    mem_used: int
+    timestamp: datetime
+
+
+@dataclass
+class SnapshotInfo:
+    snapshot_id: str
+    names: list[str]
+    created_at: datetime
+
+
+@dataclass
+class TemplateInfo:
+    template_id: str
+    built: bool
+
+
+@dataclass
+class Screen:
+    """The screen's size, and where the pointer is."""
+
+    width: int
+    height: int
+    x: int
+    y: int
+
+
+@dataclass
+class Token:
+    token: str
+    expires_in: float
+    """Seconds."""
+
+
+@dataclass
+class Done:
+    done: bool = True
+    """False if there was nothing to do."""
+
+
+Button = Literal["left", "middle", "right"]
+Direction = Literal["up", "down", "left", "right"]

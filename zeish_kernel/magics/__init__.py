@@ -1,0 +1,1 @@
+"""The host's side of each magic, and how its result looks."""

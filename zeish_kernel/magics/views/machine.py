@@ -1,0 +1,34 @@
+"""What `%vm` shows."""
+
+from html import escape
+
+from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.machine import choice
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.magics.views import markup
+from zeish_kernel.magics.views.markup import Bundle
+from zeish_kernel.workspace import Workspace
+
+
+def bundle(machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: str) -> Bundle:
+    platform, hardware = machine.platform, machine.platform.hardware
+    no_jail = machine.launcher.support.no_jail
+    rows = [
+        ("VMM", choice.describe(platform.vmm)),
+        ("Isolation", f"The machine has {machine.driver.isolation}."),
+        ("Jail", f"none, because {no_jail.cause}" if no_jail else "bubblewrap and seccomp"),
+        ("Image", f"{platform.image_name} ({platform.image[:12]}), on Linux {platform.linux}"),
+        ("CPUs", str(hardware.vcpus)),
+        (
+            "Memory",
+            f"{format_size(usage.whole('memory_used') or 0)} in use of {format_size(hardware.memory)}",
+        ),
+        ("Disk", f"{format_size(usage.whole('disk_used') or 0)} in use of {format_size(hardware.disk)}"),
+        ("Network", machine.network.describe()),
+        *([("Refused", refused)] if (refused := machine.network.refusals()) else []),
+        ("Workspace", workspace.describe()),
+        ("Autosnapshot", autosnapshot),
+    ]
+    cells = [[markup.span(name, markup.MUTED), escape(value)] for name, value in rows]
+    return {"text/plain": markup.text_table(rows), "text/html": markup.html_table((), cells)}

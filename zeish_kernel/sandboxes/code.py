@@ -1,0 +1,114 @@
+"""Running cells: in a sandbox, or in throw-away clones of it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import astuple
+
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api import records as r
+from zeish_kernel.api.exceptions import TimeoutException
+from zeish_kernel.kernel import execution as core
+from zeish_kernel.kernel.message import Message, execute_request
+from zeish_kernel.sandboxes.box import Box, plain
+from zeish_kernel.sandboxes.host import Host, handles
+from zeish_kernel.sandboxes.lifecycle import frozen
+
+_SET_ENVS = """(lambda os, new: (
+    setattr(get_ipython(), "_zeish_envs", {name: os.environ.get(name) for name in new}), os.environ.update(new)
+))(__import__("os"), %r);"""
+_RESET_ENVS = """(lambda os: [
+    os.environ.pop(name, None) if old is None else os.environ.update({name: old})
+    for name, old in get_ipython()._zeish_envs.items()
+])(__import__("os"));"""
+
+
+def _result(output: core.Output) -> r.Result:
+    return r.Result.of(plain(output.data), output.is_value)
+
+
+def _execution(done: core.Execution) -> r.Execution:
+    failure = done.error
+    error = r.ExecutionError(*map(plain, astuple(failure))) if failure else None
+    logs = r.Logs([*map(plain, done.stdout)], [*map(plain, done.stderr)])
+    return r.Execution([*map(_result, done.outputs)], logs, error, done.count)
+
+
+def _reporter(report: Callable[[r.CodeEvent], None]) -> Callable[[Message], None]:
+    """Reports what an execution would keep of each message, so that its limit bounds the events too."""
+    seen = core.Execution()
+
+    def hear(message: Message) -> None:
+        seen.add(message)
+        for texts in (seen.stdout, seen.stderr):
+            while texts:
+                output = r.OutputMessage(plain(texts.pop(0)), time.time_ns(), texts is seen.stderr)
+                report(r.CodeEvent(output=output))
+        while seen.outputs:
+            report(r.CodeEvent(result=_result(seen.outputs.pop(0))))
+
+    return hear
+
+
+async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None] | None) -> core.Execution:
+    try:
+        async with asyncio.timeout(operation.timeout or None), box.turn:
+            kernel = box.live
+            if operation.envs:
+                kernel.submit("shell", execute_request(_SET_ENVS % operation.envs, store_history=False))
+            try:
+                return await kernel.run(operation.code, hear)
+            finally:
+                if operation.envs and kernel.running:
+                    kernel.submit("shell", execute_request(_RESET_ENVS, store_history=False))
+    except TimeoutError:
+        raise TimeoutException(
+            f"The cell ran past its {operation.timeout:g} s and was interrupted: raise `timeout`, or give 0 for none."
+        ) from None
+
+
+@handles(ops.RunCode)
+async def run_code(host: Host, operation: ops.RunCode) -> AsyncGenerator[r.CodeEvent]:
+    box = host.box(operation.sandbox_id)
+    events: asyncio.Queue[r.CodeEvent | None] = asyncio.Queue()
+    running = asyncio.create_task(
+        _run(box, operation, _reporter(events.put_nowait) if operation.stream else None)
+    )
+    running.add_done_callback(lambda _: events.put_nowait(None))
+    try:
+        while event := await events.get():
+            yield event
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+    done = running.result()
+    if done.error:
+        host.box(operation.sandbox_id)  # a kill or the end of its lifetime is not the code's error
+    yield r.CodeEvent(execution=_execution(done))
+
+
+@handles(ops.MapCode)
+async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
+    from zeish_kernel.fork.clone import Task
+    from zeish_kernel.fork.pool import run_all, runner_on
+
+    kernel = host.box(operation.sandbox_id).live
+    tasks = [
+        Task(index, operation.code, "item", item, operation.timeout or None, wants_value=False)
+        for index, item in enumerate(operation.items)
+    ]
+    if not tasks:
+        return []
+    jobs = min(len(tasks), operation.jobs or len(tasks))
+    if host.capacity is not None:
+        jobs = max(1, min(jobs, host.capacity - host.machines))
+    if operation.on == "ray":
+        await kernel.workspace.complete(kernel.session.machine)
+    with host.room_for(jobs):
+        async with (
+            frozen(host, kernel) as node,
+            runner_on(operation.on, kernel.context, kernel.workspace, node) as runner,
+        ):
+            return [_execution(outcome.execution) for outcome in await run_all(runner, tasks, jobs=jobs)]

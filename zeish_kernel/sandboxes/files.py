@@ -1,0 +1,74 @@
+"""Files, and the other operations that are one call of a guest's service with the same arguments."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import SandboxException, TimeoutException
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.link import Channel
+from zeish_kernel.sandboxes.box import answer, arguments
+from zeish_kernel.sandboxes.host import Host, handles
+
+_SERVICES: dict[type[ops.Operation[Any]], str] = {
+    ops.ListFiles: "files.list",
+    ops.RemoveFile: "files.remove",
+    ops.GetFile: "files.info",
+    ops.MakeFolder: "files.make_dir",
+    ops.RenameFile: "files.rename",
+    ops.ListCommands: "commands.list",
+    ops.KillCommand: "commands.kill",
+    ops.StartDesktop: "desktop.start",
+}
+_SOURCES: dict[type[ops.Operation[Any]], str] = {
+    ops.ReadFile: "files.read",
+    ops.Screenshot: "desktop.screenshot",
+}
+_SILENCE = 120
+_STALLED = "The guest has stopped answering in a transfer: restore or replace the sandbox."
+
+
+@handles(*_SERVICES)
+async def ask(host: Host, operation: ops.InSandbox[Any]) -> Any:
+    machine, service = host.box(operation.sandbox_id).machine, _SERVICES[type(operation)]
+    return answer(
+        operation, await machine.call(service, arguments(operation), limit=64 << 20, seconds=_SILENCE)
+    )
+
+
+@handles(*_SOURCES)
+async def read(host: Host, operation: ops.InSandbox[bytes]) -> AsyncGenerator[bytes]:
+    with host.box(operation.sandbox_id).machine.open(_SOURCES[type(operation)], 64 << 20) as channel:
+        await channel.send(arguments(operation))
+        replies = aiter(channel)
+        try:
+            while reply := await asyncio.wait_for(anext(replies, None), patience(_SILENCE)):
+                yield b"".join(reply.blobs)
+        except TimeoutError:
+            raise TimeoutException(_STALLED) from None
+
+
+async def send_all(channel: Channel, chunks: AsyncIterator[bytes], seconds: float | None = None) -> None:
+    async for chunk in chunks:
+        async with asyncio.timeout(seconds):
+            await channel.send({}, chunk)
+    await channel.send({})
+
+
+@handles(ops.WriteFile)
+async def write(host: Host, operation: ops.WriteFile) -> Any:
+    box = host.box(operation.sandbox_id)
+    machine = box.machine
+    with machine.open("files.write") as channel:
+        try:
+            await channel.send(arguments(operation))
+            await send_all(channel, operation.body, patience(_SILENCE))
+            reply = await asyncio.wait_for(channel.receive(), patience(_SILENCE))
+        except TimeoutError:
+            raise TimeoutException(_STALLED) from None
+    if box.machine is not machine:
+        raise SandboxException("The sandbox was restored while the file was written: write it again.")
+    return answer(operation, reply)

@@ -1,0 +1,240 @@
+"""Making, copying, pausing and ending sandboxes."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api import records as r
+from zeish_kernel.api.exceptions import SandboxException, TemplateException
+from zeish_kernel.base.tasks import to_the_end
+from zeish_kernel.errors import SnapshotNotFound
+from zeish_kernel.images import catalog
+from zeish_kernel.images.build.recipes import BUILT_IN
+from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.network.policy import Policy
+from zeish_kernel.sandboxes import snapshots
+from zeish_kernel.sandboxes.box import Box, Origin, checked
+from zeish_kernel.sandboxes.host import Host, handles, page
+from zeish_kernel.sandboxes.paused import Paused
+from zeish_kernel.settings import Settings
+from zeish_kernel.store import names
+from zeish_kernel.store.records import Node
+from zeish_kernel.store.store import new_id
+
+_DESKTOP = "desktop"
+
+
+def _templates(host: Host) -> dict[str, r.TemplateInfo]:
+    built = {image.name for image in catalog.listing(host.store.home)}
+    return {name: r.TemplateInfo(name, name in built) for name in built | BUILT_IN.keys()}
+
+
+@handles(ops.ListTemplates)
+async def list_templates(host: Host, operation: ops.ListTemplates) -> ops.Page[r.TemplateInfo]:
+    return page(operation, _templates(host))
+
+
+def _info(template: str, metadata: dict[str, str]) -> r.SandboxInfo:
+    now, running = datetime.now(UTC), r.SandboxState.RUNNING
+    return r.SandboxInfo(os.urandom(10).hex(), template, dict(metadata), now, None, running, 0, 0, "")
+
+
+def _settings(host: Host, origin: Origin, node: Node | None) -> Settings:
+    chosen = host.settings(origin)
+    Policy.parse(chosen.network)
+    if (node.manifest.platform.image_name if node else chosen.image) == _DESKTOP:
+        chosen.envs = ("DISPLAY=:0", *chosen.envs)
+    return chosen
+
+
+async def _start(host: Host, info: r.SandboxInfo, origin: Origin, chosen: Settings, node: Node | None) -> Box:
+    return Box(info, origin, await host.start(info.sandbox_id, origin, chosen, node))
+
+
+def _hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
+    host.adopt(box)
+    host.set_lifetime(box, box.origin.timeout if timeout is None else timeout)
+    return replace(box.info)
+
+
+@handles(ops.CreateSandbox)
+async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
+    given, template, node = dict(operation.settings), operation.template, None
+    with contextlib.ExitStack() as stack:
+        if template and re.fullmatch(r"[0-9a-f]{32}", template):
+            try:
+                node = snapshots.pin(host, template)
+            except SnapshotNotFound as error:
+                raise TemplateException(str(error)) from None
+            stack.callback(host.store.unpin, node)
+        elif template:
+            given["image"] = template
+        origin = Origin(f"{host.realm}-{new_id()}", os.getcwd(), given, operation.timeout)
+        chosen = _settings(host, origin, node)
+        origin.scope = chosen.snapshot_scope or origin.scope
+        if not node and chosen.image not in BUILT_IN and chosen.image not in _templates(host):
+            raise TemplateException(
+                f"No image or snapshot is called {chosen.image!r}: use a `snapshot_id`, "
+                f"or one of {', '.join(sorted(_templates(host)))}."
+            )
+        stack.enter_context(host.room_for(1))
+        box = await _start(host, _info(template or chosen.image, operation.metadata), origin, chosen, node)
+        if not node and chosen.image == _DESKTOP:
+            try:
+                await box.machine.call("desktop.start", {"width": 1024, "height": 768}, seconds=120)
+            except BaseException:
+                await to_the_end(box.kernel.shutdown())
+                raise
+        return _hold(host, box, None)
+
+
+@contextlib.asynccontextmanager
+async def frozen(host: Host, kernel: Kernel) -> AsyncIterator[Node]:
+    """A snapshot that lasts for the block, and for as long as its clones need it."""
+    async with snapshots.between_cells(kernel):
+        node = host.store.pin((await kernel.timeline.save([])).id)
+    try:
+        yield node
+    finally:
+        host.store.unpin(node)
+
+
+@handles(ops.CloneSandbox)
+async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
+    parent = host.box(operation.sandbox_id)
+    kernel, clones = parent.live, []
+    starting = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
+
+    async def start(node: Node) -> None:
+        async with starting:
+            info = _info(parent.info.template_id, parent.info.metadata)
+            clones.append(await _start(host, info, parent.origin, kernel.context.settings, node))
+
+    with host.room_for(operation.count):
+        try:
+            async with frozen(host, kernel) as node, asyncio.TaskGroup() as group:
+                for _ in range(operation.count):
+                    group.create_task(start(node))
+        except BaseException as error:
+            await asyncio.shield(asyncio.gather(*(host.remove(box) for box in clones)))
+            raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
+        return [_hold(host, box, operation.timeout) for box in clones]
+
+
+@handles(ops.PauseSandbox)
+async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
+    if host.shelf.get(operation.sandbox_id):
+        return r.Done(False)
+    box = host.box(operation.sandbox_id)
+    async with snapshots.between_cells(box.live), box.changing:
+        await to_the_end(_shelve(host, box))
+    await host.remove(box)
+    return r.Done()
+
+
+async def _shelve(host: Host, box: Box) -> None:
+    kernel, record = box.live, Paused(replace(box.info, state=r.SandboxState.PAUSED, end_at=None), box.origin)
+    box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
+    try:
+        await kernel.timeline.save([record.ref])
+        host.box(box.info.sandbox_id)  # it may have been killed meanwhile
+        host.shelf.put(record)
+    except BaseException:
+        box.info.state = r.SandboxState.STOPPED if kernel.ended else r.SandboxState.RUNNING
+        names.drop(host.store, record.ref)
+        raise
+    del host.boxes[box.info.sandbox_id]
+    host.tasks.spawn(host.remove(box))
+
+
+@handles(ops.ResumeSandbox)
+async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
+    if box := host.boxes.get(operation.sandbox_id):
+        async with box.changing:  # a pause may be under way
+            pass
+    if operation.sandbox_id not in host.boxes:
+        async with host.waking:
+            if record := host.shelf.get(operation.sandbox_id):
+                return await _wake(host, record, operation.timeout)
+    box = host.box(operation.sandbox_id)
+    timeout, end = operation.timeout, box.info.end_at
+    if timeout is not None and end and (not timeout or timeout > (end - datetime.now(UTC)).total_seconds()):
+        host.set_lifetime(box, timeout)
+    return replace(box.info)
+
+
+async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxInfo:
+    with host.room_for(1), host.shelf.taking(record):
+        node = names.target(host.store, record.ref)
+        if not node:
+            raise SandboxException(
+                "The paused sandbox's snapshot has been removed: kill it, and create another."
+            )
+        try:
+            box = await _start(host, record.info, record.origin, _settings(host, record.origin, node), node)
+        finally:
+            host.store.unpin(node)
+        return _hold(host, box, timeout)
+
+
+@handles(ops.KillSandbox)
+async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
+    if operation.sandbox_id not in host.boxes:
+        async with host.waking:
+            if record := host.shelf.get(operation.sandbox_id):
+                with host.shelf.taking(record):
+                    return r.Done()
+    await host.remove(host.box(operation.sandbox_id), "has been killed")
+    return r.Done()
+
+
+@handles(ops.GetSandbox)
+async def get(host: Host, operation: ops.GetSandbox) -> r.SandboxInfo:
+    return replace((host.shelf.get(operation.sandbox_id) or host.box(operation.sandbox_id)).info)
+
+
+@handles(ops.SetTimeout)
+async def set_timeout(host: Host, operation: ops.SetTimeout) -> r.SandboxInfo:
+    box = host.box(operation.sandbox_id)
+    host.set_lifetime(box, operation.timeout)
+    return replace(box.info)
+
+
+@handles(ops.ListSandboxes)
+async def list_sandboxes(host: Host, operation: ops.ListSandboxes) -> ops.Page[r.SandboxInfo]:
+    infos = [*(box.info for box in host.boxes.values()), *(record.info for record in host.shelf.all())]
+    wanted = {
+        f"{info.started_at.timestamp():.6f}-{info.sandbox_id}": replace(info)
+        for info in infos
+        if info.state in (operation.state or [info.state])
+        and {f"{name}={value}" for name, value in info.metadata.items()}.issuperset(operation.metadata)
+    }
+    return page(operation, wanted)
+
+
+@dataclass
+class _Usage:
+    memory_used: int
+    memory_total: int
+    disk_used: int
+    disk_total: int
+    cpu_ticks: int
+    cpu_idle_ticks: int
+
+
+@handles(ops.GetMetrics)
+async def metrics(host: Host, operation: ops.GetMetrics) -> r.SandboxMetrics:
+    box = host.box(operation.sandbox_id)
+    use: _Usage = checked(_Usage, (await box.machine.call("usage")).data)
+    total, idle = use.cpu_ticks - box.ticks[0], use.cpu_idle_ticks - box.ticks[1]
+    box.ticks = use.cpu_ticks, use.cpu_idle_ticks
+    busy = round(100 * (total - idle) / total, 1) if 0 <= idle < total else 0.0
+    sizes = use.disk_total, use.disk_used, use.memory_total, use.memory_used
+    return r.SandboxMetrics(box.info.cpu_count, busy, *sizes, datetime.now(UTC))

@@ -1,0 +1,120 @@
+"""Whether this host can give a VMM a jail, and a tap in it. Only a trial can tell."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
+from zeish_kernel.vmm.jail import command
+
+_APPARMOR = "kernel/apparmor_restrict_unprivileged_userns"
+# Each switch, the value that forbids user namespaces, and one that allows them.
+_SWITCHES = (
+    (_APPARMOR, "1", "0"),
+    ("kernel/unprivileged_userns_clone", "0", "1"),
+    ("user/max_user_namespaces", "0", "16384"),
+)
+_PROGRAMS = {"bwrap": "bubblewrap", "unshare": "util-linux", "ip": "iproute2"}
+
+
+@dataclass(frozen=True)
+class Lack:
+    cause: str
+    """A clause that can follow "because"."""
+    cure: str
+
+
+@dataclass(frozen=True)
+class Support:
+    no_jail: Lack | None = None
+    no_tap: Lack | None = None
+
+
+_known: dict[str, Support] = {}
+
+
+def find(home: Home | None = None) -> Support:
+    """What this host gives. Full support is remembered in `home` until something that bears on it changes."""
+    key = _circumstances()
+    if key not in _known:
+        note = home and home.folder("cache") / f"jail-{key}"
+        _known[key] = Support() if note and note.exists() else trial()
+        if note and _known[key] == Support():
+            with contextlib.suppress(OSError):  # a full disk
+                note.touch()
+    return _known[key]
+
+
+def trial() -> Support:
+    if lack := missing("bwrap", _PROGRAMS["bwrap"]):
+        return Support(lack, lack)
+    no_tap = missing("unshare", _PROGRAMS["unshare"]) or missing("ip", _PROGRAMS["ip"]) or _no_tun()
+    if not no_tap:
+        if not (said := _attempt(tap=True)):
+            return Support()
+        no_tap = Lack(f"a tap can't be made in a user namespace ({said})", _namespace_cure())
+    if said := _attempt(tap=False):
+        lack = Lack(f"this host forbids user namespaces ({said})", _namespace_cure())
+        return Support(lack, lack)
+    return Support(None, no_tap)
+
+
+def missing(program: str, package: str) -> Lack | None:
+    return None if command.which(program) else Lack(f"this host has no {program}", f"Install {package}.")
+
+
+def _no_tun() -> Lack | None:
+    try:
+        os.close(os.open(command.TUN, os.O_RDWR))
+    except OSError as error:
+        return Lack(
+            f"this user can't open {command.TUN} ({error.strerror})",
+            f"Run `sudo modprobe tun && sudo chmod 666 {command.TUN}`, or pass that device into the container.",
+        )
+    return None
+
+
+def _attempt(*, tap: bool) -> str:
+    """Why an empty jail fails, if it does."""
+    argv = [*command.namespaces(tap=tap), *command.system(), "/bin/sh", "-c", ":"]
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=patience(30))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)[-160:]
+    said = " ".join(done.stderr.decode(errors="replace").split())[:160]
+    return (said or f"status {done.returncode}") if done.returncode else ""
+
+
+def _switch(name: str) -> str:
+    try:
+        return Path("/proc/sys", name).read_text().strip()
+    except OSError:
+        return ""
+
+
+def _namespace_cure() -> str:
+    for name, closed, opened in _SWITCHES:
+        if _switch(name) == closed:
+            line = f"{name.replace('/', '.')}={opened}"
+            return f"Run `sudo sysctl {line}`, and keep that line in /etc/sysctl.d/60-zeish.conf."
+    return (
+        "Allow this user to make user namespaces. In a container, its seccomp and AppArmor profiles decide."
+    )
+
+
+def _circumstances() -> str:
+    facts: list[object] = [os.getuid(), _switch("kernel/random/boot_id"), _no_tun()]
+    facts += [_switch(name) for name, _, _ in _SWITCHES]
+    facts += [command.which(program) for program in _PROGRAMS]
+    for path in ("/proc/self/ns/user", "/proc/self/ns/mnt"):
+        with contextlib.suppress(OSError):
+            facts.append(os.readlink(path))
+    with contextlib.suppress(OSError):
+        facts += [line for line in Path("/proc/self/status").read_text().split("\n") if "Seccomp" in line]
+    return sha256(repr(facts).encode()).hexdigest()[:16]

@@ -1,0 +1,89 @@
+"""Finds the changed pages of a mapping from Linux's own record, so a capture reads only those.
+
+Each page that a capture takes is write-protected. The next write lifts that inside Linux, with no word to
+anyone, and PAGEMAP_SCAN lists the pages that have no protection. A mark that Linux loses means
+only that a page is looked at again.
+"""
+
+import ctypes
+import fcntl
+import struct
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from zeish_kernel.store.pages import PAGE, PageWriter
+from zeish_kernel.vmm.qemu.mapping import BATCH, Content, Mapping, Mask, Pages
+from zeish_kernel.vmm.qemu.page_hashes import PageHashes
+
+_UFFDIO_REGISTER, _MODE_WP = 0xC020AA00, 2
+_PAGEMAP_SCAN = 0xC0606610
+_PROTECT_MATCHING, _REQUIRE_ASYNC = 1, 2
+_WRITTEN, _FILE, _PRESENT, _SWAPPED = 2, 4, 8, 16
+_REGIONS = 4096
+_FEW = 4096
+
+
+class _Scan(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_uint64)
+        for name in (
+            *("size", "flags", "start", "end", "walk_end", "vec", "vec_len", "max_pages"),
+            *("inverted", "all_of", "any_of", "returned"),
+        )
+    )
+
+
+class WrittenPages:
+    def __init__(self, pid: int, file: Path, size: int, userfault: BinaryIO) -> None:
+        """Raises OSError if Linux won't watch this mapping. It watches for as long as `userfault` is open.
+
+        Make one no sooner than it is needed: a watched file is mapped in a page at a time, which slows a start.
+        """
+        self._mapping = mapping = Mapping(pid, file, size)
+        self._unsaved = np.zeros(size // PAGE, bool)
+        self._hashes = PageHashes(mapping)
+        self._trusted = True
+        watch = struct.pack("4Q", mapping.address, size, _MODE_WP, 0)
+        fcntl.ioctl(userfault, _UFFDIO_REGISTER, watch)
+        self._scan(PAGE)
+
+    def capture(self, writer: PageWriter) -> None:
+        """Write the pages changed since the last settled capture. The process must not be writing."""
+        # A scan that fails may have lost marks, so the one after it takes every page.
+        wanted, self._trusted = _WRITTEN if self._trusted else 0, False
+        self._unsaved |= self._scan(self._mapping.size, all_of=wanted, protect=True)
+        self._trusted = True
+        # A page that was only read has no protection at first either. Asking for those is ten times slower.
+        if many := np.count_nonzero(self._unsaved) > _FEW:
+            self._unsaved &= self._scan(self._mapping.size, none_of=_FILE)
+        pages = np.flatnonzero(self._unsaved)
+        batches = [pages[first : first + BATCH] for first in range(0, len(pages), BATCH)]
+        self._hashes.begin()
+        self._mapping.visit(batches, partial(self._store if many else self._hashes.store_changed, writer))
+
+    def _store(self, writer: PageWriter, pages: Pages, content: Content) -> None:
+        # A long stretch that was all written is data, where hashing would seldom save a page.
+        is_bulk = len(pages) == BATCH and pages[-1] - pages[0] < BATCH
+        (self._hashes.store_all if is_bulk else self._hashes.store_changed)(writer, pages, content)
+
+    def settle(self) -> None:
+        self._hashes.settle()
+        self._unsaved[:] = False
+
+    def _scan(self, size: int, *, all_of: int = 0, none_of: int = 0, protect: bool = False) -> Mask:
+        """The pages in use that are of these kinds."""
+        base, regions = self._mapping.address, np.empty((_REGIONS, 3), np.int64)
+        scan = _Scan(ctypes.sizeof(_Scan), _REQUIRE_ASYNC | _PROTECT_MATCHING * protect, base, base + size)
+        scan.vec, scan.vec_len, scan.returned = regions.ctypes.data, _REGIONS, _PRESENT
+        scan.inverted, scan.all_of, scan.any_of = none_of, all_of | none_of, _PRESENT | _SWAPPED
+        found = np.zeros(size // PAGE, bool)
+        with self._mapping.pagemap() as pagemap:
+            while scan.start < scan.end:
+                count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, scan)
+                for first, last in ((regions[:count, :2] - base) // PAGE).tolist():
+                    found[first:last] = True
+                scan.start = scan.walk_end
+        return found
