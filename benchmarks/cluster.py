@@ -24,12 +24,12 @@ from ray_cluster import Cluster, seed
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
-from zeish_kernel.context import Context
 from zeish_kernel.fork import pool
 from zeish_kernel.fork.clone import Task
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.machine import choice
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 
 NODES = ("head", "other")
@@ -42,7 +42,7 @@ async def fork(kernel, node, place, items):
     """Seconds from asking to the last clone's end, and the bytes sent. Both places run as many at once."""
     tasks = [Task(n, "len(data)", "item", pickle.dumps(n), wants_value=False) for n in range(items)]
     began = time.monotonic()
-    async with pool.runner_on(place, kernel.context, kernel.workspace, node) as runner:
+    async with pool.runner_on(place, kernel.runtime, kernel.workspace, node) as runner:
         outcomes = await pool.run_all(runner, tasks, jobs=len(NODES))
     seconds = time.monotonic() - began
     assert [o.execution.text for o in outcomes] == [str(DATA)] * items, [o.execution.error for o in outcomes]
@@ -58,7 +58,7 @@ async def snapshot_after(kernel, code):
 async def measure(items, rounds):
     with Store(Home()) as store:
         chosen = settings.load(store.folder, arguments=SETTINGS)
-        kernel = Kernel(Context(store, chosen, store.folder), scope=f"benchmark-{os.getpid()}")
+        kernel = Kernel(Runtime(store, chosen, store.folder), scope=f"benchmark-{os.getpid()}")
         try:
             await kernel.start()
             node = await snapshot_after(kernel, f"import os; data = os.urandom({DATA})")
@@ -134,7 +134,7 @@ def main():
     home = Home()
     with Store(home) as store:  # whatever must be downloaded, before the namespace closes the way out
         chosen = settings.load(store.folder, arguments=SETTINGS)
-        platform = asyncio.run(choice.platform(Context(store, chosen, store.folder, progress=print)))
+        platform = asyncio.run(choice.platform(Runtime(store, chosen, store.folder, progress=print)))
     cluster = Cluster(home.folder("cache") / f"cluster-{os.getpid()}")
     try:
         for name in NODES:

@@ -16,7 +16,7 @@ from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import execute_request
 from zeish_kernel.link import Link
 from zeish_kernel.machine import choice, folders
-from zeish_kernel.store import flats
+from zeish_kernel.store import memory_files
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.records import Node
@@ -40,7 +40,7 @@ class Bare:
         layers = [f"shared/{name}" for name in store.link_disk(node.disk, folder / "shared")] + [
             "shared/new"
         ] * disk
-        self._held = None if memory else flats.checkout(store, node, folder / driver.MEMORY)
+        self._held = None if memory else memory_files.checkout(store, node, folder / driver.MEMORY)
         if memory:
             os.link(memory, folder / driver.MEMORY)
         self._launcher = Launcher(folder, tap="net" in platform.hardware.devices, home=store.home)

@@ -17,9 +17,9 @@ from targets import targets
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size, host_memory
-from zeish_kernel.context import Context
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine import choice
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import gc
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
@@ -66,10 +66,10 @@ def main() -> None:
         given = {"vmm": chosen.vmm.name, "memory": "2G", "vcpus": 1}
 
         def template(**changes: str) -> Node:
-            context = Context(
+            runtime = Runtime(
                 store, settings.load(Path(folder), arguments={**given, **changes}), Path(folder)
             )
-            return loop.run_until_complete(origins.template(context))
+            return loop.run_until_complete(origins.template(runtime))
 
         report = Report(describe_host(chosen))
         bench = steps.Bench(

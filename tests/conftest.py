@@ -47,13 +47,13 @@ def home():
 def template(home, private_user_folders):
     """The shared template's node, built if it is missing."""
     from zeish_kernel import settings
-    from zeish_kernel.context import Context
     from zeish_kernel.kernel import origins
+    from zeish_kernel.runtime import Runtime
     from zeish_kernel.store.store import Store
 
     with Store(home) as store:
-        context = Context(store, settings.load(home.path, arguments=SIZE), home.path, progress=print)
-        node = asyncio.run(origins.template(context))
+        runtime = Runtime(store, settings.load(home.path, arguments=SIZE), home.path, progress=print)
+        node = asyncio.run(origins.template(runtime))
         yield node
 
 

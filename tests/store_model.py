@@ -2,7 +2,7 @@
 
 import os
 
-from zeish_kernel.store import flats
+from zeish_kernel.store import memory_files
 from zeish_kernel.store.pages import PAGE, PageWriter
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
 from zeish_kernel.store.records import Manifest, Moment, Platform
@@ -27,7 +27,7 @@ def flatten(store, kind, head, size):
 def content_of(store, node):
     """A pinned node's memory and disk, by the way that a VMM gets them."""
     link = store.scratch()
-    fd = flats.checkout(store, node, link)
+    fd = memory_files.checkout(store, node, link)
     try:
         return os.pread(fd, MEMORY + 1, 0), flatten(store, "disk", node.disk, DISK)
     finally:
@@ -44,7 +44,7 @@ class ModelMachine:
         self._fd = None
         if node:
             self._link = store.scratch()
-            self._fd = flats.checkout(store, node, self._link)
+            self._fd = memory_files.checkout(store, node, self._link)
             self._mapped = os.pread(self._fd, MEMORY, 0)
             self.memory[:] = self._mapped
             self.disk[:] = flatten(store, "disk", node.disk, DISK)

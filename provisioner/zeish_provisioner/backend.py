@@ -16,13 +16,13 @@ from zeish_kernel.api.shared_settings import server_address
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import paced
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.context import Context
 from zeish_kernel.errors import SettingsError, ZeishError
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message, placeholder_info
 from zeish_kernel.kernel.session import Listener
 from zeish_kernel.machine.choice import check_host
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_provisioner.outputs import Screen
 
@@ -51,10 +51,10 @@ class Local:
         folder = Path.cwd()
         notebook = _notebook(folder)
         self._store = Store(Home())
-        context = Context(
+        runtime = Runtime(
             self._store, chosen, folder, notebook, str(notebook or folder), paced(self._progress), notices
         )
-        self._kernel = Kernel(context, key=key)
+        self._kernel = Kernel(runtime, key=key)
         self._loop = asyncio.get_running_loop()
         self.listeners = self._kernel.frontend.listeners
         self.finished = self._kernel.finished

@@ -148,7 +148,7 @@ class Cluster:
         for name in reversed(list(self.nodes)):
             self.kill(name)
         try:
-            for pid in self._inside():  # janitors, and the agents of a node that crashed
+            for pid in self._inside():  # clean-up processes, and the agents of a node that crashed
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             until(lambda: not self._inside(), 10)

@@ -212,7 +212,7 @@ def test_the_sdk_maps_on_ray_under_its_own_network_policy(cluster, tmp_path):
 
 def test_nothing_is_left_when_the_driver_is_killed(kernel, cluster, tmp_path):
     nodes = {name: set(rows(cluster.home(name), "SELECT id FROM nodes")) for name in NODES}
-    depots = {name: set(cluster.home(name).path.glob("cluster/*")) for name in NODES}
+    agents = {name: set(cluster.home(name).path.glob("cluster/*")) for name in NODES}
     doomed = start_kernel(cluster, tmp_path)
     try:
         doomed.run("import time")
@@ -224,8 +224,8 @@ def test_nothing_is_left_when_the_driver_is_killed(kernel, cluster, tmp_path):
             home = cluster.home(name)
             until(lambda name=name: not leftovers(cluster, name))
             until(lambda name=name, home=home: set(rows(home, "SELECT id FROM nodes")) <= nodes[name])
-            # An earlier driver's depot may have gone meanwhile too.
-            assert set(home.path.glob("cluster/*")) <= depots[name]
+            # An earlier driver's node agent may have gone meanwhile too.
+            assert set(home.path.glob("cluster/*")) <= agents[name]
     finally:
         doomed.stop()
 

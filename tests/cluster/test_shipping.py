@@ -7,11 +7,11 @@ import pytest
 
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
-from zeish_kernel.cluster.dock import RECENT, Dock, LocalPort, Shipment
-from zeish_kernel.context import Context
+from zeish_kernel.cluster.transfer_endpoint import RECENT, LocalPort, Transfer, TransferEndpoint
 from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError
 from zeish_kernel.fork import pool
 from zeish_kernel.images import catalog
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import gc, names, qcow2, transfer
 from zeish_kernel.store.pages import PAGE, PageWriter
 from zeish_kernel.store.records import Manifest, Moment, Platform, Ref
@@ -28,13 +28,13 @@ def here(tmp_path):
         catalog.adopt(
             store.home, file, python="/bin/python", env={"A": "b"}, workdir="", user="", name="tiny"
         )
-        yield Dock(store)
+        yield TransferEndpoint(store)
 
 
 @pytest.fixture
 def there(tmp_path):
     with Store(Home(tmp_path / "there")) as store:
-        yield Dock(store)
+        yield TransferEndpoint(store)
 
 
 def publish(store, parent, page, count):
@@ -64,14 +64,14 @@ def content(store, node_id):
 
 
 async def move(source, sink, node):
-    shipment = Shipment(LocalPort(source), LocalPort(sink))
-    await shipment.move(node.id)
+    transferring = Transfer(LocalPort(source), LocalPort(sink))
+    await transferring.move(node.id)
     assert content(sink.store, node.id) == content(source.store, node.id)
-    return shipment.moved
+    return transferring.moved
 
 
-def staged(dock):
-    return list(dock.store.owners.glob("*/*"))
+def staged(endpoint):
+    return list(endpoint.store.owners.glob("*/*"))
 
 
 async def test_only_new_layers_move_however_either_store_has_folded(here, there):
@@ -106,10 +106,10 @@ async def test_a_damaged_layer_is_refused(here, there):
     assert not there.has(node.id) and not staged(there) and not list(there.store.files.iterdir())
 
 
-async def test_a_cancelled_shipment_leaves_nothing(here, there):
+async def test_a_cancelled_transferring_leaves_nothing(here, there):
     node = publish(here.store, None, 0, 4000)
     moving = asyncio.create_task(
-        Shipment(LocalPort(here), LocalPort(there), lambda size: moving.cancel()).move(node.id)
+        Transfer(LocalPort(here), LocalPort(there), lambda size: moving.cancel()).move(node.id)
     )
     with pytest.raises(asyncio.CancelledError):
         await moving
@@ -128,7 +128,7 @@ async def test_a_node_that_is_away_has_its_name_and_gets_its_content(here, there
     assert not transfer.is_away(names.resolve(here.store, "s", "best"))
 
 
-async def test_a_dock_holds_only_the_recent_snapshots(here, there):
+async def test_a_endpoint_holds_only_the_recent_snapshots(here, there):
     nodes = [publish(here.store, None, 0, 1)]
     nodes += [publish(here.store, nodes[0], page, 1) for page in range(RECENT)]
     for node in nodes:
@@ -146,7 +146,7 @@ async def test_a_dock_holds_only_the_recent_snapshots(here, there):
     ],
 )
 async def test_the_address_comes_only_from_the_settings(here, place, address, error, words):
-    context = Context(here.store, settings.Settings(ray_address=address), here.store.folder)
+    runtime = Runtime(here.store, settings.Settings(ray_address=address), here.store.folder)
     with pytest.raises(error, match=words):
-        async with pool.runner_on(place, context, None, publish(here.store, None, 0, 1)):
+        async with pool.runner_on(place, runtime, None, publish(here.store, None, 0, 1)):
             pass

@@ -1,4 +1,4 @@
-"""The link's doors and the tap, on whichever driver ZEISH_VMM names. tests/network has the policy's tests."""
+"""The link's listeners and the tap, on whichever driver ZEISH_VMM names. tests/network has the policy's tests."""
 
 import socket
 

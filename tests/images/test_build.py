@@ -10,8 +10,8 @@ from images.making import entry, layer, layout, serving, zeish_image
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import ImageError, SettingsError
 from zeish_kernel.images import catalog, linux
-from zeish_kernel.images.build import bubblewrap, workshops
-from zeish_kernel.images.build.workshop import INPUTS
+from zeish_kernel.images.build import bubblewrap, env_setup
+from zeish_kernel.images.build.build_env import INPUTS
 from zeish_kernel.images.tree import Tree
 
 PATH = {"PATH": "/bin"}
@@ -28,8 +28,8 @@ def tiny(home, tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["bubblewrap", pytest.param("vm", marks=pytest.mark.vm)])
 def shop(request, home, tiny, tmp_path_factory):
-    """A workshop, a server that is its package mirror, and another that is not."""
-    folder = tmp_path_factory.mktemp("workshop")
+    """A build environment, a server that is its package mirror, and another that is not."""
+    folder = tmp_path_factory.mktemp("build-env")
     (folder / "page").write_text("served")
     tree = Tree()
     tree.apply(tiny)
@@ -39,24 +39,24 @@ def shop(request, home, tiny, tmp_path_factory):
             if request.param == "vm":
                 patch.setattr(bubblewrap, "obstacle", lambda: "user namespaces are forbidden")
             patch.setenv("PIP_INDEX_URL", mirror.url.replace("//", "//me:hunter2@"))
-            workshop = workshops.open_one(home, tree, PATH, folder, quiet)
-        with closing(workshop):
-            assert type(workshop).__name__.lower() == request.param
-            yield SimpleNamespace(workshop=workshop, mirror=mirror, private=private, folder=folder)
+            build_env = env_setup.open_one(home, tree, PATH, folder, quiet)
+        with closing(build_env):
+            assert type(build_env).__name__.lower() == request.param
+            yield SimpleNamespace(build_env=build_env, mirror=mirror, private=private, folder=folder)
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def test_a_step_sees_no_host_file_or_secret(shop, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", "hunter2")
-    assert "No such file" in shop.workshop.attempt(["ls", str(shop.folder / "page")])[1]
-    _, environments = shop.workshop.attempt(["sh", "-c", "cat /proc/[0-9]*/environ"])
+    assert "No such file" in shop.build_env.attempt(["ls", str(shop.folder / "page")])[1]
+    _, environments = shop.build_env.attempt(["sh", "-c", "cat /proc/[0-9]*/environ"])
     assert f"PIP_INDEX_URL={shop.mirror.url}" in environments
     assert "hunter2" not in environments
 
 
 def test_a_step_reaches_the_mirror_and_no_other_host_port(shop):
     def fetch(server, *options):
-        return shop.workshop.attempt(["wget", "-qO-", *options, f"{server.url}/page"])
+        return shop.build_env.attempt(["wget", "-qO-", *options, f"{server.url}/page"])
 
     assert fetch(shop.mirror)[1].strip() == "served"
     assert "403" in fetch(shop.private)[1]
@@ -66,15 +66,17 @@ def test_a_step_reaches_the_mirror_and_no_other_host_port(shop):
 
 def test_a_failed_step_gives_its_last_words(shop):
     with pytest.raises(ImageError, match=r"Trying failed with status 3 \(it's \| bad\): mend it"):
-        shop.workshop.run("Trying", ["sh", "-c", 'echo "it\'s" > /dev/stderr; printf bad; exit 3'], "mend it")
+        shop.build_env.run(
+            "Trying", ["sh", "-c", 'echo "it\'s" > /dev/stderr; printf bad; exit 3'], "mend it"
+        )
 
 
 def test_what_steps_write_is_kept_and_what_they_leave_running_is_not(shop):
-    shop.workshop.give({"deep/input": shop.folder / "page"})
-    shop.workshop.workdir = "/tmp"
+    shop.build_env.give({"deep/input": shop.folder / "page"})
+    shop.build_env.workdir = "/tmp"
     script = f"cp {INPUTS}/deep/input copy; chown 5:5 copy; echo after > /owned; sleep 600 &"
-    shop.workshop.run("Writing", ["sh", "-ec", script], "")
-    tree = shop.workshop.finish()
+    shop.build_env.run("Writing", ["sh", "-ec", script], "")
+    tree = shop.build_env.finish()
     assert (tree.read("tmp/copy"), tree.read("owned")) == (b"served", b"after\n")
     assert (tree.get("owned").uid, tree.get("owned").gid) == (1000, 100)
     assert tree.get(INPUTS) is None

@@ -10,8 +10,8 @@ from images.making import entry, layer, wheel
 
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build import host_pip, requirements
+from zeish_kernel.images.build.build_env import INPUTS
 from zeish_kernel.images.build.interpreter import Interpreter
-from zeish_kernel.images.build.workshop import INPUTS
 
 
 def test_files_include_others_and_local_wheels(tmp_path):

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 from store_model import DISK, ModelMachine, content_of
 
-from zeish_kernel.store import flats, gc, names
+from zeish_kernel.store import gc, memory_files, names
 from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import MAX_DISK_DEPTH, Store
 
@@ -117,4 +117,4 @@ def test_the_cache_of_flat_files_is_bounded(store):
         copy.stop()
     gc.collect(store)
     files = [path for path in (store.folder / "flats").glob("*/*") if not path.suffix]
-    assert len(files) == flats.MAX_IDLE
+    assert len(files) == memory_files.MAX_IDLE

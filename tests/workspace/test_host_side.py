@@ -8,14 +8,14 @@ import pytest
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, SettingsError
 from zeish_kernel.link import Reply
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_kernel.workspace import plan, rules, tree
+from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.inbound import Inbound, at_once
 from zeish_kernel.workspace.layout import Layout
-from zeish_kernel.workspace.offer import Offer
 from zeish_kernel.workspace.outbound import Outbound
 
 
@@ -27,19 +27,19 @@ def root(tmp_path):
 
 
 @pytest.fixture
-async def offer_of(root, tmp_path):
+async def host_files_of(root, tmp_path):
     offers = []
 
     async def make(folder=root, **arguments):
-        context = Context(store, settings.load(folder, arguments=arguments), folder, folder / "nb.ipynb")
-        offers.append(Offer(context, Layout.of(context)))
+        runtime = Runtime(store, settings.load(folder, arguments=arguments), folder, folder / "nb.ipynb")
+        offers.append(HostFiles(runtime, Layout.of(runtime)))
         await offers[-1].refresh()
         return offers[-1]
 
     with Store(Home(tmp_path / "home")) as store:
         yield make
-    for offer in offers:
-        await offer.close()
+    for host_files in offers:
+        await host_files.close()
 
 
 class LyingGuest:
@@ -64,9 +64,9 @@ class LyingGuest:
         yield Reply({"states": ["end"] * self._asked}, [self._content] * self._asked)
 
 
-async def take(offer, guest):
+async def take(host_files, guest):
     said = []
-    await Outbound(Inbound(offer, guest, 0, move=True), said.append).changes()
+    await Outbound(Inbound(host_files, guest, 0, move=True), said.append).changes()
     return "\n".join(said)
 
 
@@ -75,7 +75,7 @@ def files_under(folder):
 
 
 @pytest.mark.parametrize("mode", ["copy", "sync"])
-async def test_bad_names_write_nothing(offer_of, root, tmp_path, mode):
+async def test_bad_names_write_nothing(host_files_of, root, tmp_path, mode):
     names = ["../outside/a.csv", f"{tmp_path}/outside/a.csv", "a/../../b.csv", ".git/hooks/x", "a//b.csv", ""]
     names += [
         "zeish.toml",
@@ -86,64 +86,64 @@ async def test_bad_names_write_nothing(offer_of, root, tmp_path, mode):
         "a/" * 99 + "b",
         "n" * 300,
     ]
-    said = await take(await offer_of(workspace=mode), LyingGuest(names))
+    said = await take(await host_files_of(workspace=mode), LyingGuest(names))
     assert not files_under(root) | files_under(tmp_path / "outside")
     assert "Not copied out" in said
     assert "\x1b" not in said
 
 
 @pytest.mark.parametrize("link", ["zeish-out", "zeish-out/nb", "zeish-out/nb/sub", "zeish-out/nb/sub/a.csv"])
-async def test_a_link_in_the_output_folder_is_not_followed(offer_of, root, tmp_path, link):
+async def test_a_link_in_the_output_folder_is_not_followed(host_files_of, root, tmp_path, link):
     (tmp_path / "outside/a.csv").write_text("mine")
     (root / link).parent.mkdir(parents=True, exist_ok=True)
     (root / link).symlink_to(tmp_path / ("outside/a.csv" if link.endswith("csv") else "outside"))
-    offer = await offer_of()
-    assert not offer.outputs
-    assert "a.csv" in await take(offer, LyingGuest(["sub/a.csv"]))
+    host_files = await host_files_of()
+    assert not host_files.outputs
+    assert "a.csv" in await take(host_files, LyingGuest(["sub/a.csv"]))
     assert files_under(tmp_path / "outside") == {"a.csv"}
     assert (tmp_path / "outside/a.csv").read_text() == "mine"
 
 
-async def test_more_than_was_offered_is_refused(offer_of, root):
+async def test_more_than_was_offered_is_refused(host_files_of, root):
     with pytest.raises(GuestError):
-        await take(await offer_of(), LyingGuest(["a.csv"], content=b"xx"))
+        await take(await host_files_of(), LyingGuest(["a.csv"], content=b"xx"))
     assert not files_under(root)
 
 
 @pytest.mark.parametrize("mode", ["copy", "sync"])
-async def test_empty_files_spend_the_quota_across_kernels(offer_of, root, mode):
+async def test_empty_files_spend_the_quota_across_kernels(host_files_of, root, mode):
     for batch in "ab":
-        offer = await offer_of(workspace=mode, workspace_quota="1M")
-        said = await take(offer, LyingGuest([f"{batch}{n}.csv" for n in range(200)], 0, b""))
+        host_files = await host_files_of(workspace=mode, workspace_quota="1M")
+        said = await take(host_files, LyingGuest([f"{batch}{n}.csv" for n in range(200)], 0, b""))
     assert 250 <= len(files_under(root)) <= 256
     assert "workspace_quota" in said
 
 
-async def test_versions_kept_side_by_side_spend_the_quota(offer_of, root):
+async def test_versions_kept_side_by_side_spend_the_quota(host_files_of, root):
     (root / "zeish-out/nb").mkdir(parents=True)
     (root / "zeish-out/nb/a.csv").write_bytes(bytes(400_000))
-    offer = await offer_of(workspace_quota="1M")
+    host_files = await host_files_of(workspace_quota="1M")
     for _ in range(3):
-        await take(offer, LyingGuest(["a.csv", "node_modules/a.csv"], 400_000, b"x" * 400_000))
+        await take(host_files, LyingGuest(["a.csv", "node_modules/a.csv"], 400_000, b"x" * 400_000))
     assert files_under(root / "zeish-out/nb") == {"a.csv", "a.guest-1.csv"}
     assert (root / "zeish-out/nb/a.csv").read_bytes() == bytes(400_000)
 
 
-async def test_sync_writes_nothing_where_nothing_enters_from(offer_of, root):
+async def test_sync_writes_nothing_where_nothing_enters_from(host_files_of, root):
     (root / "env").mkdir()
     (root / "env/pyvenv.cfg").touch()
     (root / ".zeishignore").write_text("private/\n")
     names = {"env/a.txt", "private/new/a.csv", "conda-meta/a.json"}
-    await take(await offer_of(workspace="sync"), LyingGuest([*names, "new/deep/a.csv"]))
+    await take(await host_files_of(workspace="sync"), LyingGuest([*names, "new/deep/a.csv"]))
     assert files_under(root / "zeish-out/nb") == names
     assert (root / "new/deep/a.csv").exists()
 
 
-async def test_a_placeholder_gets_only_what_is_on_offer(offer_of, root, tmp_path):
+async def test_a_placeholder_gets_only_what_is_on_host_files(host_files_of, root, tmp_path):
     for path in (root / ".env", tmp_path / "outside/a"):
         path.write_text("secret")
     (root / "inner").symlink_to(root / ".env")
-    inbound = Inbound(await offer_of(), None, 0, move=True)
+    inbound = Inbound(await host_files_of(), None, 0, move=True)
     for source in (".env", "inner", "../outside/a", "zeish-out/nb/../../.env"):
         with pytest.raises(OSError, match=r"workspace|symbolic"):
             await inbound.fill("1", source, print, at_once)
@@ -162,44 +162,47 @@ def test_the_ignore_file_reads_the_same_however_it_was_saved(root, encoding, new
     ]
 
 
-async def test_an_unreadable_ignore_file_keeps_everything_out(offer_of, root):
+async def test_an_unreadable_ignore_file_keeps_everything_out(host_files_of, root):
     (root / "a.csv").touch()
     (root / ".zeishignore").write_bytes("clé/".encode("cp1252"))
-    offer = await offer_of()
-    assert not offer.own.files
-    assert "UTF-8" in offer.trouble
+    host_files = await host_files_of()
+    assert not host_files.own.files
+    assert "UTF-8" in host_files.trouble
     (root / ".zeishignore").unlink()
-    await offer.refresh()
-    assert list(offer.own.files) == ["a.csv"]
+    await host_files.refresh()
+    assert list(host_files.own.files) == ["a.csv"]
 
 
-async def test_nothing_of_a_home_enters(offer_of, tmp_path, monkeypatch):
+async def test_nothing_of_a_home_enters(host_files_of, tmp_path, monkeypatch):
     home = tmp_path / "outside"
     monkeypatch.setenv("HOME", str(home))
     (home / "taxes.csv").touch()
-    offer = await offer_of(home)
-    assert not offer.own.files
-    assert "home" in offer.trouble
+    host_files = await host_files_of(home)
+    assert not host_files.own.files
+    assert "home" in host_files.trouble
     for chosen in ("~", "/", "missing"):
         with pytest.raises(SettingsError, match="workspace_root"):
-            await offer_of(workspace_root=chosen)
+            await host_files_of(workspace_root=chosen)
 
 
 @pytest.mark.parametrize("watched", [True, False])
-async def test_the_offer_follows_the_host(offer_of, root, monkeypatch, watched):
+async def test_the_host_files_follows_the_host(host_files_of, root, monkeypatch, watched):
     if not watched:
         monkeypatch.setattr(tree, "_remote_devices", lambda: {root.stat().st_dev})
     for name in ("a/deep/1", "b/deep/2"):
         (root / name).parent.mkdir(parents=True)
         (root / name).touch()
-    offer = await offer_of()
-    assert offer.own.is_stale() != watched
+    host_files = await host_files_of()
+    assert host_files.own.is_stale() != watched
     for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
         os.rename(root / old, root / new)
-    await offer.refresh()
+    await host_files.refresh()
     (root / "a/deep/2").write_text("more")
-    await offer.refresh()
-    assert {path: entry.size for path, entry in offer.own.files.items()} == {"a/deep/2": 4, "b/deep/1": 0}
+    await host_files.refresh()
+    assert {path: entry.size for path, entry in host_files.own.files.items()} == {
+        "a/deep/2": 4,
+        "b/deep/1": 0,
+    }
 
 
 def test_only_the_large_folder_is_gated():

@@ -11,26 +11,26 @@ from pathlib import Path
 from typing import BinaryIO
 
 from zeish_kernel.base.fields import Fields
-from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, SnapshotError
 from zeish_kernel.link import Channel
 from zeish_kernel.machine import choice
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Node
 
 _MEMORY = 1 << 30
 _PER_FILE = 4096
 
 
-async def extract(context: Context, node: Node, folder: Path) -> int:
+async def extract(runtime: Runtime, node: Node, folder: Path) -> int:
     """Write each plain file that the guest made or changed into a new or empty folder. Returns how many."""
     if folder.exists() and any(folder.iterdir()):
         raise SnapshotError(f"{folder} isn't empty: name a new folder.")
-    today, saved = await choice.platform(context), node.manifest.platform
+    today, saved = await choice.platform(runtime), node.manifest.platform
     hardware = replace(today.hardware, memory=_MEMORY, vcpus=1, disk=saved.hardware.disk)
-    context.progress("Booting a machine to read the disk")
+    runtime.progress("Booting a machine to read the disk")
     machine = await Machine.start(
-        context, node, role="rescue", platform=replace(today, hardware=hardware), rescue=True
+        runtime, node, role="rescue", platform=replace(today, hardware=hardware), rescue=True
     )
     try:
         await machine.connect(240)

@@ -13,10 +13,10 @@ from zeish_kernel import kernelspec, settings
 from zeish_kernel.base import host_packages
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, terminal
-from zeish_kernel.context import Context
 from zeish_kernel.errors import HostError, SettingsError
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine import choice
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
@@ -57,12 +57,12 @@ def run(args: argparse.Namespace) -> int:
         choice.check_host()
         _system_packages(unasked=args.system_packages)
         with Store(Home()) as store, terminal.progress() as progress:
-            context = Context(store, chosen, Path.cwd(), label="zeish install", progress=progress)
+            runtime = Runtime(store, chosen, Path.cwd(), label="zeish install", progress=progress)
             node = (
                 lookup.whole_snapshot(store, args.from_snapshot, args.scope) if args.from_snapshot else None
             )
-            config |= asyncio.run(_prepare(context, name.lower(), node))
-        for notice in context.notices:
+            config |= asyncio.run(_prepare(runtime, name.lower(), node))
+        for notice in runtime.notices:
             print(notice, file=sys.stderr)
     display_name = args.display_name or f"Python (zeish {variant or 'microVM'})"
     folder = kernelspec.install(name, kernelspec.spec(display_name, config), prefix=args.prefix)
@@ -75,17 +75,17 @@ def _remote() -> bool:
     return bool(os.environ.get("ZEISH_API_URL"))
 
 
-async def _prepare(context: Context, name: str, node: Node | None) -> dict[str, Any]:
+async def _prepare(runtime: Runtime, name: str, node: Node | None) -> dict[str, Any]:
     """Returns what to add to the kernelspec's settings."""
     held = Ref(SCOPE, "held", name)
     if not node:
-        await origins.template(context)
-        names.drop(context.store, held)
+        await origins.template(runtime)
+        names.drop(runtime.store, held)
         return {}
     if not node.memory:
         raise choice.mismatch(node, "it holds only a disk")
-    await choice.loader(context, node)
-    names.add(context.store, held, node.id)
+    await choice.loader(runtime, node)
+    names.add(runtime.store, held, node.id)
     return {"snapshot": node.id}
 
 

@@ -6,8 +6,8 @@ import contextlib
 from pathlib import Path
 
 from zeish_kernel import settings
-from zeish_kernel.context import Context
 from zeish_kernel.errors import SnapshotNotFound
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names, scopes
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
@@ -26,7 +26,7 @@ def whole_snapshot(store: Store, text: str, scope: str | None) -> Node:
         return node
     from zeish_kernel.cluster.kept import bring_home
 
-    return asyncio.run(bring_home(Context(store, settings.load(Path.cwd()), Path.cwd()), node))
+    return asyncio.run(bring_home(Runtime(store, settings.load(Path.cwd()), Path.cwd()), node))
 
 
 def snapshot(store: Store, text: str, scope: str | None) -> tuple[str, Node]:

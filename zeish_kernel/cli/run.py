@@ -14,11 +14,11 @@ from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import terminal
-from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 
 _COLOUR = r"\x1b\[[0-9;]*m"
@@ -40,9 +40,9 @@ def run(args: argparse.Namespace) -> int:
     notebook, notices = _read(file), list[str]()
     chosen = settings.load(file.parent, arguments=terminal.given_settings(args), warn=notices.append)
     with Store(Home()) as store:
-        context = Context(store, chosen, file.parent, file, str(file), notices=notices)
+        runtime = Runtime(store, chosen, file.parent, file, str(file), notices=notices)
         passed = asyncio.run(
-            _execute(context, notebook, allow_errors=args.allow_errors, echo=file.suffix == ".ipynb")
+            _execute(runtime, notebook, allow_errors=args.allow_errors, echo=file.suffix == ".ipynb")
         )
     if args.output:
         nbformat.write(notebook, args.output)
@@ -63,12 +63,12 @@ def _read(file: Path) -> Any:
         ) from None
 
 
-async def _execute(context: Context, notebook: Any, *, allow_errors: bool, echo: bool) -> bool:
-    kernel = Kernel(context)
+async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo: bool) -> bool:
+    kernel = Kernel(runtime)
     try:
-        with terminal.progress() as context.progress:
+        with terminal.progress() as runtime.progress:
             await kernel.start()
-        context.progress = quiet
+        runtime.progress = quiet
         cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
         for cell in cells:
             cell.outputs, cell.execution_count = [], None

@@ -8,9 +8,9 @@ from typing import Any
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, terminal
-from zeish_kernel.context import Context
 from zeish_kernel.errors import SnapshotNotFound, ZeishError
 from zeish_kernel.magics.views import tree
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names, scopes
 from zeish_kernel.store.store import Store
 
@@ -60,8 +60,8 @@ def _files(store: Store, name: str, scope: str | None, folder: Path) -> None:
     node = lookup.whole_snapshot(store, name, scope)
     chosen = settings.load(Path.cwd(), arguments={"network": "none"})
     with terminal.progress() as progress:
-        context = Context(store, chosen, Path.cwd(), label="zeish snapshots files", progress=progress)
-        count = asyncio.run(rescue.extract(context, node, folder))
+        runtime = Runtime(store, chosen, Path.cwd(), label="zeish snapshots files", progress=progress)
+        count = asyncio.run(rescue.extract(runtime, node, folder))
     print(f"Wrote {count} files to {folder}.")
 
 

@@ -14,22 +14,22 @@ import sys
 import threading
 
 from zeish_kernel.cluster.pipe import Pipe
-from zeish_kernel.context import Context
 from zeish_kernel.errors import HostError, SettingsError
+from zeish_kernel.runtime import Runtime
 
 _gateways: dict[tuple[str, str], tuple[subprocess.Popen[bytes], socket.socket]] = {}
 _lock = threading.Lock()
 
 
-def lost(context: Context) -> HostError:
+def lost(runtime: Runtime) -> HostError:
     return HostError(
-        f"The Ray cluster at {context.settings.ray_address} was lost: check it with `ray status`, and try again."
+        f"The Ray cluster at {runtime.settings.ray_address} was lost: check it with `ray status`, and try again."
     )
 
 
-async def connect(context: Context) -> Pipe:
+async def connect(runtime: Runtime) -> Pipe:
     """A pipe for one request."""
-    address = context.settings.ray_address
+    address = runtime.settings.ray_address
     if not address:
         raise SettingsError(
             "No Ray cluster is set: set `ray_address` to its head's HOST:PORT, or to `auto` for this host's."
@@ -41,7 +41,7 @@ async def connect(context: Context) -> Pipe:
         )
     if not importlib.util.find_spec("ray"):
         raise HostError("Ray is not installed here: run `pip install 'zeish-kernel[ray]'`.")
-    key = str(context.home.path), address
+    key = str(runtime.home.path), address
     ours, theirs = socket.socketpair()
     with theirs, _lock:
         if key in _gateways and not _hand_over(_gateways[key][1], theirs):

@@ -15,12 +15,12 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.cluster import worker
-from zeish_kernel.cluster.depot import Depot
-from zeish_kernel.cluster.dock import Dock, Shipment
 from zeish_kernel.cluster.fleet import ANSWER_SECONDS, Fleet, Host, Member, gist
+from zeish_kernel.cluster.node_agent import NodeAgent
 from zeish_kernel.cluster.pipe import Pipe
 from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Closed, Job, Notice, Ready, Report
+from zeish_kernel.cluster.transfer_endpoint import Transfer, TransferEndpoint
 from zeish_kernel.errors import HostError, ZeishError
 from zeish_kernel.fork.clone import Outcome, Task
 from zeish_kernel.fork.pool import clone_share
@@ -52,7 +52,7 @@ class Dispatch:
         self._permits: dict[Member, str] = {}
         """Of the members that have the snapshot."""
         self._objections: dict[Host, str] = {}
-        self._shipments: list[Shipment] = []
+        self._shipments: list[Transfer] = []
         self._sending: list[asyncio.Task[str | None]] = []
         self._unfinished = 0
         self._announced = False
@@ -67,7 +67,7 @@ class Dispatch:
             return
         if not self._members:
             raise HostError(self._nobody())
-        await self._fleet.home.ask(Dock.hold, self._job.node.id)
+        await self._fleet.home.ask(TransferEndpoint.hold, self._job.node.id)
         await self._pipe.send(Ready(sum(self._fit(member.host) for member in self._members)))
         if passed := {host: why for host, why in self._objections.items() if host.cpus}:
             self._say(f"Passed over {_summary(passed)}.")
@@ -83,7 +83,7 @@ class Dispatch:
                     sending.cancel()
             await self._work.cancel()
             await asyncio.gather(*map(self._close, self._members))
-        await self._pipe.send(Closed(sum(shipment.moved for shipment in self._shipments)))
+        await self._pipe.send(Closed(sum(transferring.moved for transferring in self._shipments)))
 
     def _say(self, text: str) -> None:
         self._work.spawn(self._pipe.send(Notice(text)))
@@ -111,7 +111,7 @@ class Dispatch:
         try:
             async with asyncio.timeout(patience(ANSWER_SECONDS)):
                 await member.greet()
-                objection = await member.ask(Depot.objection, self._job)
+                objection = await member.ask(NodeAgent.objection, self._job)
         except (ZeishError, TimeoutError) as error:
             objection = str(error).rstrip(".") or "it didn't answer"
         if objection:
@@ -125,7 +125,7 @@ class Dispatch:
             self._sending.append(sending := self._fleet.tasks.spawn(self._ship(member)))
             if failure := await asyncio.shield(sending):
                 raise HostError(failure)
-            permit = await member.ask(Depot.open, self._id, self._job.node.id)
+            permit = await member.ask(NodeAgent.open, self._id, self._job.node.id)
             self._permits[member] = permit
             for _ in range(self._fit(member.host)):
                 self._slots.release()
@@ -143,14 +143,14 @@ class Dispatch:
 
     async def _ship(self, member: Member) -> str | None:
         """Returns why it failed, which nobody may be left to hear."""
-        shipment, node = Shipment(self._fleet.home, member, self._announce), self._job.node
-        self._shipments.append(shipment)
+        transferring, node = Transfer(self._fleet.home, member, self._announce), self._job.node
+        self._shipments.append(transferring)
         try:
             async with member.receiving, self._fleet.shipping:
                 # A template holds nothing of the user's, so it stays on the node for later kernels.
                 if template := transfer.template_of(self._fleet.store, node):
-                    await shipment.move(template, [Ref("", "template", f"cluster-{template}")])
-                await shipment.move(node.id)
+                    await transferring.move(template, [Ref("", "template", f"cluster-{template}")])
+                await transferring.move(node.id)
         except (ZeishError, OSError) as error:
             return str(error)
         return None
@@ -162,12 +162,12 @@ class Dispatch:
 
     async def _interrupt(self) -> None:
         self._interrupted.set()
-        asked = (member.ask(Depot.interrupt, self._id) for member in self._permits)
+        asked = (member.ask(NodeAgent.interrupt, self._id) for member in self._permits)
         await asyncio.gather(*asked, return_exceptions=True)  # a node that fails has no clone to interrupt
 
     async def _close(self, member: Member) -> None:
-        with contextlib.suppress(ZeishError):  # a dead depot's janitor does it
-            await member.ask(Depot.close, self._id)
+        with contextlib.suppress(ZeishError):  # a dead node agent's clean-up process does it
+            await member.ask(NodeAgent.close, self._id)
             self._fleet.tidy(member)
 
     async def _run(self, task: Task) -> None:

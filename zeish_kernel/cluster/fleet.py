@@ -14,10 +14,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.cluster import depot
-from zeish_kernel.cluster.depot import Depot
-from zeish_kernel.cluster.dock import Dock, LocalPort, Shipment
+from zeish_kernel.cluster import node_agent
+from zeish_kernel.cluster.node_agent import NodeAgent
 from zeish_kernel.cluster.records import Fetch
+from zeish_kernel.cluster.transfer_endpoint import LocalPort, Transfer, TransferEndpoint
 from zeish_kernel.errors import HostError, SnapshotNotFound, ZeishError
 from zeish_kernel.store.store import Store
 
@@ -25,7 +25,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 ANSWER_SECONDS = 60
 _SHIPMENTS_AT_ONCE = 8
-_DEPOT: Any = ray.remote(Depot)
+_NODE_AGENT: Any = ray.remote(NodeAgent)
 
 
 def gist(error: BaseException) -> str:
@@ -46,7 +46,7 @@ class Host:
 
 
 class Member:
-    """A host's depot."""
+    """A host's node agent."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -54,7 +54,7 @@ class Member:
         self.receiving = asyncio.Lock()
         """Two forks at once would otherwise both send what they share."""
         here = NodeAffinitySchedulingStrategy(host.id, soft=False)
-        self._actor = _DEPOT.options(num_cpus=0, max_concurrency=64, scheduling_strategy=here).remote()
+        self._actor = _NODE_AGENT.options(num_cpus=0, max_concurrency=64, scheduling_strategy=here).remote()
 
     async def ask(self, method: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
@@ -69,13 +69,13 @@ class Member:
 
     async def greet(self) -> None:
         """Raises unless it runs the gateway's own release, whose records it must understand."""
-        theirs = await self.ask(Depot.release)
-        if theirs != depot.release():
-            raise HostError(f"It has zeish-kernel {theirs}: install {depot.release()} there.")
+        theirs = await self.ask(NodeAgent.release)
+        if theirs != node_agent.release():
+            raise HostError(f"It has zeish-kernel {theirs}: install {node_agent.release()} there.")
 
     async def watch(self) -> None:
         with contextlib.suppress(ZeishError):
-            await self.ask(Depot.live)
+            await self.ask(NodeAgent.live)
         self.lost.set()
         ray.kill(self._actor)
 
@@ -83,7 +83,7 @@ class Member:
 class Fleet:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.home = LocalPort(Dock(store))
+        self.home = LocalPort(TransferEndpoint(store))
         self.shipping = asyncio.Semaphore(_SHIPMENTS_AT_ONCE)
         self._members: dict[str, Member] = {}
         self.tasks = Tasks()
@@ -103,7 +103,7 @@ class Fleet:
         ]
 
     def member(self, host: Host) -> Member:
-        """Its depot starts at the first call, and again if it has died."""
+        """Its node agent starts at the first call, and again if it has died."""
         if host.id not in self._members or self._members[host.id].lost.is_set():
             self._members[host.id] = Member(host)
             self.tasks.spawn(self._members[host.id].watch())
@@ -113,17 +113,17 @@ class Fleet:
         """Have a node fsync and collect, off the timed path."""
 
         async def chore() -> None:
-            with contextlib.suppress(ZeishError):  # the next fork, or the janitor, tries again
-                await member.ask(Depot.tidy)
+            with contextlib.suppress(ZeishError):  # the next fork, or the clean-up process, tries again
+                await member.ask(NodeAgent.tidy)
 
         self.tasks.spawn(chore())
 
     async def fetch(self, request: Fetch) -> None:
         member = await self._keeper(request)
-        await Shipment(member, self.home).move(request.node_id)
+        await Transfer(member, self.home).move(request.node_id)
         await asyncio.to_thread(self.store.sync)
         with contextlib.suppress(ZeishError):  # its copy ages out
-            await member.ask(Depot.forget, request.node_id)
+            await member.ask(NodeAgent.forget, request.node_id)
         self.tidy(member)
 
     async def _keeper(self, request: Fetch) -> Member:
@@ -133,7 +133,7 @@ class Fleet:
             with contextlib.suppress(ZeishError, TimeoutError):
                 async with asyncio.timeout(patience(ANSWER_SECONDS)):
                     await member.greet()
-                    if await member.ask(Dock.has, request.node_id):
+                    if await member.ask(TransferEndpoint.has, request.node_id):
                         return member
             return None
 

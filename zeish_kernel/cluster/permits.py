@@ -1,4 +1,4 @@
-"""A fork's permit on a node: the file through which the depot steers the workers that run its clones.
+"""A fork's permit on a node: the file through which the node agent steers the workers that run its clones.
 
 A worker locks it, shared, while its clone lives. Content means an interrupt, and removal means stop.
 """

@@ -14,12 +14,12 @@ from zeish_kernel.cluster import client, kept
 from zeish_kernel.cluster.pipe import Pipe
 from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Closed, Interrupt, Job, Notice, Ready, Refused, Report
-from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.fork.clone import OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Failure
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import transfer
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
@@ -36,12 +36,12 @@ class _Waiter:
 
 class RayRunner:
     def __init__(
-        self, context: Context, workspace: Workspace, node: Node, pipe: Pipe, say: Callable[[str], None]
+        self, runtime: Runtime, workspace: Workspace, node: Node, pipe: Pipe, say: Callable[[str], None]
     ) -> None:
         self.capacity = 1
         self.moved = 0
         """The bytes that were sent to nodes. It is known once the fork has closed."""
-        self._context = context
+        self._runtime = runtime
         self._workspace = workspace
         self._node = node
         self._pipe = pipe
@@ -52,12 +52,12 @@ class RayRunner:
 
     async def open(self) -> None:
         """Raises unless some node can run the snapshot."""
-        context = self._context
-        settings = context.settings.trait_values()
-        await self._pipe.send(Job(self._node, settings, context.guest_env(), context.label))
+        runtime = self._runtime
+        settings = runtime.settings.trait_values()
+        await self._pipe.send(Job(self._node, settings, runtime.guest_env(), runtime.label))
         answer = await self._pipe.receive()
         if not isinstance(answer, Ready):
-            raise answer.error if isinstance(answer, Refused) else client.lost(context)
+            raise answer.error if isinstance(answer, Refused) else client.lost(runtime)
         self.capacity = answer.capacity
 
     async def listen(self) -> None:
@@ -93,9 +93,9 @@ class RayRunner:
             return Outcome.not_started()
         report = None if self._gone else await self._ask(task, on_output, interrupted)
         if not report or not report.outcome:
-            return Outcome.failed("HostError", str(client.lost(self._context)))
+            return Outcome.failed("HostError", str(client.lost(self._runtime)))
         for text in report.notices:
-            self._context.notify(f"On a Ray node: {text}")
+            self._runtime.notify(f"On a Ray node: {text}")
         outcome: Outcome = pickle.loads(report.outcome)
         if remote := outcome.kept:
             outcome.kept = None
@@ -119,19 +119,19 @@ class RayRunner:
 
     async def _take_over(self, remote: Node, host: str, task: Task, outcome: Outcome) -> None:
         """Name the clone's snapshot here, and take the files that were asked for out of it."""
-        store = self._context.store
+        store = self._runtime.store
         node = transfer.note_away(store, remote, self._node, [task.keep] if task.keep else [])
         try:
             outcome.kept = node if task.keep else None
             if task.collect:
                 async with self._collecting:
-                    await self._collect(await kept.bring_home(self._context, node, host), task)
+                    await self._collect(await kept.bring_home(self._runtime, node, host), task)
         finally:
             store.unpin(node)
 
     async def _collect(self, node: Node, task: Task) -> None:
         """The clone is loaded here, so that its files pass the same checks as a local clone's."""
-        machine = await Machine.start(self._context, node, role="clone")
+        machine = await Machine.start(self._runtime, node, role="clone")
         try:
             # It isn't woken: it would then take what it has written for its original's.
             await machine.connect()
@@ -143,12 +143,12 @@ class RayRunner:
 
 @asynccontextmanager
 async def on_ray(
-    context: Context, workspace: Workspace, node: Node, interrupted: asyncio.Event, say: Callable[[str], None]
+    runtime: Runtime, workspace: Workspace, node: Node, interrupted: asyncio.Event, say: Callable[[str], None]
 ) -> AsyncIterator[RayRunner]:
     """Leaving ends the clones that still run."""
-    pipe = await client.connect(context)
+    pipe = await client.connect(runtime)
     try:
-        runner = RayRunner(context, workspace, node, pipe, say)
+        runner = RayRunner(runtime, workspace, node, pipe, say)
         if await first(runner.open(), interrupted.wait()):
             yield runner
             return

@@ -17,9 +17,9 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.cluster import permits
 from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Job, Report
-from zeish_kernel.context import Context
 from zeish_kernel.fork.clone import Clone, Outcome, Task
 from zeish_kernel.kernel.message import Message
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import Store, new_id
@@ -30,13 +30,13 @@ _BACKLOG = 64
 
 
 @dataclass
-class NodeContext(Context):
+class NodeRuntime(Runtime):
     """The kernel's settings and variables, with none of this node's, and no way to its files."""
 
     env: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, store: Store, job: Job) -> NodeContext:
+    def of(cls, store: Store, job: Job) -> NodeRuntime:
         settings = Settings(**{**job.settings, "workspace": "none"})
         return cls(store, settings, store.folder, label=job.label, env=job.env)
 
@@ -74,9 +74,9 @@ class _Attempt:
     async def _run(self, store: Store, held: permits.Held) -> Outcome | None:
         if held.interrupted:
             return Outcome.not_started()
-        context, interrupted = NodeContext.of(store, self._job), asyncio.Event()
-        context.notices = self.notices
-        clone = Clone(context, Workspace(context), self._task, self._heard)
+        runtime, interrupted = NodeRuntime.of(store, self._job), asyncio.Event()
+        runtime.notices = self.notices
+        clone = Clone(runtime, Workspace(runtime), self._task, self._heard)
         running = asyncio.ensure_future(clone.run(self._job.node, interrupted, asyncio.Semaphore()))
         return None if await first(running, self._watch(held, interrupted)) else running.result()
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, ZeishError
 from zeish_kernel.kernel import origins
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.message import Message, execute_request
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.workspace import Workspace
 
@@ -57,8 +57,8 @@ class Outcome:
 
 
 class Clone:
-    def __init__(self, context: Context, workspace: Workspace, task: Task, on_output: OnOutput) -> None:
-        self._context = context
+    def __init__(self, runtime: Runtime, workspace: Workspace, task: Task, on_output: OnOutput) -> None:
+        self._runtime = runtime
         self._workspace = workspace
         self._task = task
         self._on_output = on_output
@@ -75,7 +75,7 @@ class Clone:
                 if interrupted.is_set():
                     return Outcome.not_started()
                 session, _ = await origins.load(
-                    self._context, self._workspace, node, "clone", extra, *item, role="clone"
+                    self._runtime, self._workspace, node, "clone", extra, *item, role="clone"
                 )
             try:
                 if await self._execute(session, interrupted):
@@ -141,7 +141,7 @@ class Clone:
                     "PicklingError", f"The value can't be pickled ({error}): {cure}."
                 )
         if task.collect:
-            await self._workspace.collect(machine, list(task.collect), task.index, self._context.notify)
+            await self._workspace.collect(machine, list(task.collect), task.index, self._runtime.notify)
         if task.keep:
             facts: dict[str, Any] = {"count": outcome.execution.count or 0, "code": task.code.strip()[:200]}
             outcome.kept = await machine.snapshot(lambda: session.moment(**facts), [task.keep])

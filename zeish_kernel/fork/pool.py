@@ -10,11 +10,11 @@ from functools import partial
 from typing import Protocol
 
 from zeish_kernel.base.sizes import format_size, host_memory
-from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.fork.clone import Clone, OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.message import Message
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
 
@@ -50,12 +50,12 @@ def clone_share(memory: int) -> int:
 
 
 class LocalRunner:
-    def __init__(self, context: Context, workspace: Workspace, node: Node) -> None:
-        self._context = context
+    def __init__(self, runtime: Runtime, workspace: Workspace, node: Node) -> None:
+        self._runtime = runtime
         self._workspace = workspace
         self._node = node
         self._share = clone_share(node.manifest.platform.hardware.memory)
-        self.capacity = max(1, min(context.settings.max_clones, host_memory("MemAvailable") // self._share))
+        self.capacity = max(1, min(runtime.settings.max_clones, host_memory("MemAvailable") // self._share))
         # Starting all at once would only make every one of them late.
         self._starting = asyncio.Semaphore(len(os.sched_getaffinity(0)))
         self._running = 0
@@ -65,7 +65,7 @@ class LocalRunner:
             await asyncio.sleep(0.2)
         self._running += 1
         try:
-            clone = Clone(self._context, self._workspace, task, on_output)
+            clone = Clone(self._runtime, self._workspace, task, on_output)
             return await clone.run(self._node, interrupted, self._starting)
         finally:
             self._running -= 1
@@ -74,7 +74,7 @@ class LocalRunner:
 @asynccontextmanager
 async def runner_on(
     place: str | None,
-    context: Context,
+    runtime: Runtime,
     workspace: Workspace,
     node: Node,
     *,
@@ -83,12 +83,12 @@ async def runner_on(
 ) -> AsyncIterator[Runner]:
     """`interrupted` ends the wait for a cluster, and `say` shows news of its nodes."""
     if place in (None, "local"):
-        yield LocalRunner(context, workspace, node)
+        yield LocalRunner(runtime, workspace, node)
     elif place == "ray":
         from zeish_kernel.cluster.runner import on_ray
 
         stop = interrupted or asyncio.Event()
-        async with on_ray(context, workspace, node, stop, say or context.notify) as runner:
+        async with on_ray(runtime, workspace, node, stop, say or runtime.notify) as runner:
             yield runner
     else:
         raise RequestRefused(f"Clones can't run on {place!r}: use ray, or leave that out for this host.")

@@ -17,7 +17,7 @@ _NEARLY_NOTHING = 16 << 20
 
 
 async def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:
-    hardware, home = machine.platform.hardware, machine.context.home.path
+    hardware, home = machine.platform.hardware, machine.runtime.home.path
     name, text = str(reply.content.get("ename")), str(reply.content.get("evalue"))
     if name.endswith("MemoryError"):
         size = format_size(hardware.memory)
@@ -25,7 +25,7 @@ async def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:
     if not (cell.out_of_disk or NO_SPACE in text or "Input/output error" in text):
         return None
     if shutil.disk_usage(home).free < _NEARLY_NOTHING:
-        machine.context.store.release_reserve()
+        machine.runtime.store.release_reserve()
         return f"The host's disk that holds {home} is full: free some space, for example with `zeish gc`."
     if "Input/output error" in text:
         return None

@@ -105,7 +105,7 @@ class Cells:
         if self.current and not self.current.silent:
             self.current.lines.spawn(self._frontend.say(text, self.current.request))
         else:
-            self._kernel.context.notify(text)
+            self._kernel.runtime.notify(text)
 
     async def run(self) -> None:
         """Serve the queue until the kernel has ended and the queue is empty."""
@@ -224,7 +224,7 @@ class Cells:
         if message.kind == "execute_input":
             count = message.content.get("execution_count")
             cell.count = count if isinstance(count, int) and 0 <= count < 1 << 31 else 0
-            notices = self._kernel.context.notices
+            notices = self._kernel.runtime.notices
             while notices:
                 await self._frontend.say(notices.pop(0), cell.request)
         elif message.kind == "stream":

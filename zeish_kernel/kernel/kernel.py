@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, log
-from zeish_kernel.context import Context
 from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel import handover, origins
 from zeish_kernel.kernel.cells import Cells
@@ -20,6 +19,7 @@ from zeish_kernel.kernel.message import Message, execute_request, placeholder_in
 from zeish_kernel.kernel.session import KernelExited, Session
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.link import Reply
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names, scopes
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.workspace import Workspace
@@ -35,11 +35,11 @@ class Kernel:
     """The current machine's, once started."""
     workspace: Workspace
 
-    def __init__(self, context: Context, *, key: str = "", scope: str = "") -> None:
+    def __init__(self, runtime: Runtime, *, key: str = "", scope: str = "") -> None:
         """A kernel with the `key` of one that was restarted takes over its disk and its undo history."""
-        self.context = context
+        self.runtime = runtime
         self.key = key
-        self.scope = scope or context.settings.snapshot_scope
+        self.scope = scope or runtime.settings.snapshot_scope
         self.frontend = Frontend()
         self.cells = Cells(self)
         self.timeline = Timeline(self)
@@ -65,9 +65,9 @@ class Kernel:
     async def start(self, origin: Node | None = None) -> None:
         """Start from the settings, or as a clone of a pinned node. After a failure each cell shows it."""
         try:
-            self.workspace = Workspace(self.context)
-            store = self.context.store
-            self.scope = self.scope or scopes.of_path(store, self.context.notebook or self.context.folder)
+            self.workspace = Workspace(self.runtime)
+            store = self.runtime.store
+            self.scope = self.scope or scopes.of_path(store, self.runtime.notebook or self.runtime.folder)
             self.adopt(await self._first_session(origin))
         except ZeishError as error:
             self._start_failure = error
@@ -80,40 +80,40 @@ class Kernel:
             self.cells.stir()
 
     async def _first_session(self, origin: Node | None) -> Session:
-        context, store = self.context, self.context.store
+        runtime, store = self.runtime, self.runtime.store
         disk, note = await asyncio.to_thread(handover.receive, store, self.key)
         if note:
             self.timeline.history = History.loads(note.history)
             if note.last_words:
-                context.notify(f"This kernel has been restarted. {note.last_words}")
+                runtime.notify(f"This kernel has been restarted. {note.last_words}")
         if disk and (session := await self._boot_on(disk, note)):
             self.timeline.arm()
             return session
-        if origin or context.settings.snapshot:
-            node = store.pin(origin.id if origin else context.settings.snapshot)
+        if origin or runtime.settings.snapshot:
+            node = store.pin(origin.id if origin else runtime.settings.snapshot)
         else:
-            node = await origins.template(context)
+            node = await origins.template(runtime)
         try:
             reason = "clone" if origin else "new"
-            session, _ = await origins.load(context, self.workspace, node, reason, heir=self.key)
+            session, _ = await origins.load(runtime, self.workspace, node, reason, heir=self.key)
         finally:
             store.unpin(node)
         self.timeline.history.current = node.id
         return session
 
     async def _boot_on(self, disk: Node, note: handover.Note | None) -> Session | None:
-        context, store = self.context, self.context.store
+        runtime, store = self.runtime, self.runtime.store
         try:
             cause = "The `image` setting has changed."
-            if not note or note.image == context.settings.image:
+            if not note or note.image == runtime.settings.image:
                 try:
-                    return await origins.boot(context, self.workspace, disk, heir=self.key)
+                    return await origins.boot(runtime, self.workspace, disk, heir=self.key)
                 except MachineError as error:
                     cause = f"The old disk didn't boot ({str(error).partition(': restart')[0]})."
             names.add(store, Ref(self.scope, "auto"), disk.id)
             names.drop(store, handover.disk_ref(self.key))
             cure = f"`zeish snapshots files {disk.id[:8]} FOLDER` gives the old disk's files"
-            context.notify(f"{cause} This is a fresh machine: {cure}.")
+            runtime.notify(f"{cause} This is a fresh machine: {cure}.")
             return None
         finally:
             store.unpin(disk)
@@ -260,7 +260,7 @@ class Kernel:
         await asyncio.shield(self._closing)
 
     async def _shutdown(self, restart: bool) -> None:
-        store, died = self.context.store, self.ended
+        store, died = self.runtime.store, self.ended
         self._started.set()
         self._end(MachineError("The kernel has been shut down."))
         try:
@@ -287,13 +287,13 @@ class Kernel:
             expected = self.explained or (isinstance(died, KernelExited) and died.clean)
             last_words = str(died) if died and not expected else ""
             handover.leave(
-                store, self.key, handover.Note(history.dumps(), self.context.settings.image, last_words)
+                store, self.key, handover.Note(history.dumps(), self.runtime.settings.image, last_words)
             )
 
     async def _let_python_finish(self, restart: bool) -> None:
         """Give `atexit` and open files their chance, if anything that they write would be kept."""
         session = self.session
-        if not restart and self.context.settings.workspace == "none":
+        if not restart and self.runtime.settings.workspace == "none":
             return
         if not session.ended.done():
             session.send("control", Message.new("shutdown_request", {"restart": restart}))

@@ -12,7 +12,6 @@ from typing import Any
 
 from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.tasks import log
-from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import Message
@@ -21,7 +20,8 @@ from zeish_kernel.link import Reply
 from zeish_kernel.machine import choice, initramfs
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.network.policy import Policy
-from zeish_kernel.store import flats, names
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.workspace import Workspace
 
@@ -41,16 +41,16 @@ async def _stopped_on_error(machine: Machine) -> AsyncIterator[Session]:
 
 async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
     """This opens the network too, whose variables give way to the user's own."""
-    env = {**await machine.network.open(), **machine.context.guest_env()}
+    env = {**await machine.network.open(), **machine.runtime.guest_env()}
     args = {"reason": reason, "env": env, **workspace.wake_args(reason)}
-    if reason == "new" and machine.context.settings.workspace == "none":
-        workdir = catalog.by_id(machine.context.home, machine.platform.image).workdir
+    if reason == "new" and machine.runtime.settings.workspace == "none":
+        workdir = catalog.by_id(machine.runtime.home, machine.platform.image).workdir
         args["cwd"] = workdir if workdir.strip("/") else args["cwd"]
     return args
 
 
 async def load(
-    context: Context,
+    runtime: Runtime,
     workspace: Workspace,
     node: Node,
     reason: str,
@@ -68,7 +68,7 @@ async def load(
     """
 
     async def attempt(machine: Machine | None = None) -> tuple[Session, Reply]:
-        machine = machine or await Machine.start(context, node, role=role, heir=heir)
+        machine = machine or await Machine.start(runtime, node, role=role, heir=heir)
         async with _stopped_on_error(machine) as session:
             if prepare:
                 prepare(session)
@@ -91,67 +91,67 @@ async def load(
 
 async def _start_python(session: Session, preload: tuple[str, ...], env: dict[str, str]) -> None:
     machine = session.machine
-    image = catalog.by_id(machine.context.home, machine.platform.image)
+    image = catalog.by_id(machine.runtime.home, machine.platform.image)
     await machine.connect(240)
     args = {"env": image.env, "user": image.user, "host_env": env, "preload": preload}
     await machine.call("kernel.start", args, seconds=600)
 
 
-async def boot(context: Context, workspace: Workspace, disk: Node, *, heir: str = "") -> Session:
+async def boot(runtime: Runtime, workspace: Workspace, disk: Node, *, heir: str = "") -> Session:
     """A new Linux and a new Python on a pinned node's disk and image, sized by today's settings."""
-    today, saved = await choice.platform(context), disk.manifest.platform
+    today, saved = await choice.platform(runtime), disk.manifest.platform
     hardware = replace(today.hardware, disk=saved.hardware.disk)
     platform = replace(today, hardware=hardware, image=saved.image, image_name=saved.image_name)
     # A node's platform is what its descendants' disks are salvaged with.
     manifest = Manifest(platform, Moment("disk"))
-    origin = context.store.publish(manifest, parent=disk, memory=None, disk=None, state=None)
+    origin = runtime.store.publish(manifest, parent=disk, memory=None, disk=None, state=None)
     try:
-        machine = await Machine.start(context, origin, role="kernel", platform=platform, heir=heir)
+        machine = await Machine.start(runtime, origin, role="kernel", platform=platform, heir=heir)
     finally:
-        context.store.unpin(origin)
+        runtime.store.unpin(origin)
     async with _stopped_on_error(machine) as session:
-        await _start_python(session, (), context.guest_env())
+        await _start_python(session, (), runtime.guest_env())
         await machine.call("wake", await _wake_args(machine, workspace, "new"))
         await machine.network.ready()
         await workspace.attach(machine, "new")
         return session
 
 
-async def template(context: Context) -> Node:
+async def template(runtime: Runtime) -> Node:
     """The pinned template for these settings. It is built once, however many ask at the same time."""
-    Policy.parse(context.settings.network)  # a mistake there shouldn't wait for an image's build
-    platform, store = await choice.platform(context), context.store
-    preload = PRELOAD if context.settings.preload else ()
+    Policy.parse(runtime.settings.network)  # a mistake there shouldn't wait for an image's build
+    platform, store = await choice.platform(runtime), runtime.store
+    preload = PRELOAD if runtime.settings.preload else ()
     facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
     key = sha256(repr((facts, platform.linux, preload, initramfs.code_digest())).encode()).hexdigest()[:32]
     ref = Ref("", "template", key)
     if node := names.target(store, ref):
         return node
-    lock = os.open(context.home.folder("cache") / f"template-{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    lock = os.open(runtime.home.folder("cache") / f"template-{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not try_lock(lock):
-            context.progress("Waiting for another process to warm the template")
+            runtime.progress("Waiting for another process to warm the template")
             while not try_lock(lock):
                 await asyncio.sleep(0.1)
-        return names.target(store, ref) or await _build(context, platform, preload, ref)
+        return names.target(store, ref) or await _build(runtime, platform, preload, ref)
     finally:
         os.close(lock)
 
 
-async def _build(context: Context, platform: Platform, preload: tuple[str, ...], ref: Ref) -> Node:
+async def _build(runtime: Runtime, platform: Platform, preload: tuple[str, ...], ref: Ref) -> Node:
     from zeish_kernel.machine import blank_disk
 
-    store = context.store
-    context.progress(f"Booting image {platform.image_name} on {choice.describe(platform.vmm)}, once")
+    store = runtime.store
+    runtime.progress(f"Booting image {platform.image_name} on {choice.describe(platform.vmm)}, once")
     blank = await asyncio.to_thread(blank_disk.create, store, platform)
     try:
-        machine = await Machine.start(context, blank, role="template", platform=platform)
+        machine = await Machine.start(runtime, blank, role="template", platform=platform)
     finally:
         store.unpin(blank)
     try:
         session = Session(machine)
         await _start_python(session, preload, {})
-        context.progress("Warming the template")
+        runtime.progress("Warming the template")
         env = await machine.network.open()
         await machine.call("wake", {"reason": "new", "env": env, "cwd": "/home/user"})
         await machine.network.ready()
@@ -162,7 +162,7 @@ async def _build(context: Context, platform: Platform, preload: tuple[str, ...],
             await session.ask("shell", Message.new("complete_request", {"code": "pri", "cursor_pos": 3}))
         await machine.call("kernel.ask", {"op": "freeze"}, seconds=120)
         node = await machine.snapshot(lambda: Moment("template"), [ref])
-        await asyncio.to_thread(flats.prepare, store, node)
+        await asyncio.to_thread(memory_files.prepare, store, node)
         await asyncio.to_thread(store.sync)
         return store.pin(node.id)
     finally:

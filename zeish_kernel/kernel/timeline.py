@@ -12,10 +12,10 @@ from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.errors import SnapshotNotFound, StoreFull, ZeishError
 from zeish_kernel.kernel import history, origins
-from zeish_kernel.kernel.head_start import HeadStart
 from zeish_kernel.kernel.history import History
+from zeish_kernel.kernel.prestart import Prestart
 from zeish_kernel.kernel.session import Session
-from zeish_kernel.store import flats, names
+from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.records import Moment, Node, Ref
 from zeish_kernel.store.store import new_id
 
@@ -33,14 +33,14 @@ class Timeline:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._context = kernel.context
-        self._store = kernel.context.store
+        self._runtime = kernel.runtime
+        self._store = kernel.runtime.store
         self.history = History()
-        self.mode = kernel.context.settings.autosnapshot
+        self.mode = kernel.runtime.settings.autosnapshot
         self._unsaved = False
         self._leaving = Tasks()
         self._awaited = asyncio.Event()
-        self._head_start = HeadStart(self._context, self._leaving)
+        self._prestart = Prestart(self._runtime, self._leaving)
         self._chores = Tasks()
         self._chores_due: list[Node | None] = []
 
@@ -53,10 +53,10 @@ class Timeline:
             cell.before, self.history.current = self.history.current, None
             self._unsaved = True
         else:
-            self._head_start.guess(cell.code, self.scope)
+            self._prestart.guess(cell.code, self.scope)
 
     def cell_ended(self, cell: Cell) -> None:
-        self._head_start.drop()
+        self._prestart.drop()
         if cell.is_step and cell.exchange:
             cell.is_step = False
             self.history.step(cell.before)
@@ -103,7 +103,7 @@ class Timeline:
         return node
 
     def check_quota(self) -> None:
-        quota = self._context.settings.snapshot_quota
+        quota = self._runtime.settings.snapshot_quota
         if names.stored_bytes(self._store) >= quota and (
             sum(entry.bytes for entry in names.entries(self._store, self.scope)) >= quota
         ):
@@ -135,7 +135,7 @@ class Timeline:
         cell = self._kernel.cells.current
         on_interrupt = cell.on_interrupt if cell else None
         try:
-            fetching = bring_home(self._context, node)
+            fetching = bring_home(self._runtime, node)
             home: Node = await (cell.interruptibly(fetching) if cell and cell.exchange else fetching)
         except BaseException:
             self._store.unpin(node)
@@ -174,7 +174,7 @@ class Timeline:
         return node
 
     def _exists(self, state: str) -> bool:
-        return names.reachable(self._store, self.scope, state) or state == self._context.settings.snapshot
+        return names.reachable(self._store, self.scope, state) or state == self._runtime.settings.snapshot
 
     async def _switch(self, node: Node, cell: Cell | None) -> str | None:
         """Start the new machine beside the old, then swap. Returns the id that the old one's state will have."""
@@ -212,14 +212,14 @@ class Timeline:
     async def _wake(self, node: Node, comms: set[str]) -> tuple[Session, object]:
         kernel = self._kernel
         if not node.memory:
-            return await origins.boot(self._context, kernel.workspace, node, heir=kernel.key), []
+            return await origins.boot(self._runtime, kernel.workspace, node, heir=kernel.key), []
         extra: dict[str, Any] = {"comms": list(comms)}
         blobs: list[bytes] = []
         if attachment := self._store.attachment(node):
             extra["results"], blobs = wire.decode(attachment)
         reason = "new" if node.manifest.moment.taken == "template" else "restore"
         session, reply = await origins.load(
-            self._context,
+            self._runtime,
             kernel.workspace,
             node,
             reason,
@@ -227,7 +227,7 @@ class Timeline:
             *blobs,
             heir=kernel.key,
             prepare=kernel.listen,
-            started=await self._head_start.take(node, kernel.key),
+            started=await self._prestart.take(node, kernel.key),
         )
         return session, reply.data.get("comms")
 
@@ -273,12 +273,12 @@ class Timeline:
     def _chore(self, likely: Node | None) -> None:
         from zeish_kernel.store import gc
 
-        settings = self._context.settings
+        settings = self._runtime.settings
         if likely:
             with contextlib.suppress(SnapshotNotFound, OSError):  # it is only a cache
                 self._store.pin(likely.id)
                 try:
-                    flats.prepare(self._store, likely)
+                    memory_files.prepare(self._store, likely)
                 finally:
                     self._store.unpin(likely)
         gc.evict(self._store, self.scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))

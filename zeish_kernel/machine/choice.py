@@ -12,9 +12,9 @@ from zeish_guest import wire
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import host_memory
-from zeish_kernel.context import Context
 from zeish_kernel.errors import HostError, SnapshotMismatch
 from zeish_kernel.images import catalog, linux
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.records import Node, Platform
 from zeish_kernel.vmm import qemu
@@ -69,13 +69,13 @@ def size(settings: Settings, vmm: Vmm) -> tuple[int, int]:
     return settings.memory or memory, settings.vcpus or vcpus
 
 
-async def platform(context: Context) -> Platform:
+async def platform(runtime: Runtime) -> Platform:
     """What a new machine would be made of. The image and Linux are built if they are missing."""
-    home, settings, progress = context.home, context.settings, context.progress
+    home, settings, progress = runtime.home, runtime.settings, runtime.progress
     vmm, reason = await choose(home, settings.vmm, progress)
     if settings.vmm == "auto" and not (said := home.folder("cache") / f"announced-{vmm.name}").exists():
         isolation = driver_class(vmm.name).isolation
-        context.notify(f"Kernels here run on {describe(vmm)}, because {reason}. Each has {isolation}.")
+        runtime.notify(f"Kernels here run on {describe(vmm)}, because {reason}. Each has {isolation}.")
         said.touch()
     image = await asyncio.to_thread(catalog.ensure, home, settings.image, progress)
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
@@ -96,14 +96,14 @@ def mismatch(node: Node, cause: str) -> SnapshotMismatch:
     )
 
 
-async def loader(context: Context, node: Node) -> Platform:
+async def loader(runtime: Runtime, node: Node) -> Platform:
     """The snapshot's own platform, with the VMM of this host that loads it."""
     check_host()
-    saved, home = node.manifest.platform, context.home
+    saved, home = node.manifest.platform, runtime.home
     if saved.link > wire.VERSION:
         raise mismatch(node, "a newer zeish-kernel saved it")
     if saved.vmm.name == "qemu":
-        if context.settings.vmm == "firecracker":
+        if runtime.settings.vmm == "firecracker":
             raise mismatch(node, "QEMU saved it and the `vmm` setting allows only Firecracker")
         here = qemu.find(home)
     else:
@@ -113,7 +113,7 @@ async def loader(context: Context, node: Node) -> Platform:
             raise mismatch(node, f"an imported Firecracker snapshot needs a jail, and {host.no_jail.cause}")
         if "net" in saved.hardware.devices and host.no_tap:
             raise mismatch(node, f"its network card needs a tap on Firecracker, and {host.no_tap.cause}")
-        verdict = await probe(home, context.progress)
+        verdict = await probe(home, runtime.progress)
         if not verdict.vmm:
             raise mismatch(node, f"Firecracker saved it and {verdict.reason}")
         here = verdict.vmm

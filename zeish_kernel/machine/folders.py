@@ -13,7 +13,7 @@ from pathlib import Path
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import abandoned, is_held
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.store import flats
+from zeish_kernel.store import memory_files
 from zeish_kernel.vmm import driver
 
 RECORD = "machine.json"
@@ -62,7 +62,7 @@ def running(home: Home) -> Iterator[tuple[str, Record]]:
 
 def release(folder: Path) -> None:
     """Let go of what a stopped machine holds outside its folder."""
-    flats.discard_spill(folder / WORK / driver.MEMORY)
+    memory_files.discard_spill(folder / WORK / driver.MEMORY)
     if not (record := Record.read(folder)) or record.vmm == "firecracker":
         from zeish_kernel.vmm import firecracker
 

@@ -19,14 +19,14 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
-from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, MachineError, ZeishError
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.link import CALL_LIMIT, Channel, Link, Reply
 from zeish_kernel.machine import choice, folders, initramfs
 from zeish_kernel.network.network import Network
 from zeish_kernel.network.policy import Policy
-from zeish_kernel.store import flats
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.store.store import Store
 from zeish_kernel.vmm import driver
@@ -46,9 +46,9 @@ class Machine:
 
     driver: driver.Driver
 
-    def __init__(self, context: Context, platform: Platform, origin: Node) -> None:
-        policy = Policy.parse(context.settings.network)
-        self.context = context
+    def __init__(self, runtime: Runtime, platform: Platform, origin: Node) -> None:
+        policy = Policy.parse(runtime.settings.network)
+        self.runtime = runtime
         self.platform = platform
         self.origin = origin
         self.node = origin
@@ -57,11 +57,11 @@ class Machine:
         """Work that ends when the machine does."""
         self.died: asyncio.Future[MachineError] = asyncio.get_running_loop().create_future()
         """Why it ended, whether or not `stop` was the cause."""
-        self._store = context.store
-        self._own = OwnedFolder(folders.parent(context.home))
+        self._store = runtime.store
+        self._own = OwnedFolder(folders.parent(runtime.home))
         self.id = self._own.path.name
         self.folder = self._own.path / folders.WORK
-        self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices, home=context.home)
+        self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices, home=runtime.home)
         self.network = Network(self, policy)
         self._pins: list[Node] = []
         self._memory = -1
@@ -73,7 +73,7 @@ class Machine:
     @classmethod
     async def start(
         cls,
-        context: Context,
+        runtime: Runtime,
         origin: Node,
         *,
         role: str,
@@ -86,8 +86,8 @@ class Machine:
         The link is left for `connect`, so that the first calls can travel with its hello.
         `rescue` tells a booting guest that only its files are wanted.
         """
-        with context.store.needing_room():
-            machine = cls(context, platform or await choice.loader(context, origin), origin)
+        with runtime.store.needing_room():
+            machine = cls(runtime, platform or await choice.loader(runtime, origin), origin)
             try:
                 await machine._launch(role, heir, boot=platform is not None, rescue=rescue)
             except BaseException as error:
@@ -101,16 +101,16 @@ class Machine:
         platform, folder = self.platform, self.folder
         self._pins.append(self._store.pin(self.origin.id))
         (folder / "shared").mkdir(parents=True)
-        image = catalog.by_id(self.context.home, platform.image)
+        image = catalog.by_id(self.runtime.home, platform.image)
         os.link(image.root, folder / driver.IMAGE)
         layers = [f"shared/{name}" for name in self._store.link_disk(self.origin.disk, folder / "shared")]
         facts = platform.vmm.name, platform.image_name, platform.hardware.memory, time.time(), self.origin.id
-        self.record = folders.Record(self.context.label, role, os.getpid(), *facts, layers, heir)
+        self.record = folders.Record(self.runtime.label, role, os.getpid(), *facts, layers, heir)
         self.record.write(self._own.path)
         kind = choice.driver_class(platform.vmm.name)
         self.driver = kind(platform.vmm, platform.hardware, folder, layers, self.launcher)
         if boot:
-            kernel = await asyncio.to_thread(linux.ensure, self.context.home, self.context.progress)
+            kernel = await asyncio.to_thread(linux.ensure, self.runtime.home, self.runtime.progress)
             os.link(kernel.vmlinux, folder / driver.KERNEL)
             (folder / driver.INITRAMFS).write_bytes(initramfs.build(kernel, image))
             with (folder / driver.MEMORY).open("wb") as zeros:
@@ -118,14 +118,14 @@ class Machine:
             self.node = replace(self.origin, memory=None)
             await self.driver.boot(f"{_COMMAND_LINE} zeish.rescue" if rescue else _COMMAND_LINE)
         else:
-            shared = flats.share(self._store, self.origin, folder / driver.MEMORY)
+            shared = memory_files.share(self._store, self.origin, folder / driver.MEMORY)
             if shared is None:
                 await to_the_end(asyncio.to_thread(self._check_out_memory))
             else:
                 self._memory = shared
             await self.driver.load(self._store.state(self.origin))
         self.driver.process.exited.add_done_callback(
-            lambda exited: self._fail(self._obituary(exited.result()))
+            lambda exited: self._fail(self._exit_error(exited.result()))
         )
         if lack := self.launcher.support.no_jail:
             self.announce(f"VMMs here run without a jail, because {lack.cause}. {lack.cure}")
@@ -134,14 +134,14 @@ class Machine:
 
     def announce(self, text: str) -> None:
         """Tell the user of something that the host lacks, once for a home. `%vm` always shows it."""
-        said = self.context.home.folder("cache") / f"announced-{sha256(text.encode()).hexdigest()[:16]}"
+        said = self.runtime.home.folder("cache") / f"announced-{sha256(text.encode()).hexdigest()[:16]}"
         if self.record.role == "kernel" and not said.exists():
-            self.context.notify(text)
+            self.runtime.notify(text)
             with contextlib.suppress(OSError):
                 said.touch()
 
     def _check_out_memory(self) -> None:
-        self._memory = flats.checkout(self._store, self.origin, self.folder / driver.MEMORY)
+        self._memory = memory_files.checkout(self._store, self.origin, self.folder / driver.MEMORY)
 
     def _start_failure(self, error: Exception, *, loading: bool) -> ZeishError:
         said = self._last_words() or str(error).rstrip(".") or "it timed out"
@@ -246,9 +246,9 @@ class Machine:
 
     def disinherit(self) -> None:
         """This is no longer its kernel's machine, so a restart must not take over its disk."""
-        self.bequeath("")
+        self.set_restart_key("")
 
-    def bequeath(self, heir: str) -> None:
+    def set_restart_key(self, heir: str) -> None:
         """Name the kernel that takes over the disk after a restart."""
         self.record.heir = heir
         with contextlib.suppress(OSError):
@@ -319,7 +319,7 @@ class Machine:
         cure = "raise the `memory` setting in zeish.toml, or hold less at once, and restart the kernel"
         return f"The kernel ran out of memory (the machine has {size}): {cure}. {KEPT}"
 
-    def _obituary(self, code: int) -> MachineError:
+    def _exit_error(self, code: int) -> MachineError:
         console = re.sub(r"[^\x20-\x7e\n]", "", self.driver.process.output)
         if panic := re.findall(r"Kernel panic - not syncing: (.{1,120})", console):
             log.warning("The guest's console ended with:\n%s", console[-6000:])

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -> Reply:
     """`items` are pickled, and come only with `--from`: otherwise the snapshot holds them."""
-    context, store = kernel.context, kernel.context.store
+    runtime, store = kernel.runtime, kernel.runtime.store
     labels, into = fields.texts("labels", pool.MAX_TASKS), fields.text("into")
     jobs, place = fields.whole("jobs"), fields.optional("on")
     tasks = _tasks(kernel, fields, len(labels), items)
@@ -37,7 +37,7 @@ async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -
         node = await _source(kernel, cell, fields.optional("source"))
         try:
             async with pool.runner_on(
-                place, context, kernel.workspace, node, interrupted=interrupted, say=kernel.cells.say
+                place, runtime, kernel.workspace, node, interrupted=interrupted, say=kernel.cells.say
             ) as runner:
                 display = ForkDisplay(kernel.frontend, cell.request, labels)
                 await display.open()
@@ -58,15 +58,15 @@ async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -
         results = wire.encode({"into": into, "records": records}, *values, *items)
         await asyncio.to_thread(store.attach, nodes, results)
     kernel.timeline.tidy()
-    while context.notices:
-        await kernel.frontend.say(context.notices.pop(0), cell.request)
+    while runtime.notices:
+        await kernel.frontend.say(runtime.notices.pop(0), cell.request)
     await display.close(outcomes, kept, into)
     return Reply({"records": records, "interrupted": interrupted.is_set()}, values)
 
 
 def _tasks(kernel: Kernel, fields: Fields, count: int, items: list[bytes]) -> list[Task]:
     collect = tuple(fields.texts("collect", 100))
-    if collect and kernel.context.settings.workspace == "none":
+    if collect and kernel.runtime.settings.workspace == "none":
         raise RequestRefused("--collect needs a workspace: set `workspace` to copy or sync.")
     if items and len(items) != count:
         raise RequestRefused("A fork needs one item for each clone.")
@@ -95,7 +95,7 @@ def _tasks(kernel: Kernel, fields: Fields, count: int, items: list[bytes]) -> li
 
 async def _source(kernel: Kernel, cell: Cell, name: str | None) -> Node:
     """The pinned snapshot that the clones start from."""
-    store = kernel.context.store
+    store = kernel.runtime.store
     if name is None:
         return store.pin((await kernel.timeline.save([], cell=cell)).id)
     node = await kernel.timeline.resolve(name)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 async def serve(kernel: Kernel, request: Reply) -> Reply | None:
-    if not kernel.context.settings.magics:
+    if not kernel.runtime.settings.magics:
         raise RequestRefused("Magics are off in this sandbox: turn on the `magics` setting to allow them.")
     cell = kernel.cells.current
     if not cell or not cell.exchange or cell.exchange.ended.is_set():
@@ -47,7 +47,7 @@ class Magics:
     def __init__(self, kernel: Kernel, cell: Cell, blobs: list[bytes]) -> None:
         self._kernel = kernel
         self._timeline = kernel.timeline
-        self._store = kernel.context.store
+        self._store = kernel.runtime.store
         self._cell = cell
         self._blobs = blobs
         self._began = time.monotonic()
@@ -94,7 +94,7 @@ class Magics:
         await self._went("Went forward", _place(await self._timeline.redo(self._cell)))
 
     async def do_reset(self, fields: Fields) -> None:
-        await self._timeline.restore(await origins.template(self._kernel.context), self._cell)
+        await self._timeline.restore(await origins.template(self._kernel.runtime), self._cell)
         await self._went("Reset", "to a fresh machine")
 
     async def do_snapshots(self, fields: Fields) -> Reply:

@@ -14,8 +14,8 @@ from zeish_kernel.network.policy import Endpoint, Policy
 
 if TYPE_CHECKING:
     from zeish_kernel.machine.machine import Machine
-    from zeish_kernel.network.exchange import Exchange
     from zeish_kernel.network.indexes import HostIndexes
+    from zeish_kernel.network.service import NetworkService
 
 _MAX_EVENT = 4096
 _SHOWN = 20
@@ -29,10 +29,10 @@ class Network:
     def __init__(self, machine: Machine, policy: Policy) -> None:
         self.machine = machine
         self.policy = policy
-        self.doors: list[Endpoint] = []
+        self.listeners: list[Endpoint] = []
         """Where the guest listens on its loopback for the host."""
         self._no_route = ""
-        self._exchange: Exchange | None = None
+        self._service: NetworkService | None = None
         self._greeting: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
 
     @property
@@ -49,22 +49,22 @@ class Network:
 
     async def open(self) -> dict[str, str]:
         """Queue the guest's first message, to travel with the link's hello. Returns its variables."""
-        machine, context = self.machine, self.machine.context
+        machine, runtime = self.machine, self.machine.runtime
         if lack := checks.lack(machine.launcher.support):
             self._no_route = lack.cause
             if not self.policy.closed:
                 machine.announce(f"From kernels here, {checks.only_proxy(lack.cause)}. {lack.cure}")
         elif not machine.launcher.tap:
             self._no_route = "this machine was first started on a host that gave it no network card"
-        home = context.home
+        home = runtime.home
         self._summary = guest_setup.cached(home) or await asyncio.to_thread(guest_setup.summarize, home)
         first = guest_setup.PROXY_PORT
-        self.doors = [(guest_setup.LOCAL, first + step) for step in range(1 + self._summary.mirrors)]
-        self.doors += self.policy.loopback()
+        self.listeners = [(guest_setup.LOCAL, first + step) for step in range(1 + self._summary.mirrors)]
+        self.listeners += self.policy.loopback()
         if self.policy.internet:
-            self.doors += [(address, port) for address, port in self._summary.on_loopback]
+            self.listeners += [(address, port) for address, port in self._summary.on_loopback]
         channel = machine.open("network", _MAX_EVENT)
-        await channel.send({"routed": self.routed, "doors": self.doors})
+        await channel.send({"routed": self.routed, "doors": self.listeners})
         machine.tasks.spawn(self._listen(channel))
         return guest_setup.variables(proxied=self._proxied)
 
@@ -80,7 +80,7 @@ class Network:
             if self._greeting.result().data.get("digest") != self._digest:
                 await self._configure()
         except GuestError as error:  # such as a full disk, which must not keep a user from a snapshot
-            self.machine.context.notify(f"The guest's network settings weren't updated ({error!s:.200}).")
+            self.machine.runtime.notify(f"The guest's network settings weren't updated ({error!s:.200}).")
 
     async def _configure(self) -> None:
         order = await asyncio.to_thread(lambda: guest_setup.order(_read_host(), proxied=self._proxied))
@@ -94,12 +94,12 @@ class Network:
                     if not event.data.get("used") or self.machine.record.role != "kernel":
                         continue
                     event = Reply({"op": "gateway"}, [])  # it will probably be wanted again
-                if not self._exchange:
+                if not self._service:
                     host = await asyncio.to_thread(_read_host)
-                    from zeish_kernel.network.exchange import Exchange
+                    from zeish_kernel.network.service import NetworkService
 
-                    self._exchange = Exchange(self, channel, host)
-                await self._exchange.handle(event)
+                    self._service = NetworkService(self, channel, host)
+                await self._service.handle(event)
         if not self._greeting.done():
             self._greeting.set_result(Reply({}, []))
 
@@ -107,23 +107,23 @@ class Network:
         """The gateway failed, so send pip and apt through the proxy."""
         self._no_route = cause
         if not self.policy.closed:
-            self.machine.context.notify(f"From this machine, {checks.only_proxy(cause)}: run `zeish doctor`.")
+            self.machine.runtime.notify(f"From this machine, {checks.only_proxy(cause)}: run `zeish doctor`.")
         await self._configure()
 
     def describe(self) -> str:
-        asked = ", ".join(self.machine.context.settings.network)
+        asked = ", ".join(self.machine.runtime.settings.network)
         return (
             asked if self.routed or self.policy.closed else f"{asked} ({checks.only_proxy(self._no_route)})"
         )
 
     def refusals(self) -> str:
         """The latest names and addresses that the policy kept the guest from."""
-        found = self._exchange.refusals() if self._exchange else []
+        found = self._service.refusals() if self._service else []
         return ", ".join(found[-_SHOWN:]) + (f", and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
 
     async def stop(self) -> None:
-        if self._exchange:
-            await self._exchange.stop()
+        if self._service:
+            await self._service.stop()
 
 
 def _read_host() -> HostIndexes:

@@ -109,6 +109,6 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
     with host.room_for(jobs):
         async with (
             frozen(host, kernel) as node,
-            runner_on(operation.on, kernel.context, kernel.workspace, node) as runner,
+            runner_on(operation.on, kernel.runtime, kernel.workspace, node) as runner,
         ):
             return [_execution(outcome.execution) for outcome in await run_all(runner, tasks, jobs=jobs)]

@@ -16,12 +16,12 @@ from zeish_kernel.api.records import SandboxState
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
-from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.machine.choice import check_host
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import Box, Origin, paused
-from zeish_kernel.sandboxes.paused import Shelf
+from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
@@ -58,14 +58,14 @@ class Host:
     def __init__(self, home: Home, capacity: int | None = None) -> None:
         check_host()
         self.store = Store(home)
-        self.shelf = Shelf(self.store, self.realm)
+        self.paused = PausedSandboxes(self.store, self.realm)
         self.boxes: dict[str, Box] = {}
         self.tasks = Tasks()
         self.capacity = capacity
         self.reserved = 0
         """Machines that are starting, or are no sandbox's."""
         self.waking = asyncio.Lock()
-        self._fates: OrderedDict[str, str] = OrderedDict()
+        self._endings: OrderedDict[str, str] = OrderedDict()
 
     async def call(self, operation: Operation[T]) -> T:
         try:
@@ -98,10 +98,10 @@ class Host:
     def box(self, sandbox_id: str) -> Box:
         if box := self.boxes.get(sandbox_id):
             return box
-        if self.shelf.get(sandbox_id):
+        if self.paused.get(sandbox_id):
             raise paused(sandbox_id)
-        fate = self._fates.get(sandbox_id, "is unknown here, or has ended")
-        raise SandboxNotFoundException(f"Sandbox {sandbox_id} {fate}: create another.")
+        ending = self._endings.get(sandbox_id, "is unknown here, or has ended")
+        raise SandboxNotFoundException(f"Sandbox {sandbox_id} {ending}: create another.")
 
     @property
     def machines(self) -> int:
@@ -122,19 +122,19 @@ class Host:
 
     async def start(self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None) -> Kernel:
         """A running kernel, new or a copy of a pinned node. A failure leaves nothing running."""
-        context = Context(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
+        runtime = Runtime(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
         if node and not node.disk:  # a clone that was kept on a Ray node
             from zeish_kernel.cluster.kept import bring_home
 
-            node = await bring_home(context, node)
-        kernel = Kernel(context, scope=origin.scope)
+            node = await bring_home(runtime, node)
+        kernel = Kernel(runtime, scope=origin.scope)
         try:
             await kernel.start(node)
         except BaseException:
             await to_the_end(kernel.shutdown())
             raise
-        while context.notices:  # they would show as the first cell's stderr
-            log.warning("%s", context.notices.pop(0))
+        while runtime.notices:  # they would show as the first cell's stderr
+            log.warning("%s", runtime.notices.pop(0))
         return kernel
 
     def adopt(self, box: Box) -> None:
@@ -157,20 +157,20 @@ class Host:
             box.expiry.cancel()
         box.info.end_at = datetime.now(UTC) + timedelta(seconds=seconds) if seconds else None
         if seconds:
-            fate = f"was killed when its `timeout` of {seconds:g} s ran out"
+            ending = f"was killed when its `timeout` of {seconds:g} s ran out"
             box.expiry = asyncio.get_running_loop().call_later(
-                seconds, lambda: self.tasks.spawn(self.remove(box, fate))
+                seconds, lambda: self.tasks.spawn(self.remove(box, ending))
             )
 
-    async def remove(self, box: Box, fate: str = "") -> None:
+    async def remove(self, box: Box, ending: str = "") -> None:
         if box.expiry:
             box.expiry.cancel()
         if self.boxes.get(box.info.sandbox_id) is box:
             del self.boxes[box.info.sandbox_id]
-        if fate:
-            self._fates[box.info.sandbox_id] = fate
-            if len(self._fates) > _REMEMBERED:
-                self._fates.popitem(last=False)
+        if ending:
+            self._endings[box.info.sandbox_id] = ending
+            if len(self._endings) > _REMEMBERED:
+                self._endings.popitem(last=False)
         await asyncio.shield(self.tasks.spawn(box.kernel.shutdown()))
 
     async def close(self) -> None:

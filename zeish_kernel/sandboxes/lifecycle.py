@@ -115,7 +115,7 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
     async def start(node: Node) -> None:
         async with starting:
             info = _info(parent.info.template_id, parent.info.metadata)
-            clones.append(await _start(host, info, parent.origin, kernel.context.settings, node))
+            clones.append(await _start(host, info, parent.origin, kernel.runtime.settings, node))
 
     with host.room_for(operation.count):
         try:
@@ -130,22 +130,22 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
 
 @handles(ops.PauseSandbox)
 async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
-    if host.shelf.get(operation.sandbox_id):
+    if host.paused.get(operation.sandbox_id):
         return r.Done(False)
     box = host.box(operation.sandbox_id)
     async with snapshots.between_cells(box.live), box.changing:
-        await to_the_end(_shelve(host, box))
+        await to_the_end(_save_paused(host, box))
     await host.remove(box)
     return r.Done()
 
 
-async def _shelve(host: Host, box: Box) -> None:
+async def _save_paused(host: Host, box: Box) -> None:
     kernel, record = box.live, Paused(replace(box.info, state=r.SandboxState.PAUSED, end_at=None), box.origin)
     box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
     try:
         await kernel.timeline.save([record.ref])
         host.box(box.info.sandbox_id)  # it may have been killed meanwhile
-        host.shelf.put(record)
+        host.paused.put(record)
     except BaseException:
         box.info.state = r.SandboxState.STOPPED if kernel.ended else r.SandboxState.RUNNING
         names.drop(host.store, record.ref)
@@ -161,7 +161,7 @@ async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
             pass
     if operation.sandbox_id not in host.boxes:
         async with host.waking:
-            if record := host.shelf.get(operation.sandbox_id):
+            if record := host.paused.get(operation.sandbox_id):
                 return await _wake(host, record, operation.timeout)
     box = host.box(operation.sandbox_id)
     timeout, end = operation.timeout, box.info.end_at
@@ -171,7 +171,7 @@ async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
 
 
 async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxInfo:
-    with host.room_for(1), host.shelf.taking(record):
+    with host.room_for(1), host.paused.taking(record):
         node = names.target(host.store, record.ref)
         if not node:
             raise SandboxException(
@@ -188,8 +188,8 @@ async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxI
 async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
     if operation.sandbox_id not in host.boxes:
         async with host.waking:
-            if record := host.shelf.get(operation.sandbox_id):
-                with host.shelf.taking(record):
+            if record := host.paused.get(operation.sandbox_id):
+                with host.paused.taking(record):
                     return r.Done()
     await host.remove(host.box(operation.sandbox_id), "has been killed")
     return r.Done()
@@ -197,7 +197,7 @@ async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
 
 @handles(ops.GetSandbox)
 async def get(host: Host, operation: ops.GetSandbox) -> r.SandboxInfo:
-    return replace((host.shelf.get(operation.sandbox_id) or host.box(operation.sandbox_id)).info)
+    return replace((host.paused.get(operation.sandbox_id) or host.box(operation.sandbox_id)).info)
 
 
 @handles(ops.SetTimeout)
@@ -209,7 +209,7 @@ async def set_timeout(host: Host, operation: ops.SetTimeout) -> r.SandboxInfo:
 
 @handles(ops.ListSandboxes)
 async def list_sandboxes(host: Host, operation: ops.ListSandboxes) -> ops.Page[r.SandboxInfo]:
-    infos = [*(box.info for box in host.boxes.values()), *(record.info for record in host.shelf.all())]
+    infos = [*(box.info for box in host.boxes.values()), *(record.info for record in host.paused.all())]
     wanted = {
         f"{info.started_at.timestamp():.6f}-{info.sandbox_id}": replace(info)
         for info in infos

@@ -34,7 +34,7 @@ class Paused:
         return Ref(self.origin.scope, "held", PREFIX + self.info.sandbox_id)
 
 
-class Shelf:
+class PausedSandboxes:
     def __init__(self, store: Store, realm: str) -> None:
         self._store = store
         self._folder = store.home.folder("paused", realm)

@@ -92,7 +92,7 @@ async def _replace_kernel(host: Host, box: Box, node: Node) -> None:
     """A dead kernel can't restore itself, and a stuck cell would never let it."""
     old, sandbox_id = box.kernel, box.info.sandbox_id
     with host.room_for(0 if old.running else 1):
-        new = await host.start(sandbox_id, box.origin, old.context.settings, node)
+        new = await host.start(sandbox_id, box.origin, old.runtime.settings, node)
     if host.boxes.get(sandbox_id) is not box:
         await to_the_end(new.shutdown())
         host.box(sandbox_id)
@@ -107,7 +107,7 @@ async def list_snapshots(host: Host, operation: ops.ListSnapshots) -> ops.Page[r
     if operation.sandbox_id:
         test, scope = (
             "=",
-            (host.shelf.get(operation.sandbox_id) or host.box(operation.sandbox_id)).origin.scope,
+            (host.paused.get(operation.sandbox_id) or host.box(operation.sandbox_id)).origin.scope,
         )
     query = f"""SELECT node, created, scope, name FROM refs JOIN nodes ON node = id
         WHERE scope {test} ? AND {_SAVED} ORDER BY serial DESC"""

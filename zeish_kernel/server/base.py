@@ -41,7 +41,7 @@ class Service:
     def _count(self, state: SandboxState) -> int:
         held = (box.info for box in self.host.boxes.values())
         return sum(
-            info.state == state for info in (*held, *(paused.info for paused in self.host.shelf.all()))
+            info.state == state for info in (*held, *(paused.info for paused in self.host.paused.all()))
         )
 
 

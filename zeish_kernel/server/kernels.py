@@ -13,11 +13,11 @@ from zeish_guest.wire import ProtocolError
 from zeish_kernel.api import frames
 from zeish_kernel.api.exceptions import SandboxException
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
-from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import KernelExited
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import Origin
 from zeish_kernel.server.api import Socket
 
@@ -76,9 +76,9 @@ class Channels(Socket):
                 await asyncio.wait([before])
             chosen = host.settings(Origin("", "", start.settings, 0))
             with host.room_for(1):
-                context = Context(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
-                context.notices += start.notices
-                await self._run(Kernel(context, key=key, scope=_private(start.scope)))
+                runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
+                runtime.notices += start.notices
+                await self._run(Kernel(runtime, key=key, scope=_private(start.scope)))
         except ZeishError as error:
             await self._send("refused", {"message": str(error)})
         finally:

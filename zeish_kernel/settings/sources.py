@@ -107,7 +107,7 @@ def _apply(settings: Settings, values: Mapping[str, Any], source: str) -> None:
 
 
 def _apply_project(settings: Settings, path: Path, warn: Callable[[str], None]) -> None:
-    """A project's file may be a stranger's, so it can size the machine and close doors, but open none."""
+    """A project's file may be a stranger's, so it can size the machine and narrow its access, but not widen it."""
     values, asked = _read(path), Settings()
     _apply(asked, values, str(path))
     for name in values:

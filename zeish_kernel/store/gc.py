@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zeish_kernel.base.locks import abandoned, is_held, locked
-from zeish_kernel.store import flats, names
+from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.qcow2 import Qcow2Writer, virtual_size
@@ -64,7 +64,7 @@ def collect(store: Store, *, thorough: bool = False) -> None:
             shutil.rmtree(folder, ignore_errors=True)
         _forget(store)
         _delete_files(store)
-        flats.trim(store, 0 if thorough else flats.MAX_IDLE)
+        memory_files.trim(store, 0 if thorough else memory_files.MAX_IDLE)
         for run in _foldable(store):
             _fold(store, run, thorough)
         _delete_files(store)
@@ -117,7 +117,7 @@ def _foldable(store: Store) -> list[list[Layer]]:
         }
         heads = {layer for row in db.execute("SELECT memory, disk FROM nodes") for layer in row}
     # A flat file whose layer was folded away could no longer be patched, and the next would be a whole copy.
-    heads |= flats.layers(store)
+    heads |= memory_files.layers(store)
     children = Counter(layer.parent for layer in layers.values())
     inner = {layer for layer in layers if layer not in heads and children[layer] == 1}
     runs = []

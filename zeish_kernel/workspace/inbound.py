@@ -11,8 +11,8 @@ from zeish_guest import wire
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import GuestError, MachineError
 from zeish_kernel.workspace import beneath, plan, reports
+from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.layout import ancestors, parent, within
-from zeish_kernel.workspace.offer import Offer
 from zeish_kernel.workspace.plan import Delivery, Given, Versions
 from zeish_kernel.workspace.reports import Meter, Say
 from zeish_kernel.workspace.rules import shown
@@ -45,10 +45,10 @@ async def at_once() -> None:
 
 
 class Inbound:
-    def __init__(self, offer: Offer, machine: Machine, born: int, *, move: bool) -> None:
-        self.offer = offer
+    def __init__(self, host_files: HostFiles, machine: Machine, born: int, *, move: bool) -> None:
+        self.host_files = host_files
         self.machine = machine
-        self._record_args = {"root": offer.layout.guest_root, "born": born, "move": move}
+        self._record_args = {"root": host_files.layout.guest_root, "born": born, "move": move}
         self._given: Given | None = None
         self._learning = asyncio.Lock()
         self._generation = -1
@@ -69,15 +69,17 @@ class Inbound:
                 given = Given(fields.text("root", 4096), fields.whole("born") or 0, versions)
                 given.gates = set(map(str, gates)) if isinstance(gates, list) else set()
                 for path in (*versions, *(f"{gate}/" for gate in given.gates)):
-                    while (path := parent(path[:4096])) in self.offer.folders and path not in given.folders:
+                    while (
+                        path := parent(path[:4096])
+                    ) in self.host_files.folders and path not in given.folders:
                         given.folders.add(path)
                 self._given = given
             return self._given
 
     async def update(self, say: Say) -> None:
         """Bring the machine up to the offer, apart from what lies behind gates."""
-        offer = self.offer
-        if self._generation == (generation := offer.generation) and not self._refused:
+        host_files = self.host_files
+        if self._generation == (generation := host_files.generation) and not self._refused:
             return
         self._generation, self._refused = -1, False
         given = await self.given()
@@ -92,16 +94,20 @@ class Inbound:
         self._generation = generation
 
     def _plan(self, given: Given) -> tuple[list[Step], list[Delivery]]:
-        offer = self.offer
-        in_reach = {"", *(path for path in offer.folders if not given.gate_over(path))}
-        paths = [path for path in offer.own.files.keys() | offer.outputs.keys() if parent(path) in in_reach]
-        new = plan.missing(offer, given, paths)
+        host_files = self.host_files
+        in_reach = {"", *(path for path in host_files.folders if not given.gate_over(path))}
+        paths = [
+            path
+            for path in host_files.own.files.keys() | host_files.outputs.keys()
+            if parent(path) in in_reach
+        ]
+        new = plan.missing(host_files, given, paths)
         folders = (self._folders_for(new) & in_reach) - given.folders
-        later = Given(gates=plan.gates(new, folders, given, offer.layout.folder))
+        later = Given(gates=plan.gates(new, folders, given, host_files.layout.folder))
         in_reach = {path for path in in_reach if not later.gate_over(path)}
-        files = plan.deliveries(offer, given, (path for path in paths if parent(path) in in_reach))
-        steps = [{"op": "remove", "path": path} for path in plan.removals(offer, given)]
-        gone = sorted(given.folders - offer.folders, reverse=True)
+        files = plan.deliveries(host_files, given, (path for path in paths if parent(path) in in_reach))
+        steps = [{"op": "remove", "path": path} for path in plan.removals(host_files, given)]
+        gone = sorted(given.folders - host_files.folders, reverse=True)
         steps += [{"op": "remove folder", "path": path} for path in gone]
         steps += [{"op": "folder", "path": path} for path in sorted(folders & in_reach)]
         steps += [{"op": "gate", "path": path} for path in sorted(later.gates)]
@@ -109,15 +115,17 @@ class Inbound:
 
     def _folders_for(self, paths: Iterable[str]) -> set[str]:
         """Not all on offer: the folder of a result that was rewound must stay away with it."""
-        return self.offer.bare_folders | ancestors(paths)
+        return self.host_files.bare_folders | ancestors(paths)
 
     async def open_gate(self, gate: str, say: Say, turn: Turn) -> None:
         """Fill the folder behind a gate, and lift that."""
-        offer, given = self.offer, await self.given()
-        await offer.refresh()
-        generation = offer.generation
-        paths = sorted(path for path in offer.own.files.keys() | offer.outputs.keys() if within(path, gate))
-        files = await asyncio.to_thread(plan.deliveries, offer, given, paths)
+        host_files, given = self.host_files, await self.given()
+        await host_files.refresh()
+        generation = host_files.generation
+        paths = sorted(
+            path for path in host_files.own.files.keys() | host_files.outputs.keys() if within(path, gate)
+        )
+        files = await asyncio.to_thread(plan.deliveries, host_files, given, paths)
         folders = sorted(
             path for path in self._folders_for(file.path for file in files) if within(path, gate)
         )
@@ -126,17 +134,17 @@ class Inbound:
         await self._send(steps, files, _SMALL, say, meter, gate, turn)
         await self.machine.call("workspace.lift", {"gate": gate})
         given.gates.discard(gate)
-        if offer.generation != generation:
+        if host_files.generation != generation:
             self._generation = -1
 
     async def fill(self, key: str, source: str, say: Say, turn: Turn) -> None:
         """Send a placeholder its content. The guest names the source, so that must be on offer."""
-        await self.offer.refresh()
-        if not (entry := self.offer.source(source)):
+        await self.host_files.refresh()
+        if not (entry := self.host_files.source(source)):
             raise FileNotFoundError(0, "it is no longer in the workspace")
         meter = Meter(say, f"Copying {shown(source)} in", entry.size)
         with (
-            beneath.read(self.offer.layout.root, entry.source) as file,
+            beneath.read(self.host_files.layout.root, entry.source) as file,
             self.machine.open("workspace.fill") as to,
         ):
             await to.send({"key": key})
@@ -200,7 +208,7 @@ class Inbound:
                 elif entry.size > largest:
                     step |= {"op": "placeholder", "size": entry.size, "source": entry.source}
                 else:
-                    with beneath.read(self.offer.layout.root, entry.source) as file:
+                    with beneath.read(self.host_files.layout.root, entry.source) as file:
                         blobs.append(file.read(entry.size))
                     step["op"] = "file"
                 steps.append(step)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from zeish_kernel.context import Context
 from zeish_kernel.errors import SettingsError
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings.sources import project_root
 
 OUT = "zeish-out"
@@ -62,9 +62,9 @@ class Layout:
     """The root is a home or system folder, of which nothing enters."""
 
     @classmethod
-    def of(cls, context: Context) -> Layout:
-        start = context.folder.resolve()
-        if chosen := context.settings.workspace_root:
+    def of(cls, runtime: Runtime) -> Layout:
+        start = runtime.folder.resolve()
+        if chosen := runtime.settings.workspace_root:
             root = (start / Path(chosen).expanduser()).resolve()
             if not root.is_dir():
                 raise SettingsError(f"`workspace_root` is {root}, which is no folder: name one that exists.")
@@ -77,7 +77,7 @@ class Layout:
             if _is_broad(root) or any(part[0] == "." for part in start.relative_to(root).parts):
                 root = start
         folder = "/".join(start.relative_to(root).parts) if start.is_relative_to(root) else ""
-        name = context.notebook.stem.lstrip(".") if context.notebook else ""
+        name = runtime.notebook.stem.lstrip(".") if runtime.notebook else ""
         return cls(root, folder, name or "console", _is_broad(root))
 
     @property

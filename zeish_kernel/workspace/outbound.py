@@ -16,10 +16,10 @@ from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import GuestError
 from zeish_kernel.workspace import beneath, reports, rules
+from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.inbound import Inbound, Step, table
 from zeish_kernel.workspace.layout import DOWNLOADS, join, parent
 from zeish_kernel.workspace.ledger import Written
-from zeish_kernel.workspace.offer import Offer
 from zeish_kernel.workspace.plan import Versions
 from zeish_kernel.workspace.reports import Meter, Say
 from zeish_kernel.workspace.tree import MOST_ENTRIES, version_of
@@ -67,17 +67,19 @@ def _parcels(reply: dict[str, Any]) -> list[Parcel]:
 class Allowance:
     """What is left of the quota. It covers the output folder, and what was written in place."""
 
-    def __init__(self, offer: Offer) -> None:
-        self._offer = offer
-        entries = [offer.own.files.get(source) for source in offer.ledger.written]
-        in_place = [entry for entry in entries if entry and offer.ledger.find(entry.source, entry.version)]
+    def __init__(self, host_files: HostFiles) -> None:
+        self._host_files = host_files
+        entries = [host_files.own.files.get(source) for source in host_files.ledger.written]
+        in_place = [
+            entry for entry in entries if entry and host_files.ledger.find(entry.source, entry.version)
+        ]
         self._charged = {
-            entry.source: max(entry.size, _BLOCK) for entry in (*offer.out.files.values(), *in_place)
+            entry.source: max(entry.size, _BLOCK) for entry in (*host_files.out.files.values(), *in_place)
         }
-        self._charged |= {join(offer.layout.out, folder): _BLOCK for folder in offer.out.folders}
+        self._charged |= {join(host_files.layout.out, folder): _BLOCK for folder in host_files.out.folders}
         for entry in in_place:
             self._charged |= dict.fromkeys(self._new_folders(entry.source), _BLOCK)
-        self._left = offer.quota - sum(self._charged.values())
+        self._left = host_files.quota - sum(self._charged.values())
 
     def _new_folders(self, path: str) -> Iterator[str]:
         while (path := parent(path)) and path not in self._charged:
@@ -99,7 +101,7 @@ class Outbound:
     """One transfer out. Only one may run at a time for a kernel, or they would each spend the quota."""
 
     def __init__(self, inbound: Inbound, say: Say) -> None:
-        self._inbound, self._offer, self._layout = inbound, inbound.offer, inbound.offer.layout
+        self._inbound, self._host_files, self._layout = inbound, inbound.host_files, inbound.host_files.layout
         self._say = say
         self._skipped: dict[str, str] = {}
         self._both_changed: list[str] = []
@@ -111,13 +113,13 @@ class Outbound:
             self._skipped[path] = _REASONS.get(why, _REASONS["special"])
         parcels = _parcels(reply)
         if parcels:
-            await self._offer.refresh()
+            await self._host_files.refresh()
         return parcels
 
     async def changes(self) -> None:
         """What has been written in the workspace since the last time."""
         parcels = await self._list("workspace.changes", {})
-        await self._route_home(parcels, in_place=self._offer.in_place)
+        await self._route_home(parcels, in_place=self._host_files.in_place)
         await self._take(parcels)
 
     async def download(self, path: str) -> None:
@@ -156,7 +158,7 @@ class Outbound:
             await asyncio.to_thread(route)
 
     def _fits_in_place(self, path: str, heard: Versions) -> bool:
-        if not rules.is_data(path) or not self._offer.admits(path):
+        if not rules.is_data(path) or not self._host_files.admits(path):
             return False
         try:
             status = beneath.status(self._layout.root, path)
@@ -174,22 +176,22 @@ class Outbound:
         return (
             not status
             or version_of(status) == heard
-            or bool(self._offer.ledger.find(path, version_of(status)))
+            or bool(self._host_files.ledger.find(path, version_of(status)))
         )
 
     def _replaces(self, parcel: Parcel) -> bool:
         """Otherwise it will lie beside the user's version, whose room it doesn't get."""
-        old, heard = self._offer.source(parcel.to), parcel.heard
+        old, heard = self._host_files.source(parcel.to), parcel.heard
         if not old or heard is None:
             return True
-        return old.version in heard or bool(self._offer.ledger.find(parcel.to, old.version))
+        return old.version in heard or bool(self._host_files.ledger.find(parcel.to, old.version))
 
     async def _take(self, parcels: list[Parcel]) -> None:
         accepted = []
         if routed := [parcel for parcel in parcels if parcel.to]:
-            allowance = await asyncio.to_thread(Allowance, self._offer)
+            allowance = await asyncio.to_thread(Allowance, self._host_files)
             full = (
-                f"past the {format_size(self._offer.quota)} of `workspace_quota`: "
+                f"past the {format_size(self._host_files.quota)} of `workspace_quota`: "
                 f"raise that or clear {self._layout.out}/, and use %download"
             )
             places = set()
@@ -282,10 +284,10 @@ class Outbound:
             )
             draft.publish(name)
         elif heard is not None:
-            earlier = old and self._offer.ledger.find(parcel.to, version_of(old))
+            earlier = old and self._host_files.ledger.find(parcel.to, version_of(old))
             created = not in_place or not old or bool(earlier and earlier.created)
             version = version_of(draft.publish(name))
-            self._offer.ledger.note(parcel.to, Written(version, created))
+            self._host_files.ledger.note(parcel.to, Written(version, created))
             parcel.heard = heard._replace(own=version) if in_place else heard._replace(out=version)
         else:
             draft.publish(name)

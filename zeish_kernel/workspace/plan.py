@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.layout import parent, within
-from zeish_kernel.workspace.offer import Offer
 from zeish_kernel.workspace.tree import Entry
 
 AT_ONCE = 400
@@ -53,17 +53,17 @@ class Delivery(NamedTuple):
     versions: Versions
 
 
-def delivery(offer: Offer, given: Given, path: str, *, asked: bool = False) -> Delivery | None:
+def delivery(host_files: HostFiles, given: Given, path: str, *, asked: bool = False) -> Delivery | None:
     """What the machine lacks at a path. With `asked` it is taken to lack whatever is there."""
-    own, out, known = offer.own.files.get(path), offer.outputs.get(path), given.versions.get(path)
+    own, out, known = host_files.own.files.get(path), host_files.outputs.get(path), given.versions.get(path)
     now = Versions(own.version if own else "", out.version if out else "")
-    if not asked and (now == known or (not known and path in offer.left_out)):
+    if not asked and (now == known or (not known and path in host_files.left_out)):
         return None
     had = Versions() if asked or not known else known
 
     def is_news(entry: Entry, heard: str) -> bool:
         # A result written since this machine's kernel began, and not by it, is from a future that was rewound.
-        written = offer.ledger.find(entry.source, entry.version)
+        written = host_files.ledger.find(entry.source, entry.version)
         rewound = written and entry.mtime > given.born and (written.created or known)
         return entry.version != heard and (asked or not rewound)
 
@@ -73,20 +73,20 @@ def delivery(offer: Offer, given: Given, path: str, *, asked: bool = False) -> D
     return Delivery(path, max(news, key=lambda entry: entry.mtime), now) if news else None
 
 
-def deliveries(offer: Offer, given: Given, paths: Iterable[str]) -> list[Delivery]:
-    return [found for path in paths if (found := delivery(offer, given, path))]
+def deliveries(host_files: HostFiles, given: Given, paths: Iterable[str]) -> list[Delivery]:
+    return [found for path in paths if (found := delivery(host_files, given, path))]
 
 
-def missing(offer: Offer, given: Given, paths: Iterable[str]) -> list[str]:
+def missing(host_files: HostFiles, given: Given, paths: Iterable[str]) -> list[str]:
     """Those that would be delivered for the first time. For most that is plain without a `delivery`."""
-    unheard = (path for path in paths if path not in given.versions and path not in offer.left_out)
-    written = offer.outputs.keys() | offer.ledger.written.keys()
-    return [path for path in unheard if path not in written or delivery(offer, given, path)]
+    unheard = (path for path in paths if path not in given.versions and path not in host_files.left_out)
+    written = host_files.outputs.keys() | host_files.ledger.written.keys()
+    return [path for path in unheard if path not in written or delivery(host_files, given, path)]
 
 
-def removals(offer: Offer, given: Given) -> list[str]:
+def removals(host_files: HostFiles, given: Given) -> list[str]:
     """The user's files that have gone. Clearing out zeish-out/ takes nothing from a running kernel."""
-    gone = given.versions.keys() - offer.own.files.keys() - offer.outputs.keys()
+    gone = given.versions.keys() - host_files.own.files.keys() - host_files.outputs.keys()
     return [path for path in gone if given.versions[path].own and not given.versions[path].out]
 
 

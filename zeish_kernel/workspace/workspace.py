@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.workspace.layout import Layout, join
 
 if TYPE_CHECKING:
     from zeish_kernel.machine.machine import Machine
-    from zeish_kernel.workspace.exchange import Exchange
+    from zeish_kernel.workspace.file_sync import FileSync
 
 Say = Callable[[str], None]
 """Shows a line in the running cell."""
@@ -21,11 +21,11 @@ Say = Callable[[str], None]
 class Workspace:
     """With `workspace=none` it does nothing, and imports nothing that would."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._layout = None if context.settings.workspace == "none" else Layout.of(context)
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._layout = None if runtime.settings.workspace == "none" else Layout.of(runtime)
         self._born = time.time_ns()
-        self._exchange: Exchange | None = None
+        self._sync: FileSync | None = None
 
     @property
     def in_use(self) -> bool:
@@ -42,28 +42,28 @@ class Workspace:
     async def attach(self, machine: Machine, reason: str) -> None:
         """A machine has woken: the kernel's own, or a clone."""
         if self._layout:
-            from zeish_kernel.workspace.exchange import Exchange
+            from zeish_kernel.workspace.file_sync import FileSync
 
-            self._exchange = self._exchange or Exchange(self._context, self._layout, self._born)
-            self._exchange.attach(machine, reason)
+            self._sync = self._sync or FileSync(self._runtime, self._layout, self._born)
+            self._sync.attach(machine, reason)
 
     async def before_cell(self, machine: Machine, say: Say) -> None:
         """It is cancelled if the user interrupts."""
-        if self._exchange:
-            await self._exchange.before_cell(machine, say)
+        if self._sync:
+            await self._sync.before_cell(machine, say)
 
     async def after_cell(self, machine: Machine, say: Say, *, no_files: bool = False) -> None:
         """The cell's reply waits for this. It is cancelled if the user interrupts.
 
         With `no_files` the guest has said already that there are no changes.
         """
-        if self._exchange:
-            await self._exchange.after_cell(machine, say, no_files=no_files)
+        if self._sync:
+            await self._sync.after_cell(machine, say, no_files=no_files)
 
     async def complete(self, machine: Machine) -> None:
         """Send all that is still to come, for clones that will run where this host can't serve them."""
-        if self._exchange:
-            await self._exchange.complete(machine)
+        if self._sync:
+            await self._sync.complete(machine)
 
     async def collect(self, clone: Machine, globs: list[str], index: int, say: Say) -> None:
         await self._needed_by("--collect").collect(clone, globs, index, say)
@@ -75,17 +75,17 @@ class Workspace:
     async def download(self, machine: Machine, path: str, say: Say) -> str:
         return await self._needed_by("%download").download(machine, path, say)
 
-    def _needed_by(self, what: str) -> Exchange:
-        if not self._exchange:
+    def _needed_by(self, what: str) -> FileSync:
+        if not self._sync:
             raise RequestRefused(f"{what} needs a workspace: set `workspace` to copy or sync.")
-        return self._exchange
+        return self._sync
 
     def describe(self) -> str:
         if not (layout := self._layout):
             return "none"
         source = "nothing from a home or system folder" if layout.broad else layout.root
-        return f"{self._context.settings.workspace}: {source}, with outputs in {layout.out}/"
+        return f"{self._runtime.settings.workspace}: {source}, with outputs in {layout.out}/"
 
     async def close(self) -> None:
-        if self._exchange:
-            await self._exchange.close()
+        if self._sync:
+            await self._sync.close()

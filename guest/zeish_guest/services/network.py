@@ -17,20 +17,20 @@ from typing import Any
 from zeish_guest.sandboxd.calls import Call, Ended, service
 from zeish_guest.services import network_setup as setup
 
-Door = tuple[str, int]
+Address = tuple[str, int]
 
 _RTMGRP_NEIGH = 4
 _RTM_GETNEIGH = struct.pack("H", 30)
 _MAX_WAITING = 128
 
 
-class Switchboard:
+class LocalEndpoints:
     """It outlives snapshots. `host` is the call of whoever runs this machine now."""
 
     def __init__(self) -> None:
         self.host: Call | None = None
         self.digest = ""
-        self.doors: dict[Door, socket.socket] = {}
+        self.listeners: dict[Address, socket.socket] = {}
         self.waiting: dict[int, socket.socket] = {}
         self.used = False
         self.has_card = os.path.exists(f"/sys/class/net/{setup.CARD}")
@@ -60,13 +60,13 @@ class Switchboard:
             self.used = False
             setup.forget_gateway(self._netlink)
         wanted = {(address, port) for address, port in host.args["doors"]}
-        for door in self.doors.keys() - wanted:
-            self.doors.pop(door).close()
-        for door in wanted - self.doors.keys():
+        for address_port in self.listeners.keys() - wanted:
+            self.listeners.pop(address_port).close()
+        for address_port in wanted - self.listeners.keys():
             with contextlib.suppress(OSError):  # the user's own server has the port
-                family = socket.AF_INET6 if ":" in door[0] else socket.AF_INET
-                self.doors[door] = socket.create_server(door, family=family)
-                self._watch(self.doors[door])
+                family = socket.AF_INET6 if ":" in address_port[0] else socket.AF_INET
+                self.listeners[address_port] = socket.create_server(address_port, family=family)
+                self._watch(self.listeners[address_port])
 
     def route(self, routed: bool) -> None:
         if self.has_card and routed != self._routed:
@@ -86,55 +86,55 @@ class Switchboard:
         elif fd == self._netlink.fileno() and self._netlink.recv(4096)[4:6] == _RTM_GETNEIGH:
             self.used = True
             self._tell({"op": "gateway"})
-        for door, listener in list(self.doors.items()):
+        for address_port, listener in list(self.listeners.items()):
             if listener.fileno() == fd:
                 number = next(self._numbers)
                 self.waiting[number] = listener.accept()[0]
                 if (stale := self.waiting.pop(number - _MAX_WAITING, None)) is not None:
                     stale.close()
-                self._tell({"op": "connection", "number": number, "door": door})
+                self._tell({"op": "connection", "number": number, "door": address_port})
 
     def _tell(self, event: dict[str, Any], *blobs: bytes) -> None:
         if self.host:
             self.host.send(event, *blobs)
 
 
-_board: Switchboard | None = None
+_endpoints: LocalEndpoints | None = None
 
 
 @service("network")
 def attach(call: Call) -> None:
     """Open for as long as one host runs the machine. It is told of lookups, connections and first packets."""
-    global _board
-    board = _board = _board or Switchboard()
-    used = board.used
-    board.adopt(call)
-    call.send({"op": "ready", "digest": board.digest, "used": used})
+    global _endpoints
+    endpoints = _endpoints = _endpoints or LocalEndpoints()
+    used = endpoints.used
+    endpoints.adopt(call)
+    call.send({"op": "ready", "digest": endpoints.digest, "used": used})
     while True:
         order, blobs = call.receive()
         if order["op"] == "answer":
             with contextlib.suppress(OSError):
-                board.names.sendto(blobs[0], tuple(order["client"]))
+                endpoints.names.sendto(blobs[0], tuple(order["client"]))
         elif order["op"] == "busy":
-            if (connection := board.waiting.pop(order["number"], None)) is not None:
+            if (connection := endpoints.waiting.pop(order["number"], None)) is not None:
                 connection.close()
         elif order["op"] == "unrouted":
-            board.route(False)
+            endpoints.route(False)
 
 
 @service("network.configure")
 def configure(call: Call) -> dict[str, Any]:
-    assert _board
+    assert _endpoints
     setup.configure(call.args["files"], call.args["authorities"], call.args["mirrors"])
-    _board.digest = call.args["digest"]
+    _endpoints.digest = call.args["digest"]
     return {}
 
 
 @service("network.connection")
 def carry(call: Call) -> None:
     """One accepted connection. Each message is a piece of it, and an empty piece ends that direction."""
-    assert _board
-    with _board.waiting.pop(call.args["number"]) as connection:
+    assert _endpoints
+    with _endpoints.waiting.pop(call.args["number"]) as connection:
 
         def upward() -> None:
             with contextlib.suppress(Ended):

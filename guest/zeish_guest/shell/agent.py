@@ -49,7 +49,7 @@ class Agent:
             sys.path_importer_cache.pop("", None)
             if args["reason"] == "new":
                 namespace["_dh"][:] = [type(namespace["_dh"][0])(args["cwd"])]
-        randomness.stir_openssl()
+        randomness.reseed_openssl()
         if args["reason"] != "restore":
             randomness.reseed()
         if "clone" in args:

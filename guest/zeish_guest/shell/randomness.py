@@ -45,7 +45,7 @@ def reseed() -> None:
         names.rng.seed()
 
 
-def stir_openssl() -> None:
+def reseed_openssl() -> None:
     """Two copies must never share a TLS nonce, whatever becomes of the user's generators."""
     if ssl := sys.modules.get("ssl"):
         ssl.RAND_add(os.urandom(32), 32.0)

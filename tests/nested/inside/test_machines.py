@@ -11,10 +11,10 @@ import pytest
 
 from zeish_kernel import settings
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.context import Context
 from zeish_kernel.errors import StoreFull
 from zeish_kernel.machine import folders
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.records import Moment
@@ -91,8 +91,8 @@ async def start(home, template):
     with Store(home) as store:
 
         async def load(node=template) -> Machine:
-            context = Context(store, settings.load(home.path), home.path)
-            machines.append(await Machine.start(context, node, role="clone"))
+            runtime = Runtime(store, settings.load(home.path), home.path)
+            machines.append(await Machine.start(runtime, node, role="clone"))
             await machines[-1].connect()
             return machines[-1]
 
@@ -119,7 +119,7 @@ async def test_calls_under_way_outlive_every_reset_of_the_link(start):
 
 async def test_a_snapshot_that_was_not_published_loses_no_page(start, monkeypatch):
     machine = await start()
-    store = machine.context.store
+    store = machine.runtime.store
     dropped = set()
 
     def full(manifest, *, memory, **rest):

@@ -1,4 +1,4 @@
-"""A workshop under bubblewrap: new namespaces, one user, and no host file but the image's own."""
+"""A build environment under bubblewrap: new namespaces, one user, and no host file but the image's own."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import folders
 from zeish_kernel.images.build import seccomp
-from zeish_kernel.images.build.workshop import INPUTS, Serve, Workshop
+from zeish_kernel.images.build.build_env import INPUTS, BuildEnv, Serve
 from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.tree import Tree
 
@@ -60,7 +60,7 @@ def _await_namespace(info: IO[bytes]) -> None:
                 raise ImageError("A step's processes won't end: try the build again.")
 
 
-class Bubblewrap(Workshop):
+class Bubblewrap(BuildEnv):
     proxy = f"127.0.0.1:{_PORT}"
 
     def __init__(self, tree: Tree, folder: Path, serve: Serve, progress: Progress) -> None:

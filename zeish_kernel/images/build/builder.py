@@ -8,7 +8,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.errors import HostError, ImageError
 from zeish_kernel.images import catalog, squashfs
-from zeish_kernel.images.build import recipes, steps, workshops
+from zeish_kernel.images.build import env_setup, recipes, steps
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.debian import bootstrap
 from zeish_kernel.images.oci import sources
@@ -51,13 +51,13 @@ def _build(home: Home, name: str, plan: steps.Plan, folder: Path, progress: Prog
     workdir = f"/{base.workdir.lstrip('/')}" if base.workdir else ""
     _prepare(base, workdir)
     env = _ENV | base.env
-    with closing(workshops.open_one(home, base.tree, env, folder, progress)) as workshop:
-        workshop.workdir = workdir or "/"
+    with closing(env_setup.open_one(home, base.tree, env, folder, progress)) as build_env:
+        build_env.workdir = workdir or "/"
         if debian:
-            debian.configure(workshop)
-        python = steps.carry_out(home, workshop, plan, plan.recipe.python or base.python, folder)
+            debian.configure(build_env)
+        python = steps.carry_out(home, build_env, plan, plan.recipe.python or base.python, folder)
         progress("Packing the image")
-        tree = workshop.finish()
+        tree = build_env.finish()
     _check_user(base.user, tree.read("etc/passwd"))
     packed = folder / "image.squashfs"
     squashfs.write(tree, packed)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.build.workshop import Workshop
+from zeish_kernel.images.build.build_env import BuildEnv
 from zeish_kernel.images.programs import last_words
 
 OLDEST = (3, 10)
@@ -72,10 +72,10 @@ class Interpreter:
         }
 
 
-def find(workshop: Workshop, wanted: str | None) -> Interpreter:
+def find(build_env: BuildEnv, wanted: str | None) -> Interpreter:
     """The Python at `wanted`, or else the first on the image's PATH."""
     for program in [wanted] if wanted else ["python3", "python"]:
-        status, output = workshop.attempt([program, "-c", _PROBE])
+        status, output = build_env.attempt([program, "-c", _PROBE])
         if status == 0:
             return _parse(output)
     if wanted:

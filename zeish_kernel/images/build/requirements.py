@@ -12,7 +12,7 @@ from pathlib import Path
 
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.build.workshop import INPUTS
+from zeish_kernel.images.build.build_env import INPUTS
 from zeish_kernel.images.programs import last_words
 
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(\S.*)")

@@ -1,4 +1,4 @@
-"""The steps of a recipe, run in a workshop."""
+"""The steps of a recipe, run in a build environment."""
 
 import re
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build import interpreter, requirements
+from zeish_kernel.images.build.build_env import BuildEnv
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.build.requirements import Requirements
 from zeish_kernel.images.build.wheels import Pip
-from zeish_kernel.images.build.workshop import Workshop
 
 _KERNEL_NEEDS = ("ipykernel", "cloudpickle")
 _APT_NAME = re.compile(r"[a-z0-9][\w+.:~=/*-]*")
@@ -51,34 +51,34 @@ def plan(recipe: Recipe, progress: Progress) -> Plan:
     return Plan(recipe, runs, version)
 
 
-def carry_out(home: Home, workshop: Workshop, plan: Plan, wanted_python: str | None, folder: Path) -> str:
+def carry_out(home: Home, build_env: BuildEnv, plan: Plan, wanted_python: str | None, folder: Path) -> str:
     """Run every step. Returns the guest path of a Python that can run a kernel."""
     if plan.recipe.apt:
-        workshop.run(
+        build_env.run(
             "Installing Debian packages",
             ["/bin/sh", "-ec", _APT, "sh", *plan.recipe.apt],
             "check the names, or use --run for another package manager",
         )
     if plan.pip_runs:
-        python, pip = _with_pip(home, workshop, wanted_python, folder)
+        python, pip = _with_pip(home, build_env, wanted_python, folder)
         if (theirs := plan.mirrored_version) and theirs != python.version[:2]:
-            workshop.progress(
+            build_env.progress(
                 f"The environment has Python {theirs[0]}.{theirs[1]} and the image {python.version[0]}."
                 f"{python.version[1]}: to match it, build --from python:{theirs[0]}.{theirs[1]}-slim"
             )
         for run in plan.pip_runs:
             pip.install(run)
     for command in plan.recipe.run:
-        workshop.run(f"Running `{command[:50]}`", ["/bin/sh", "-c", command], "correct the --run command")
+        build_env.run(f"Running `{command[:50]}`", ["/bin/sh", "-c", command], "correct the --run command")
 
     # Only now, because any step may have brought or replaced the Python.
-    python, pip = _with_pip(home, workshop, wanted_python, folder)
+    python, pip = _with_pip(home, build_env, wanted_python, folder)
     if missing := [name for name in _KERNEL_NEEDS if name not in python.modules]:
         pip.install(Requirements(missing))
-    workshop.run(
+    build_env.run(
         "Compiling Python files", [python.path, "-Wignore", "-c", _COMPILE], "repair the image's Python"
     )
-    workshop.run(
+    build_env.run(
         "Checking that ipykernel loads",
         [python.path, "-c", "import ipykernel.kernelapp, cloudpickle"],
         "add the library that it lacks with --apt or --run, or a working version with --pip",
@@ -87,10 +87,10 @@ def carry_out(home: Home, workshop: Workshop, plan: Plan, wanted_python: str | N
 
 
 def _with_pip(
-    home: Home, workshop: Workshop, wanted: str | None, folder: Path
+    home: Home, build_env: BuildEnv, wanted: str | None, folder: Path
 ) -> tuple[interpreter.Interpreter, Pip]:
-    python = interpreter.find(workshop, wanted)
-    pip = Pip(home, workshop, python, folder)
+    python = interpreter.find(build_env, wanted)
+    pip = Pip(home, build_env, python, folder)
     if "pip" not in python.modules:
         pip.seed()
     return python, pip

@@ -1,4 +1,4 @@
-"""A workshop in a QEMU machine, for hosts where bubblewrap can't make namespaces.
+"""A build environment in a QEMU machine, for hosts where bubblewrap can't make namespaces.
 
 The guest is busybox alone, since the image may not have a Python yet. It reads shell commands from a
 serial port, and tar files pass both ways on a raw disk.
@@ -19,7 +19,7 @@ from pathlib import Path
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build import initramfs
-from zeish_kernel.images.build.workshop import INPUTS, Serve, Workshop
+from zeish_kernel.images.build.build_env import INPUTS, BuildEnv, Serve
 from zeish_kernel.images.programs import last_words, require
 from zeish_kernel.images.records import Linux
 from zeish_kernel.images.tree import Extent, Node, Tree
@@ -63,7 +63,7 @@ while True:
 """
 
 
-class Vm(Workshop):
+class Vm(BuildEnv):
     proxy = "10.0.2.100:3128"
 
     def __init__(self, tree: Tree, folder: Path, linux: Linux, serve: Serve, progress: Progress) -> None:

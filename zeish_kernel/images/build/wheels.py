@@ -1,4 +1,4 @@
-"""Installing Python packages in a workshop.
+"""Installing Python packages in a build environment.
 
 The host's pip downloads the wheels, so its indexes, logins and cache apply and none of them enters the
 image. What needs building is left to the image's own pip, which is confined.
@@ -14,9 +14,9 @@ from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import ImageError
+from zeish_kernel.images.build.build_env import INPUTS, BuildEnv
 from zeish_kernel.images.build.interpreter import Interpreter
 from zeish_kernel.images.build.requirements import Requirements
-from zeish_kernel.images.build.workshop import INPUTS, Workshop
 from zeish_kernel.images.programs import last_words
 
 _WHEELS = f"{INPUTS}/wheels"
@@ -24,9 +24,9 @@ _BY_NAME = re.compile(r"\w[^/@]*")
 
 
 class Pip:
-    def __init__(self, home: Home, workshop: Workshop, python: Interpreter, folder: Path) -> None:
+    def __init__(self, home: Home, build_env: BuildEnv, python: Interpreter, folder: Path) -> None:
         self._home = home
-        self._workshop = workshop
+        self._build_env = build_env
         self._python = python
         self._folder = folder
 
@@ -36,11 +36,11 @@ class Pip:
         wheel = f"{_WHEELS}/{name}"
         options = ["--no-index", "--no-compile", "--ignore-installed"]
         command = [self._python.path, f"{wheel}/pip", "install", *options, wheel]
-        self._workshop.run("Installing pip", command, "start from an image that has pip")
+        self._build_env.run("Installing pip", command, "start from an image that has pip")
 
     def install(self, wanted: Requirements) -> None:
         lists = self._write(wanted)
-        self._workshop.give({**wanted.files, **{file.name: file for file in lists.iterdir()}})
+        self._build_env.give({**wanted.files, **{file.name: file for file in lists.iterdir()}})
         command = [self._python.path, "-m", "pip", "install", "--no-compile", "--find-links", _WHEELS]
         command += _arguments(wanted, INPUTS)
         if self._fetch_for(wanted):
@@ -49,7 +49,7 @@ class Pip:
         cure = (
             f"check that those versions exist for Python {version}, and use --apt for any compiler they need"
         )
-        self._workshop.run("Installing Python packages", command, cure)
+        self._build_env.run("Installing Python packages", command, cure)
 
     def _fetch_for(self, wanted: Requirements) -> bool:
         """Download what the host safely can. Returns whether that was everything."""
@@ -63,13 +63,13 @@ class Pip:
             if lines:
                 self._download(Requirements(lines, limits, dependencies=wanted.dependencies))
         except ImageError as error:
-            self._workshop.progress(f"Leaving the download to the image's pip. {error}")
+            self._build_env.progress(f"Leaving the download to the image's pip. {error}")
             return False
         return (lines, limits) == (wanted.lines, wanted.constraints)
 
     def _download(self, wanted: Requirements) -> list[str]:
-        """Hand the workshop a wheel for everything that is needed, and return their names."""
-        self._workshop.progress("Downloading Python packages")
+        """Hand the build environment a wheel for everything that is needed, and return their names."""
+        self._build_env.progress("Downloading Python packages")
         target = self._write(wanted)
         wrapper = str(Path(__file__).with_name("host_pip.py"))
         command = [sys.executable, "-P", wrapper, json.dumps(self._python.markers()), "download"]
@@ -84,14 +84,14 @@ class Pip:
             for line in process.stdout:
                 lines.append(line)
                 if line.startswith("Collecting "):
-                    self._workshop.progress(f"Downloading Python packages: {line.split()[1]}")
+                    self._build_env.progress(f"Downloading Python packages: {line.split()[1]}")
         if process.returncode:
             why = last_words("".join(lines))
             raise ImageError(
                 f"The host's pip found no wheels ({why}): check its index with `pip config list`."
             )
         wheels = sorted(target.glob("*.whl"))
-        self._workshop.give({f"wheels/{wheel.name}": wheel for wheel in wheels})
+        self._build_env.give({f"wheels/{wheel.name}": wheel for wheel in wheels})
         return [wheel.name for wheel in wheels]
 
     def _write(self, wanted: Requirements) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
-from zeish_kernel.images.build.workshop import INPUTS, Workshop
+from zeish_kernel.images.build.build_env import INPUTS, BuildEnv
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import unpack
@@ -45,9 +45,9 @@ class Bootstrap:
     debs: dict[str, Path]
     sources: str
 
-    def configure(self, workshop: Workshop) -> None:
-        workshop.give(self.debs)
-        workshop.run(
+    def configure(self, build_env: BuildEnv) -> None:
+        build_env.give(self.debs)
+        build_env.run(
             "Installing Debian",
             ["/bin/sh", "-ec", _SCRIPT, "sh", self.sources],
             "the mirror may be in mid-update, so try again",

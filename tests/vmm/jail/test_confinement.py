@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from zeish_kernel.context import Context
 from zeish_kernel.errors import SnapshotMismatch
 from zeish_kernel.machine import choice
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.records import Platform
 from zeish_kernel.vmm.driver import Hardware, Vmm
@@ -93,4 +93,4 @@ async def test_firecracker_snapshots_that_need_what_the_host_lacks_are_refused(
     platform = replace(Platform(vmm, Hardware(1, 1, 1, devices), "", "", "", 1), imported=imported)
     node = SimpleNamespace(id="0123456789", manifest=SimpleNamespace(platform=platform))
     with pytest.raises(SnapshotMismatch, match=f"01234567 .*{cause}.*it is so"):
-        await choice.loader(Context(SimpleNamespace(home=home), Settings(), tmp_path), node)
+        await choice.loader(Runtime(SimpleNamespace(home=home), Settings(), tmp_path), node)

@@ -12,9 +12,9 @@ import pytest
 
 from zeish_kernel import settings
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.context import Context
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_kernel.workspace import Workspace
 
@@ -163,8 +163,8 @@ async def test_a_copy_that_falls_silent_as_it_wakes_is_replaced(template, home, 
 
     monkeypatch.setattr(Machine, "greet", greet_and_freeze_the_first)
     with Store(home) as store:
-        context = Context(store, settings.load(tmp_path, arguments={"workspace": "none"}), tmp_path)
-        session, _ = await origins.load(context, Workspace(context), template, "new")
+        runtime = Runtime(store, settings.load(tmp_path, arguments={"workspace": "none"}), tmp_path)
+        session, _ = await origins.load(runtime, Workspace(runtime), template, "new")
         try:
             assert (await session.execute("1")).content["status"] == "ok"
             assert session.machine is machines[1] and machines[0].driver.process.exited.done()

@@ -3,8 +3,8 @@
 import pytest
 
 from zeish_kernel import settings
-from zeish_kernel.context import Context
 from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_kernel.vmm.qemu import userfault
 
@@ -21,7 +21,7 @@ async def test_snapshots_compare_pages_instead(home, tmp_path, monkeypatch):
     monkeypatch.setattr(userfault, "take", refuse)
     with Store(home) as store:
         given = settings.load(tmp_path, arguments={"memory": "2G", "vcpus": 1, "autosnapshot": "off"})
-        kernel = Kernel(Context(store, given, tmp_path), scope=str(tmp_path))
+        kernel = Kernel(Runtime(store, given, tmp_path), scope=str(tmp_path))
         try:
             await kernel.start()
             await run("data = bytearray(b'ab' * (32 << 20))", "%snapshot a", "data[9999] = 0", "%snapshot b")

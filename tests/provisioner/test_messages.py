@@ -4,7 +4,7 @@ import itertools
 import os
 from hashlib import sha256
 
-from fidelity.client_messages import control, send, until_idle
+from provisioner.client_messages import control, send, until_idle
 
 from zeish_kernel.base.deadlines import patience
 

@@ -1,6 +1,6 @@
 """A frontend keeps its widgets and subshells when the machine behind them is replaced."""
 
-from fidelity.client_messages import control, send, until_idle
+from provisioner.client_messages import control, send, until_idle
 
 
 def test_a_slider_works_both_ways_around_a_snapshot_and_a_restore(kernel):

@@ -6,7 +6,7 @@ from random import Random
 
 from store_model import MEMORY, ModelMachine
 
-from zeish_kernel.store import flats
+from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Ref
 
 
@@ -18,10 +18,10 @@ def test_with_a_full_disk_the_file_goes_to_another_filesystem(store, monkeypatch
     for seed in range(5):
         machine.write(Random(seed))
     node, link = machine.snapshot(Ref("scope", "name", "a")), store.scratch()
-    monkeypatch.setattr(flats, "prepare", full)
+    monkeypatch.setattr(memory_files, "prepare", full)
     try:
-        os.close(flats.checkout(store, node, link))
-        assert link.resolve().parent == flats.SPILL.resolve()
+        os.close(memory_files.checkout(store, node, link))
+        assert link.resolve().parent == memory_files.SPILL.resolve()
         assert link.read_bytes() == machine.memory != bytes(MEMORY)
     finally:
-        flats.discard_spill(link)
+        memory_files.discard_spill(link)

@@ -1,4 +1,4 @@
-"""What one kernel's machines share: its settings, its store and its way to tell the user something."""
+"""What all the machines of one session share: its settings, its store and its way to tell the user something."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FIXED = {"PYDEVD_USE_FRAME_EVAL": "NO"}
 
 
 @dataclass
-class Context:
+class Runtime:
     store: Store
     settings: Settings
     folder: Path

@@ -6,23 +6,23 @@ import asyncio
 import os
 
 from zeish_kernel.base.tasks import to_the_end
-from zeish_kernel.context import Context
 from zeish_kernel.errors import RequestRefused
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.workspace import rules
 from zeish_kernel.workspace.layout import OUT, Layout, ancestors, parent, within
 from zeish_kernel.workspace.ledger import Ledger
 from zeish_kernel.workspace.tree import Entry, Tree, version_of
 
 
-class Offer:
+class HostFiles:
     """One for each kernel. Its tables are by the guest's path, and are replaced whole by `refresh`."""
 
-    def __init__(self, context: Context, layout: Layout) -> None:
+    def __init__(self, runtime: Runtime, layout: Layout) -> None:
         self.layout = layout
-        self.limit = context.settings.workspace_limit
-        self.quota = context.settings.workspace_quota
-        self.in_place = context.settings.workspace == "sync"
-        self.ledger = Ledger(context.home, layout.root / layout.out)
+        self.limit = runtime.settings.workspace_limit
+        self.quota = runtime.settings.workspace_quota
+        self.in_place = runtime.settings.workspace == "sync"
+        self.ledger = Ledger(runtime.home, layout.root / layout.out)
         self.own = Tree(layout.root, "", self._excludes, layout.folder)
         self.out = Tree(layout.root, layout.out, lambda path: False)
         self.outputs: dict[str, Entry] = {}
@@ -34,7 +34,7 @@ class Offer:
         """Rises whenever the tables change."""
         self.trouble = ""
         """Why none of the user's files are on offer."""
-        store = os.path.relpath(context.home.path.resolve(), layout.root)
+        store = os.path.relpath(runtime.home.path.resolve(), layout.root)
         self._never = {f"{layout.out}/", f"{store}/"}
         self._ignores: rules.Ignores = lambda path: True
         self._ignores_version: str | None = None

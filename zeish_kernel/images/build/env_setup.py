@@ -1,4 +1,4 @@
-"""Choosing a workshop, and giving its steps what they need to reach the host's package mirrors."""
+"""Choosing a build environment, and giving its steps what they need to reach the host's package mirrors."""
 
 import ast
 import os
@@ -15,9 +15,9 @@ from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, SettingsError
 from zeish_kernel.images import linux
 from zeish_kernel.images.build import bubblewrap
+from zeish_kernel.images.build.build_env import INPUTS, BuildEnv
 from zeish_kernel.images.build.proxy import Proxy, endpoint
 from zeish_kernel.images.build.vm import Vm
-from zeish_kernel.images.build.workshop import INPUTS, Workshop
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.tree import Tree
 
@@ -34,24 +34,24 @@ print(PyPI.simple_url, "https://" + PyPI.file_storage_domain)
 """
 
 
-def open_one(home: Home, tree: Tree, env: Mapping[str, str], folder: Path, progress: Progress) -> Workshop:
-    """A workshop whose root is `tree`. The caller closes it."""
+def open_one(home: Home, tree: Tree, env: Mapping[str, str], folder: Path, progress: Progress) -> BuildEnv:
+    """A build environment whose root is `tree`. The caller closes it."""
     pip = _pip_indexes()
     urls = [*mirrors.configured(), *" ".join([*pip.values(), _ask_python("-c", _PIPS_OWN_INDEX)]).split()]
     serve = Proxy({endpoint(url) for url in urls}, progress).serve
     (folder / "apt.conf").write_text(_APT_CONF)
     (folder / "ca.pem").write_text(_trusted_certificates())
-    workshop: Workshop
+    build_env: BuildEnv
     if _needs_vm(progress):
-        workshop = Vm(tree, folder, linux.ensure(home, progress), serve, progress)
+        build_env = Vm(tree, folder, linux.ensure(home, progress), serve, progress)
     else:
-        workshop = bubblewrap.Bubblewrap(tree, folder, serve, progress)
+        build_env = bubblewrap.Bubblewrap(tree, folder, serve, progress)
     proxies = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-    workshop.env = {
+    build_env.env = {
         **pip,
         **env,
         **dict.fromkeys(_CA_VARIABLES, _CA),
-        **dict.fromkeys(proxies, f"http://{workshop.proxy}"),
+        **dict.fromkeys(proxies, f"http://{build_env.proxy}"),
         "no_proxy": "localhost,127.0.0.1",
         "HOME": "/root",
         "APT_CONFIG": f"{INPUTS}/apt.conf",
@@ -60,11 +60,11 @@ def open_one(home: Home, tree: Tree, env: Mapping[str, str], folder: Path, progr
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     }
     try:
-        workshop.give({name: folder / name for name in ("apt.conf", "ca.pem")})
+        build_env.give({name: folder / name for name in ("apt.conf", "ca.pem")})
     except BaseException:
-        workshop.close()
+        build_env.close()
         raise
-    return workshop
+    return build_env
 
 
 def _needs_vm(progress: Progress) -> bool:

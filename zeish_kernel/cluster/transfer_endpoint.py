@@ -21,7 +21,7 @@ RECENT = 8
 _CHUNKS_IN_FLIGHT = 4
 
 
-class Dock:
+class TransferEndpoint:
     """Any thread may call it. A transfer is known by its ticket."""
 
     def __init__(self, store: Store) -> None:
@@ -84,7 +84,7 @@ class Dock:
 
 
 class Port(Protocol):
-    """A way to call a dock's methods, wherever it is. It raises only our own errors."""
+    """A way to call an endpoint's methods, wherever it is. It raises only our own errors."""
 
     async def ask(
         self, method: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -92,15 +92,15 @@ class Port(Protocol):
 
 
 class LocalPort:
-    def __init__(self, dock: Dock) -> None:
-        self._dock = dock
+    def __init__(self, endpoint: TransferEndpoint) -> None:
+        self._endpoint = endpoint
 
     async def ask(self, method: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(method, self._dock, *args, **kwargs)
+        return await asyncio.to_thread(method, self._endpoint, *args, **kwargs)
 
 
-class Shipment:
-    """Moves snapshots from one dock to another. A failure or a cancel leaves no part of one at either."""
+class Transfer:
+    """Moves snapshots from one endpoint to another. A failure or a cancel leaves no part of one at either."""
 
     def __init__(self, source: Port, sink: Port, announce: Callable[[int], None] = lambda size: None) -> None:
         """`announce` hears the size of what is about to be sent."""
@@ -110,7 +110,7 @@ class Shipment:
         self.moved = 0
 
     async def move(self, node_id: str, refs: Sequence[Ref] = ()) -> None:
-        if await self._sink.ask(Dock.hold, node_id, refs):
+        if await self._sink.ask(TransferEndpoint.hold, node_id, refs):
             return
         with contextlib.suppress(transfer.Outdated):
             return await self._attempt(node_id, refs)
@@ -119,11 +119,12 @@ class Shipment:
     async def _attempt(self, node_id: str, refs: Sequence[Ref]) -> None:
         source, sink, ticket = self._source, self._sink, new_id()
         try:
-            offer = await source.ask(Dock.offer, ticket, node_id)
+            offer = await source.ask(TransferEndpoint.offer, ticket, node_id)
             pieces = [
-                await source.ask(Dock.piece, ticket, id) for id in await sink.ask(Dock.lacks, ticket, offer)
+                await source.ask(TransferEndpoint.piece, ticket, id)
+                for id in await sink.ask(TransferEndpoint.lacks, ticket, offer)
             ]
-            pieces = [piece for piece in pieces if await sink.ask(Dock.expect, ticket, piece)]
+            pieces = [piece for piece in pieces if await sink.ask(TransferEndpoint.expect, ticket, piece)]
             self._announce(sum(piece.size for piece in pieces))
             self.moved += len(offer.state)
             chunks = iter([(p.id, offset) for p in pieces for offset in range(0, p.size, transfer.CHUNK)])
@@ -133,14 +134,14 @@ class Shipment:
                         group.create_task(self._carry(ticket, chunks))
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
-            await sink.ask(Dock.commit, ticket, refs)
+            await sink.ask(TransferEndpoint.commit, ticket, refs)
         finally:
             for end in (source, sink):
-                with contextlib.suppress(ZeishError):  # a dead node's janitor does it
-                    await end.ask(Dock.finish, ticket)
+                with contextlib.suppress(ZeishError):  # a dead node cleans up by itself
+                    await end.ask(TransferEndpoint.finish, ticket)
 
     async def _carry(self, ticket: str, chunks: Iterator[tuple[str, int]]) -> None:
         for id, offset in chunks:
-            chunk = await self._source.ask(Dock.read, ticket, id, offset)
-            await self._sink.ask(Dock.write, ticket, id, offset, chunk)
+            chunk = await self._source.ask(TransferEndpoint.read, ticket, id, offset)
+            await self._sink.ask(TransferEndpoint.write, ticket, id, offset, chunk)
             self.moved += len(chunk)

@@ -6,25 +6,25 @@ import asyncio
 import contextlib
 
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.context import Context
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import history
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node
 
 
-class HeadStart:
+class Prestart:
     """A guess, and never more: only the guest's request restores. A start that fails is left for that to repeat."""
 
-    def __init__(self, context: Context, tasks: Tasks) -> None:
-        self._context = context
+    def __init__(self, runtime: Runtime, tasks: Tasks) -> None:
+        self._runtime = runtime
         self._tasks = tasks
         self._begun: tuple[str, asyncio.Task[Machine | None]] | None = None
 
     def guess(self, code: str, scope: str) -> None:
-        words, store = history.lone_magic(code), self._context.store
-        if len(words) == 2 and words[0] == "%restore" and self._context.settings.magics:
+        words, store = history.lone_magic(code), self._runtime.store
+        if len(words) == 2 and words[0] == "%restore" and self._runtime.settings.magics:
             with contextlib.suppress(ZeishError):
                 node = names.resolve(store, scope, words[1])
                 self._begun = node.id, self._tasks.spawn(self._start(node))
@@ -33,12 +33,12 @@ class HeadStart:
         try:
             if node.memory and node.disk:
                 with contextlib.suppress(ZeishError, OSError):
-                    machine = await Machine.start(self._context, node, role="kernel")
+                    machine = await Machine.start(self._runtime, node, role="kernel")
                     machine.tasks.spawn(machine.greet())
                     return machine
             return None
         finally:
-            self._context.store.unpin(node)
+            self._runtime.store.unpin(node)
 
     async def take(self, node: Node, heir: str) -> Machine | None:
         """The machine, if it is of this node. It is then the caller's to stop."""
@@ -48,7 +48,7 @@ class HeadStart:
         if not machine or machine.died.done():
             return None
         self._begun = None
-        machine.bequeath(heir)
+        machine.set_restart_key(heir)
         return machine
 
     def drop(self) -> None:

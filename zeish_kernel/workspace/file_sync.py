@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import log
-from zeish_kernel.context import Context
 from zeish_kernel.errors import GuestError, RequestRefused, ZeishError
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.workspace import plan, reports
+from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.inbound import Inbound
 from zeish_kernel.workspace.layout import Layout, within
-from zeish_kernel.workspace.offer import Offer
+from zeish_kernel.workspace.lazy_files import LazyFiles
 from zeish_kernel.workspace.outbound import Outbound
 from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rules import shown
-from zeish_kernel.workspace.supply import Supply
 from zeish_kernel.workspace.tree import MOST_ENTRIES
 
 if TYPE_CHECKING:
@@ -31,28 +31,28 @@ _CLONE_GRACE = 0.1
 class _Peer:
     def __init__(self, inbound: Inbound, *, is_clone: bool) -> None:
         self.inbound = inbound
-        self.supply = Supply(inbound)
+        self.lazy_files = LazyFiles(inbound)
         self.is_clone = is_clone
         self.updating = asyncio.Lock()
 
 
-class Exchange:
-    def __init__(self, context: Context, layout: Layout, born: int) -> None:
-        self._notify = context.notify
-        self._offer = Offer(context, layout)
+class FileSync:
+    def __init__(self, runtime: Runtime, layout: Layout, born: int) -> None:
+        self._notify = runtime.notify
+        self._host_files = HostFiles(runtime, layout)
         self._born = born
         self._peers: dict[Machine, _Peer] = {}
         self._taking = asyncio.Lock()
         self._said: set[object] = set()
         self._announced = 0
-        self._say: Say = context.notify
+        self._say: Say = runtime.notify
 
     def attach(self, machine: Machine, reason: str) -> None:
-        inbound = Inbound(self._offer, machine, self._born, move=reason == "new")
+        inbound = Inbound(self._host_files, machine, self._born, move=reason == "new")
         peer = self._peers[machine] = _Peer(inbound, is_clone=reason == "clone")
-        peer.supply.say = lambda text: self._say(text)
+        peer.lazy_files.say = lambda text: self._say(text)
         machine.died.add_done_callback(lambda _: self._peers.pop(machine))
-        peer.supply.serve(_CLONE_GRACE if peer.is_clone else 0)
+        peer.lazy_files.serve(_CLONE_GRACE if peer.is_clone else 0)
         if not peer.is_clone:
             machine.tasks.spawn(self._get_ahead(peer))
 
@@ -69,23 +69,23 @@ class Exchange:
 
     async def _update(self, peer: _Peer, say: Say) -> None:
         async with peer.updating:
-            await self._offer.refresh()
+            await self._host_files.refresh()
             await peer.inbound.update(say)
 
     async def before_cell(self, machine: Machine, say: Say) -> None:
         peer, self._say = self._peer(machine), say
-        peer.supply.cell_began()
+        peer.lazy_files.cell_began()
         try:
             await self._update(peer, say)
         except GuestError as error:  # the cell still runs, as it may be what frees the guest's disk
             say(f"The workspace is out of date in this cell: {shown(str(error))}")
             return
-        if self._announced != self._offer.generation:
+        if self._announced != self._host_files.generation:
             self._announce(await peer.inbound.given(), first=not self._announced)
-            self._announced = self._offer.generation
+            self._announced = self._host_files.generation
 
     async def complete(self, machine: Machine) -> None:
-        await self._peer(machine).supply.fetch_all(wanted=True)
+        await self._peer(machine).lazy_files.fetch_all(wanted=True)
 
     def _once(self, names: set[str], topic: str, sentence: Callable[[str], str]) -> None:
         if news := {name for name in names if (topic, name) not in self._said}:
@@ -93,43 +93,43 @@ class Exchange:
             self._notify(sentence(reports.some(news)))
 
     def _announce(self, given: plan.Given, *, first: bool) -> None:
-        offer = self._offer
-        self._once({offer.trouble} - {""}, "trouble", lambda _: offer.trouble)
+        host_files = self._host_files
+        self._once({host_files.trouble} - {""}, "trouble", lambda _: host_files.trouble)
         self._once(
-            offer.left_out - given.versions.keys(),
+            host_files.left_out - given.versions.keys(),
             "size",
             lambda names: (
-                f"Left out, as the workspace is past the {format_size(offer.limit)} of `workspace_limit`: "
+                f"Left out, as the workspace is past the {format_size(host_files.limit)} of `workspace_limit`: "
                 f"{names}. Use %upload PATH to get one."
             ),
         )
         self._once(
-            set(offer.own.unlisted),
+            set(host_files.own.unlisted),
             "count",
             lambda names: (
                 f"Left out, as the workspace has more than {MOST_ENTRIES:,} files: {names}. "
                 "List what isn't needed in .zeishignore, or narrow `workspace_root`."
             ),
         )
-        both = offer.outputs.keys() & offer.own.files.keys() if first else set()
+        both = host_files.outputs.keys() & host_files.own.files.keys() if first else set()
         self._once(
-            {path for path in both if offer.outputs[path].mtime >= offer.own.files[path].mtime},
+            {path for path in both if host_files.outputs[path].mtime >= host_files.own.files[path].mtime},
             "shadowed",
             lambda names: (
-                f"This kernel has the newer {names} of {offer.layout.out}/: delete that copy to get your own."
+                f"This kernel has the newer {names} of {host_files.layout.out}/: delete that copy to get your own."
             ),
         )
 
     async def after_cell(self, machine: Machine, say: Say, *, no_files: bool = False) -> None:
         peer = self._peer(machine)
-        peer.supply.reconsider()
+        peer.lazy_files.reconsider()
         try:
             if not peer.is_clone and not no_files:
                 await peer.inbound.given()
                 async with self._taking, peer.updating:
                     await Outbound(peer.inbound, say).changes()
         finally:
-            peer.supply.cell_ended()
+            peer.lazy_files.cell_ended()
 
     async def collect(self, clone: Machine, globs: list[str], index: int, say: Say) -> None:
         def tell(text: str) -> None:
@@ -144,19 +144,19 @@ class Exchange:
             )
 
     async def upload(self, machine: Machine, path: str, say: Say) -> str:
-        peer, offer = self._peer(machine), self._offer
+        peer, host_files = self._peer(machine), self._host_files
         async with peer.updating:
-            await offer.refresh()
+            await host_files.refresh()
             given = await peer.inbound.given()
             paths = self._find(given.root, path)
             for gate in {given.gate_over(path) for path in paths} - {None}:
-                await peer.supply.fetch(f"{gate}/")
-            files = [file for path in paths if (file := plan.delivery(offer, given, path, asked=True))]
+                await peer.lazy_files.fetch(f"{gate}/")
+            files = [file for path in paths if (file := plan.delivery(host_files, given, path, asked=True))]
             arrived = await peer.inbound.upload(files, say)
         sources = {file.entry.source for file in files}
         for key, source in (await peer.inbound.placeholders()).items():
             if source in sources:
-                await peer.supply.fetch(key, source)
+                await peer.lazy_files.fetch(key, source)
         arrived -= len(sources & set((await peer.inbound.placeholders()).values()))
         if arrived < len(files):
             raise RequestRefused(f"Only {arrived} of {reports.count(len(files))} arrived: see above for why.")
@@ -164,9 +164,9 @@ class Exchange:
 
     def _find(self, root: str, wanted: str) -> list[str]:
         """The paths on offer at or below an absolute one of the guest's, which the magic makes of the user's."""
-        offer = self._offer
-        if offer.trouble:
-            raise RequestRefused(offer.trouble)
+        host_files = self._host_files
+        if host_files.trouble:
+            raise RequestRefused(host_files.trouble)
         wanted = os.path.normpath(wanted)
         if not within(wanted, root):
             raise RequestRefused(
@@ -174,8 +174,10 @@ class Exchange:
             )
         path = wanted[len(root) + 1 :]
         # What isn't beside the notebook may have been named from the root.
-        for top in (path, path.removeprefix(f"{offer.layout.folder}/")):
-            if found := [name for name in offer.own.files.keys() | offer.outputs.keys() if within(name, top)]:
+        for top in (path, path.removeprefix(f"{host_files.layout.folder}/")):
+            if found := [
+                name for name in host_files.own.files.keys() | host_files.outputs.keys() if within(name, top)
+            ]:
                 return found
         raise RequestRefused(
             f"The workspace has no file at {shown(path)}: check the name, and note that hidden files, "
@@ -192,7 +194,7 @@ class Exchange:
             )
         place = os.path.commonpath([parcel.to for parcel in saved])
         size = format_size(sum(parcel.size for parcel in saved))
-        return f"Downloaded {reports.count(len(saved))} ({size}) to {self._offer.layout.root / place}."
+        return f"Downloaded {reports.count(len(saved))} ({size}) to {self._host_files.layout.root / place}."
 
     async def close(self) -> None:
-        await self._offer.close()
+        await self._host_files.close()

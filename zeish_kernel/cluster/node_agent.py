@@ -10,12 +10,12 @@ from importlib import metadata
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder
-from zeish_kernel.cluster import janitor, permits, worker
-from zeish_kernel.cluster.dock import Dock
+from zeish_kernel.cluster import cleanup, permits, worker
 from zeish_kernel.cluster.records import Job
+from zeish_kernel.cluster.transfer_endpoint import TransferEndpoint
 from zeish_kernel.errors import SnapshotMismatch, ZeishError
 from zeish_kernel.machine import choice
-from zeish_kernel.store import flats
+from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
 
@@ -24,14 +24,14 @@ def release() -> str:
     return metadata.version("zeish-kernel")
 
 
-class Depot(Dock):
+class NodeAgent(TransferEndpoint):
     """Its home is the `ZEISH_HOME` that `ray start` had."""
 
     def __init__(self) -> None:
         home = Home()
-        self._janitor = janitor.appoint(home)
+        self._cleanup = cleanup.start(home)
         super().__init__(Store(home))
-        self._permits = OwnedFolder(janitor.depots(home))
+        self._permits = OwnedFolder(cleanup.agents(home))
         self._open: dict[str, Node] = {}
         self._closed: deque[str] = deque(maxlen=1000)
 
@@ -39,16 +39,16 @@ class Depot(Dock):
         return release()
 
     def live(self) -> None:
-        """Never returns, so that its caller hears of this depot's death."""
+        """Never returns, so that its caller hears of this node agent's death."""
         threading.Event().wait()
 
     def objection(self, job: Job) -> str | None:
         """Why this node can't load the job's snapshot."""
-        context = worker.NodeContext.of(self.store, job)
+        runtime = worker.NodeRuntime.of(self.store, job)
         try:
             if settings.load(self.store.folder).vmm == "firecracker":
-                context.settings.vmm = "firecracker"
-            asyncio.run(choice.loader(context, job.node))
+                runtime.settings.vmm = "firecracker"
+            asyncio.run(choice.loader(runtime, job.node))
         except SnapshotMismatch as error:
             return str(error).partition("because ")[2].rpartition(": `zeish snapshots")[0] or str(error)
         except ZeishError as error:
@@ -59,7 +59,7 @@ class Depot(Dock):
         """Returns the path of the fork's permit. The one memory file that its clones share is ready."""
         node = self._open[fork] = self.store.pin(node_id)
         with self.store.needing_room():
-            flats.prepare(self.store, node)
+            memory_files.prepare(self.store, node)
             (permit := self._permits.path / fork).touch()
         if fork in self._closed:  # an interrupt overtook this call
             self.close(fork)
@@ -80,4 +80,4 @@ class Depot(Dock):
             db.execute("DELETE FROM refs WHERE node = ? AND scope GLOB 'cluster:*'", (node_id,))
 
     def tidy(self) -> None:
-        janitor.tidy(self.store)
+        cleanup.tidy(self.store)

@@ -24,7 +24,7 @@ class _Transfer:
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Supply:
+class LazyFiles:
     """What a process waits for goes at once. The rest goes between cells, as it would slow one."""
 
     def __init__(self, inbound: Inbound) -> None:

@@ -20,7 +20,7 @@ Serve = Callable[[socket.socket], AbstractContextManager[None]]
 """Runs the proxy on a listening socket."""
 
 
-class Workshop(ABC):
+class BuildEnv(ABC):
     proxy: ClassVar[str]
     """Steps have no network but an HTTP proxy, which they find at this HOST:PORT."""
 

@@ -1,4 +1,4 @@
-"""Clears a node after a depot has died. Ray kills a dead driver's workers, so they can't do it themselves."""
+"""Clears a node after a node agent has died. Ray kills a dead driver's workers, so they can't do it themselves."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from zeish_kernel.store.store import Store
 from zeish_kernel.vmm.launch import require
 
 
-def depots(home: Home) -> Path:
-    """Holds a folder of permits for each depot."""
+def agents(home: Home) -> Path:
+    """Holds a folder of permits for each node agent."""
     return home.folder("cluster")
 
 
-def appoint(home: Home) -> IO[bytes]:
-    """Start a janitor, out of Ray's reach. It is an idle shell until the returned file is closed."""
-    waiting = [require("setsid", "util-linux"), "--fork", "sh", "-c", 'read -r _; exec "$@"', "zeish-janitor"]
+def start(home: Home) -> IO[bytes]:
+    """Start a clean-up process, out of Ray's reach. It is an idle shell until the returned file is closed."""
+    waiting = [require("setsid", "util-linux"), "--fork", "sh", "-c", 'read -r _; exec "$@"', "zeish-cleanup"]
     process = subprocess.Popen(
-        [*waiting, sys.executable, "-P", "-m", "zeish_kernel.cluster.janitor", str(home.path)],
+        [*waiting, sys.executable, "-P", "-m", "zeish_kernel.cluster.cleanup", str(home.path)],
         cwd="/",
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -37,7 +37,7 @@ def appoint(home: Home) -> IO[bytes]:
 
 
 def tidy(store: Store) -> None:
-    for folder in abandoned(depots(store.home)):
+    for folder in abandoned(agents(store.home)):
         for permit in list(folder.iterdir()):
             permits.revoke(store, permit)
         shutil.rmtree(folder, ignore_errors=True)

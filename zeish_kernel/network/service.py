@@ -24,7 +24,7 @@ MAX_CONNECTIONS = 128
 MAX_LOOKUPS = 8
 
 
-class Exchange:
+class NetworkService:
     def __init__(self, network: Network, channel: Channel, host: HostIndexes) -> None:
         self._network = network
         self._machine = network.machine
@@ -45,10 +45,11 @@ class Exchange:
             await self._lookups.acquire()
             spawn(self._look_up(question, event.data.get("client")))
         elif op == "connection" and type(number := event.data.get("number")) is int:
-            door = next((door for door in self._network.doors if list(door) == event.data.get("door")), None)
-            if door and self._connections < MAX_CONNECTIONS:
+            named = (one for one in self._network.listeners if list(one) == event.data.get("door"))
+            listener = next(named, None)
+            if listener and self._connections < MAX_CONNECTIONS:
                 self._connections += 1
-                spawn(self._carry(number, door))
+                spawn(self._carry(number, listener))
             else:
                 await self._channel.send({"op": "busy", "number": number})
 
@@ -111,12 +112,12 @@ class Exchange:
         finally:
             self._lookups.release()
 
-    async def _carry(self, number: int, door: Endpoint) -> None:
+    async def _carry(self, number: int, listener: Endpoint) -> None:
         try:
             channel = self._machine.open("network.connection", 2 * PIECE)
             with channel, contextlib.suppress(OSError, GuestError):  # either side may hang up at any time
                 await channel.send({"number": number})
-                await self._serve(GuestStream(channel), *door)
+                await self._serve(GuestStream(channel), *listener)
                 channel.close()
         finally:
             self._connections -= 1
@@ -124,7 +125,7 @@ class Exchange:
     async def _serve(self, guest: GuestStream, address: str, port: int) -> None:
         number = port - guest_setup.PROXY_PORT - 1
         if address != guest_setup.LOCAL:
-            # A door exists only for what the policy admits.
+            # A listener exists only for what the policy admits.
             await join(guest, await dial([address], port))
         elif port == guest_setup.PROXY_PORT:
             await proxy.serve(guest, self._judge, self._host)
