@@ -24,6 +24,7 @@ from ray_cluster import Cluster, seed
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.cluster import placement
 from zeish_kernel.fork import pool
 from zeish_kernel.fork.clone import Task
 from zeish_kernel.images import catalog
@@ -42,7 +43,7 @@ async def fork(kernel, node, place, items):
     """Seconds from asking to the last clone's end, and the bytes sent. Both places run as many at once."""
     tasks = [Task(n, "len(data)", "item", pickle.dumps(n), wants_value=False) for n in range(items)]
     began = time.monotonic()
-    async with pool.runner_on(place, kernel.runtime, kernel.workspace, node) as runner:
+    async with placement.runner_on(place, kernel.runtime, kernel.workspace, node) as runner:
         outcomes = await pool.run_all(runner, tasks, jobs=len(NODES))
     seconds = time.monotonic() - began
     assert [o.execution.text for o in outcomes] == [str(DATA)] * items, [o.execution.error for o in outcomes]

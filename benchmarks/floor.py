@@ -19,10 +19,9 @@ from zeish_kernel.machine import choice, folders
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
-from zeish_kernel.store.records import Node
+from zeish_kernel.store.records import Node, Vmm
 from zeish_kernel.store.store import Store
 from zeish_kernel.vmm import driver
-from zeish_kernel.vmm.driver import Vmm
 from zeish_kernel.vmm.launch import Launcher
 
 

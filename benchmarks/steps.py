@@ -18,9 +18,8 @@ import psutil
 from kernels import Running, hold, settle
 from report import MIB, Report
 
-from zeish_kernel.store.records import Node
+from zeish_kernel.store.records import Node, Vmm
 from zeish_kernel.store.store import Store
-from zeish_kernel.vmm.driver import Vmm
 
 T = TypeVar("T")
 SMALL_CHANGE = "data[len(data) // 2 :][:10] += 1"

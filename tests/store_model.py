@@ -5,8 +5,7 @@ import os
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.pages import PAGE, PageWriter
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
-from zeish_kernel.store.records import Manifest, Moment, Platform
-from zeish_kernel.vmm.driver import Hardware, Vmm
+from zeish_kernel.store.records import Hardware, Manifest, Moment, Platform, Vmm
 
 MEMORY, DISK = 96 * PAGE, 24 * CLUSTER
 HARDWARE = Hardware(MEMORY, 1, DISK, ("image", "disk", "link"))

@@ -1,8 +1,29 @@
-"""The one tree of errors. Each message is a sentence that gives the cause and the cure."""
+"""The one tree of errors."""
+
+import copy
+from typing import Self
+
+
+def _sentence(cause: str, cure: str) -> str:
+    return f"{cause}: {cure}" if cure.endswith("?") else f"{cause}: {cure}."
 
 
 class ZeishError(Exception):
-    """The base of every error that this package raises on purpose."""
+    """The base of every error that this package raises on purpose. It reads as `cause: cure.`"""
+
+    def __init__(self, cause: object = "", cure: str = "") -> None:
+        super().__init__(_sentence(str(cause), cure) if cure else cause)
+        self.cause = str(cause).removesuffix(".")
+        """What went wrong, as a sentence without its full stop."""
+        self.cure = cure
+        """What to do about it, as a clause. It is empty where nothing is known to help."""
+
+    def with_cure(self, step: str) -> Self:
+        """A copy whose cure ends with one more step, which depends on who is told."""
+        error = copy.copy(self)
+        error.cure = f"{self.cure}, and {step}" if self.cure else step
+        error.args = (_sentence(error.cause, error.cure),)
+        return error
 
 
 class SettingsError(ZeishError):
@@ -24,8 +45,8 @@ class MachineError(ZeishError):
 class GuestError(MachineError):
     """The guest refused a call. `kind` is its word for why, such as `FileNotFoundError`."""
 
-    def __init__(self, message: str, kind: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, kind: str = "", *, cure: str = "") -> None:
+        super().__init__(cause, cure)
         self.kind = kind
 
 

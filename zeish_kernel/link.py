@@ -163,14 +163,14 @@ class Link:
                         await asyncio.sleep(0.02)
         except TimeoutError:
             raise MachineError(
-                f"The guest didn't answer within {seconds:.0f} s: on a slow host, raise ZEISH_PATIENCE."
+                f"The guest didn't answer within {seconds:.0f} s", "on a slow host, raise ZEISH_PATIENCE"
             ) from None
 
     async def pause(self) -> None:
         """Quiet both directions until `connect`, which must follow whether or not this succeeds."""
         self.wire.pause()
         if not await self._expect(wire.PAUSED, patience(30)):
-            raise self.failure or MachineError("The guest didn't fall quiet for the snapshot: try again.")
+            raise self.failure or MachineError("The guest didn't fall quiet for the snapshot", "try again")
         if self._resets:
             self._drop()
 

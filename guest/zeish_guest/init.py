@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import importlib
 import os
+import pkgutil
 import socket
 import struct
 
-from zeish_guest import memory_guard
+from zeish_guest import memory_guard, services
 
 _SIOCSIFFLAGS = 0x8914
 _UP_AND_RUNNING = 0x41
@@ -47,6 +49,8 @@ def main() -> None:
     if not sandboxd:
         from zeish_guest.sandboxd.daemon import serve
 
+        for module in pkgutil.iter_modules(services.__path__):
+            importlib.import_module(f"{services.__name__}.{module.name}")
         os.nice(-15)
         serve()
     memory_guard.start()

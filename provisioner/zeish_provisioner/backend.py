@@ -132,7 +132,7 @@ def _spec_settings(config: str | None, spec_file: Path | None) -> dict[str, Any]
             return dict(spec.get("metadata", {}).get("kernel_provisioner", {}).get("config", {}))
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise SettingsError(
-            f"The kernelspec's settings can't be read ({error}): run `zeish install`."
+            f"The kernelspec's settings can't be read ({error})", "run `zeish install`"
         ) from None
     return {}
 

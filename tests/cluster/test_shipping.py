@@ -7,16 +7,15 @@ import pytest
 
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
+from zeish_kernel.cluster import placement
 from zeish_kernel.cluster.transfer_endpoint import RECENT, LocalPort, Transfer, TransferEndpoint
 from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError
-from zeish_kernel.fork import pool
 from zeish_kernel.images import catalog
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import gc, names, qcow2, transfer
 from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.store.records import Manifest, Moment, Platform, Ref
+from zeish_kernel.store.records import Hardware, Manifest, Moment, Platform, Ref, Vmm
 from zeish_kernel.store.store import Store
-from zeish_kernel.vmm.driver import Hardware, Vmm
 
 SIZE = 64 << 20
 
@@ -148,5 +147,5 @@ async def test_a_endpoint_holds_only_the_recent_snapshots(here, there):
 async def test_the_address_comes_only_from_the_settings(here, place, address, error, words):
     runtime = Runtime(here.store, settings.Settings(ray_address=address), here.store.folder)
     with pytest.raises(error, match=words):
-        async with pool.runner_on(place, runtime, None, publish(here.store, None, 0, 1)):
+        async with placement.runner_on(place, runtime, None, publish(here.store, None, 0, 1)):
             pass

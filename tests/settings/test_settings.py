@@ -7,7 +7,7 @@ from zeish_kernel.base.sizes import host_memory
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.machine import choice
 from zeish_kernel.settings import sources
-from zeish_kernel.vmm.driver import Vmm
+from zeish_kernel.store.records import Vmm
 
 GIB = 1 << 30
 

@@ -64,7 +64,8 @@ class CommandExitException(SandboxException):
     """A command ended with a status other than 0. It has the fields of a `CommandResult`."""
 
     def __init__(self, stderr: str, stdout: str, exit_code: int, error: str | None) -> None:
-        super().__init__(stderr, stdout, exit_code, error)
+        super().__init__(f"Command exited with code {exit_code}")
+        self.args = stderr, stdout, exit_code, error
         self.stderr, self.stdout, self.exit_code, self.error = stderr, stdout, exit_code, error
 
     def __str__(self) -> str:
@@ -101,13 +102,20 @@ def translated(error: errors.ZeishError) -> SandboxException:
     kind = next((ours for theirs, ours in _CORE if isinstance(error, theirs)), SandboxException)
     if isinstance(error, errors.GuestError):
         kind = _GUEST_KINDS.get(error.kind, kind)
-    return kind(str(error).encode(errors="replace").decode())
+    return retyped(error, kind)
 
 
-def from_code(code: str, message: str) -> SandboxException:
+def retyped(error: errors.ZeishError, kind: type[SandboxException]) -> SandboxException:
+    """The same cause and cure as another kind, without lone surrogates from a guest."""
+    cause = error.cause if error.cure else str(error)
+    return kind(*(text.encode(errors="replace").decode() for text in (cause, error.cure)))
+
+
+def from_code(code: str, cause: str, cure: str = "") -> SandboxException:
+    """The exception that the HTTP API's `code` stands for."""
     kinds: list[type[SandboxException]] = [SandboxException]
     for kind in kinds:
         if kind.code == code:
-            return kind(message)
+            return kind(cause, cure)
         kinds += kind.__subclasses__()
-    return SandboxException(message)
+    return SandboxException(cause, cure)

@@ -78,7 +78,7 @@ class Backend(Protocol):
 def refusal(error: ValidationError) -> InvalidArgumentException:
     first = error.errors()[0]
     where = ".".join(map(str, first["loc"]))[:100] or "request"
-    return InvalidArgumentException(f"`{where}` can't be used: {first['msg'][0].lower()}{first['msg'][1:]}.")
+    return InvalidArgumentException(f"`{where}` can't be used", first["msg"][0].lower() + first["msg"][1:])
 
 
 @cache

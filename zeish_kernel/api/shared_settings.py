@@ -37,7 +37,7 @@ def server_address(url: str | None = None, key: str | None = None) -> tuple[str,
     if not url:
         return None
     if not url.startswith(("http://", "https://")):
-        raise SettingsError(f"ZEISH_API_URL is {url!r}: give the address with its http:// or https://.")
+        raise SettingsError(f"ZEISH_API_URL is {url!r}", "give the address with its http:// or https://")
     if not (key := key.strip()) or not key.isascii() or not key.isprintable():
-        raise SettingsError("ZEISH_API_URL is set with no usable ZEISH_API_KEY: set it to the server's key.")
+        raise SettingsError("ZEISH_API_URL is set with no usable ZEISH_API_KEY", "set it to the server's key")
     return url.rstrip("/").removesuffix("/api/v1") + "/api/v1", key

@@ -10,12 +10,11 @@ from typing import Any
 from zeish_guest import wire
 from zeish_kernel.archive.stream import BadArchive
 from zeish_kernel.base.fields import Fields
-from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError
+from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError, ZeishError
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import names
-from zeish_kernel.store.records import Manifest, Moment, Platform
-from zeish_kernel.vmm.driver import Hardware, Vmm
+from zeish_kernel.store.records import Hardware, Manifest, Moment, Platform, Vmm
 
 LIMIT = 1 << 20
 _DEVICES = {("image", "disk", "link"), ("image", "disk", "link", "net")}
@@ -49,7 +48,7 @@ class Header:
             manifest = Manifest(_platform(field_of(data, "platform")), _moment(field_of(data, "moment")))
             return cls(names.check(Fields(data).text("name")), manifest, _image(field_of(data, "image")))
         except (wire.ProtocolError, RequestRefused, SettingsError, SnapshotError, ValueError) as error:
-            cause = str(error).partition(": ")[0].rstrip(".")
+            cause = error.cause if isinstance(error, ZeishError) else error
             raise BadArchive(f"its header is wrong ({cause})") from None
 
 

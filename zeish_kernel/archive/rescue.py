@@ -25,7 +25,7 @@ _PER_FILE = 4096
 async def extract(runtime: Runtime, node: Node, folder: Path) -> int:
     """Write each plain file that the guest made or changed into a new or empty folder. Returns how many."""
     if folder.exists() and any(folder.iterdir()):
-        raise SnapshotError(f"{folder} isn't empty: name a new folder.")
+        raise SnapshotError(f"{folder} isn't empty", "name a new folder")
     today, saved = await choice.platform(runtime), node.manifest.platform
     hardware = replace(today.hardware, memory=_MEMORY, vcpus=1, disk=saved.hardware.disk)
     runtime.progress("Booting a machine to read the disk")
@@ -46,7 +46,7 @@ def destination(folder: Path, name: str) -> Path:
     """No link is ever made in `folder`, so a path of plain parts stays inside it."""
     parts = name.split("/")
     if "\0" in name or any(part in ("", ".", "..") for part in parts):
-        raise GuestError(f"The disk has a file with the impossible name {name[:80]!r}: it is damaged.")
+        raise GuestError(f"The disk has a file with the impossible name {name[:80]!r}", cure="it is damaged")
     return folder.joinpath(*parts)
 
 

@@ -17,7 +17,7 @@ _SIZE = struct.Struct("<Q")
 class BadArchive(SnapshotError):
     def __init__(self, cause: str) -> None:
         super().__init__(
-            f"The archive is refused, because {cause}: export or copy it again. Nothing was imported."
+            f"The archive is refused, because {cause}", "export or copy it again. Nothing was imported"
         )
 
 
@@ -44,7 +44,7 @@ class Reader:
             raise BadArchive("`zeish export` didn't write it")
         if (version := _SIZE.unpack(opening[len(MAGIC) :])[0]) != FORMAT:
             raise SnapshotError(
-                f"The archive has format {version}, and this release reads {FORMAT}: upgrade it."
+                f"The archive has format {version}, and this release reads {FORMAT}", "upgrade it"
             )
         self._stream = zstandard.ZstdDecompressor().stream_reader(
             file, closefd=False, read_across_frames=True

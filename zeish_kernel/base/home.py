@@ -27,6 +27,6 @@ class Home:
                     self.path.joinpath(*parts[:depth]).mkdir(mode=0o700, exist_ok=True)
             except OSError as error:
                 raise HostError(
-                    f"Can't create {path} ({error.strerror}): set ZEISH_HOME to a folder that you can write."
+                    f"Can't create {path} ({error.strerror})", "set ZEISH_HOME to a folder that you can write"
                 ) from error
         return path

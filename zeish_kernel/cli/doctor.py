@@ -17,7 +17,7 @@ from zeish_kernel.cli import terminal
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.images import catalog
 from zeish_kernel.machine import choice
-from zeish_kernel.vmm.driver import Vmm
+from zeish_kernel.store.records import Vmm
 from zeish_kernel.vmm.probe import probe
 
 _ROOM = 5 << 30

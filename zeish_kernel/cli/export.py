@@ -28,9 +28,9 @@ def run(args: argparse.Namespace) -> int:
         name = args.snapshot.partition("~")[0]
         path = args.file or Path(f"{name}.zeish")
         if path.exists() and not args.force:
-            raise ZeishError(f"{path} exists: name another file, or add --force.")
+            raise ZeishError(f"{path} exists", "name another file, or add --force")
         if not path.parent.is_dir():
-            raise ZeishError(f"There is no folder {path.parent}: make it first.")
+            raise ZeishError(f"There is no folder {path.parent}", "make it first")
         with terminal.progress() as progress:
             transfer.export(store, node, name, path, image=not args.without_image, progress=progress)
     print(f"Wrote {path} ({format_size(path.stat().st_size)}).")

@@ -57,7 +57,7 @@ def _build(home: Home, args: argparse.Namespace) -> None:
     from zeish_kernel.images.build import builder, recipes, requirements
 
     if args.without and args.from_env is None:
-        raise ImageError("--without only leaves packages out of --from-env: add that, or drop it.")
+        raise ImageError("--without only leaves packages out of --from-env", "add that, or drop it")
     # Options add to a built-in recipe, so that `build default --pip x` is the default image and x.
     start = (
         recipes.Recipe(args.base) if args.base else recipes.BUILT_IN.get(args.name, recipes.Recipe("default"))

@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
         if args.scope and Path(scope).exists():
             scope = scopes.of_path(store, Path(scope))
         elif scope.endswith(".ipynb"):
-            raise ZeishError(f"There is no notebook {scope}: save it first.")
+            raise ZeishError(f"There is no notebook {scope}", "save it first")
         name, node = transfer.import_(store, args.file, scope, args.name, progress)
     print(f"Imported {name} ({node.id}).")
     if args.scope:

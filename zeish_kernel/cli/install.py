@@ -52,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
     variant = None if variant == "default" else variant
     name = args.name or ("zeish-" + re.sub(r"[^a-z0-9._-]", "-", variant.lower()) if variant else "zeish")
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]*", name):
-        raise SettingsError(f"{name!r} can't name a kernelspec: use ASCII letters, digits, `_`, `.` and `-`.")
+        raise SettingsError(
+            f"{name!r} can't name a kernelspec", "use ASCII letters, digits, `_`, `.` and `-`"
+        )
     if args.from_snapshot or not (args.no_build or _remote()):
         choice.check_host()
         _system_packages(unasked=args.system_packages)

@@ -39,9 +39,9 @@ def snapshot(store: Store, text: str, scope: str | None) -> tuple[str, Node]:
         with contextlib.suppress(SnapshotNotFound):
             found[candidate] = names.resolve(store, candidate.id, text)
     if not found:
-        raise SnapshotNotFound(f"There is no snapshot {text!r}: `zeish snapshots` lists them.")
+        raise SnapshotNotFound(f"There is no snapshot {text!r}", "`zeish snapshots` lists them")
     if len({node.id for node in found.values()}) > 1:
         owners = ", ".join(candidate.label for candidate in found)
-        raise SnapshotNotFound(f"{text!r} is a snapshot of each of {owners}: choose one with --scope.")
+        raise SnapshotNotFound(f"{text!r} is a snapshot of each of {owners}", "choose one with --scope")
     owner, node = next(iter(found.items()))
     return owner.id, node

@@ -46,6 +46,6 @@ async def _serve(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if not find_spec("mcp"):
-        raise HostError("The mcp package is missing: run `pip install 'zeish-kernel[mcp]'`.")
+        raise HostError("The mcp package is missing", "run `pip install 'zeish-kernel[mcp]'`")
     asyncio.run(_serve(args))
     return 0

@@ -59,7 +59,7 @@ def _read(file: Path) -> Any:
     except (ValueError, SyntaxError, AttributeError, nbformat.ValidationError) as error:
         cause = str(error).splitlines()[0][:100]
         raise ZeishError(
-            f"{file.name} can't be read ({cause}): give a notebook or a Python script."
+            f"{file.name} can't be read ({cause})", "give a notebook or a Python script"
         ) from None
 
 

@@ -53,7 +53,7 @@ def _tls(args: argparse.Namespace) -> ssl.SSLContext | None:
         context.load_cert_chain(args.tls_cert or "", args.tls_key)
     except OSError as error:
         raise SettingsError(
-            f"The certificate can't be used ({error}): give --tls-cert and --tls-key as PEM files."
+            f"The certificate can't be used ({error})", "give --tls-cert and --tls-key as PEM files"
         ) from None
     return context
 
@@ -84,7 +84,7 @@ async def _serve(args: argparse.Namespace, key: str) -> None:
         listeners = bind_sockets(args.port, args.host)
     except OSError as error:
         raise HostError(
-            f"Can't listen on {args.host}:{args.port} ({error}): change --host or --port."
+            f"Can't listen on {args.host}:{args.port} ({error})", "change --host or --port"
         ) from None
     address, port = listeners[0].getsockname()[:2]
     if not tls and not address.startswith(("127.", "::1")):
@@ -99,8 +99,8 @@ def run(args: argparse.Namespace) -> int:
     key = os.environ.pop("ZEISH_API_KEY", "").strip()  # so that no child process has it
     if len(key) < _SHORTEST_KEY or not key.isascii() or not key.isprintable():
         raise SettingsError(
-            f"The server needs a key of {_SHORTEST_KEY} or more ASCII characters: "
-            "run `export ZEISH_API_KEY=$(openssl rand -hex 24)` first."
+            f"The server needs a key of {_SHORTEST_KEY} or more ASCII characters",
+            "run `export ZEISH_API_KEY=$(openssl rand -hex 24)` first",
         )
     logging.basicConfig(format="zeish: %(message)s")
     logging.getLogger("zeish").setLevel(logging.INFO)

@@ -42,14 +42,14 @@ def run(args: argparse.Namespace) -> int:
                 _list(store, next(iter(args.words), args.scope), as_json=args.json)
             case _:
                 forms = "; ".join(line.strip() for line in _FORMS.splitlines())
-                raise ZeishError(f"Can't read `{' '.join(args.words)}`: write one of {forms}.")
+                raise ZeishError(f"Can't read `{' '.join(args.words)}`", f"write one of {forms}")
     return 0
 
 
 def _move(store: Store, source: str, destination: str) -> None:
     origin = scopes.find(store, source)
     if not names.entries(store, origin):
-        raise SnapshotNotFound(f"{source} has no snapshots: `zeish snapshots` lists those that do.")
+        raise SnapshotNotFound(f"{source} has no snapshots", "`zeish snapshots` lists those that do")
     count = scopes.move(store, origin, scopes.find(store, destination))
     print(f"Moved {count} snapshot{'s' * (count > 1)} to {destination}.")
 

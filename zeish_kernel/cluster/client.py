@@ -23,7 +23,8 @@ _lock = threading.Lock()
 
 def lost(runtime: Runtime) -> HostError:
     return HostError(
-        f"The Ray cluster at {runtime.settings.ray_address} was lost: check it with `ray status`, and try again."
+        f"The Ray cluster at {runtime.settings.ray_address} was lost",
+        "check it with `ray status`, and try again",
     )
 
 
@@ -32,15 +33,16 @@ async def connect(runtime: Runtime) -> Pipe:
     address = runtime.settings.ray_address
     if not address:
         raise SettingsError(
-            "No Ray cluster is set: set `ray_address` to its head's HOST:PORT, or to `auto` for this host's."
+            "No Ray cluster is set", "set `ray_address` to its head's HOST:PORT, or to `auto` for this host's"
         )
     if "://" in address:
         raise SettingsError(
-            f"`ray_address` can't be {address!r}, as Ray Client can't stream: join this host to the cluster "
-            "with `ray start --address HOST:PORT --num-cpus 0`, and give that HOST:PORT."
+            f"`ray_address` can't be {address!r}, as Ray Client can't stream",
+            "join this host to the cluster with `ray start --address HOST:PORT --num-cpus 0`, and give "
+            "that HOST:PORT",
         )
     if not importlib.util.find_spec("ray"):
-        raise HostError("Ray is not installed here: run `pip install 'zeish-kernel[ray]'`.")
+        raise HostError("Ray is not installed here", "run `pip install 'zeish-kernel[ray]'`")
     key = str(runtime.home.path), address
     ours, theirs = socket.socketpair()
     with theirs, _lock:

@@ -63,7 +63,7 @@ class Member:
             if isinstance(error, RayTaskError) and isinstance(error.cause, ZeishError):
                 raise error.cause from None
             raise HostError(
-                f"Node {self.host.name} failed ({gist(error)}): check it, and try again."
+                f"Node {self.host.name} failed ({gist(error)})", "check it, and try again"
             ) from None
         return answer
 
@@ -71,7 +71,7 @@ class Member:
         """Raises unless it runs the gateway's own release, whose records it must understand."""
         theirs = await self.ask(NodeAgent.release)
         if theirs != node_agent.release():
-            raise HostError(f"It has zeish-kernel {theirs}: install {node_agent.release()} there.")
+            raise HostError(f"It has zeish-kernel {theirs}", f"install {node_agent.release()} there")
 
     async def watch(self) -> None:
         with contextlib.suppress(ZeishError):
@@ -147,6 +147,6 @@ class Fleet:
             for task in looks:
                 task.cancel()
         raise SnapshotNotFound(
-            f"Snapshot {request.node_id[:8]} was kept on a Ray node, and no live node has it now: "
-            "start that node again with the same ZEISH_HOME, or run the fork again."
+            f"Snapshot {request.node_id[:8]} was kept on a Ray node, and no live node has it now",
+            "start that node again with the same ZEISH_HOME, or run the fork again",
         )

@@ -63,8 +63,8 @@ class Gateway:
             self._control.shutdown(socket.SHUT_RD)
             cause = str(error).strip().partition("\n")[0].rstrip(".")[:300] or "it didn't answer"
             raise HostError(
-                f"Can't join the Ray cluster at {self._address} ({cause}): check `ray_address`, "
-                "and that `ray start` has made this host one of its nodes."
+                f"Can't join the Ray cluster at {self._address} ({cause})",
+                "check `ray_address`, and that `ray start` has made this host one of its nodes",
             ) from error
         from zeish_kernel.cluster.fleet import Fleet
 
@@ -86,7 +86,7 @@ class Gateway:
             await pipe.send(Refused(error))
         except Exception as error:
             log.error("A request to the cluster failed", exc_info=error)
-            await pipe.send(Refused(HostError(f"Ray failed ({error!r:.300}): check it with `ray status`.")))
+            await pipe.send(Refused(HostError(f"Ray failed ({error!r:.300})", "check it with `ray status`")))
         finally:
             pipe.close()
 

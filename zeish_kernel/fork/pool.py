@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
 from zeish_kernel.base.sizes import format_size, host_memory
-from zeish_kernel.errors import RequestRefused
 from zeish_kernel.fork.clone import Clone, OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.message import Message
@@ -69,29 +67,6 @@ class LocalRunner:
             return await clone.run(self._node, interrupted, self._starting)
         finally:
             self._running -= 1
-
-
-@asynccontextmanager
-async def runner_on(
-    place: str | None,
-    runtime: Runtime,
-    workspace: Workspace,
-    node: Node,
-    *,
-    interrupted: asyncio.Event | None = None,
-    say: Callable[[str], None] | None = None,
-) -> AsyncIterator[Runner]:
-    """`interrupted` ends the wait for a cluster, and `say` shows news of its nodes."""
-    if place in (None, "local"):
-        yield LocalRunner(runtime, workspace, node)
-    elif place == "ray":
-        from zeish_kernel.cluster.runner import on_ray
-
-        stop = interrupted or asyncio.Event()
-        async with on_ray(runtime, workspace, node, stop, say or runtime.notify) as runner:
-            yield runner
-    else:
-        raise RequestRefused(f"Clones can't run on {place!r}: use ray, or leave that out for this host.")
 
 
 async def run_all(

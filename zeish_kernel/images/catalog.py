@@ -19,8 +19,9 @@ _ID = re.compile(r"[0-9a-f]{64}")
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise ImageError(
-            f"{name!r} can't name an image: use up to 64 letters, digits, `_`, `.` and `-`, "
-            "and make an image from a registry's with `zeish image build NAME --from REF`."
+            f"{name!r} can't name an image",
+            "use up to 64 letters, digits, `_`, `.` and `-`, and make an image from a registry's with "
+            "`zeish image build NAME --from REF`",
         )
 
 
@@ -34,12 +35,12 @@ def find(home: Home, name: str) -> Image:
     if record is None:
         known = ", ".join(sorted({*_names(home), *BUILT_IN} - {name}))
         raise ImageError(
-            f"There is no image named {name!r}: run `zeish image build {name}`, or use one of {known}."
+            f"There is no image named {name!r}", f"run `zeish image build {name}`, or use one of {known}"
         )
     image = Image(name=name, root=_root_file(home, record["id"]), **record)
     if not image.root.exists():
         raise ImageError(
-            f"The file of image {name!r} is gone: make it again with `zeish image build {name}`."
+            f"The file of image {name!r} is gone", f"make it again with `zeish image build {name}`"
         )
     return image
 
@@ -60,7 +61,7 @@ def by_id(home: Home, id: str) -> Image:
     """An image by its digest, whether or not a name still points at it."""
     record = stored.load(_root_file(home, id).with_suffix(".json")) if _ID.fullmatch(id) else None
     if record is None or not _root_file(home, id).exists():
-        raise ImageError(f"Image {id[:12]} is not in {home.path}: import an archive that includes it.")
+        raise ImageError(f"Image {id[:12]} is not in {home.path}", "import an archive that includes it")
     return Image(id=id, root=_root_file(home, id), **record)
 
 
@@ -75,7 +76,7 @@ def remove(home: Home, name: str) -> None:
     try:
         _name_file(home, name).unlink()
     except FileNotFoundError:
-        raise ImageError(f"There is no image named {name!r}: `zeish image ls` lists them.") from None
+        raise ImageError(f"There is no image named {name!r}", "`zeish image ls` lists them") from None
 
 
 def adopt(
@@ -96,7 +97,7 @@ def adopt(
         check_name(name)
     with file.open("rb") as stream:
         if stream.read(4) != b"hsqs":
-            raise ImageError(f"{file.name} is not a squashfs image: build or export it again.")
+            raise ImageError(f"{file.name} is not a squashfs image", "build or export it again")
         stream.seek(0)
         id = hashlib.file_digest(stream, "sha256").hexdigest()
     root = _root_file(home, id)

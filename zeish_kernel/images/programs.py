@@ -9,7 +9,7 @@ from zeish_kernel.errors import HostError
 def require(program: str, package: str, purpose: str) -> str:
     found = shutil.which(program, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
     if found is None:
-        raise HostError(f"{purpose} needs `{program}`: install the {package} package.")
+        raise HostError(f"{purpose} needs `{program}`", f"install the {package} package")
     return found
 
 

@@ -34,7 +34,7 @@ def write(tree: Tree, out: Path) -> None:
         if process.wait():
             log.seek(0)
             raise ImageError(
-                f"sqfstar couldn't pack the image ({last_words(log.read(), 2)}): check the free disk space."
+                f"sqfstar couldn't pack the image ({last_words(log.read(), 2)})", "check the free disk space"
             )
 
 
@@ -44,7 +44,7 @@ def read(image: Path, folder: Path) -> Tree:
     program = require("unsquashfs", "squashfs-tools (4.5 or later)", "Building on an image")
     done = subprocess.run([program, "-no-progress", "-pf", pseudo, image], capture_output=True)
     if done.returncode:
-        raise ImageError(f"The base image can't be read ({last_words(done.stderr)}): build it again.")
+        raise ImageError(f"The base image can't be read ({last_words(done.stderr)})", "build it again")
     with pseudo.open("rb") as stream:
         entries = _entries(stream)
         data = stream.tell()
@@ -78,7 +78,7 @@ def _entries(stream: IO[bytes]) -> list[tuple[str, bytes, bytes]]:
             entries.append((_unescape(match[1]), match[2], match[3]))
             pending = b""
     if pending.strip(b"#\n"):
-        raise ImageError("The base image has a link whose target holds a newline: build from its source.")
+        raise ImageError("The base image has a link whose target holds a newline", "build from its source")
     return entries
 
 

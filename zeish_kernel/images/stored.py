@@ -19,9 +19,9 @@ def load(path: Path) -> dict[str, Any] | None:
     except ValueError:
         record = None
     if not isinstance(record, dict):
-        raise ImageError(f"{path} is damaged: delete it, and build the image again.")
+        raise ImageError(f"{path} is damaged", "delete it, and build the image again")
     if record.pop("format", None) != FORMAT:
-        raise ImageError(f"{path} comes from another version of zeish-kernel: upgrade, or delete the file.")
+        raise ImageError(f"{path} comes from another version of zeish-kernel", "upgrade, or delete the file")
     return record
 
 

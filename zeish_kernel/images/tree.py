@@ -43,7 +43,7 @@ class Extent:
             while left:
                 chunk = stream.read(min(left, 1 << 20))
                 if not chunk:
-                    raise ImageError("A layer ends in the middle of a file: fetch or save the image again.")
+                    raise ImageError("A layer ends in the middle of a file", "fetch or save the image again")
                 left -= len(chunk)
                 yield chunk
 
@@ -90,7 +90,7 @@ class Tree:
                         self.put(member.name, _node(archive, member, layer, number))
         except tarfile.TarError as error:
             raise ImageError(
-                f"A layer is not a valid tar ({error}): fetch or save the image again."
+                f"A layer is not a valid tar ({error})", "fetch or save the image again"
             ) from error
 
     def put(self, path: str, node: Node) -> None:
@@ -98,7 +98,7 @@ class Tree:
         *parents, name = _parts(path)
         folder = self._resolve(parents, make=True)
         if folder is None or not folder.is_folder:
-            raise ImageError(f"The image puts {path!r} under something that is no folder: rebuild it.")
+            raise ImageError(f"The image puts {path!r} under something that is no folder", "rebuild it")
         old = folder.children.get(name)
         if old and old.is_folder and node.is_folder:
             node.children = old.children
@@ -107,7 +107,9 @@ class Tree:
     def link(self, path: str, existing: str) -> None:
         node = self.get(existing, follow=False)
         if node is None or node.is_folder:
-            raise ImageError(f"The image links {path!r} to {existing!r}, which is no file in it: rebuild it.")
+            raise ImageError(
+                f"The image links {path!r} to {existing!r}, which is no file in it", "rebuild it"
+            )
         self.put(path, node)
 
     def get(self, path: str, *, follow: bool = True) -> Node | None:
@@ -202,7 +204,7 @@ def decompress(source: IO[bytes], out: Path) -> None:
         with out.open("wb") as sink:
             shutil.copyfileobj(reader, sink, 1 << 20)
     except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
-        raise ImageError(f"A layer can't be unpacked ({error}): fetch or save the image again.") from error
+        raise ImageError(f"A layer can't be unpacked ({error})", "fetch or save the image again") from error
 
 
 _TAR_TYPES = {
@@ -216,7 +218,7 @@ _TAR_TYPES = {
 def _parts(name: str) -> list[str]:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if ".." in parts or "\0" in name:
-        raise ImageError(f"A layer holds {name!r}, which points outside the image: don't use this image.")
+        raise ImageError(f"A layer holds {name!r}, which points outside the image", "don't use this image")
     return parts
 
 

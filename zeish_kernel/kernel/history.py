@@ -49,17 +49,17 @@ class History:
         if steps in usable:
             return str(self.past[-steps])
         if not self.past:
-            raise SnapshotNotFound("There is nothing to undo: `%restore NAME` goes to any snapshot.")
+            raise SnapshotNotFound("There is nothing to undo", "`%restore NAME` goes to any snapshot")
         what = "the last cell" if steps == 1 else f"the last {steps} cells"
         cause = f"There is no snapshot from just before {what}"
         if steps > len(self.past):
             cause = f"There are only {len(self.past)} steps to undo"
         if not usable:
             raise SnapshotNotFound(
-                f"{cause}, and none earlier: `%autosnapshot every` takes one after each cell."
+                f"{cause}, and none earlier", "`%autosnapshot every` takes one after each cell"
             )
         nearest = min(usable, key=lambda n: (n < steps, abs(n - steps)))
-        raise SnapshotNotFound(f"{cause}: `%undo {nearest}` has one.")
+        raise SnapshotNotFound(f"{cause}", f"`%undo {nearest}` has one")
 
     def undone(self, steps: int, left: str | None) -> None:
         self.current, *skipped = self.past[-steps:]
@@ -69,12 +69,12 @@ class History:
     def redo_target(self, exists: Callable[[str], bool]) -> str:
         if not self.future:
             raise SnapshotNotFound(
-                "There is nothing to redo: it follows an %undo, and `%snapshots` lists the rest."
+                "There is nothing to redo", "it follows an %undo, and `%snapshots` lists the rest"
             )
         state = self.future[-1][0]
         if not state or not exists(state):
             raise SnapshotNotFound(
-                "The state that %undo left is no longer kept: `%snapshots` lists those that are."
+                "The state that %undo left is no longer kept", "`%snapshots` lists those that are"
             )
         return state
 

@@ -73,7 +73,7 @@ class Kernel:
             self._start_failure = error
             raise
         except BaseException as error:
-            self._start_failure = MachineError(f"The kernel didn't start ({error!r}): run `zeish doctor`.")
+            self._start_failure = MachineError(f"The kernel didn't start ({error!r})", "run `zeish doctor`")
             raise
         finally:
             self._started.set()
@@ -246,7 +246,7 @@ class Kernel:
 
     def _task_failed(self, error: BaseException) -> None:
         log.error("The kernel failed", exc_info=error)
-        self._end(MachineError(f"The kernel hit an internal error ({error!r}): restart it."))
+        self._end(MachineError(f"The kernel hit an internal error ({error!r})", "restart it"))
 
     def _end(self, error: ZeishError) -> None:
         if not self.ended:

@@ -59,7 +59,7 @@ async def _drop(channel: str, message: Message) -> None:
 
 
 async def _refuse(request: Reply) -> Reply:
-    raise RequestRefused("Magics don't work inside a clone: use `%%fork --keep` to save one.")
+    raise RequestRefused("Magics don't work inside a clone", "use `%%fork --keep` to save one")
 
 
 class Session:
@@ -101,7 +101,7 @@ class Session:
                 return reply
             await self.interrupt()  # a bare `except` caught the cell's end
         raise MachineError(
-            "The snapshot's own cell won't end: call %snapshot outside any `try` that catches all."
+            "The snapshot's own cell won't end", "call %snapshot outside any `try` that catches all"
         )
 
     def send(self, channel: str, message: Message) -> None:

@@ -108,8 +108,8 @@ class Timeline:
             sum(entry.bytes for entry in names.entries(self._store, self.scope)) >= quota
         ):
             raise StoreFull(
-                f"These snapshots have reached their {format_size(quota)}: "
-                "remove some with `%snapshots rm NAME`, or raise the `snapshot_quota` setting."
+                f"These snapshots have reached their {format_size(quota)}",
+                "remove some with `%snapshots rm NAME`, or raise the `snapshot_quota` setting",
             )
 
     def _moment(self, session: Session, cell: Cell | None, message: str = "") -> Moment:

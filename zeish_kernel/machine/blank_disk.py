@@ -22,7 +22,7 @@ def create(store: Store, platform: Platform) -> Node:
             argv = [require("mke2fs", "e2fsprogs"), "-q", "-F", *options, str(raw)]
             if (done := subprocess.run(argv, capture_output=True, text=True)).returncode:
                 raise HostError(
-                    f"mke2fs couldn't format a disk ({done.stderr.strip()}): check the free space."
+                    f"mke2fs couldn't format a disk ({done.stderr.strip()})", "check the free space"
                 )
             extents = data_extents(file.fileno())
             clusters = {n for start, end in extents for n in range(start // CLUSTER, -(-end // CLUSTER))}

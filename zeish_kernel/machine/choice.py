@@ -16,9 +16,9 @@ from zeish_kernel.errors import HostError, SnapshotMismatch
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
-from zeish_kernel.store.records import Node, Platform
+from zeish_kernel.store.records import Hardware, Node, Platform, Vmm
 from zeish_kernel.vmm import qemu
-from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
+from zeish_kernel.vmm.driver import Driver
 from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.probe import probe
 
@@ -33,8 +33,8 @@ class Choice(NamedTuple):
 def check_host() -> None:
     if sys.platform != "linux" or os.uname().machine != "x86_64":
         raise HostError(
-            "Machines run only on Linux on x86-64: run `zeish serve` on such a host, "
-            "and set ZEISH_API_URL and ZEISH_API_KEY here."
+            "Machines run only on Linux on x86-64",
+            "run `zeish serve` on such a host, and set ZEISH_API_URL and ZEISH_API_KEY here",
         )
 
 
@@ -91,8 +91,8 @@ def describe(vmm: Vmm) -> str:
 
 def mismatch(node: Node, cause: str) -> SnapshotMismatch:
     return SnapshotMismatch(
-        f"Snapshot {node.id[:8]} can't be loaded, because {cause}: "
-        f"`zeish snapshots files {node.id[:8]} FOLDER` still gives its files back."
+        f"Snapshot {node.id[:8]} can't be loaded, because {cause}",
+        f"`zeish snapshots files {node.id[:8]} FOLDER` still gives its files back",
     )
 
 

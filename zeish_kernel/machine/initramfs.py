@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import zeish_guest
+from zeish_kernel.base.cpio import cpio
 from zeish_kernel.images.records import Image, Linux
 
 _GUEST = Path(zeish_guest.__file__).parent
@@ -38,15 +39,3 @@ def _entries(linux: Linux, image: Image) -> Iterator[tuple[str, int, bytes]]:
 
 def build(linux: Linux, image: Image) -> bytes:
     return cpio(list(_entries(linux, image)))
-
-
-def cpio(entries: list[tuple[str, int, bytes]]) -> bytes:
-    """An archive in the `newc` form that Linux unpacks. An entry is a name, a mode and content."""
-    archive = bytearray()
-    for inode, (name, mode, content) in enumerate([*entries, ("TRAILER!!!", 0, b"")], 1):
-        label = name.encode() + b"\0"
-        fields = (inode, mode, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(label), 0)
-        for piece in (b"070701" + b"".join(b"%08X" % field for field in fields) + label, content):
-            archive += piece
-            archive += bytes(-len(archive) % 4)
-    return bytes(archive)

@@ -132,6 +132,11 @@ class Machine:
         self.record.vmm_pid = self.driver.process.pid
         self.record.write(self._own.path)
 
+    @property
+    def role(self) -> str:
+        """`kernel`, `clone`, `template` or `rescue`."""
+        return self.record.role
+
     def announce(self, text: str) -> None:
         """Tell the user of something that the host lacks, once for a home. `%vm` always shows it."""
         said = self.runtime.home.folder("cache") / f"announced-{sha256(text.encode()).hexdigest()[:16]}"
@@ -149,7 +154,7 @@ class Machine:
         if loading and saved.version != here.version:
             cause = f"{choice.describe(saved)} saved it and {choice.describe(here)} refuses it ({said})"
             return choice.mismatch(self.origin, cause)
-        return MachineError(f"{choice.describe(here)} didn't start ({said}): run `zeish doctor`.")
+        return MachineError(f"{choice.describe(here)} didn't start ({said})", "run `zeish doctor`")
 
     async def connect(self, seconds: float = 60) -> None:
         async with self._busy:
@@ -194,7 +199,7 @@ class Machine:
                     return await channel.receive()
             except TimeoutError:
                 raise GuestError(
-                    f"The guest didn't answer `{service}`: restart the kernel.", "Timeout"
+                    f"The guest didn't answer `{service}`", "Timeout", cure="restart the kernel"
                 ) from None
 
     async def snapshot(
@@ -292,7 +297,7 @@ class Machine:
     def _task_failed(self, error: BaseException) -> None:
         if not isinstance(error, MachineError):
             log.error("A machine's task failed", exc_info=error)
-            error = MachineError(f"The machine was stopped after an internal error ({error!r}): restart it.")
+            error = MachineError(f"The machine was stopped after an internal error ({error!r})", "restart it")
         self._fail(error)
 
     def _link_trouble(self, error: MachineError | None) -> None:
@@ -306,7 +311,7 @@ class Machine:
             await self.connect()
         else:  # the stream ends only with the VMM, whose exit will say why
             await asyncio.wait([self.driver.process.exited], timeout=5)
-            raise MachineError("The link to the machine broke: restart the kernel.")
+            raise MachineError("The link to the machine broke", "restart the kernel")
 
     def _last_words(self) -> str:
         process = getattr(getattr(self, "driver", None), "process", None)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from zeish_guest import wire
 from zeish_kernel.base.fields import Fields
+from zeish_kernel.cluster import placement
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.fork import pool
 from zeish_kernel.fork.clone import Outcome, Task
@@ -36,7 +37,7 @@ async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -
     try:
         node = await _source(kernel, cell, fields.optional("source"))
         try:
-            async with pool.runner_on(
+            async with placement.runner_on(
                 place, runtime, kernel.workspace, node, interrupted=interrupted, say=kernel.cells.say
             ) as runner:
                 display = ForkDisplay(kernel.frontend, cell.request, labels)
@@ -67,7 +68,7 @@ async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -
 def _tasks(kernel: Kernel, fields: Fields, count: int, items: list[bytes]) -> list[Task]:
     collect = tuple(fields.texts("collect", 100))
     if collect and kernel.runtime.settings.workspace == "none":
-        raise RequestRefused("--collect needs a workspace: set `workspace` to copy or sync.")
+        raise RequestRefused("--collect needs a workspace", "set `workspace` to copy or sync")
     if items and len(items) != count:
         raise RequestRefused("A fork needs one item for each clone.")
     keep = fields.flag("keep")
@@ -75,7 +76,7 @@ def _tasks(kernel: Kernel, fields: Fields, count: int, items: list[bytes]) -> li
         kernel.timeline.check_quota()
         if count > MAX_KEPT:
             raise RequestRefused(
-                f"--keep holds at most {MAX_KEPT} clones: fork the best few again with --keep."
+                f"--keep holds at most {MAX_KEPT} clones", "fork the best few again with --keep"
             )
     code, target, timeout = fields.text("code", 1 << 20), fields.text("target"), fields.seconds("timeout")
     family = f"fork-{os.urandom(3).hex()}"
@@ -101,7 +102,7 @@ async def _source(kernel: Kernel, cell: Cell, name: str | None) -> Node:
     node = await kernel.timeline.resolve(name)
     if not node.memory:
         store.unpin(node)
-        raise RequestRefused(f"Snapshot {name} holds only a disk: restore it, and fork from there.")
+        raise RequestRefused(f"Snapshot {name} holds only a disk", "restore it, and fork from there")
     return node
 
 

@@ -25,16 +25,16 @@ if TYPE_CHECKING:
 
 async def serve(kernel: Kernel, request: Reply) -> Reply | None:
     if not kernel.runtime.settings.magics:
-        raise RequestRefused("Magics are off in this sandbox: turn on the `magics` setting to allow them.")
+        raise RequestRefused("Magics are off in this sandbox", "turn on the `magics` setting to allow them")
     cell = kernel.cells.current
     if not cell or not cell.exchange or cell.exchange.ended.is_set():
         raise RequestRefused(
-            "This magic works only in a cell, not in a callback: run it in a cell of its own."
+            "This magic works only in a cell, not in a callback", "run it in a cell of its own"
         )
     fields = Fields(request.data)
     action = getattr(Magics(kernel, cell, request.blobs), f"do_{fields.text('op')}", None)
     if not action:
-        raise RequestRefused("This host doesn't know that magic: upgrade zeish-kernel.")
+        raise RequestRefused("This host doesn't know that magic", "upgrade zeish-kernel")
     answer: Reply | None = await action(fields)
     return answer
 
@@ -113,7 +113,7 @@ class Magics:
     async def do_autosnapshot(self, fields: Fields) -> Reply:
         mode = fields.optional("mode") or self._timeline.mode
         if mode not in ("idle", "every", "off"):
-            raise RequestRefused(f"{mode!r} is no mode of %autosnapshot: use idle, every or off.")
+            raise RequestRefused(f"{mode!r} is no mode of %autosnapshot", "use idle, every or off")
         self._timeline.mode = mode
         self._timeline.arm()
         return _shown(markup.line("Automatic snapshots:", mode))

@@ -31,14 +31,14 @@ class Sandboxes:
                     self._named[name] = await AsyncSandbox.create(timeout=self._lifetime, **self._settings)
         if name not in self._named:
             raise SandboxNotFoundException(
-                f"No sandbox is called {name[:80]!r}: use {', '.join(self._named) or MAIN}."
+                f"No sandbox is called {name[:80]!r}", f"use {', '.join(self._named) or MAIN}"
             )
         try:
             await self._named[name].set_timeout(self._lifetime)
         except SandboxNotFoundException:
             self._named.pop(name, None)
             raise SandboxNotFoundException(
-                f"Sandbox {name} has ended, with its variables and files: the next call on {MAIN} works."
+                f"Sandbox {name} has ended, with its variables and files", f"the next call on {MAIN} works"
             ) from None
         return self._named[name]
 
@@ -46,7 +46,7 @@ class Sandboxes:
         parent, names = await self.get(name), []
         async with self._making:
             if len(self._named) + count > self._most:
-                raise CapacityException(f"A session may have {self._most} sandboxes: kill some first.")
+                raise CapacityException(f"A session may have {self._most} sandboxes", "kill some first")
             for clone in await parent.fork(count=count):
                 self._clones += 1
                 names.append(f"clone-{self._clones}")
@@ -63,7 +63,7 @@ class Sandboxes:
     async def restore(self, name: str, label: str) -> None:
         if label not in self._snapshots:
             known = ", ".join(self._snapshots) or "none yet"
-            raise SandboxException(f"No snapshot is called {label[:80]!r}: there are {known}.")
+            raise SandboxException(f"No snapshot is called {label[:80]!r}", f"there are {known}")
         await (await self.get(name)).restore(self._snapshots[label])
 
     def describe(self) -> str:

@@ -10,10 +10,10 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import checks, guest_setup
+from zeish_kernel.network.attachment import AttachedMachine
 from zeish_kernel.network.policy import Endpoint, Policy
 
 if TYPE_CHECKING:
-    from zeish_kernel.machine.machine import Machine
     from zeish_kernel.network.indexes import HostIndexes
     from zeish_kernel.network.service import NetworkService
 
@@ -26,7 +26,7 @@ class Network:
 
     _summary: guest_setup.Summary
 
-    def __init__(self, machine: Machine, policy: Policy) -> None:
+    def __init__(self, machine: AttachedMachine, policy: Policy) -> None:
         self.machine = machine
         self.policy = policy
         self.listeners: list[Endpoint] = []
@@ -91,7 +91,7 @@ class Network:
             async for event in channel:
                 if event.data.get("op") == "ready" and not self._greeting.done():
                     self._greeting.set_result(event)
-                    if not event.data.get("used") or self.machine.record.role != "kernel":
+                    if not event.data.get("used") or self.machine.role != "kernel":
                         continue
                     event = Reply({"op": "gateway"}, [])  # it will probably be wanted again
                 if not self._service:

@@ -82,7 +82,7 @@ class Policy:
         """Raises SettingsError for an entry that can't be enforced."""
         words = [entry.strip().lower() for entry in entries]
         if "none" in words and len(words) > 1:
-            raise SettingsError("In `network`, `none` stands alone: remove it, or the other entries.")
+            raise SettingsError("In `network`, `none` stands alone", "remove it, or the other entries")
         listed = (word for word in words if word not in ("internet", "none"))
         return cls("internet" in words, tuple(map(_entry, listed)))
 
@@ -142,7 +142,7 @@ class Policy:
 
 def _entry(word: str) -> Entry:
     def refuse(cure: str) -> SettingsError:
-        return SettingsError(f"`network` can't hold {word!r:.100}: {cure}.")
+        return SettingsError(f"`network` can't hold {word!r:.100}", cure)
 
     if "://" in word:
         raise refuse("give the host and its port, such as example.com:443, and no URL")

@@ -46,7 +46,7 @@ class Box:
             raise paused(self.info.sandbox_id)
         if ended := self.kernel.ended:
             cause = str(ended).partition(": restart")[0].partition(", and restart")[0].rstrip(".")
-            raise SandboxNotRunningException(f"{cause}: restore a snapshot, or create another sandbox.")
+            raise SandboxNotRunningException(f"{cause}", "restore a snapshot, or create another sandbox")
         return self.kernel
 
     @property
@@ -55,7 +55,7 @@ class Box:
 
 
 def paused(sandbox_id: str) -> SandboxNotRunningException:
-    return SandboxNotRunningException(f"Sandbox {sandbox_id} is paused: connect to it, which resumes it.")
+    return SandboxNotRunningException(f"Sandbox {sandbox_id} is paused", "connect to it, which resumes it")
 
 
 def plain(value: Any) -> Any:
@@ -70,7 +70,9 @@ def checked(kind: Any, value: Any) -> Any:
     try:
         return adapter(kind).validate_python(plain(value))
     except (ValidationError, RecursionError):
-        raise SandboxException("The guest's answer makes no sense: restore or replace the sandbox.") from None
+        raise SandboxException(
+            "The guest's answer makes no sense", "restore or replace the sandbox"
+        ) from None
 
 
 def answer(operation: Operation[Any], reply: Reply) -> Any:

@@ -65,7 +65,8 @@ async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None]
                     kernel.submit("shell", execute_request(_RESET_ENVS, store_history=False))
     except TimeoutError:
         raise TimeoutException(
-            f"The cell ran past its {operation.timeout:g} s and was interrupted: raise `timeout`, or give 0 for none."
+            f"The cell ran past its {operation.timeout:g} s and was interrupted",
+            "raise `timeout`, or give 0 for none",
         ) from None
 
 
@@ -91,8 +92,9 @@ async def run_code(host: Host, operation: ops.RunCode) -> AsyncGenerator[r.CodeE
 
 @handles(ops.MapCode)
 async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
+    from zeish_kernel.cluster.placement import runner_on
     from zeish_kernel.fork.clone import Task
-    from zeish_kernel.fork.pool import run_all, runner_on
+    from zeish_kernel.fork.pool import run_all
 
     kernel = host.box(operation.sandbox_id).live
     tasks = [

@@ -19,7 +19,7 @@ from zeish_kernel.sandboxes.files import send_all
 from zeish_kernel.sandboxes.host import Host, handles
 
 _STREAMS = ("stdout", "stderr")
-_TIMED_OUT = "The command ran past its `timeout` and was killed: raise that, or give 0 for none."
+_TIMED_OUT = "The command ran past its `timeout` and was killed", "raise that, or give 0 for none"
 
 
 async def _events(channel: Channel, seconds: float) -> AsyncGenerator[r.CommandEvent]:
@@ -32,14 +32,14 @@ async def _events(channel: Channel, seconds: float) -> AsyncGenerator[r.CommandE
             async with asyncio.timeout(left if seconds else None):
                 data, blobs = await channel.receive()
         except TimeoutError:
-            raise TimeoutException(_TIMED_OUT) from None
+            raise TimeoutException(*_TIMED_OUT) from None
         left -= clock() - began
         ended = "exit_code" in data
         for name, decoder in decoders.items():
             if text := decoder.decode(b"".join(blobs) if data.get("stream") == name else b"", ended):
                 yield r.CommandEvent(stdout=text) if name == "stdout" else r.CommandEvent(stderr=text)
         if data.get("timed_out"):
-            raise TimeoutException(_TIMED_OUT)
+            raise TimeoutException(*_TIMED_OUT)
         if ended:
             yield r.CommandEvent(exit_code=checked(int, data["exit_code"]))
             return

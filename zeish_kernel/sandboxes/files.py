@@ -28,7 +28,7 @@ _SOURCES: dict[type[ops.Operation[Any]], str] = {
     ops.Screenshot: "desktop.screenshot",
 }
 _SILENCE = 120
-_STALLED = "The guest has stopped answering in a transfer: restore or replace the sandbox."
+_STALLED = "The guest has stopped answering in a transfer", "restore or replace the sandbox"
 
 
 @handles(*_SERVICES)
@@ -48,7 +48,7 @@ async def read(host: Host, operation: ops.InSandbox[bytes]) -> AsyncGenerator[by
             while reply := await asyncio.wait_for(anext(replies, None), patience(_SILENCE)):
                 yield b"".join(reply.blobs)
         except TimeoutError:
-            raise TimeoutException(_STALLED) from None
+            raise TimeoutException(*_STALLED) from None
 
 
 async def send_all(channel: Channel, chunks: AsyncIterator[bytes], seconds: float | None = None) -> None:
@@ -68,7 +68,7 @@ async def write(host: Host, operation: ops.WriteFile) -> Any:
             await send_all(channel, operation.body, patience(_SILENCE))
             reply = await asyncio.wait_for(channel.receive(), patience(_SILENCE))
         except TimeoutError:
-            raise TimeoutException(_STALLED) from None
+            raise TimeoutException(*_STALLED) from None
     if box.machine is not machine:
-        raise SandboxException("The sandbox was restored while the file was written: write it again.")
+        raise SandboxException("The sandbox was restored while the file was written", "write it again")
     return answer(operation, reply)

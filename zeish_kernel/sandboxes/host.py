@@ -101,7 +101,7 @@ class Host:
         if self.paused.get(sandbox_id):
             raise paused(sandbox_id)
         ending = self._endings.get(sandbox_id, "is unknown here, or has ended")
-        raise SandboxNotFoundException(f"Sandbox {sandbox_id} {ending}: create another.")
+        raise SandboxNotFoundException(f"Sandbox {sandbox_id} {ending}", "create another")
 
     @property
     def machines(self) -> int:
@@ -111,8 +111,9 @@ class Host:
     def room_for(self, count: int) -> Iterator[None]:
         if self.capacity is not None and self.machines + count > self.capacity:
             raise CapacityException(
-                f"The server is at capacity, with {self.machines} of its {self.capacity} machines in use and "
-                f"{count} more asked for: kill or pause a sandbox, or try again later."
+                f"The server is at capacity, with {self.machines} of its {self.capacity} machines in use "
+                f"and {count} more asked for",
+                "kill or pause a sandbox, or try again later",
             )
         self.reserved += count
         try:

@@ -21,8 +21,8 @@ async def settings_for(command: str, arguments: Mapping[str, Any]) -> settings.S
     if vmm.name == "qemu":
         if chosen.vmm != "qemu":
             raise HostError(
-                f"`zeish {command}` would use QEMU's emulation, which is no security boundary, because {reason}: "
-                'use a host with KVM, or accept that with `--vmm qemu` or vmm = "qemu".'
+                f"`zeish {command}` would use QEMU's emulation, which is no security boundary, because {reason}",
+                'use a host with KVM, or accept that with `--vmm qemu` or vmm = "qemu"',
             )
         log.warning("Machines run under QEMU's emulation, which is no security boundary.")
     chosen.vmm = vmm.name

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
-from zeish_kernel.api.exceptions import SandboxException, TemplateException
+from zeish_kernel.api.exceptions import SandboxException, TemplateException, retyped
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.images import catalog
@@ -72,7 +72,7 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
             try:
                 node = snapshots.pin(host, template)
             except SnapshotNotFound as error:
-                raise TemplateException(str(error)) from None
+                raise retyped(error, TemplateException) from None
             stack.callback(host.store.unpin, node)
         elif template:
             given["image"] = template
@@ -81,8 +81,8 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
         origin.scope = chosen.snapshot_scope or origin.scope
         if not node and chosen.image not in BUILT_IN and chosen.image not in _templates(host):
             raise TemplateException(
-                f"No image or snapshot is called {chosen.image!r}: use a `snapshot_id`, "
-                f"or one of {', '.join(sorted(_templates(host)))}."
+                f"No image or snapshot is called {chosen.image!r}",
+                f"use a `snapshot_id`, or one of {', '.join(sorted(_templates(host)))}",
             )
         stack.enter_context(host.room_for(1))
         box = await _start(host, _info(template or chosen.image, operation.metadata), origin, chosen, node)
@@ -175,7 +175,7 @@ async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxI
         node = names.target(host.store, record.ref)
         if not node:
             raise SandboxException(
-                "The paused sandbox's snapshot has been removed: kill it, and create another."
+                "The paused sandbox's snapshot has been removed", "kill it, and create another"
             )
         try:
             box = await _start(host, record.info, record.origin, _settings(host, record.origin, node), node)

@@ -56,7 +56,7 @@ class PausedSandboxes:
         except (FileNotFoundError, ValueError):  # a power cut can leave the last one empty
             return None
         if data["format"] != FORMAT:
-            raise SandboxException(f"A newer zeish-kernel paused sandbox {sandbox_id}: upgrade this one.")
+            raise SandboxException(f"A newer zeish-kernel paused sandbox {sandbox_id}", "upgrade this one")
         paused: Paused = adapter(Paused).validate_python(data)
         return paused
 
@@ -73,7 +73,7 @@ class PausedSandboxes:
             except FileNotFoundError:
                 file = None
             if not (file and try_lock(file.fileno()) and os.fstat(file.fileno()).st_nlink):
-                raise SandboxException(f"Another program has taken sandbox {path.stem}: use it there.")
+                raise SandboxException(f"Another program has taken sandbox {path.stem}", "use it there")
             yield
             path.unlink()
             names.drop(self._store, paused.ref)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
-from zeish_kernel.api.exceptions import InvalidArgumentException
+from zeish_kernel.api.exceptions import InvalidArgumentException, retyped
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound
 from zeish_kernel.kernel.kernel import Kernel
@@ -42,7 +42,7 @@ def pin(host: Host, snapshot_id: str) -> Node:
     with host.store.db.transaction() as db:
         if not host.trusts_caller and not db.execute(query, (snapshot_id, _pattern(host))).fetchone():
             raise SnapshotNotFound(
-                f"No snapshot has the id {snapshot_id!r}: list the snapshots to see theirs."
+                f"No snapshot has the id {snapshot_id!r}", "list the snapshots to see theirs"
             )
         return host.store.pin(snapshot_id)
 
@@ -57,7 +57,7 @@ async def create(host: Host, operation: ops.CreateSnapshot) -> r.SnapshotInfo:
     try:
         named = [names.check(operation.name)] if operation.name else []
     except SnapshotError as error:
-        raise InvalidArgumentException(str(error)) from None
+        raise retyped(error, InvalidArgumentException) from None
     refs = [Ref(kernel.scope, "held"), *(Ref(kernel.scope, "name", name) for name in named)]
     async with between_cells(kernel):
         node = await kernel.timeline.save(refs)

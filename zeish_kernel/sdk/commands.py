@@ -34,7 +34,7 @@ async def _gather(
                         kept.append(text)
                     await notify(callback, text)
     if code is None:
-        raise SandboxException("The command's output ended before it did: connect to it again.")
+        raise SandboxException("The command's output ended before it did", "connect to it again")
     if size > KEPT:
         stderr.append(f"\n[Output past {KEPT >> 20} MiB is not kept: write it to a file.]\n")
     if code:
@@ -123,7 +123,7 @@ class AsyncCommands:
             return await _gather(events, on_stdout, on_stderr)
         pids = [event.pid async for event in events if event.pid]
         if not pids:
-            raise SandboxException("The guest gave no pid for the command: restore or replace the sandbox.")
+            raise SandboxException("The guest gave no pid for the command", "restore or replace the sandbox")
         return AsyncCommandHandle(self._handle, pids[0], on_stdout, on_stderr)
 
     async def connect(

@@ -32,7 +32,7 @@ class Engine:
     def loop(self) -> asyncio.AbstractEventLoop:
         if self._loop and self._pid != os.getpid():
             raise SandboxException(
-                "Sandboxes can't be used after os.fork(): use threads, or multiprocessing's `spawn` method."
+                "Sandboxes can't be used after os.fork()", "use threads, or multiprocessing's `spawn` method"
             )
         with self._lock:
             if not self._loop:
@@ -82,7 +82,7 @@ def finish(method: Coroutine[Any, Any, T]) -> T:
     finally:
         is_blocking.reset(token)
     method.close()
-    raise SandboxException("A callback of `Sandbox` awaited something: use `AsyncSandbox` for that.")
+    raise SandboxException("A callback of `Sandbox` awaited something", "use `AsyncSandbox` for that")
 
 
 class Stream(Generic[T]):

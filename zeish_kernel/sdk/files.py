@@ -50,7 +50,8 @@ async def _chunks(data: Data, caller: asyncio.AbstractEventLoop | None) -> Async
     async for piece in _pieces(data, caller):
         if not isinstance(piece, str | bytes | bytearray | memoryview):
             raise InvalidArgumentException(
-                f"A {type(piece).__name__} can't be written: give text, bytes, an open file or chunks of bytes."
+                f"A {type(piece).__name__} can't be written",
+                "give text, bytes, an open file or chunks of bytes",
             )
         view = memoryview(piece.encode() if isinstance(piece, str) else piece).cast("B")
         for start in range(0, len(view), _CHUNK):
@@ -63,7 +64,7 @@ async def whole(chunks: engine.Stream[bytes]) -> bytearray:
         async for chunk in chunks:
             data += chunk
             if len(data) > MAX_WHOLE:
-                raise InvalidArgumentException('That is over 1 GiB: read it with format="stream".')
+                raise InvalidArgumentException("That is over 1 GiB", 'read it with format="stream"')
     return data
 
 
@@ -74,7 +75,7 @@ class AsyncFiles:
     async def read(self, path: GuestPath, format: Literal["text", "bytes", "stream"] = "text") -> Any:
         """A `str`, a `bytearray`, or a stream of `bytes` that needs little memory."""
         if format not in ("text", "bytes", "stream"):
-            raise InvalidArgumentException(f"`format` can't be {format!r}: use text, bytes or stream.")
+            raise InvalidArgumentException(f"`format` can't be {format!r}", "use text, bytes or stream")
         chunks = self._handle.stream(ops.ReadFile, path=os.fspath(path))
         if format == "stream":
             return await chunks.begin()

@@ -63,7 +63,7 @@ class AsyncPaginator(Generic[T]):
 
     async def next_items(self) -> list[T]:
         if not self.has_next:
-            raise SandboxException("There are no more pages: check `has_next` first.")
+            raise SandboxException("There are no more pages", "check `has_next` first")
         listing = self._listing.model_copy(update={"next_token": self.next_token})
         page = await engine.run(self._backend.call(listing))
         self.next_token, self.has_next = page.next_token, page.next_token is not None

@@ -32,12 +32,12 @@ def setting(network: Any, allow_internet_access: bool | None) -> Any:
     for name, value in network.items():
         if value and name not in ("allow_out", "deny_out"):
             raise InvalidArgumentException(
-                f"The network option `{name}` can't be enforced here: use only `allow_out` and `deny_out`."
+                f"The network option `{name}` can't be enforced here", "use only `allow_out` and `deny_out`"
             )
     allowed, denied = _entries(network.get("allow_out")), _entries(network.get("deny_out"))
     if denied and ALL_TRAFFIC not in denied:
         raise InvalidArgumentException(
-            f"Single addresses can't be denied here: deny {ALL_TRAFFIC!r}, and list the rest in `allow_out`."
+            "Single addresses can't be denied here", f"deny {ALL_TRAFFIC!r}, and list the rest in `allow_out`"
         )
     # As a listed range, "everything" would admit the host's private networks too.
     allowed = ["internet" if entry == ALL_TRAFFIC else entry for entry in allowed]

@@ -26,7 +26,8 @@ async def forward(handle: Handle, port: int, host_port: int) -> int:
             )
         except (OSError, OverflowError) as error:
             raise InvalidArgumentException(
-                f"Port {host_port} of this host can't be used ({error}): leave `host_port` out for a free one."
+                f"Port {host_port} of this host can't be used ({error})",
+                "leave `host_port` out for a free one",
             ) from None
     return int(mine[port, host_port].sockets[0].getsockname()[1])
 

@@ -39,7 +39,7 @@ def _parse(operation: ops.Operation[T], text: bytes) -> T:
     try:
         value: T = ops.adapter(operation.answer).validate_json(text)
     except ValidationError:
-        raise SandboxException("The server's answer isn't this API's: check ZEISH_API_URL.") from None
+        raise SandboxException("The server's answer isn't this API's", "check ZEISH_API_URL") from None
     return value
 
 

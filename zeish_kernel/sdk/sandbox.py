@@ -124,7 +124,7 @@ class AsyncSandbox:
         """Run a cell, whose error is returned. After `timeout` (300 s; 0 is none) it is interrupted."""
         if language not in _PREFIXES:
             raise InvalidArgumentException(
-                f"No kernel here runs {language!r}: use python, bash or a command."
+                f"No kernel here runs {language!r}", "use python, bash or a command"
             )
         code = _PREFIXES[language] + code if language else code
         stream, execution = bool(on_stdout or on_stderr or on_result), None
@@ -138,7 +138,7 @@ class AsyncSandbox:
                 elif event.result:
                     await notify(on_result, event.result)
         if not execution:
-            raise SandboxException("The cell's output ended before it did: check the server's log.")
+            raise SandboxException("The cell's output ended before it did", "check the server's log")
         if execution.error:
             await notify(on_error, execution.error)
         return execution
@@ -161,7 +161,7 @@ class AsyncSandbox:
                 pickled.append(cloudpickle.dumps(item))
             except Exception as error:
                 raise InvalidArgumentException(
-                    f"Item {index} can't be pickled ({error}): pass plain data."
+                    f"Item {index} can't be pickled ({error})", "pass plain data"
                 ) from error
         return await self._handle.call(
             ops.MapCode, code=code, items=pickled, on=on, jobs=jobs, timeout=timeout

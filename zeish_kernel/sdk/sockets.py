@@ -16,8 +16,8 @@ MAX_MESSAGE = wire.MAX_MESSAGE + wire.MAX_FRAME
 
 def unreachable(url: str, error: Exception) -> SandboxException:
     return SandboxException(
-        f"The server at {url.partition('/api/v1')[0]} can't be reached ({str(error) or type(error).__name__}): "
-        "check ZEISH_API_URL, and that `zeish serve` runs there."
+        f"The server at {url.partition('/api/v1')[0]} can't be reached ({str(error) or type(error).__name__})",
+        "check ZEISH_API_URL, and that `zeish serve` runs there",
     )
 
 
@@ -25,11 +25,13 @@ def refusal(status: int, body: bytes) -> SandboxException:
     """The exception that a server's error answer stands for."""
     try:
         error = json.loads(body)["error"]
+        if error.get("cure"):  # a released server gives only the message
+            return from_code(error["code"], error["cause"], error["cure"])
         return from_code(error["code"], error["message"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         if status == 401:
-            return AuthenticationException("The server refused the key: set ZEISH_API_KEY to the server's.")
-        return SandboxException(f"The server answered with status {status}: check ZEISH_API_URL.")
+            return AuthenticationException("The server refused the key", "set ZEISH_API_KEY to the server's")
+        return SandboxException(f"The server answered with status {status}", "check ZEISH_API_URL")
 
 
 def widen(protocol: WebSocketProtocol | None) -> None:

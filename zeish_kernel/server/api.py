@@ -60,7 +60,9 @@ def _parse(kind: Kind, handler: Handler, body: bytes) -> ops.Operation[Any]:
     except ValidationError as error:
         raise ops.refusal(error) from None
     except (ValueError, RecursionError) as error:
-        raise InvalidArgumentException(f"The request can't be read ({error}): send UTF-8 and JSON.") from None
+        raise InvalidArgumentException(
+            f"The request can't be read ({error})", "send UTF-8 and JSON"
+        ) from None
 
 
 class Inflow:
@@ -110,7 +112,7 @@ class Api(Handler):
         try:
             if not (kind := self._kinds.get(self.request.method or "")):
                 self.set_header("Allow", ", ".join(self._kinds))
-                raise NoSuchMethod(f"This path takes {', '.join(self._kinds)}: use one of those.")
+                raise NoSuchMethod(f"This path takes {', '.join(self._kinds)}", "use one of those")
             self._kind, self.label = kind, kind.__name__
             self.admit(self.path_kwargs["sandbox_id"] if kind.needs == "token" else None)
             if kind.shape == "upload":
@@ -159,7 +161,7 @@ class Api(Handler):
             elif self._kind.answer is bytes:
                 self._connection.close()  # bytes have no room for an error, and must not look whole
             else:
-                self.write(error_body(error.code, str(error)))
+                self.write(error_body(error.code, error))
 
     get = head = post = put = patch = delete = options = trace = query = _serve
 
@@ -225,7 +227,7 @@ class Duplex(Socket):
             self.admit(self.path_kwargs["sandbox_id"])
             self._operation = _parse(self._kind, self, b"")
             if self.request.headers.get("Upgrade", "").lower() != "websocket":
-                raise InvalidArgumentException("This path is a WebSocket's: ask for the upgrade.")
+                raise InvalidArgumentException("This path is a WebSocket's", "ask for the upgrade")
         except SandboxException as error:
             self.refuse(error)
 

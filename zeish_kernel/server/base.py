@@ -45,8 +45,9 @@ class Service:
         )
 
 
-def error_body(code: str, message: str) -> bytes:
-    return json.dumps({"error": {"code": code, "message": message}}).encode() + b"\n"
+def error_body(code: str, error: SandboxException) -> bytes:
+    problem = {"code": code, "message": str(error), "cause": error.cause, "cure": error.cure}
+    return json.dumps({"error": problem}).encode() + b"\n"
 
 
 class Handler(RequestHandler):
@@ -84,12 +85,12 @@ class Handler(RequestHandler):
             self.set_header("WWW-Authenticate", "Bearer")
         elif error.status_code == 429:
             self.set_header("Retry-After", "1")
-        self.finish(error_body(error.code, str(error)))
+        self.finish(error_body(error.code, error))
 
     def write_error(self, status_code: int, **details: Any) -> None:
         phrase = HTTPStatus(status_code).phrase
         cure = "see the server's log" if status_code >= 500 else "/api/v1/openapi.json describes the API"
-        self.finish(error_body(phrase.lower().replace(" ", "_"), f"{phrase}: {cure}."))
+        self.finish(error_body(phrase.lower().replace(" ", "_"), SandboxException(phrase, cure)))
 
 
 def count_request(handler: RequestHandler) -> None:

@@ -40,15 +40,16 @@ class Credentials:
         if sandbox_id is None:
             if not hmac.compare_digest(given.encode(errors="replace"), self._key):
                 raise AuthenticationException(
-                    "The key is missing or wrong: send the server's ZEISH_API_KEY as `Authorization: Bearer KEY`."
+                    "The key is missing or wrong",
+                    "send the server's ZEISH_API_KEY as `Authorization: Bearer KEY`",
                 )
             return
         expiry, cure = given.partition(".")[0], "get one from POST /api/v1/sandboxes/{sandbox_id}/token"
         expected = self._token(sandbox_id, expiry)
         if not hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace")):
-            raise AuthenticationException(f"The token is missing, or is not this sandbox's: {cure}.")
+            raise AuthenticationException("The token is missing, or is not this sandbox's", cure)
         if int(expiry) < time.time() * 1000:
-            raise AuthenticationException(f"The token has expired: {cure}.")
+            raise AuthenticationException("The token has expired", cure)
 
 
 class RateLimit:
@@ -67,7 +68,7 @@ class RateLimit:
             self._buckets.popitem(last=False)
         if left < 1:
             raise RateLimitException(
-                f"This server takes {self._rate} requests a second from a client: slow down."
+                f"This server takes {self._rate} requests a second from a client", "slow down"
             )
 
 
@@ -92,5 +93,5 @@ class Replays:
                 self._work.popitem(last=False)
         first, _, task = self._work[key]
         if first != hash(request):
-            raise KeyReused("That Idempotency-Key came with another request before: use a new key.")
+            raise KeyReused("That Idempotency-Key came with another request before", "use a new key")
         return await asyncio.shield(task)

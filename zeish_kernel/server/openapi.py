@@ -31,6 +31,8 @@ _ERRORS = {
 class Problem:
     code: str
     message: str
+    cause: str
+    cure: str
 
 
 @dataclass

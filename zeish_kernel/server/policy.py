@@ -40,7 +40,9 @@ class ServerHost(Host):
         chosen.envs = ()
         for name, value in origin.settings.items():
             if name not in SHARED and (name, value) != ("workspace", "none"):
-                raise SettingsError(f"A client can't set `{name[:80]}` on a server: use {', '.join(SHARED)}.")
+                raise SettingsError(
+                    f"A client can't set `{name[:80]}` on a server", f"use {', '.join(SHARED)}"
+                )
             setattr(chosen, name, value)
         chosen.workspace, chosen.workspace_root, chosen.snapshot, chosen.snapshot_scope = "none", "", "", ""
         chosen.memory, chosen.vcpus = chosen.memory or base.memory, chosen.vcpus or base.vcpus
@@ -48,20 +50,20 @@ class ServerHost(Host):
         for name, most in (("memory", limits.memory), ("vcpus", limits.vcpus), ("disk", base.disk)):
             if (getattr(chosen, name) or 0) > most:
                 shown = most if name == "vcpus" else format_size(most)
-                raise SettingsError(f"This server allows `{name}` up to {shown}: ask for less.")
+                raise SettingsError(f"This server allows `{name}` up to {shown}", "ask for less")
         for entry in chosen.envs:
             if "=" not in entry:
                 raise SettingsError(
-                    f"A server reads none of its own variables for `envs`: send {entry}=value."
+                    "A server reads none of its own variables for `envs`", f"send {entry}=value"
                 )
             if self._key in entry:
                 raise SettingsError(
-                    "`envs` holds the server's key, which must not enter a guest: leave it out."
+                    "`envs` holds the server's key, which must not enter a guest", "leave it out"
                 )
         # A listed name or range is admitted even if it is private, so "internet" covers no other entry.
         if beyond := set(chosen.network) - {*base.network, "none"}:
             raise SettingsError(
-                f"This server's `network` setting doesn't list {min(beyond)[:100]!r}: "
-                f"choose from none, {', '.join(base.network)}, or have it added there."
+                f"This server's `network` setting doesn't list {min(beyond)[:100]!r}",
+                f"choose from none, {', '.join(base.network)}, or have it added there",
             )
         return chosen

@@ -81,12 +81,12 @@ def _read(path: Path) -> dict[str, Any]:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         values = tomllib.loads("\n".join(text.splitlines()))
     except OSError as error:
-        raise SettingsError(f"Can't read {path} ({error.strerror}): mend its permissions.") from None
+        raise SettingsError(f"Can't read {path} ({error.strerror})", "mend its permissions") from None
     except UnicodeDecodeError:
-        raise SettingsError(f"{path} isn't UTF-8: save it in that encoding.") from None
+        raise SettingsError(f"{path} isn't UTF-8", "save it in that encoding") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(
-            f'{path} isn\'t valid TOML ({error}): write one setting a line, as in memory = "4G".'
+            f"{path} isn't valid TOML ({error})", 'write one setting a line, as in memory = "4G"'
         ) from None
     table = values.pop("zeish") if isinstance(values.get("zeish"), dict) else {}
     return {**values, **table}
@@ -98,12 +98,12 @@ def _apply(settings: Settings, values: Mapping[str, Any], source: str) -> None:
             import difflib
 
             close = difflib.get_close_matches(name.lower(), settings.trait_names(), 1)
-            cure = f"did you mean `{close[0]}`?" if close else f"use {', '.join(settings.trait_names())}."
-            raise SettingsError(f"In {source}, `{name}` is no setting: {cure}")
+            cure = f"did you mean `{close[0]}`?" if close else f"use {', '.join(settings.trait_names())}"
+            raise SettingsError(f"In {source}, `{name}` is no setting", cure)
         try:
             setattr(settings, name, value)
         except SettingsError as error:
-            raise SettingsError(f"In {source}, {error}") from None
+            raise SettingsError(f"In {source}, {error.cause}", error.cure) from None
 
 
 def _apply_project(settings: Settings, path: Path, warn: Callable[[str], None]) -> None:

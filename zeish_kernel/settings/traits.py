@@ -37,7 +37,7 @@ class Setting(TraitType[T, Any]):
         try:
             return self.read(value)
         except ValueError as error:
-            raise SettingsError(f"`{self.name}` can't be {value!r}: {error}.") from None
+            raise SettingsError(f"`{self.name}` can't be {value!r}", str(error)) from None
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:

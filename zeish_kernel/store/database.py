@@ -53,7 +53,7 @@ class Database:
     def _create(self) -> None:
         found = self._format()
         if found > FORMAT:
-            raise SnapshotError(f"The store at {self._path} has format {found}: upgrade zeish-kernel.")
+            raise SnapshotError(f"The store at {self._path} has format {found}", "upgrade zeish-kernel")
         if found == 0:
             if not self._path.exists():
                 self._path.touch(0o600)

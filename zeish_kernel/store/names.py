@@ -25,11 +25,11 @@ _VISIBLE = "kind IN ('name', 'auto', 'kept', 'held')"
 def check(name: str) -> str:
     if name == "None":
         raise SnapshotError(
-            "`None` is no snapshot's name: a clone has a `snapshot` only after `%%fork --keep`."
+            "`None` is no snapshot's name", "a clone has a `snapshot` only after `%%fork --keep`"
         )
     if not _NAME.fullmatch(name):
         raise SnapshotError(
-            f"{name[:120]!r} can't name a snapshot: use up to 100 letters, digits, `_`, `.` and `-`."
+            f"{name[:120]!r} can't name a snapshot", "use up to 100 letters, digits, `_`, `.` and `-`"
         )
     return name
 
@@ -43,7 +43,7 @@ def add(store: Store, ref: Ref, node_id: str) -> None:
             others = "SELECT count(DISTINCT name) FROM refs WHERE scope = ? AND kind = ? AND name != ?"
             if db.execute(others, key).fetchone()[0] >= MAX_NAMES:
                 raise StoreFull(
-                    f"This scope has its {MAX_NAMES} names: remove some with `%snapshots rm NAME`."
+                    f"This scope has its {MAX_NAMES} names", "remove some with `%snapshots rm NAME`"
                 )
         elif ref.name:
             db.execute(f"DELETE FROM refs WHERE {same}", key)
@@ -82,7 +82,7 @@ def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
     name, tilde, back = text.partition("~")
     check(name)
     if tilde and not re.fullmatch(r"[0-9]{1,4}", back):
-        raise SnapshotError(f"{text[:120]!r} is no snapshot: an earlier target is written `{name}~1`.")
+        raise SnapshotError(f"{text[:120]!r} is no snapshot", f"an earlier target is written `{name}~1`")
     db = store.db.connection
     query = """SELECT serial, node FROM refs WHERE scope = ? AND kind IN ('name', 'kept') AND name = ?
         ORDER BY owner = ? DESC, serial DESC"""
@@ -93,14 +93,14 @@ def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
         query = f"SELECT serial, node FROM refs WHERE scope = ? AND {_VISIBLE} AND node LIKE ?"
         rows = db.execute(query, (scope, name + "%")).fetchall()
         if len({node for _, node in rows}) > 1:
-            raise SnapshotNotFound(f"Several snapshots' ids start with {name}: give more of the id.")
+            raise SnapshotNotFound(f"Several snapshots' ids start with {name}", "give more of the id")
     if not rows:
         query = (
             "SELECT name FROM refs WHERE scope = ? AND kind = 'name' GROUP BY name ORDER BY max(serial) DESC"
         )
         known = ", ".join(row[0] for row in db.execute(query + " LIMIT 8", (scope,)))
         cure = f"the newest here are {known}" if known else "take one with `%snapshot NAME`"
-        raise SnapshotNotFound(f"There is no snapshot {text!r}: {cure}.")
+        raise SnapshotNotFound(f"There is no snapshot {text!r}", cure)
     return rows
 
 

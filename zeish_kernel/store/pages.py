@@ -76,6 +76,6 @@ class PageWriter:
 def read_index(fd: int) -> Index:
     magic, count, offset = _HEADER.unpack(os.pread(fd, _HEADER.size, 0).ljust(_HEADER.size, b"\0"))
     if magic != _MAGIC or (count and offset + 16 * count != os.fstat(fd).st_size):
-        raise SnapshotError("A memory layer is damaged: remove the snapshots that use it.")
+        raise SnapshotError("A memory layer is damaged", "remove the snapshots that use it")
     blocks, offsets = np.frombuffer(os.pread(fd, 16 * count, offset), "<i8").reshape(2, -1)
     return Index(blocks, offsets)

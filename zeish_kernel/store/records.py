@@ -7,9 +7,33 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
 from zeish_kernel.errors import SnapshotError
-from zeish_kernel.vmm.driver import Hardware, Vmm
 
 MANIFEST_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A machine's size and devices. They are fixed once it is saved."""
+
+    memory: int
+    vcpus: int
+    disk: int
+    devices: tuple[str, ...]
+    """Of `image` (vda), `disk` (vdb), `link` and `net`."""
+
+
+@dataclass(frozen=True)
+class Vmm:
+    """A VMM on this host, and what a snapshot must record to know where it loads."""
+
+    name: str
+    version: str
+    format: str
+    """The version of its saved device state."""
+    cpu: str
+    """The CPU that its guests see."""
+    program: str
+    """Where it is. This is never read back from a snapshot."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +82,7 @@ class Manifest:
     def loads(cls, text: str) -> Manifest:
         data = json.loads(text)
         if data["format"] != MANIFEST_FORMAT:
-            raise SnapshotError(f"A snapshot has manifest format {data['format']}: upgrade zeish-kernel.")
+            raise SnapshotError(f"A snapshot has manifest format {data['format']}", "upgrade zeish-kernel")
         platform = data["platform"]
         hardware = Hardware(**{**platform["hardware"], "devices": tuple(platform["hardware"]["devices"])})
         platform = Platform(**{**platform, "vmm": Vmm(**platform["vmm"]), "hardware": hardware})

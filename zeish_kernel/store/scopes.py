@@ -80,7 +80,7 @@ def find(store: Store, text: str) -> str:
         if scope.label == path or (len(text) >= 8 and scope.id.startswith(text)):
             return scope.id
     raise SnapshotNotFound(
-        f"No notebook or scope {text!r} has snapshots: `zeish snapshots` lists those that do."
+        f"No notebook or scope {text!r} has snapshots", "`zeish snapshots` lists those that do"
     )
 
 

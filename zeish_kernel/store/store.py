@@ -95,8 +95,8 @@ class Store:
                 raise
             self.release_reserve()
             raise StoreFull(
-                f"The disk that holds {self.home.path} is full: free some space, "
-                "for example with `%snapshots rm NAME` and `zeish gc`."
+                f"The disk that holds {self.home.path} is full",
+                "free some space, for example with `%snapshots rm NAME` and `zeish gc`",
             ) from error
 
     def _nearly_full(self) -> bool:
@@ -110,7 +110,7 @@ class Store:
         columns = "id, parent, created, memory, disk, manifest"
         row = self.db.connection.execute(f"SELECT {columns} FROM nodes WHERE id = ?", (node_id,)).fetchone()
         if not row:
-            raise SnapshotNotFound(f"No snapshot has the id {node_id[:40]!r}: `zeish snapshots` lists them.")
+            raise SnapshotNotFound(f"No snapshot has the id {node_id[:40]!r}", "`zeish snapshots` lists them")
         return Node(row[0], row[1], row[2], row[3], row[4], Manifest.loads(row[5]))
 
     def state(self, node: Node) -> bytes:

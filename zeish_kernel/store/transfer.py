@@ -182,7 +182,7 @@ class Receiver(_Staging):
         for piece in self._pieces.values():
             if _sha256(self._folder / piece.id) != piece.digest:
                 raise SnapshotError(
-                    f"Snapshot {node.id[:8]} arrived damaged: check both hosts' disks, and try again."
+                    f"Snapshot {node.id[:8]} arrived damaged", "check both hosts' disks, and try again"
                 )
         with store.needing_room():
             if image.id in self._pieces:
@@ -203,7 +203,7 @@ class Receiver(_Staging):
         parents = dict(zip(chain[1:], chain, strict=False))
         for id in self._above_known(chain):
             if id not in self._pieces:
-                raise Outdated("A store was tidied while a snapshot was on its way to it: try again.")
+                raise Outdated("A store was tidied while a snapshot was on its way to it", "try again")
             name, size = self._store.admit(self._folder / id)
             row = id, kind, parents.get(id), name, size, boot_id(), self._pieces[id].digest
             db.execute("INSERT INTO layers VALUES (?, ?, ?, ?, ?, ?, ?)", row)

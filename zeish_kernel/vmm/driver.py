@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import socket
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
+
+from zeish_kernel.store.records import Hardware, Vmm
 
 if TYPE_CHECKING:
     from zeish_kernel.store.pages import PageWriter
@@ -20,31 +21,6 @@ KERNEL = "shared/vmlinux"
 INITRAMFS = "shared/initramfs"
 TAP = "tap0"
 GUEST_MAC = "06:00:0a:00:02:0f"
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """A machine's size and devices. They are fixed once it is saved."""
-
-    memory: int
-    vcpus: int
-    disk: int
-    devices: tuple[str, ...]
-    """Of `image` (vda), `disk` (vdb), `link` and `net`."""
-
-
-@dataclass(frozen=True)
-class Vmm:
-    """A VMM on this host, and what a snapshot must record to know where it loads."""
-
-    name: str
-    version: str
-    format: str
-    """The version of its saved device state."""
-    cpu: str
-    """The CPU that its guests see."""
-    program: str
-    """Where it is. This is never read back from a snapshot."""
 
 
 class Driver(ABC):

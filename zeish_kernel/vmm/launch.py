@@ -30,7 +30,9 @@ def require(program: str, package: str) -> str:
     """The path of a host program, or an error that names the package to install."""
     path = command.which(program)
     if not path:
-        raise HostError(f"This host has no {program}: install {package} (`zeish doctor` gives the command).")
+        raise HostError(
+            f"This host has no {program}", f"install {package} (`zeish doctor` gives the command)"
+        )
     return path
 
 

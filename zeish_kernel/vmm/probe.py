@@ -18,7 +18,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, ZeishError
-from zeish_kernel.vmm.driver import Vmm
+from zeish_kernel.store.records import Vmm
 
 KVM = "/dev/kvm"
 CPUINFO = "/proc/cpuinfo"

@@ -159,7 +159,9 @@ class FileSync:
                 await peer.lazy_files.fetch(key, source)
         arrived -= len(sources & set((await peer.inbound.placeholders()).values()))
         if arrived < len(files):
-            raise RequestRefused(f"Only {arrived} of {reports.count(len(files))} arrived: see above for why.")
+            raise RequestRefused(
+                f"Only {arrived} of {reports.count(len(files))} arrived", "see above for why"
+            )
         return f"Uploaded {reports.count(arrived)} ({format_size(sum(file.entry.size for file in files))})."
 
     def _find(self, root: str, wanted: str) -> list[str]:
@@ -170,7 +172,7 @@ class FileSync:
         wanted = os.path.normpath(wanted)
         if not within(wanted, root):
             raise RequestRefused(
-                f"{shown(wanted)} is outside the workspace: move it in, or widen `workspace_root`."
+                f"{shown(wanted)} is outside the workspace", "move it in, or widen `workspace_root`"
             )
         path = wanted[len(root) + 1 :]
         # What isn't beside the notebook may have been named from the root.
@@ -180,8 +182,9 @@ class FileSync:
             ]:
                 return found
         raise RequestRefused(
-            f"The workspace has no file at {shown(path)}: check the name, and note that hidden files, "
-            "environments, what .zeishignore lists and links that lead outside never enter."
+            f"The workspace has no file at {shown(path)}",
+            "check the name, and note that hidden files, environments, what .zeishignore lists and links "
+            "that lead outside never enter",
         )
 
     async def download(self, machine: Machine, path: str, say: Say) -> str:
@@ -190,7 +193,7 @@ class FileSync:
             await outbound.download(path)
         if not (saved := outbound.saved):
             raise RequestRefused(
-                f"Nothing was downloaded: name a plain file, or a folder of them, not {shown(path)}."
+                "Nothing was downloaded", f"name a plain file, or a folder of them, not {shown(path)}"
             )
         place = os.path.commonpath([parcel.to for parcel in saved])
         size = format_size(sum(parcel.size for parcel in saved))

@@ -36,7 +36,7 @@ def table(reply: dict[str, Any], name: str) -> dict[str, str]:
     """A mapping of text to text in a guest's answer."""
     value = reply.get(name)
     if not isinstance(value, dict) or not all(isinstance(item, str) for item in value.values()):
-        raise GuestError(f"The guest's `{name}` makes no sense: restart the kernel.")
+        raise GuestError(f"The guest's `{name}` makes no sense", cure="restart the kernel")
     return value
 
 

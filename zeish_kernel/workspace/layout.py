@@ -67,10 +67,11 @@ class Layout:
         if chosen := runtime.settings.workspace_root:
             root = (start / Path(chosen).expanduser()).resolve()
             if not root.is_dir():
-                raise SettingsError(f"`workspace_root` is {root}, which is no folder: name one that exists.")
+                raise SettingsError(f"`workspace_root` is {root}, which is no folder", "name one that exists")
             if _is_broad(root):
                 raise SettingsError(
-                    f"`workspace_root` is {root}, a home or system folder: name a project's folder inside it."
+                    f"`workspace_root` is {root}, a home or system folder",
+                    "name a project's folder inside it",
                 )
         else:
             root = project_root(start) or start

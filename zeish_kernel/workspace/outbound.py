@@ -60,7 +60,7 @@ def _parcels(reply: dict[str, Any]) -> list[Parcel]:
             case [str(path), str(name), [int(size), int(mtime), int(inode)]] if 0 <= size < 1 << 62:
                 parcels.append(Parcel(path, name, [size, mtime, inode]))
             case _:
-                raise GuestError("The guest's list of files makes no sense: restart the kernel.")
+                raise GuestError("The guest's list of files makes no sense", cure="restart the kernel")
     return parcels
 
 
@@ -247,7 +247,7 @@ class Outbound:
                 state, left = str(word), left - len(piece)
                 if left < 0 or state not in ("more", "end", "failed") or (state == "more" and not piece):
                     raise GuestError(
-                        "The guest sent something else than the file it offered: restart the kernel."
+                        "The guest sent something else than the file it offered", cure="restart the kernel"
                     )
                 meter.add(len(piece))
                 if state == "failed":

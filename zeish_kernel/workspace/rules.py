@@ -66,7 +66,7 @@ def read_ignores(root: Path) -> Ignores:
         spec = pathspec.GitIgnoreSpec.from_lines(_composed(line).strip() for line in text.splitlines())
     except (OSError, ValueError) as error:
         raise RequestRefused(
-            f"Can't read {path} ({error}), so no file enters: save it as UTF-8, a gitignore pattern a line."
+            f"Can't read {path} ({error}), so no file enters", "save it as UTF-8, a gitignore pattern a line"
         ) from None
     return lambda path: spec.match_file(_composed(path))
 

@@ -77,7 +77,7 @@ class Workspace:
 
     def _needed_by(self, what: str) -> FileSync:
         if not self._sync:
-            raise RequestRefused(f"{what} needs a workspace: set `workspace` to copy or sync.")
+            raise RequestRefused(f"{what} needs a workspace", "set `workspace` to copy or sync")
         return self._sync
 
     def describe(self) -> str:

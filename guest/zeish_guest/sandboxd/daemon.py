@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import fcntl
-import importlib
 import os
-import pkgutil
 import struct
 import time
 from typing import Any, NoReturn
 
 import zmq
 
-from zeish_guest import services, wire
+from zeish_guest import wire
 from zeish_guest.sandboxd import workers
 from zeish_guest.sandboxd.bridge import Bridge
 from zeish_guest.sandboxd.calls import ROOM, SERVICES, Call, hub
@@ -79,7 +77,6 @@ class Daemon:
 
 
 def serve() -> NoReturn:
-    for module in pkgutil.iter_modules(services.__path__):
-        importlib.import_module(f"{services.__name__}.{module.name}")
+    """Serve the host with the services that have been imported."""
     requests.start()
     Daemon().run()

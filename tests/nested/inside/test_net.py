@@ -11,8 +11,8 @@ from zeish_kernel.base.progress import quiet
 from zeish_kernel.images import linux
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
+from zeish_kernel.store.records import Hardware
 from zeish_kernel.vmm import driver
-from zeish_kernel.vmm.driver import Hardware
 from zeish_kernel.vmm.firecracker import Firecracker, find
 from zeish_kernel.vmm.firecracker.trial import initramfs
 from zeish_kernel.vmm.launch import Launcher, Process

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from zeish_kernel.errors import HostError, SettingsError
-from zeish_kernel.vmm.driver import GUEST_MAC, TAP, Hardware, Vmm
+from zeish_kernel.store.records import Hardware, Vmm
+from zeish_kernel.vmm.driver import GUEST_MAC, TAP
 from zeish_kernel.vmm.firecracker import Firecracker, requests, versions
 from zeish_kernel.vmm.firecracker.versions import GIB, Version
 

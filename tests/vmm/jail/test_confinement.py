@@ -11,8 +11,7 @@ from zeish_kernel.errors import SnapshotMismatch
 from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
-from zeish_kernel.store.records import Platform
-from zeish_kernel.vmm.driver import Hardware, Vmm
+from zeish_kernel.store.records import Hardware, Platform, Vmm
 from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.launch import CONSOLE_TAIL, Launcher
 

@@ -57,7 +57,7 @@ def _await_namespace(info: IO[bytes]) -> None:
     if pid := re.search(rb'"child-pid": (\d+)', info.read()):
         with suppress(ProcessLookupError), open(os.pidfd_open(int(pid[1])), "rb", buffering=0) as handle:
             if not select.select([handle], [], [], 60)[0]:
-                raise ImageError("A step's processes won't end: try the build again.")
+                raise ImageError("A step's processes won't end", "try the build again")
 
 
 class Bubblewrap(BuildEnv):

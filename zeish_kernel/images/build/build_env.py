@@ -61,4 +61,4 @@ class BuildEnv(ABC):
     def run(self, title: str, argv: list[str], cure: str) -> None:
         status, output = self.attempt(argv, title)
         if status:
-            raise ImageError(f"{title} failed with status {status} ({last_words(output, 6)}): {cure}.")
+            raise ImageError(f"{title} failed with status {status} ({last_words(output, 6)})", cure)

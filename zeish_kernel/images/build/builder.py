@@ -36,8 +36,8 @@ def build(home: Home, name: str, recipe: Recipe, progress: Progress = quiet) -> 
             return _build(home, name, plan, folder, progress)
     except OSError as error:
         raise HostError(
-            f"Building image {name} failed ({error}): check that its inputs can be read, "
-            f"and that {home.path} has room."
+            f"Building image {name} failed ({error})",
+            f"check that its inputs can be read, and that {home.path} has room",
         ) from error
 
 
@@ -87,5 +87,5 @@ def _check_user(user: str, passwd: bytes | None) -> None:
     known = {line.partition(":")[0] for line in (passwd or b"").decode(errors="replace").splitlines()}
     if name not in {"", "root", *known} and not name.isdecimal():
         raise ImageError(
-            f"The image's USER {name!r} is not in its /etc/passwd: add it with --run 'useradd ...'."
+            f"The image's USER {name!r} is not in its /etc/passwd", "add it with --run 'useradd ...'"
         )

@@ -70,13 +70,13 @@ def open_one(home: Home, tree: Tree, env: Mapping[str, str], folder: Path, progr
 def _needs_vm(progress: Progress) -> bool:
     choice = os.environ.get("ZEISH_IMAGE_BUILDER") or "auto"
     if choice not in ("auto", "bubblewrap", "vm"):
-        raise SettingsError(f"ZEISH_IMAGE_BUILDER is {choice!r}: set it to auto, bubblewrap or vm.")
+        raise SettingsError(f"ZEISH_IMAGE_BUILDER is {choice!r}", "set it to auto, bubblewrap or vm")
     if choice == "vm":
         return True
     obstacle = bubblewrap.obstacle()
     if obstacle and choice == "bubblewrap":
         raise HostError(
-            f"bubblewrap can't run here ({obstacle}): unset ZEISH_IMAGE_BUILDER to build in a VM."
+            f"bubblewrap can't run here ({obstacle})", "unset ZEISH_IMAGE_BUILDER to build in a VM"
         )
     if obstacle:
         progress(f"Building in a VM, which is slow without KVM, because bubblewrap can't run ({obstacle})")

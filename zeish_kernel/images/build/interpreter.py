@@ -79,10 +79,10 @@ def find(build_env: BuildEnv, wanted: str | None) -> Interpreter:
         if status == 0:
             return _parse(output)
     if wanted:
-        raise ImageError(f"{wanted} doesn't run in the image ({last_words(output)}): correct --python.")
+        raise ImageError(f"{wanted} doesn't run in the image ({last_words(output)})", "correct --python")
     raise ImageError(
-        f"The image has no working Python on its PATH ({last_words(output)}): add one with `--apt python3`, "
-        "name one with --python, or start from an image that has one."
+        f"The image has no working Python on its PATH ({last_words(output)})",
+        "add one with `--apt python3`, name one with --python, or start from an image that has one",
     )
 
 
@@ -102,11 +102,12 @@ def _parse(output: str) -> Interpreter:
         implementation = last_words(facts["implementation"])
     except (StopIteration, ValueError, LookupError, TypeError, AttributeError):
         raise ImageError(
-            f"The image's Python gave no usable answer ({last_words(output)}): name another with --python."
+            f"The image's Python gave no usable answer ({last_words(output)})", "name another with --python"
         ) from None
     if found.version < OLDEST or implementation != "CPython":
         raise ImageError(
             f"The image's Python is {implementation} {major}.{minor}, and a kernel needs CPython "
-            f"{OLDEST[0]}.{OLDEST[1]} or later: start from a newer image, or name another with --python."
+            f"{OLDEST[0]}.{OLDEST[1]} or later",
+            "start from a newer image, or name another with --python",
         )
     return found

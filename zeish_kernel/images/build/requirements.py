@@ -43,26 +43,26 @@ class Requirements:
         if "://" not in local and local.endswith(_ARCHIVES):
             file = folder / Path(local).expanduser()
             if not file.is_file():
-                raise ImageError(f"There is no {file}: correct the requirement.")
+                raise ImageError(f"There is no {file}", "correct the requirement")
             self.files[f"local/{file.name}"] = file
             line = f"{INPUTS}/local/{file.name}"
         elif local.startswith((".", "/", "~")) or "file:" in local:
             raise ImageError(
-                f"The requirement {line!r} is a host folder, which a build can't see: "
-                "make a wheel of it with `pip wheel --no-deps`, and name that file."
+                f"The requirement {line!r} is a host folder, which a build can't see",
+                "make a wheel of it with `pip wheel --no-deps`, and name that file",
             )
         self.lines.append(line)
 
     def include(self, file: Path, *, constraints: bool = False, depth: int = 0) -> None:
         """Add a requirements file, and those that it includes."""
         if depth > _MAX_NESTING:
-            raise ImageError(f"{file} includes itself: remove the loop.")
+            raise ImageError(f"{file} includes itself", "remove the loop")
         try:
             raw = file.read_bytes()
             # PowerShell's `pip freeze >` writes UTF-16.
             text = raw.decode("utf-16" if raw.startswith(b"\xff\xfe") else "utf-8-sig")
         except (OSError, UnicodeError) as error:
-            raise ImageError(f"Can't read {file} ({error}): give a requirements file.") from error
+            raise ImageError(f"Can't read {file} ({error})", "give a requirements file") from error
         for line in re.sub(r"\\\r?\n", " ", text).splitlines():
             line = re.sub(r"(^|\s)#.*", "", line).strip()
             if (nested := _INCLUDE.fullmatch(line)) and "://" not in line:
@@ -99,9 +99,9 @@ def mirror(python: str, without: Collection[str], progress: Progress) -> tuple[t
     try:
         done = subprocess.run([python, "-I", "-c", _LIST_PACKAGES], capture_output=True, text=True)
     except OSError as error:
-        raise ImageError(f"Can't run {python} ({error.strerror}): give --from-env a Python.") from error
+        raise ImageError(f"Can't run {python} ({error.strerror})", "give --from-env a Python") from error
     if done.returncode:
-        raise ImageError(f"{python} can't list its packages ({last_words(done.stderr)}): give another.")
+        raise ImageError(f"{python} can't list its packages ({last_words(done.stderr)})", "give another")
     version, packages = json.loads(done.stdout.splitlines()[-1])
     seen = {"pip", "zeish-kernel", *map(_canonical, without)}
     pins = Requirements(dependencies=False)

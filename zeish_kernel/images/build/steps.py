@@ -43,7 +43,7 @@ class Plan:
 def plan(recipe: Recipe, progress: Progress) -> Plan:
     for name in recipe.apt:
         if not _APT_NAME.fullmatch(name):
-            raise ImageError(f"{name!r} is no Debian package's name: give --apt names, such as `ffmpeg`.")
+            raise ImageError(f"{name!r} is no Debian package's name", "give --apt names, such as `ffmpeg`")
     runs, version = requirements.gather(recipe.pip, recipe.requirements), None
     if recipe.mirror:
         version, pins = requirements.mirror(recipe.mirror, recipe.without, progress)

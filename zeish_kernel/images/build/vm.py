@@ -78,7 +78,7 @@ class Vm(BuildEnv):
         options = ["-qF", "-t", "ext4", "-O", "^has_journal", "-E", "lazy_itable_init=1"]
         done = subprocess.run([mke2fs, *options, folder / "scratch"], capture_output=True)
         if done.returncode:
-            raise ImageError(f"mke2fs failed ({last_words(done.stderr)}): check the free disk space.")
+            raise ImageError(f"mke2fs failed ({last_words(done.stderr)})", "check the free disk space")
         with ExitStack() as stack:
             stack.enter_context(serve(stack.enter_context(_listen(folder))))
             self._port, far_end = map(stack.enter_context, socket.socketpair())
@@ -133,7 +133,7 @@ class Vm(BuildEnv):
         output: list[bytes] = []
         if self._shell(shlex.join(["sh", "-ec", script]), output.append):
             why = last_words(b"".join(output), 3)
-            raise ImageError(f"The build's machine failed ({why}): check the free disk space.")
+            raise ImageError(f"The build's machine failed ({why})", "check the free disk space")
 
     def _shell(self, command: str, on_line: Callable[[bytes], None]) -> int:
         mark = secrets.token_hex(8)
@@ -148,7 +148,7 @@ class Vm(BuildEnv):
         except (ConnectionError, TimeoutError):
             pass  # The console says more than the socket can.
         why = last_words((self._folder / "console").read_bytes()[-4096:], 3)
-        raise ImageError(f"The build's machine stopped ({why}): check the host's free memory and disk.")
+        raise ImageError(f"The build's machine stopped ({why})", "check the host's free memory and disk")
 
 
 def _listen(folder: Path) -> socket.socket:

@@ -88,7 +88,7 @@ class Pip:
         if process.returncode:
             why = last_words("".join(lines))
             raise ImageError(
-                f"The host's pip found no wheels ({why}): check its index with `pip config list`."
+                f"The host's pip found no wheels ({why})", "check its index with `pip config list`"
             )
         wheels = sorted(target.glob("*.whl"))
         self._build_env.give({f"wheels/{wheel.name}": wheel for wheel in wheels})

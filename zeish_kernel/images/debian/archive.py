@@ -45,8 +45,8 @@ class Archive:
                 # A signature alone would let a mirror pass off any other release, however old.
                 if digest is None or release.get("Codename") != suite:
                     raise ImageError(
-                        f"{without_login(url)} doesn't serve Debian {suite} for amd64: "
-                        "set ZEISH_DEBIAN_MIRROR to a mirror that does."
+                        f"{without_login(url)} doesn't serve Debian {suite} for amd64",
+                        "set ZEISH_DEBIAN_MIRROR to a mirror that does",
                     )
                 file = self._fetch(client, f"{url}/dists/{suite}/{_INDEX}", digest)
                 index.add(url, lzma.decompress(file.read_bytes()).decode())
@@ -98,8 +98,8 @@ class Archive:
                     time.sleep(attempt)
             if _sha256(draft) != sha256:
                 raise ImageError(
-                    f"{without_login(url)} doesn't match its checksum: the mirror may be in mid-update, "
-                    "so try again, or set ZEISH_DEBIAN_MIRROR to another."
+                    f"{without_login(url)} doesn't match its checksum",
+                    "the mirror may be in mid-update, so try again, or set ZEISH_DEBIAN_MIRROR to another",
                 )
             draft.replace(file)
         return file
@@ -118,7 +118,7 @@ def _verified(signed: bytes, keyring: Path, url: str) -> bytes | None:
         if verdicts & {b"NO_PUBKEY", b"EXPKEYSIG"}:
             return None
     raise ImageError(
-        f"{without_login(url)} has no valid signature: set ZEISH_DEBIAN_MIRROR to another mirror."
+        f"{without_login(url)} has no valid signature", "set ZEISH_DEBIAN_MIRROR to another mirror"
     )
 
 
@@ -129,7 +129,7 @@ def _explained(url: str, cure: str = "check the network, or set ZEISH_DEBIAN_MIR
     except httpx.HTTPError as error:
         # A status error's own text repeats the URL, login included.
         why = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else error
-        raise ImageError(f"Can't download {without_login(url)} ({why}): {cure}.") from None
+        raise ImageError(f"Can't download {without_login(url)} ({why})", cure) from None
 
 
 def _sha256(file: Path) -> str:

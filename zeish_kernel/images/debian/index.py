@@ -40,7 +40,7 @@ class Index:
 
     def newest(self, name: str) -> Package:
         if name not in self._stanzas:
-            raise ImageError(f"The Debian mirror lacks {name}: set ZEISH_DEBIAN_MIRROR to a full mirror.")
+            raise ImageError(f"The Debian mirror lacks {name}", "set ZEISH_DEBIAN_MIRROR to a full mirror")
         return max((_parse(*each) for each in self._stanzas[name]), key=lambda found: Version(found.version))
 
     def closure(self, names: Iterable[str]) -> list[Package]:

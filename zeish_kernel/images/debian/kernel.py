@@ -77,7 +77,9 @@ def elf_of(bz_image: bytes) -> bytes:
         elf = _expand(bz_image[start : start + length])
         if elf.startswith(b"\x7fELF"):
             return elf
-    raise ImageError("Debian's kernel is packed in a way that this version can't read: upgrade zeish-kernel.")
+    raise ImageError(
+        "Debian's kernel is packed in a way that this version can't read", "upgrade zeish-kernel"
+    )
 
 
 def _expand(data: bytes) -> bytes:
@@ -120,4 +122,4 @@ def _first(tree: Tree, *paths: str) -> bytes:
     for path in paths:
         if content := tree.read(path):
             return content
-    raise ImageError(f"Debian's package has no {paths[0]}: upgrade zeish-kernel.")
+    raise ImageError(f"Debian's package has no {paths[0]}", "upgrade zeish-kernel")

@@ -45,13 +45,14 @@ def choose(home: Home, progress: Progress) -> Mirrors:
     if url := os.environ.get("ZEISH_DEBIAN_MIRROR"):
         security = os.environ.get("ZEISH_DEBIAN_SECURITY_MIRROR", "").rstrip("/")
         if not all(each.startswith(("http://", "https://")) for each in (url, security or url)):
-            raise HostError("A Debian mirror must be an http or https URL: correct ZEISH_DEBIAN_MIRROR.")
+            raise HostError("A Debian mirror must be an http or https URL", "correct ZEISH_DEBIAN_MIRROR")
         return Mirrors(url.rstrip("/"), security or None)
     found = from_sources(_host_lists()) or _from_tools() or _from_debians_image(home, progress)
     if found is None:
         raise HostError(
-            "This host names no Debian mirror to get the guest's Linux from: set ZEISH_DEBIAN_MIRROR to one "
-            "(the URL that holds dists/ and pool/), or install debootstrap, whose default is then used."
+            "This host names no Debian mirror to get the guest's Linux from",
+            "set ZEISH_DEBIAN_MIRROR to one (the URL that holds dists/ and pool/), or install "
+            "debootstrap, whose default is then used",
         )
     return found
 

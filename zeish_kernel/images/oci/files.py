@@ -54,13 +54,13 @@ def in_archive(archive: Path, scratch: Path) -> Files:
 def named(files: Files, name: str) -> Extent:
     found = files(name)
     if found is None:
-        raise ImageError(f"The image lacks its file {name[:90]!r}: fetch or save it again.")
+        raise ImageError(f"The image lacks its file {name[:90]!r}", "fetch or save it again")
     return found
 
 
 def blob_name(digest: str) -> str:
     if not _DIGEST.fullmatch(digest):
-        raise ImageError(f"The image has the malformed digest {digest[:90]!r}: fetch or save it again.")
+        raise ImageError(f"The image has the malformed digest {digest[:90]!r}", "fetch or save it again")
     return f"blobs/{digest.replace(':', '/')}"
 
 

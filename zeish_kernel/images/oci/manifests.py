@@ -38,10 +38,12 @@ def read(files: Files, tag: str | None) -> Manifest:
         if listing := files("manifest.json"):
             return _from_docker(files, parsed(listing), tag)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ImageError(f"The image's manifest is malformed ({error!r}): fetch or save it again.") from error
+        raise ImageError(
+            f"The image's manifest is malformed ({error!r})", "fetch or save it again"
+        ) from error
     raise ImageError(
-        "That is no OCI layout or saved image, as it has no index.json or manifest.json: "
-        "make one with `docker save` (not `docker export`) or `skopeo copy`."
+        "That is no OCI layout or saved image, as it has no index.json or manifest.json",
+        "make one with `docker save` (not `docker export`) or `skopeo copy`",
     )
 
 
@@ -60,8 +62,8 @@ def _from_layout(files: Files, index: Json, tag: str | None) -> Manifest:
     for layer in manifest["layers"]:
         if not re.search(r"\.tar([.+](gzip|zstd))?$", layer["mediaType"]):
             raise ImageError(
-                f"The image has a layer of type {layer['mediaType']!r}, which is no plain filesystem: "
-                "use a container image that isn't encrypted."
+                f"The image has a layer of type {layer['mediaType']!r}, which is no plain filesystem",
+                "use a container image that isn't encrypted",
             )
     return _combine(
         parsed(blob(files, manifest["config"])), [blob(files, each) for each in manifest["layers"]]
@@ -94,12 +96,12 @@ def _tagged(entries: list[tuple[list[str], Json]], tag: str | None) -> list[Json
         endings = (f":{tag}", f"/{tag}")
         entries = [each for each in entries if any(name == tag or name.endswith(endings) for name in each[0])]
     if not entries:
-        raise ImageError(f"It holds no image tagged {tag or 'at all'}: its tags are {known}.")
+        raise ImageError(f"It holds no image tagged {tag or 'at all'}", f"its tags are {known}")
     if (
         len({tuple(names) for names, _ in entries}) > 1
         and len({e.get("digest", id(e)) for _, e in entries}) > 1
     ):
-        raise ImageError(f"It holds several images: choose one of {known} with `--from PATH:TAG`.")
+        raise ImageError("It holds several images", f"choose one of {known} with `--from PATH:TAG`")
     return [entry for _, entry in entries]
 
 
@@ -124,4 +126,4 @@ def _platform(fields: Json) -> str:
 
 def _wrong_platform(offered: set[str]) -> ImageError:
     names = ", ".join(map(repr, sorted(offered - {"unknown/unknown"}))) or "no platform"
-    return ImageError(f"The image is for {names}, and a machine runs {_PLATFORM}: use a build for that.")
+    return ImageError(f"The image is for {names}, and a machine runs {_PLATFORM}", "use a build for that")

@@ -51,4 +51,4 @@ def pull(reference: str, layout: Path, blobs: Path, progress: Progress) -> None:
     if process.returncode:
         why = last_words(last.rpartition(' msg="')[2].rstrip('"\n').replace('\\"', "'"))
         cure = next((cure for sign, cure in _CURES if re.search(sign, why)), "check its name and the network")
-        raise ImageError(f"Can't pull {reference} ({why}): {cure}.")
+        raise ImageError(f"Can't pull {reference} ({why})", cure)

@@ -57,7 +57,7 @@ def _local(reference: str) -> tuple[Path, str | None] | None:
     path = Path(name).expanduser()
     is_path = rest != reference or name.startswith(("/", ".", "~")) or name.endswith(_ARCHIVES)
     if is_path and not path.exists():
-        raise ImageError(f"There is no {path}: give the path of an OCI layout or a saved image.")
+        raise ImageError(f"There is no {path}", "give the path of an OCI layout or a saved image")
     # A folder that happens to be called `ubuntu` doesn't hide the registry's image.
     return (path, tag or None) if is_path or path.is_file() or (path / "oci-layout").exists() else None
 

@@ -72,14 +72,16 @@ class Api:
                     reply = client.request(method, f"http://firecracker{route}", json=body)
         except (OSError, httpx.ConnectError) as error:
             raise Unreachable(
-                f"Firecracker can't be reached for {what} ({error}): restart the kernel."
+                f"Firecracker can't be reached for {what} ({error})", "restart the kernel"
             ) from error
         except httpx.HTTPError as error:
-            raise MachineError(f"Firecracker didn't answer {what} ({error}): restart the kernel.") from error
+            raise MachineError(f"Firecracker didn't answer {what} ({error})", "restart the kernel") from error
         try:
             answer = dict(reply.json()) if reply.content else {}
         except (ValueError, TypeError):
-            raise MachineError(f"Firecracker's answer to {what} isn't a JSON object: reinstall it.") from None
+            raise MachineError(
+                f"Firecracker's answer to {what} isn't a JSON object", "reinstall it"
+            ) from None
         if not reply.is_success:
             fault = " ".join(str(answer.get("fault_message", reply.status_code)).split())[:500]
             raise MachineError(f"Firecracker refused {what}: {fault.rstrip('.')}.")

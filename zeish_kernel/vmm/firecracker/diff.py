@@ -54,8 +54,8 @@ def _open(folder: Path, size: int) -> int:
             return fd
         os.close(fd)
     raise HostError(
-        "This host has no place for a file with 4 KiB holes, which Firecracker's snapshots need: "
-        "write `never` to /sys/kernel/mm/transparent_hugepage/shmem_enabled."
+        "This host has no place for a file with 4 KiB holes, which Firecracker's snapshots need",
+        "write `never` to /sys/kernel/mm/transparent_hugepage/shmem_enabled",
     )
 
 

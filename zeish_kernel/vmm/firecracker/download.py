@@ -55,7 +55,7 @@ def install(release: Release, program: Path, progress: Progress) -> None:
         except (KeyError, tarfile.TarError) as error:
             raise _failure(release, f"it holds no {release.member}") from error
         except OSError as error:
-            raise HostError(f"Can't write {program} ({error.strerror}): make room in ZEISH_HOME.") from error
+            raise HostError(f"Can't write {program} ({error.strerror})", "make room in ZEISH_HOME") from error
         finally:
             part.unlink(missing_ok=True)
 
@@ -81,6 +81,6 @@ def _fetch(release: Release) -> bytes:
 
 def _failure(release: Release, cause: str) -> HostError:
     return HostError(
-        f"Can't download Firecracker from {release.url} ({cause}): "
-        "check the network and try again, or put `firecracker` on PATH."
+        f"Can't download Firecracker from {release.url} ({cause})",
+        "check the network and try again, or put `firecracker` on PATH",
     )

@@ -13,7 +13,8 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import MachineError, SnapshotError
 from zeish_kernel.store.layer import write_at
-from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
+from zeish_kernel.store.records import Hardware, Vmm
+from zeish_kernel.vmm.driver import Driver
 from zeish_kernel.vmm.firecracker import api, fuse_disk, requests, sockets, versions
 from zeish_kernel.vmm.firecracker.diff import Diff
 from zeish_kernel.vmm.firecracker.disk import Disk
@@ -76,7 +77,7 @@ class Firecracker(Driver):
         await importing
         if (running := await self._api.version(self.process)) != self._version:
             raise MachineError(
-                f"{self.vmm.program} changed from {self._version} to {running}: restart the kernel."
+                f"{self.vmm.program} changed from {self._version} to {running}", "restart the kernel"
             )
 
     async def _start_disk(self) -> None:

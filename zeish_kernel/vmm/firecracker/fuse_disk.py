@@ -83,7 +83,7 @@ def release(folder: Path) -> None:
             said = "fusermount3 hung"
         # Another process's sweep may have got there first.
         if mount in _mounts(folder):
-            raise HostError(f"Can't unmount a dead machine's disk ({said}): run `sudo umount -l {mount}`.")
+            raise HostError(f"Can't unmount a dead machine's disk ({said})", f"run `sudo umount -l {mount}`")
 
 
 def _mounts(folder: Path) -> list[str]:

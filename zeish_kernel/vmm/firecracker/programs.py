@@ -8,7 +8,7 @@ from pathlib import Path
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError
-from zeish_kernel.vmm.driver import Vmm
+from zeish_kernel.store.records import Vmm
 from zeish_kernel.vmm.firecracker import versions
 from zeish_kernel.vmm.firecracker.download import PINNED, Release, install
 from zeish_kernel.vmm.firecracker.versions import Version
@@ -32,8 +32,8 @@ def find(home: Home, progress: Progress, *, download: bool, release: Release = P
     if not kept.exists():
         if not download:
             raise HostError(
-                f"{cause}, and version {release.version} isn't downloaded: "
-                f"put the binary from {release.url} on PATH as `firecracker`."
+                f"{cause}, and version {release.version} isn't downloaded",
+                f"put the binary from {release.url} on PATH as `firecracker`",
             )
         if on_path:
             progress(cause)
@@ -50,7 +50,7 @@ def describe(program: Path) -> Vmm:
     """Ask a binary what it is. Raises HostError if it doesn't run, or is a release that is refused."""
     version = Version.parse(_ask(program, "--version"))
     if reason := versions.refusal(version):
-        raise HostError(f"{reason} ({program}): upgrade it, or remove it so that zeish downloads its own.")
+        raise HostError(f"{reason} ({program})", "upgrade it, or remove it so that zeish downloads its own")
     saves = Version.parse(_ask(program, "--snapshot-version"))
     cpu = cpu_name(Path("/proc/cpuinfo").read_text())
     return Vmm(NAME, str(version), str(saves), cpu, str(program.resolve()))
@@ -83,5 +83,5 @@ def _ask(program: Path, flag: str) -> str:
         )
     except (OSError, subprocess.SubprocessError) as error:
         cause = error.strerror if isinstance(error, OSError) else f"{flag} failed"
-        raise HostError(f"{program} doesn't run ({cause}): replace or remove it.") from error
+        raise HostError(f"{program} doesn't run ({cause})", "replace or remove it") from error
     return answer.stdout.decode(errors="replace").partition("\n")[0]

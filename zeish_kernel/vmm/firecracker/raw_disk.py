@@ -93,7 +93,7 @@ def _open(folder: Path) -> int:
     place = os.open(folder / FILE, os.O_PATH | os.O_NOFOLLOW)
     try:
         if not stat.S_ISREG(os.fstat(place).st_mode):
-            raise SnapshotError("The machine's disk is no longer a file: start afresh with `%vm reset`.")
+            raise SnapshotError("The machine's disk is no longer a file", "start afresh with `%vm reset`")
         return os.open(f"/proc/self/fd/{place}", os.O_RDONLY)
     finally:
         os.close(place)

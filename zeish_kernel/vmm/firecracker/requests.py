@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from zeish_kernel.store.records import Hardware
 from zeish_kernel.vmm import driver
-from zeish_kernel.vmm.driver import Hardware
 from zeish_kernel.vmm.firecracker import disk, versions
 from zeish_kernel.vmm.firecracker.versions import Version
 

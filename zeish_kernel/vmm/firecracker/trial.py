@@ -7,15 +7,15 @@ import shutil
 import stat
 from pathlib import Path
 
+from zeish_kernel.base.cpio import cpio
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import MachineError
 from zeish_kernel.images.records import Linux
-from zeish_kernel.machine.initramfs import cpio
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
+from zeish_kernel.store.records import Hardware, Vmm
 from zeish_kernel.vmm import driver
-from zeish_kernel.vmm.driver import Hardware, Vmm
 from zeish_kernel.vmm.firecracker.driver import Firecracker
 from zeish_kernel.vmm.firecracker.fuse_disk import release
 from zeish_kernel.vmm.launch import Launcher

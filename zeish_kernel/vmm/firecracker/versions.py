@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple, Self
 
 from zeish_kernel.errors import HostError, SettingsError
-from zeish_kernel.vmm.driver import Hardware, Vmm
+from zeish_kernel.store.records import Hardware, Vmm
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -22,7 +22,7 @@ class Version(NamedTuple):
     def parse(cls, text: str) -> Self:
         """The first `x.y.z` in `text`. A suffix such as `-dev` is ignored."""
         if not (found := re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text)):
-            raise HostError(f"{text[:80]!r} isn't a Firecracker version: install an official release.")
+            raise HostError(f"{text[:80]!r} isn't a Firecracker version", "install an official release")
         return cls(*map(int, found.groups()))
 
     def __str__(self) -> str:
@@ -50,19 +50,19 @@ def max_memory(version: Version) -> int | None:
 def check(version: Version, hardware: Hardware) -> None:
     """Raise unless this release can run, save and load such a machine."""
     if reason := refusal(version):
-        raise HostError(f"{reason}: upgrade it, or take it off PATH so that zeish downloads its own.")
+        raise HostError(f"{reason}", "upgrade it, or take it off PATH so that zeish downloads its own")
     if (limit := max_memory(version)) and hardware.memory > limit:
         raise SettingsError(
-            f"Firecracker {version} corrupts the snapshots of machines with over {limit // GIB} GiB: "
-            f"set memory to {limit // GIB}G or less, or use Firecracker 1.14.2 or newer."
+            f"Firecracker {version} corrupts the snapshots of machines with over {limit // GIB} GiB",
+            f"set memory to {limit // GIB}G or less, or use Firecracker 1.14.2 or newer",
         )
     if hardware.memory % MIB:
         raise SettingsError(
-            f"Firecracker can't give {hardware.memory} bytes of memory: set memory in whole MiB."
+            f"Firecracker can't give {hardware.memory} bytes of memory", "set memory in whole MiB"
         )
     if not 1 <= hardware.vcpus <= MAX_VCPUS:
         raise SettingsError(
-            f"Firecracker can't give {hardware.vcpus} vCPUs: set vcpus from 1 to {MAX_VCPUS}."
+            f"Firecracker can't give {hardware.vcpus} vCPUs", f"set vcpus from 1 to {MAX_VCPUS}"
         )
 
 

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, BinaryIO
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import HostError, MachineError
+from zeish_kernel.store.records import Hardware, Vmm
 from zeish_kernel.vmm import blocks, driver
-from zeish_kernel.vmm.driver import Driver, Hardware, Vmm
+from zeish_kernel.vmm.driver import Driver
 from zeish_kernel.vmm.launch import Launcher, require, spare_fd
 from zeish_kernel.vmm.qemu import userfault
 from zeish_kernel.vmm.qmp import Qmp
@@ -43,7 +44,7 @@ def _tsc_khz() -> int:
             if line.startswith("bogomips"):
                 return round(float(line.partition(":")[2]) * 500)
     raise HostError(
-        "/proc/cpuinfo doesn't give this CPU's clock rate, which emulation needs: use Firecracker."
+        "/proc/cpuinfo doesn't give this CPU's clock rate, which emulation needs", "use Firecracker"
     )
 
 
@@ -63,7 +64,7 @@ def find(home: Home) -> Vmm:
         version = next(iter(re.findall(r"\d+\.\d+\.\d+", banner)), "0.0.0")
         note.write_text(json.dumps(version))
     if _numbers(version) < OLDEST:
-        raise HostError(f"{program} is QEMU {version}: install version {OLDEST[0]}.{OLDEST[1]} or later.")
+        raise HostError(f"{program} is QEMU {version}", f"install version {OLDEST[0]}.{OLDEST[1]} or later")
     return Vmm("qemu", version, version.rpartition(".")[0], f"{_CPU} at {_tsc_khz() // 1000} MHz", program)
 
 

@@ -42,7 +42,7 @@ class Mapping:
             span, _, offset, _, number, *name = line.split()
             if number == inode and int(offset, 16) == 0 and name and name[-1].endswith(base_name):
                 return int(span.partition("-")[0], 16)
-        raise SnapshotError("The VMM doesn't map the guest's memory file: restart the kernel.")
+        raise SnapshotError("The VMM doesn't map the guest's memory file", "restart the kernel")
 
     def pagemap(self) -> io.FileIO:
         return io.FileIO(f"/proc/{self.pid}/pagemap")
@@ -83,12 +83,12 @@ class Mapping:
         except PermissionError as error:
             raise _forbidden() from error
         if len(data) != size:
-            raise SnapshotError("The VMM ended while its memory was read: restart the kernel.")
+            raise SnapshotError("The VMM ended while its memory was read", "restart the kernel")
         ctypes.memmove(buffer, data, size)
 
 
 def _forbidden() -> SnapshotError:
     return SnapshotError(
-        "This host doesn't let a process read its child's memory: "
-        "set the sysctl kernel.yama.ptrace_scope to 0 or 1."
+        "This host doesn't let a process read its child's memory",
+        "set the sysctl kernel.yama.ptrace_scope to 0 or 1",
     )
