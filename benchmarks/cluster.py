@@ -21,14 +21,14 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "cluster"))
 
 from ray_cluster import Cluster, seed
 
-from zeish_kernel import settings
+from zeish_kernel import magics, settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cluster import placement
 from zeish_kernel.fork import pool
 from zeish_kernel.fork.clone import Task
 from zeish_kernel.images import catalog
-from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
@@ -39,41 +39,43 @@ TARGET = 1.3
 SETTINGS = {"memory": "2G", "vcpus": 1, "workspace": "none", "autosnapshot": "off", "network": "none"}
 
 
-async def fork(kernel, node, place, items):
+async def fork(session, node, place, items):
     """Seconds from asking to the last clone's end, and the bytes sent. Both places run as many at once."""
     tasks = [Task(n, "len(data)", "item", pickle.dumps(n), wants_value=False) for n in range(items)]
     began = time.monotonic()
-    async with placement.runner_on(place, kernel.runtime, kernel.workspace, node) as runner:
+    async with placement.runner_on(place, session.runtime, session.workspace, node) as runner:
         outcomes = await pool.run_all(runner, tasks, jobs=len(NODES))
     seconds = time.monotonic() - began
     assert [o.execution.text for o in outcomes] == [str(DATA)] * items, [o.execution.error for o in outcomes]
     return seconds, getattr(runner, "moved", 0)
 
 
-async def snapshot_after(kernel, code):
-    assert not (await kernel.run(code)).error
-    async with kernel.lock:
-        return await kernel.timeline.save([])
+async def snapshot_after(session, code):
+    assert not (await session.default.run(code)).error
+    async with session.default.between_cells():
+        return await session.timeline.save([])
 
 
 async def measure(items, rounds):
     with Store(Home()) as store:
         chosen = settings.load(store.folder, arguments=SETTINGS)
-        kernel = Kernel(Runtime(store, chosen, store.folder), scope=f"benchmark-{os.getpid()}")
+        session = Session(
+            Runtime(store, chosen, store.folder), magics.serve, scope=f"benchmark-{os.getpid()}"
+        )
         try:
-            await kernel.start()
-            node = await snapshot_after(kernel, f"import os; data = os.urandom({DATA})")
+            await session.start()
+            node = await snapshot_after(session, f"import os; data = os.urandom({DATA})")
             stored = sum(layer.bytes for head in (node.memory, node.disk) for layer in store.layers(head))
-            first_seconds, first_bytes = await fork(kernel, node, "ray", items)
-            node = await snapshot_after(kernel, "small = 1")
-            _, second_bytes = await fork(kernel, node, "ray", items)
-            await fork(kernel, node, "local", len(NODES))
+            first_seconds, first_bytes = await fork(session, node, "ray", items)
+            node = await snapshot_after(session, "small = 1")
+            _, second_bytes = await fork(session, node, "ray", items)
+            await fork(session, node, "local", len(NODES))
             runs = {"local": [], "ray": []}
             for _ in range(rounds):
                 for place, results in runs.items():
-                    results.append(await fork(kernel, node, place, items))
+                    results.append(await fork(session, node, place, items))
         finally:
-            await kernel.shutdown()
+            await session.shutdown()
         platform = node.manifest.platform
         local, ray = ([seconds / items for seconds, _ in runs[place]] for place in runs)
         return {
@@ -133,7 +135,9 @@ def main():
             options.json.write_text(json.dumps(found, indent=2) + "\n")
         return 0
     home = Home()
-    with Store(home) as store:  # whatever must be downloaded, before the namespace closes the way out
+    with Store(
+        home, lazy=True
+    ) as store:  # whatever must be downloaded, before the namespace closes the way out
         chosen = settings.load(store.folder, arguments=SETTINGS)
         platform = asyncio.run(choice.platform(Runtime(store, chosen, store.folder, progress=print)))
     cluster = Cluster(home.folder("cache") / f"cluster-{os.getpid()}")

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 TEST_HOME = Path(os.environ.get("ZEISH_TEST_HOME") or ROOT / ".cache" / "home")
 
 os.environ["ZEISH_HOME"] = str(TEST_HOME)
+os.environ["ZEISH_TEST_CHECKS"] = "1"  # the store raises if an event loop uses it directly
 os.environ["JUPYTER_PLATFORM_DIRS"] = "1"
 os.environ.setdefault("ZEISH_VMM", "qemu")
 for name in ("ZEISH_API_URL", "ZEISH_API_KEY", "JPY_SESSION_NAME"):

@@ -26,6 +26,10 @@ class ZeishError(Exception):
         return error
 
 
+class InternalError(ZeishError):
+    """A fault in this package, which cost only the request that met it."""
+
+
 class SettingsError(ZeishError):
     """A setting has an unknown name or a value that can't be used."""
 
@@ -64,6 +68,10 @@ class SnapshotMismatch(SnapshotError):
 
 class StoreFull(SnapshotError):
     """The disk that holds the store, or the scope's allowance, has no room."""
+
+
+class ContextNotFound(ZeishError):
+    """The machine has no code context with that id."""
 
 
 class RequestRefused(ZeishError):

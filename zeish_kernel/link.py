@@ -237,9 +237,9 @@ class Link:
         self._flush()
 
     def _greeted(self, greeting: dict[str, Any]) -> None:
-        version, abilities = greeting.get("version"), greeting.get("abilities")
-        if version != wire.VERSION or not isinstance(abilities, list):
-            raise wire.ProtocolError(f"a hello of link version {version!r:.20}, which is unknown here")
+        """The abilities alone say what may be asked of a guest, whichever release it is from."""
+        if not isinstance(abilities := greeting.get("abilities"), list):
+            raise wire.ProtocolError("a hello that lists no abilities")
         self.abilities = frozenset(name for name in abilities if isinstance(name, str))
 
     def flush_soon(self) -> None:

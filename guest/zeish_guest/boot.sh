@@ -23,6 +23,7 @@ cd /root
 $b mkdir -p proc sys dev run
 $b mount --move /proc proc
 $b mount -t sysfs sys sys
+$b mount -t cgroup2 -o favordynmods cgroup sys/fs/cgroup
 $b mount -t tmpfs -o mode=755 run run
 $b mkdir -p run/zeish/disk run/lock /dev/pts /dev/shm
 $b mount -t devpts -o ptmxmode=666 pts /dev/pts

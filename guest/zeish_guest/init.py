@@ -1,4 +1,8 @@
-"""Process 1: finishes the initramfs's boot, starts sandboxd and the memory guard, and reaps orphans."""
+"""Process 1: finishes the initramfs's boot, and becomes sandboxd.
+
+Linux gives process 1 no signal that it has no handler for, not even SIGKILL, and never picks it when memory
+runs out. So nothing that a user aims at their own processes can end sandboxd.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,14 @@ import fcntl
 import importlib
 import os
 import pkgutil
+import signal
 import socket
 import struct
+import sys
+import traceback
 
-from zeish_guest import memory_guard, services
+from zeish_guest import linux, local, services
+from zeish_guest.sandboxd import daemon, processes
 
 _SIOCSIFFLAGS = 0x8914
 _UP_AND_RUNNING = 0x41
@@ -43,19 +51,31 @@ def _prepare() -> None:
             hosts.write("127.0.0.1 localhost zeish\n::1 localhost\n")
 
 
-def main() -> None:
-    _prepare()
-    sandboxd = os.fork()
-    if not sandboxd:
-        from zeish_guest.sandboxd.daemon import serve
+def _start_memory_guard() -> None:
+    """It has a process of its own, since a thread of sandboxd that is stuck for memory may hold the GIL."""
 
+    def ended(code: int) -> None:
+        if code < 0:  # such as by `pkill -f python`
+            with contextlib.suppress(OSError):
+                _start_memory_guard()
+
+    processes.spawn_helper([sys.executable, "-S", *local.entry_point("memory_guard")], ended)
+
+
+def main() -> None:
+    try:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        linux.set_name("sandboxd")
+        _prepare()
+        os.nice(-15)
+        _start_memory_guard()
+        processes.start_reaping()
         for module in pkgutil.iter_modules(services.__path__):
             importlib.import_module(f"{services.__name__}.{module.name}")
-        os.nice(-15)
-        serve()
-    memory_guard.start()
-    while os.wait()[0] != sandboxd:
-        pass
+        daemon.serve()
+    except BaseException:
+        traceback.print_exc()
     # Linux panics when process 1 ends, which ends the VMM and so tells the host.
     print("zeish: sandboxd ended", flush=True)
     os.sync()
+    os._exit(1)

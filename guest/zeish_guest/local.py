@@ -1,4 +1,4 @@
-"""How sandboxd and the Python kernel talk inside the guest: calls on unix connections.
+"""How sandboxd and a Python kernel talk inside the guest: calls on unix connections.
 
 A snapshot resets the link to the host, but never these sockets.
 """
@@ -13,15 +13,24 @@ from zeish_guest import wire
 
 RUN = "/run/zeish"
 CODE = f"{RUN}/lib"
-CONNECTION_FILE = f"{RUN}/kernel/connection.json"
-AGENT = f"{RUN}/kernel/agent.sock"
-"""Where the kernel takes sandboxd's calls."""
 MAGICS = f"{RUN}/magics.sock"
 """Where sandboxd takes the magics' requests to the host."""
-CONGESTED = f"{RUN}/congested"
+KERNELS = f"{RUN}/kernels"
+"""Each kernel has a folder in here, named `CONTEXT.NUMBER`, with these files."""
+CONNECTION_FILE = "connection.json"
+AGENT = "agent.sock"
+"""Where the kernel takes sandboxd's calls."""
+CONGESTED = "congested"
 """One shared byte, which is 1 while output leaves the machine more slowly than it is made."""
+LAST_CELL = "last-cell"
+"""See `last_cell.py`."""
 
 Message = tuple[dict[str, Any], list[bytes]]
+
+
+def entry_point(module: str) -> list[str]:
+    """Python's arguments that run the `main` of one of our modules, which aren't on an image's path."""
+    return ["-c", f"import sys; sys.path[0] = {CODE!r}; from zeish_guest.{module} import main; main()"]
 
 
 def listen(path: str) -> socket.socket:

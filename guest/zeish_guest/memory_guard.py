@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import os
 import select
-import threading
+import signal
 import time
 
-from zeish_guest.workspace import linux
+from zeish_guest import linux
 
 _MCL_CURRENT = 1
 _STALLED = 0.8 / (os.cpu_count() or 1)
@@ -56,8 +56,10 @@ def _number(fd: int, label: bytes) -> int:
     return int(os.pread(fd, 8192, 0).partition(label)[2].split()[0])
 
 
-def start() -> None:
-    """Guard on a thread. This process's code is locked into memory, or the guard would be stuck as well."""
+def main() -> None:
+    """This process's code is locked into memory, or the guard would be stuck as well."""
+    linux.set_name("memory-guard")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     guard = _Guard()
     linux.call("mlockall", _MCL_CURRENT)
-    threading.Thread(target=guard.run, daemon=True).start()
+    guard.run()

@@ -20,6 +20,8 @@ WINDOW = 512 * 1024
 """What a channel may send ahead of its reader. This is the most that another channel waits behind."""
 MAX_MESSAGE = 256 * 1024 * 1024
 MAX_PARTS = 1 << 16
+DEFAULT_CONTEXT = "default"
+JUPYTER_CHANNELS = ("shell", "control", "stdin", "iopub")
 
 # Kinds of frame. Those from OPEN on are numbered.
 HELLO, ACK, PAUSE, PAUSED, OPEN, MORE, LAST, CREDIT, CLOSE = range(1, 10)
@@ -33,6 +35,11 @@ Bytes = TypeVar("Bytes", bytes, memoryview)
 
 class ProtocolError(Exception):
     """The other side broke the protocol. The link can't go on."""
+
+
+def jupyter_channel(name: str, context: str) -> str:
+    """The link's channel for one of Jupyter's. It leads to the kernel that the context has when it is opened."""
+    return f"jupyter.{name}" if context == DEFAULT_CONTEXT else f"jupyter.{name}@{context}"
 
 
 def pack(parts: Sequence[bytes]) -> bytes:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -16,11 +17,20 @@ def _option(*flags: str) -> str | None:
     return found
 
 
+def _provisioner_socket() -> socket.socket | None:
+    """Call before anything is opened, since a wrapper around this command may have closed the descriptor."""
+    try:
+        return socket.socket(fileno=int(_option("--provisioner-fd") or ""))
+    except (ValueError, OSError):
+        return None
+
+
 def main() -> None:
     connection = _option("-f", "--f", "--file", "--IPKernelApp.connection_file")
     if not connection:
         sys.exit("The relay needs Jupyter's connection file: start it with `-f FILE`.")
     signal.signal(signal.SIGINT, lambda *caught: None)
+    provisioner = _provisioner_socket()
 
     from zeish_provisioner.sockets import Sockets
 
@@ -32,6 +42,7 @@ def main() -> None:
 
     from zeish_provisioner import backend
     from zeish_provisioner.relay import Relay
+    from zeish_provisioner.restart import RestartChannel
 
     async def serve() -> int:
         spec = _option("--spec")
@@ -39,7 +50,7 @@ def main() -> None:
             connection_file, sockets.key, _option("--config"), Path(spec) if spec else None
         )
         try:
-            return await Relay(sockets, kernel).run()
+            return await Relay(sockets, kernel, RestartChannel(provisioner) if provisioner else None).run()
         finally:
             sockets.close()
 

@@ -7,24 +7,29 @@ import importlib
 import json
 import os
 import sys
+import time
+from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol
 
-from zeish_kernel import settings
+from zeish_kernel import magics, settings
 from zeish_kernel.api.shared_settings import server_address
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import paced
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import SettingsError, ZeishError
 from zeish_kernel.kernel.frontend import Frontend
-from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.kernel import Listener
 from zeish_kernel.kernel.message import Message, placeholder_info
-from zeish_kernel.kernel.session import Listener
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_provisioner.outputs import Screen
+
+LoadSettings = Callable[[list[str]], settings.Settings]
+"""Reads the settings as they are now, and adds its warnings to the list."""
 
 
 class Backend(Protocol):
@@ -40,30 +45,39 @@ class Backend(Protocol):
     def screen(self, message: Message) -> list[Message]:
         """What the clients may see of a message."""
 
+    async def restart(self) -> bool:
+        """Restart the kernel in the machine that it has. Returns whether that could be done."""
+
+    async def is_current(self) -> bool:
+        """After `restart`: whether a new relay would be just like this one, so that this one may go on."""
+
     async def shutdown(self, *, restart: bool) -> None: ...
 
 
 class Local:
     """A kernel whose machines run on this host."""
 
-    def __init__(self, chosen: settings.Settings, notices: list[str], key: str) -> None:
+    def __init__(self, load_settings: LoadSettings, key: str) -> None:
+        notices: list[str] = []
+        self._load_settings = load_settings
+        self._settings = load_settings(notices)
         check_host()
         folder = Path.cwd()
         notebook = _notebook(folder)
-        self._store = Store(Home())
-        runtime = Runtime(
-            self._store, chosen, folder, notebook, str(notebook or folder), paced(self._progress), notices
-        )
-        self._kernel = Kernel(runtime, key=key)
+        self._store = Store(Home(), lazy=True)
+        label, progress = str(notebook or folder), paced(self._progress)
+        runtime = Runtime(self._store, self._settings, folder, notebook, label, progress, notices)
+        self._session = Session(runtime, magics.serve, key=key)
         self._loop = asyncio.get_running_loop()
-        self.listeners = self._kernel.frontend.listeners
-        self.finished = self._kernel.finished
-        self.screen = Screen(chosen.outputs)
-        self.submit = self._kernel.submit
-        self.interrupt = self._kernel.interrupt
+        self._started = time.time()
+        self.listeners = self._session.default.frontend.listeners
+        self.finished = self._session.finished
+        self.screen = Screen(self._settings.outputs)
+        self.submit = self._session.default.submit
+        self.interrupt = self._session.default.interrupt
 
     async def start(self) -> None:
-        await self._kernel.start()
+        await self._session.start()
         # What the first snapshot needs is loaded once the first cell has had the host to itself.
         await asyncio.sleep(1)
         for module in ("magics.handlers", "store.gc", "vmm.qemu.written_pages"):
@@ -71,12 +85,37 @@ class Local:
 
     def _progress(self, step: str) -> None:
         print(f"zeish: {step}", file=sys.stderr, flush=True)
-        cells = self._kernel.cells
-        self._loop.call_soon_threadsafe(lambda: cells.say(step) if cells.current else None)
+        context = self._session.default
+        self._loop.call_soon_threadsafe(lambda: context.say(step) if context.current else None)
+
+    async def restart(self) -> bool:
+        self.screen = Screen(self._settings.outputs)
+        return await self._session.restart()
+
+    def _settings_now(self) -> settings.Settings | None:
+        """None if they can't be read, which the next relay will say."""
+        try:
+            return self._load_settings([])
+        except (ZeishError, OSError):
+            return None
+
+    async def is_current(self) -> bool:
+        now = self._settings_now()
+        if not now or now.trait_values() != self._settings.trait_values():
+            return False
+        try:
+            return not _upgraded_since(self._started) and await self._session.is_current()
+        except (ZeishError, OSError):
+            return False
 
     async def shutdown(self, *, restart: bool) -> None:
-        await self._kernel.shutdown(restart=restart)
+        await self._session.shutdown(restart=restart, following=self._settings_now() if restart else None)
         self._store.close()
+
+
+def _upgraded_since(moment: float) -> bool:
+    ours = (module for name, module in list(sys.modules.items()) if name.startswith("zeish_"))
+    return any(os.stat(module.__file__).st_mtime > moment for module in ours if module.__file__)
 
 
 class Unusable:
@@ -110,6 +149,12 @@ class Unusable:
     def screen(self, message: Message) -> list[Message]:
         return [message]
 
+    async def restart(self) -> bool:
+        return False
+
+    async def is_current(self) -> bool:
+        return False
+
     async def shutdown(self, *, restart: bool) -> None:
         await self._tasks.cancel()
 
@@ -140,13 +185,16 @@ def _spec_settings(config: str | None, spec_file: Path | None) -> dict[str, Any]
 def create(connection_file: Path, secret: bytes, config: str | None, spec_file: Path | None) -> Backend:
     # Jupyter keeps both across a restart.
     key = sha256(os.fsencode(connection_file.resolve()) + b"\0" + secret).hexdigest()[:32]
-    notices: list[str] = []
+
+    def load_settings(notices: list[str]) -> settings.Settings:
+        return settings.load(Path.cwd(), spec=_spec_settings(config, spec_file), warn=notices.append)
+
     try:
-        chosen = settings.load(Path.cwd(), spec=_spec_settings(config, spec_file), warn=notices.append)
         if address := server_address():
             from zeish_provisioner.remote import Remote
 
-            return Remote(address, chosen, notices, key, _notebook(Path.cwd()) or Path.cwd())
-        return Local(chosen, notices, key)
+            notices: list[str] = []
+            return Remote(address, load_settings(notices), notices, key, _notebook(Path.cwd()) or Path.cwd())
+        return Local(load_settings, key)
     except ZeishError as error:
         return Unusable(error)

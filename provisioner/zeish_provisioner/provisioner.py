@@ -1,13 +1,20 @@
-"""The jupyter_client provisioner. The relay does the work; this hands it the kernelspec's settings."""
+"""The jupyter_client provisioner. It hands the relay the kernelspec's settings, and keeps it across a restart."""
 
+import asyncio
 import json
 import os
+import socket
+import subprocess
+import sys
+import time
 from typing import Any
 
+from jupyter_client.connect import KernelConnectionInfo
 from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 
 from zeish_kernel.kernelspec import RELAY, relay_argv
 from zeish_kernel.settings import Settings
+from zeish_provisioner import restart
 
 _SHUTDOWN_SECONDS = 60.0
 
@@ -24,6 +31,10 @@ class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
         }
         super().__init__(**own)
         self._from_spec = traits
+        self._channel: restart.RestartChannel | None = None
+        self._launched_with: object = None
+        self._stopped: subprocess.Popen[bytes] | None = None
+        """A relay that waits to be launched again. To Jupyter it has exited."""
 
     async def pre_launch(self, **kwargs: Any) -> dict[str, Any]:
         kwargs = await super().pre_launch(**kwargs)
@@ -39,6 +50,53 @@ class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
         kwargs["cmd"] = [*command, "--config", json.dumps({**configured, **self._from_spec})]
         return kwargs
 
+    async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> KernelConnectionInfo:
+        launch = (
+            cmd,
+            {**kwargs, "env": dict(kwargs.get("env") or os.environ), "cwd": kwargs.get("cwd") or os.getcwd()},
+        )
+        if self._stopped and self._channel and launch == self._launched_with:
+            self._channel.say(restart.RESUME)
+            if await self._channel.hear() == restart.RESUMED:
+                self.process, self._stopped = self._stopped, None
+                return self.connection_info
+        await self._let_go()
+        if sys.platform != "linux":
+            return await super().launch_kernel(cmd, **kwargs)
+        ours, theirs = socket.socketpair()
+        self._channel, self._launched_with = restart.RestartChannel(ours), launch
+        with theirs:
+            fd = theirs.fileno()
+            return await super().launch_kernel([*cmd, "--provisioner-fd", str(fd)], pass_fds=[fd], **kwargs)
+
+    async def poll(self) -> int | None:
+        if self._channel and self._channel.heard() == restart.STOPPED:
+            self._stopped, self.process = self.process, None
+        return await super().poll()
+
+    async def wait(self) -> int | None:
+        while await self.poll() is None:
+            await asyncio.sleep(0.02)
+        return await super().wait()
+
+    async def cleanup(self, restart: bool = False) -> None:
+        if not restart:
+            if self._stopped:
+                self._stopped.terminate()
+            await self._let_go()
+        await super().cleanup(restart)
+
+    async def _let_go(self) -> None:
+        """A stopped relay takes the closed channel as its cue to exit."""
+        if self._channel:
+            self._channel.close()
+        relay, self._stopped, self._channel = self._stopped, None, None
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        while relay and relay.poll() is None:
+            if time.monotonic() > deadline:
+                relay.kill()
+            await asyncio.sleep(0.02)
+
     def get_shutdown_wait_time(self, recommended: float = 5.0) -> float:
-        """The last files and a restart's disk are saved at shutdown. The relay exits as soon as they are."""
+        """The last files and a restart's machine are saved at shutdown. The relay exits as soon as they are."""
         return max(recommended, _SHUTDOWN_SECONDS)

@@ -14,8 +14,9 @@ from typing import Any
 from zeish_guest.wire import ProtocolError
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Message, format_date, new_header
-from zeish_kernel.kernel.session import KernelExited
+from zeish_provisioner import restart
 from zeish_provisioner.backend import Backend
 from zeish_provisioner.sockets import TRACKED, Sockets
 
@@ -24,12 +25,15 @@ _STALL_SECONDS = 10
 
 
 class Relay:
-    def __init__(self, sockets: Sockets, backend: Backend) -> None:
+    def __init__(
+        self, sockets: Sockets, backend: Backend, provisioner: restart.RestartChannel | None
+    ) -> None:
+        self._provisioner = provisioner
         self._sockets = sockets
         self._backend = backend
         self._session = os.urandom(16).hex()
         self._senders: dict[str, list[bytes]] = {}
-        self._stalled = False
+        self._stalled = self._stopping = False
         self._stop: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         """Whether a restart follows."""
 
@@ -37,15 +41,17 @@ class Relay:
         """Serve until shutdown or the kernel's death. Returns the exit status."""
         backend, loop = self._backend, asyncio.get_running_loop()
         backend.listeners.append(self._deliver)
-        self._sockets.listen(self._received, self._welcome)
         loop.add_signal_handler(signal.SIGINT, backend.interrupt)
         for number in (signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, self._request_stop, False)
         self._watch_parent()
-        self._send("iopub", Message.new("status", {"execution_state": "starting"}))
+        self._listen()
         starting = asyncio.create_task(self._start())
-        endings: list[asyncio.Future[Any]] = [self._stop, backend.finished]
-        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        while True:
+            endings: list[asyncio.Future[Any]] = [self._stop, backend.finished]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if not (self._stop.done() and self._stop.result() and await self._restart_in_place()):
+                break
         death = None if self._stop.done() else backend.finished.result()
         starting.cancel()
         await asyncio.wait([starting])
@@ -56,6 +62,38 @@ class Relay:
         log.error("%s", death)
         return 1
 
+    def _listen(self) -> None:
+        self._stopping = False
+        self._sockets.listen(self._received, self._welcome)
+        self._send("iopub", Message.new("status", {"execution_state": "starting"}))
+
+    async def _restart_in_place(self) -> bool:
+        """Returns whether this relay goes on as the restarted kernel. If not, `_stop` says how it ends."""
+        provisioner = self._provisioner
+        if not provisioner:
+            return False
+        self._stop = asyncio.get_running_loop().create_future()
+        if await self._backend.restart():
+            # Jupyter may remove their files, or choose other ports.
+            self._sockets.close()
+            provisioner.say(restart.STOPPED)
+            word = asyncio.ensure_future(provisioner.hear())
+            waits: list[asyncio.Future[Any]] = [word, self._stop]
+            await asyncio.wait(waits, timeout=restart.WAIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            asked = not word.cancel() and word.result() == restart.RESUME
+            if (
+                asked
+                and await self._backend.is_current()
+                and not self._stop.done()
+                and self._sockets.reopen()
+            ):
+                self._session, self._senders = os.urandom(16).hex(), {}
+                self._listen()
+                provisioner.say(restart.RESUMED)
+                return True
+        self._request_stop(True)
+        return False
+
     async def _start(self) -> None:
         try:
             await self._backend.start()
@@ -65,9 +103,9 @@ class Relay:
         except Exception:
             log.exception("The kernel didn't start")
 
-    def _request_stop(self, restart: bool) -> None:
+    def _request_stop(self, for_restart: bool) -> None:
         if not self._stop.done():
-            self._stop.set_result(restart)
+            self._stop.set_result(for_restart)
 
     def _watch_parent(self) -> None:
         """End with the Jupyter that started us, as ipykernel does."""
@@ -90,13 +128,17 @@ class Relay:
         if channel != "stdin" and message.kind.endswith("_request"):
             self._senders[message.id] = sender
         if message.kind != "shutdown_request":
+            if self._stopping:  # as with any kernel that is ending, the client must ask the next one
+                return None
             return self._backend.submit(channel, message)
         content = {"status": "ok", "restart": bool(message.content.get("restart"))}
         self._send("iopub", Message.new("status", {"execution_state": "busy"}, message))
         self._send(channel, message.reply(content))
         self._send("iopub", message.reply(content))
         self._send("iopub", Message.new("status", {"execution_state": "idle"}, message))
-        self._request_stop(bool(content["restart"]))
+        if not (self._stopping and content["restart"]):
+            self._request_stop(bool(content["restart"]))
+        self._stopping = True
 
     def _welcome(self, topic: bytes) -> None:
         with contextlib.suppress(UnicodeDecodeError):

@@ -16,8 +16,8 @@ from zeish_kernel.api.shared_settings import for_server
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import MachineError, ZeishError
+from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Json, Message
-from zeish_kernel.kernel.session import KernelExited
 from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
 from zeish_provisioner.backend import Unusable
@@ -106,6 +106,13 @@ class Remote:
 
     def interrupt(self) -> None:
         self._outbox.put_nowait(("interrupt", {}))
+
+    async def restart(self) -> bool:
+        """The server hands its machine over to the next connection."""
+        return False
+
+    async def is_current(self) -> bool:
+        return False
 
     async def shutdown(self, *, restart: bool) -> None:
         if self._reading:

@@ -24,10 +24,24 @@ TRACKED = 8 * 1024
 class Sockets:
     def __init__(self, connection_file: Path) -> None:
         """Bind at once, so that clients can connect while the machine starts."""
-        info = _read_or_create(connection_file)
+        self._file = connection_file
+        self._seen: dict[bytes, None] = {}
+        self._open(_read_or_create(connection_file))
+
+    def reopen(self) -> bool:
+        """After `close`, bind by the file as it is now. Returns False if that fails, or its key is another."""
+        try:
+            info = json.loads(self._file.read_text())
+            if str(info.get("key", "")).encode() != self.key:
+                return False
+            self._open(info)
+        except (OSError, ValueError, zmq.ZMQError):
+            return False
+        return True
+
+    def _open(self, info: dict[str, Any]) -> None:
         self.key = str(info.get("key", "")).encode()
         self._digest = str(info.get("signature_scheme", "hmac-sha256")).removeprefix("hmac-")
-        self._seen: dict[bytes, None] = {}
         self._context = zmq.Context()
         self._large: deque[tuple[zmq.MessageTracker, int]] = deque()
         self._large_size = 0
@@ -40,14 +54,17 @@ class Sockets:
             "hb": zmq.ROUTER,
         }
         before = dict(info)
-        self._sockets = {name: self._bind(name, kind, info) for name, kind in kinds.items()}
+        self._sockets: dict[str, zmq.Socket[bytes]] = {}
+        for name, kind in kinds.items():
+            self._sockets[name] = self._context.socket(kind)
+            self._bind(name, info)
         if info != before:
-            _write(connection_file, info)
+            _write(self._file, info)
         self._heart = threading.Thread(target=_echo, args=(self._sockets.pop("hb"),), daemon=True)
         self._heart.start()
 
-    def _bind(self, name: str, kind: int, info: dict[str, Any]) -> zmq.Socket[bytes]:
-        socket = self._context.socket(kind)
+    def _bind(self, name: str, info: dict[str, Any]) -> None:
+        socket = self._sockets[name]
         socket.linger = 1000
         if name == "iopub":
             socket.sndhwm = _QUEUE
@@ -67,7 +84,6 @@ class Sockets:
         else:
             port = socket.bind_to_random_port(f"tcp://{ip}")
         info[f"{name}_port"] = port
-        return socket
 
     def _sign(self, parts: list[bytes]) -> bytes:
         if not self.key:
@@ -113,7 +129,8 @@ class Sockets:
         return True
 
     def send(self, channel: str, address: list[bytes], parts: list[bytes]) -> None:
-        socket = self._sockets[channel]
+        if not (socket := self._sockets.get(channel)):
+            return
         frames = [*address, _DELIMITER, self._sign(parts), *parts]
         size = sum(map(len, parts))
         if channel == "iopub" and size > TRACKED:

@@ -13,6 +13,8 @@ import pytest
 from zeish_kernel import settings
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.kernel import origins
+from zeish_kernel.kernel.kernel import ask
+from zeish_kernel.kernel.message import execute_request
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
@@ -162,11 +164,11 @@ async def test_a_copy_that_falls_silent_as_it_wakes_is_replaced(template, home, 
             await machine.call("clock", {"time": 0}, seconds=0.2)
 
     monkeypatch.setattr(Machine, "greet", greet_and_freeze_the_first)
-    with Store(home) as store:
+    with Store(home, lazy=True) as store:
         runtime = Runtime(store, settings.load(tmp_path, arguments={"workspace": "none"}), tmp_path)
-        session, _ = await origins.load(runtime, Workspace(runtime), template, "new")
+        guest, _ = await origins.load(runtime, Workspace(runtime), template, "new")
         try:
-            assert (await session.execute("1")).content["status"] == "ok"
-            assert session.machine is machines[1] and machines[0].driver.process.exited.done()
+            assert (await ask(guest.kernel, "shell", execute_request("1"))).content["status"] == "ok"
+            assert guest.machine is machines[1] and machines[0].driver.process.exited.done()
         finally:
-            await session.machine.stop()
+            await guest.machine.stop()

@@ -90,6 +90,7 @@ _CORE: list[tuple[type[errors.ZeishError], type[SandboxException]]] = [
     (errors.SettingsError, InvalidArgumentException),
     (errors.RequestRefused, InvalidArgumentException),
     (errors.SnapshotNotFound, NotFoundException),
+    (errors.ContextNotFound, NotFoundException),
     (errors.StoreFull, NotEnoughSpaceException),
     (errors.ImageError, TemplateException),
 ]

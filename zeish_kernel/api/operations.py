@@ -1,6 +1,6 @@
 """Every operation, once: its arguments, its answer and its route.
 
-`host` carries them out. The SDK makes them, and the server, its OpenAPI document and the remote client are
+`sandboxes` carries them out. The SDK makes them, and the server, its OpenAPI document and the remote client are
 all derived from this list.
 """
 
@@ -158,7 +158,7 @@ class KillSandbox(OnSandbox[r.Done]):
 
 @at("POST ~/pause", r.Done)
 class PauseSandbox(OnSandbox[r.Done]):
-    """Save a sandbox and end its machine, once the running cell has ended."""
+    """Save a sandbox and end its machine, once its running cells have ended."""
 
 
 @at("POST ~/resume", r.SandboxInfo)
@@ -240,6 +240,34 @@ class RunCode(InSandbox[r.CodeEvent]):
     envs: Envs = {}
     timeout: Seconds = 300
     stream: bool = False
+    context_id: Name | None = None
+
+
+@at("POST ~/contexts", r.Context)
+class CreateContext(InSandbox[r.Context]):
+    """Start another kernel. It shares the sandbox's files, and has variables of its own."""
+
+    cwd: Path | None = None
+    language: Name = "python"
+
+
+@at("GET ~/contexts", list[r.Context])
+class ListContexts(InSandbox[list[r.Context]]):
+    """List the code contexts, the default one first."""
+
+
+@at("POST ~/contexts/{context_id}/restart", r.Done)
+class RestartContext(InSandbox[r.Done]):
+    """Give a context a new kernel, even in a stuck cell. The processes that its cells started end too."""
+
+    context_id: Name
+
+
+@at("DELETE ~/contexts/{context_id}", r.Done)
+class RemoveContext(InSandbox[r.Done]):
+    """End a context, with the processes that its cells started."""
+
+    context_id: Name
 
 
 @at("POST ~/commands", r.CommandEvent, "stream")
@@ -269,7 +297,7 @@ class WatchCommand(InSandbox[r.CommandEvent]):
 
 @at("DELETE ~/commands/{pid}", r.Done)
 class KillCommand(InSandbox[r.Done]):
-    """Kill a command and its process group."""
+    """Kill a command and all that it started."""
 
     pid: Pid
 

@@ -105,6 +105,16 @@ class Execution(_AsJson):
 
 
 @dataclass
+class Context:
+    """A code context: one kernel, with variables of its own, beside the sandbox's others."""
+
+    id: str
+    language: str
+    cwd: str
+    """Where its kernel starts."""
+
+
+@dataclass
 class CodeEvent:
     """One of the fields is set. The last event has the whole `execution`."""
 
@@ -165,7 +175,7 @@ class SandboxState(StrEnum):
     RUNNING = "running"
     PAUSED = "paused"
     STOPPED = "stopped"
-    """Its machine or its Python has died. `restore` brings it back."""
+    """Its machine has died. `restore` brings it back."""
 
 
 @dataclass

@@ -5,8 +5,18 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from zeish_kernel.errors import InternalError, ZeishError
+
 T = TypeVar("T")
 log = logging.getLogger("zeish")
+
+
+def as_error(failure: BaseException) -> ZeishError:
+    """Any exception as one that can be shown. One that we didn't raise on purpose is logged with its traceback."""
+    if isinstance(failure, ZeishError):
+        return failure
+    log.error("An internal error", exc_info=failure)
+    return InternalError(f"zeish-kernel hit an internal error ({failure!r:.300})", "report it, with the log")
 
 
 class Tasks:

@@ -10,7 +10,7 @@ from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.images import catalog
 from zeish_kernel.machine import folders
-from zeish_kernel.store import gc
+from zeish_kernel.store import gc, names
 from zeish_kernel.store.store import Store
 
 
@@ -41,8 +41,7 @@ def run(args: argparse.Namespace) -> int:
     swept = folders.sweep(home)
     with Store(home) as store:
         kinds = ["auto", "kept"] * args.automatic + ["template"] * args.templates
-        with store.db.transaction() as db:
-            db.executemany("DELETE FROM refs WHERE kind = ?", [(kind,) for kind in kinds])
+        names.drop_kinds(store, kinds)
         gc.collect(store, thorough=True)
         with locked(store.folder / "gc.lock"):
             catalog.collect(home, gc.images_in_use(store))

@@ -82,12 +82,12 @@ async def _prepare(runtime: Runtime, name: str, node: Node | None) -> dict[str, 
     held = Ref(SCOPE, "held", name)
     if not node:
         await origins.template(runtime)
-        names.drop(runtime.store, held)
+        await runtime.store.call(names.drop, runtime.store, held)
         return {}
     if not node.memory:
         raise choice.mismatch(node, "it holds only a disk")
     await choice.loader(runtime, node)
-    names.add(runtime.store, held, node.id)
+    await runtime.store.call(names.add, runtime.store, held, node.id)
     return {"snapshot": node.id}
 
 

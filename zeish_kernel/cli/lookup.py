@@ -6,6 +6,7 @@ import contextlib
 from pathlib import Path
 
 from zeish_kernel import settings
+from zeish_kernel.cluster.kept import bring_home
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names, scopes
@@ -24,8 +25,6 @@ def whole_snapshot(store: Store, text: str, scope: str | None) -> Node:
     _, node = snapshot(store, text, scope)
     if node.disk:
         return node
-    from zeish_kernel.cluster.kept import bring_home
-
     return asyncio.run(bring_home(Runtime(store, settings.load(Path.cwd()), Path.cwd()), node))
 
 

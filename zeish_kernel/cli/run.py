@@ -10,14 +10,14 @@ from typing import Any
 
 import nbformat
 
-from zeish_kernel import settings
+from zeish_kernel import magics, settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.execution import field_of
-from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 
@@ -64,10 +64,10 @@ def _read(file: Path) -> Any:
 
 
 async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo: bool) -> bool:
-    kernel = Kernel(runtime)
+    session = Session(runtime, magics.serve)
     try:
         with terminal.progress() as runtime.progress:
-            await kernel.start()
+            await session.start()
         runtime.progress = quiet
         cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
         for cell in cells:
@@ -76,13 +76,15 @@ async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo:
             if echo:
                 first, *rest = cell.source.strip().splitlines()
                 _write(f"\n── {number}/{len(cells)}  {first[:90]}{' …' if rest else ''}\n", "stdout")
-            execution = await kernel.run(cell.source, _Printer(cell))
+            execution = await session.default.run(cell.source, _Printer(cell))
             cell.execution_count = execution.count
+            if execution.exited:
+                return number == len(cells)
             if execution.error and not (allow_errors or "raises-exception" in cell.metadata.get("tags", [])):
                 return False
         return True
     finally:
-        await kernel.shutdown()
+        await session.shutdown()
 
 
 def _write(text: str, name: str) -> None:

@@ -148,7 +148,7 @@ class Dispatch:
         try:
             async with member.receiving, self._fleet.shipping:
                 # A template holds nothing of the user's, so it stays on the node for later kernels.
-                if template := transfer.template_of(self._fleet.store, node):
+                if template := await self._fleet.store.call(transfer.template_of, self._fleet.store, node):
                     await transferring.move(template, [Ref("", "template", f"cluster-{template}")])
                 await transferring.move(node.id)
         except (ZeishError, OSError) as error:

@@ -15,7 +15,7 @@ from zeish_kernel.cluster.records import Job
 from zeish_kernel.cluster.transfer_endpoint import TransferEndpoint
 from zeish_kernel.errors import SnapshotMismatch, ZeishError
 from zeish_kernel.machine import choice
-from zeish_kernel.store import memory_files
+from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
 
@@ -76,8 +76,7 @@ class NodeAgent(TransferEndpoint):
 
     def forget(self, node_id: str) -> None:
         """A kept clone has gone home."""
-        with self.store.needing_room(), self.store.db.transaction() as db:
-            db.execute("DELETE FROM refs WHERE node = ? AND scope GLOB 'cluster:*'", (node_id,))
+        names.drop_node(self.store, node_id, f"{permits.KEPT}*")
 
     def tidy(self) -> None:
         cleanup.tidy(self.store)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from zeish_kernel.store import names
 from zeish_kernel.store.store import Store
 
 KEPT = "cluster:kept:"
@@ -53,5 +54,4 @@ def revoke(store: Store, permit: Path) -> None:
     with contextlib.suppress(FileNotFoundError), permit.open("rb") as file:
         permit.unlink()
         fcntl.flock(file, fcntl.LOCK_EX)
-    with store.needing_room(), store.db.transaction() as db:
-        db.execute("DELETE FROM refs WHERE scope = ?", (passing_scope(permit),))
+    names.drop_scope(store, passing_scope(permit))

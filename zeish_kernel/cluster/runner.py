@@ -120,14 +120,13 @@ class RayRunner:
     async def _take_over(self, remote: Node, host: str, task: Task, outcome: Outcome) -> None:
         """Name the clone's snapshot here, and take the files that were asked for out of it."""
         store = self._runtime.store
-        node = transfer.note_away(store, remote, self._node, [task.keep] if task.keep else [])
-        try:
+        refs = [task.keep] if task.keep else []
+        node = await store.acquire(transfer.note_away, store, remote, self._node, refs)
+        async with store.releasing(node):
             outcome.kept = node if task.keep else None
             if task.collect:
                 async with self._collecting:
                     await self._collect(await kept.bring_home(self._runtime, node, host), task)
-        finally:
-            store.unpin(node)
 
     async def _collect(self, node: Node, task: Task) -> None:
         """The clone is loaded here, so that its files pass the same checks as a local clone's."""

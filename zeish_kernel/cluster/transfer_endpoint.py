@@ -39,12 +39,10 @@ class TransferEndpoint:
 
     def hold(self, node_id: str, refs: Sequence[Ref] = ()) -> bool:
         """Keep a snapshot as a recent one, and under `refs`. Returns whether it is here."""
-        with self._lock, self.store.db.transaction():
-            if not self.has(node_id):
+        with self._lock:
+            if not (held := names.add_if_whole(self.store, node_id, refs)):
                 return False
-            for ref in refs:
-                names.add(self.store, ref, node_id)
-            self._recent.append(self.store.pin(node_id))
+            self._recent.append(held)
             earlier = [node for node in self._recent[:-1] if node.id == node_id]
             for node in earlier or self._recent[:-RECENT]:
                 self._recent.remove(node)

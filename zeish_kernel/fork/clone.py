@@ -10,11 +10,12 @@ from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.errors import GuestError, ZeishError
+from zeish_kernel.errors import GuestError, MachineError, ZeishError
 from zeish_kernel.kernel import origins
 from zeish_kernel.kernel.execution import Execution, Failure
+from zeish_kernel.kernel.guest import Guest
+from zeish_kernel.kernel.kernel import Kernel
 from zeish_kernel.kernel.message import Message, execute_request
-from zeish_kernel.kernel.session import Session
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.workspace import Workspace
@@ -74,14 +75,14 @@ class Clone:
             async with starting:
                 if interrupted.is_set():
                     return Outcome.not_started()
-                session, _ = await origins.load(
+                guest, _ = await origins.load(
                     self._runtime, self._workspace, node, "clone", extra, *item, role="clone"
                 )
             try:
-                if await self._execute(session, interrupted):
-                    await self._harvest(session)
+                if await self._execute(guest, interrupted):
+                    await self._harvest(guest)
             finally:
-                await session.machine.stop()
+                await guest.machine.stop()
         except ZeishError as error:
             name = error.kind if isinstance(error, GuestError) and error.kind else type(error).__name__
             execution.error = execution.error or Failure(name, str(error))
@@ -92,45 +93,45 @@ class Clone:
             self.outcome.execution.add(message)
             await self._on_output(message)
 
-    async def _execute(self, session: Session, interrupted: asyncio.Event) -> bool:
+    async def _execute(self, guest: Guest, interrupted: asyncio.Event) -> bool:
         """Returns whether the body ended, so that the clone can still be asked for things."""
         execution, began = self.outcome.execution, time.monotonic()
-        session.listener = self._heard
-        exchange = session.begin("shell", self._request)
-        waits = [asyncio.ensure_future(event.wait()) for event in (exchange.ended, interrupted)]
+        if not (kernel := guest.kernel):
+            raise MachineError("The snapshot has no running Python", "restore it, and fork from there")
+        kernel.listener = self._heard
+        pending = kernel.begin("shell", self._request)
+        waits = [asyncio.ensure_future(event.wait()) for event in (pending.ended, interrupted)]
         try:
             await asyncio.wait(waits, timeout=self._task.timeout, return_when=asyncio.FIRST_COMPLETED)
             self.outcome.seconds = time.monotonic() - began
-            if not exchange.ended.is_set():
+            if not pending.ended.is_set():
                 if interrupted.is_set():
                     execution.error = Failure("KeyboardInterrupt", "The fork was interrupted.")
                 else:
                     execution.error = Failure(
                         "TimeoutError", f"The clone ran past its {self._task.timeout:g} s."
                     )
-                await self._interrupt(session, waits[0])
-                return exchange.reply is not None
+                await self._interrupt(guest, kernel, waits[0])
+                return pending.reply is not None
         finally:
             for wait in waits:
                 wait.cancel()
-        if not exchange.reply:
-            cause = str(session.ended.result()) if session.ended.done() else "It gave no reply"
-            execution.error = Failure(
-                "CloneDied", cause.partition(": restart")[0].partition(", and restart")[0] + "."
-            )
+        if not pending.reply:
+            cause = str(kernel.ended.result()) if kernel.ended.done() else "It gave no reply."
+            execution.error = Failure("CloneDied", cause)
             return False
-        execution.add(exchange.reply)
-        return not session.ended.done()
+        execution.add(pending.reply)
+        return not kernel.ended.done()
 
     @staticmethod
-    async def _interrupt(session: Session, ended: asyncio.Future[Any]) -> None:
+    async def _interrupt(guest: Guest, kernel: Kernel, ended: asyncio.Future[Any]) -> None:
         """Let `finally` blocks run and output arrive, but not for long."""
-        signal = session.machine.tasks.spawn(session.interrupt())
+        signal = guest.machine.tasks.spawn(kernel.interrupt())
         await asyncio.wait([ended], timeout=patience(_INTERRUPT_GRACE))
         signal.cancel()
 
-    async def _harvest(self, session: Session) -> None:
-        task, outcome, machine = self._task, self.outcome, session.machine
+    async def _harvest(self, guest: Guest) -> None:
+        task, outcome, machine = self._task, self.outcome, guest.machine
         if task.wants_value and not outcome.execution.error:
             try:
                 reply = await machine.call("kernel.ask", {"op": "value"}, limit=wire.MAX_MESSAGE, seconds=600)
@@ -144,4 +145,4 @@ class Clone:
             await self._workspace.collect(machine, list(task.collect), task.index, self._runtime.notify)
         if task.keep:
             facts: dict[str, Any] = {"count": outcome.execution.count or 0, "code": task.code.strip()[:200]}
-            outcome.kept = await machine.snapshot(lambda: session.moment(**facts), [task.keep])
+            outcome.kept = await machine.snapshot(lambda: guest.moment(**facts), [task.keep])

@@ -1,1 +1,1 @@
-"""The core: a Jupyter kernel that outlives its machines. The relay, the SDK and the server are its fronts."""
+"""The core: a session, which holds a machine, its timeline, its workspace and its code contexts."""

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import shutil
-from typing import TYPE_CHECKING
 
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.kernel.cell import NO_SPACE, Cell
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.machine.machine import Machine
 
-if TYPE_CHECKING:
-    from zeish_kernel.kernel.cells import Cell
-
-NO_SPACE = "No space left on device"
 _NEARLY_NOTHING = 16 << 20
 
 
-async def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:
+def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:
     hardware, home = machine.platform.hardware, machine.runtime.home.path
     name, text = str(reply.content.get("ename")), str(reply.content.get("evalue"))
     if name.endswith("MemoryError"):

@@ -48,6 +48,8 @@ class Execution:
     outputs: list[Output] = field(default_factory=list)
     error: Failure | None = None
     count: int | None = None
+    exited: bool = False
+    """It called `exit()`."""
     size: int = 0
     limit: int = LIMIT
 
@@ -69,6 +71,7 @@ class Execution:
         elif message.kind == "execute_reply":
             count = content.get("execution_count")
             self.count = count if isinstance(count, int) else None
+            self.exited = message.asks_to_exit
             if content.get("status") != "ok":
                 self.error = Failure.of(content)
 

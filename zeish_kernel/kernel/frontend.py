@@ -1,11 +1,12 @@
-"""What the kernel's clients have been told. It outlasts any one machine."""
+"""What a context's clients have been told. It outlasts any one kernel or machine."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from zeish_kernel.base.tasks import as_error
+from zeish_kernel.kernel.kernel import Kernel, Listener, ask
 from zeish_kernel.kernel.message import Json, Message, error_content
-from zeish_kernel.kernel.session import Listener, Session
 
 _MAX_COMMS = 100_000
 
@@ -20,7 +21,10 @@ class Frontend:
     async def emit(self, channel: str, message: Message) -> None:
         self.track(message)
         for listener in tuple(self.listeners):
-            await listener(channel, message)
+            try:
+                await listener(channel, message)
+            except Exception as error:  # one client's fault must cost no other its reply
+                as_error(error)
 
     def track(self, message: Message) -> None:
         comm = message.content.get("comm_id")
@@ -81,21 +85,31 @@ class Frontend:
             return replace(reply, content={**reply.content, "subshell_id": list(self._subshells)})
         return reply
 
-    async def rebuild_subshells(self, session: Session) -> None:
+    async def rebuild_subshells(self, kernel: Kernel) -> None:
         """Give each subshell that the clients know a counterpart in a new machine."""
         if not self._subshells:
             return
-        listed = await session.ask("control", Message.new("list_subshell_request", {}))
+        listed = await ask(kernel, "control", Message.new("list_subshell_request", {}))
         present = listed.content.get("subshell_id")
         spare = [name for name in present if isinstance(name, str)] if isinstance(present, list) else []
         rebuilt = {ours: theirs for ours, theirs in self._subshells.items() if theirs in spare}
         spare = [name for name in spare if name not in rebuilt.values()]
         for ours in self._subshells.keys() - rebuilt.keys():
             if not spare:
-                made = await session.ask("control", Message.new("create_subshell_request", {}))
+                made = await ask(kernel, "control", Message.new("create_subshell_request", {}))
                 spare.append(str(made.content.get("subshell_id")))
             rebuilt[ours] = spare.pop()
         self._subshells = rebuilt
+
+    def forget_kernel(self) -> set[str]:
+        """The kernel is gone, with its subshells and its comms. Returns those comms."""
+        comms, self.comms, self._subshells = self.comms, set(), {}
+        return comms
+
+    async def announce_restart(self, comms: set[str]) -> None:
+        """Say what Jupyter's server says when it has replaced a dead kernel."""
+        await self.close_comms(comms, [])
+        await self.status("restarting", None)
 
     async def close_comms(self, known: set[str], alive: object) -> None:
         """Close each of the `known` comms that a new machine doesn't list as `alive`."""

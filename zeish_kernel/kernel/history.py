@@ -28,6 +28,20 @@ def lone_magic(code: str) -> list[str]:
     return lines[0].split() if len(lines) == 1 and _MAGIC.fullmatch(lines[0]) else []
 
 
+def rescue_request(code: str) -> dict[str, object] | None:
+    """What the guest would ask of the host for a cell that only moves in time, and so needs no Python."""
+    match lone_magic(code):
+        case ["%undo"] | ["%redo"] | ["%snapshots"] as words:
+            return {"op": words[0][1:]}
+        case ["%undo", steps] if re.fullmatch(r"[1-9][0-9]{0,5}", steps):
+            return {"op": "undo", "steps": int(steps)}
+        case ["%restore", name] if re.fullmatch(r"[\w.~-]+", name):
+            return {"op": "restore", "name": name}
+        case ["%vm", "reset"]:
+            return {"op": "reset"}
+    return None
+
+
 def ends_with_snapshot(code: str) -> bool:
     return any(line.split()[0] == "%snapshot" and not line[0].isspace() for line in _lines(code)[-1:])
 

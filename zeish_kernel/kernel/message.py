@@ -12,6 +12,7 @@ from zeish_guest import wire
 
 Json = dict[str, Any]
 PROTOCOL = "5.5"
+ASK_EXIT = {"source": "ask_exit", "keepkernel": False}
 
 
 def format_date(date: datetime) -> str:
@@ -76,6 +77,12 @@ class Message:
     @property
     def is_idle(self) -> bool:
         return self.kind == "status" and self.content.get("execution_state") == "idle"
+
+    @property
+    def asks_to_exit(self) -> bool:
+        """It is the reply to a cell that called `exit()`."""
+        payload = self.content.get("payload")
+        return isinstance(payload, list) and ASK_EXIT in payload
 
     def reply(self, content: Json) -> Message:
         return Message.new(self.kind.removesuffix("_request") + "_reply", content, self)

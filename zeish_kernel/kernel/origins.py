@@ -1,10 +1,10 @@
-"""Where a kernel's machine comes from: a template, a snapshot, or a boot on a kept disk."""
+"""Where a session's machine comes from: a template, a snapshot, or a boot on a kept disk."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from hashlib import sha256
@@ -14,8 +14,9 @@ from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError
 from zeish_kernel.images import catalog
-from zeish_kernel.kernel.message import Message
-from zeish_kernel.kernel.session import Session
+from zeish_kernel.kernel.guest import PRELOAD, ContextInfo, Guest
+from zeish_kernel.kernel.kernel import Listener, ask
+from zeish_kernel.kernel.message import Message, execute_request
 from zeish_kernel.link import Reply
 from zeish_kernel.machine import choice, initramfs
 from zeish_kernel.machine.machine import Machine
@@ -25,15 +26,14 @@ from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.workspace import Workspace
 
-PRELOAD = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib_inline.backend_inline")
 # Each takes a path through ipykernel that imports or compiles something at its first use.
 _WARM_UP = ("print(1)", "display(1)", "raise ValueError", "!true")
 
 
 @asynccontextmanager
-async def _stopped_on_error(machine: Machine) -> AsyncIterator[Session]:
+async def _stopped_on_error(machine: Machine) -> AsyncIterator[Guest]:
     try:
-        yield Session(machine)
+        yield Guest(machine)
     except BaseException:
         await machine.stop()
         raise
@@ -57,27 +57,27 @@ async def load(
     extra: dict[str, Any] | None = None,
     *blobs: bytes,
     role: str = "kernel",
-    heir: str = "",
-    prepare: Callable[[Session], None] | None = None,
+    restart_key: str = "",
+    listener: Listener | None = None,
     started: Machine | None = None,
-) -> tuple[Session, Reply]:
+) -> tuple[Guest, Reply]:
     """Wake a copy of a pinned node. `reason` is `new`, `restore` or `clone`.
 
-    `prepare` is called with the session before the guest can speak. `started` is a machine of that node which
+    `listener` hears what its kernel says as it wakes. `started` is a machine of that node which
     is running already. A failure leaves nothing running.
     """
 
-    async def attempt(machine: Machine | None = None) -> tuple[Session, Reply]:
-        machine = machine or await Machine.start(runtime, node, role=role, heir=heir)
-        async with _stopped_on_error(machine) as session:
-            if prepare:
-                prepare(session)
-            reply = await session.wake(
+    async def attempt(machine: Machine | None = None) -> tuple[Guest, Reply]:
+        machine = machine or await Machine.start(runtime, node, role=role, restart_key=restart_key)
+        async with _stopped_on_error(machine) as guest:
+            if listener and guest.kernel:
+                guest.kernel.listener = listener
+            reply = await guest.wake(
                 {**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs
             )
             await machine.network.ready()
             await workspace.attach(machine, reason)
-            return session, reply
+            return guest, reply
 
     try:
         return await attempt(started)
@@ -89,32 +89,31 @@ async def load(
         return await attempt()
 
 
-async def _start_python(session: Session, preload: tuple[str, ...], env: dict[str, str]) -> None:
-    machine = session.machine
+async def _configure(machine: Machine) -> None:
+    """Wait for a boot, and tell sandboxd of its image."""
     image = catalog.by_id(machine.runtime.home, machine.platform.image)
     await machine.connect(240)
-    args = {"env": image.env, "user": image.user, "host_env": env, "preload": preload}
-    await machine.call("kernel.start", args, seconds=600)
+    await machine.call("configure", {"env": image.env, "user": image.user})
 
 
-async def boot(runtime: Runtime, workspace: Workspace, disk: Node, *, heir: str = "") -> Session:
-    """A new Linux and a new Python on a pinned node's disk and image, sized by today's settings."""
-    today, saved = await choice.platform(runtime), disk.manifest.platform
+async def boot(runtime: Runtime, workspace: Workspace, disk: Node, *, restart_key: str = "") -> Guest:
+    """A new Linux on a pinned node's disk and image, sized by today's settings. It has no kernel yet."""
+    store, today, saved = runtime.store, await choice.platform(runtime), disk.manifest.platform
     hardware = replace(today.hardware, disk=saved.hardware.disk)
     platform = replace(today, hardware=hardware, image=saved.image, image_name=saved.image_name)
     # A node's platform is what its descendants' disks are salvaged with.
     manifest = Manifest(platform, Moment("disk"))
-    origin = runtime.store.publish(manifest, parent=disk, memory=None, disk=None, state=None)
-    try:
-        machine = await Machine.start(runtime, origin, role="kernel", platform=platform, heir=heir)
-    finally:
-        runtime.store.unpin(origin)
-    async with _stopped_on_error(machine) as session:
-        await _start_python(session, (), runtime.guest_env())
-        await machine.call("wake", await _wake_args(machine, workspace, "new"))
+    origin = await store.acquire(store.publish, manifest, parent=disk, memory=None, disk=None, state=None)
+    async with store.releasing(origin):
+        machine = await Machine.start(
+            runtime, origin, role="kernel", platform=platform, restart_key=restart_key
+        )
+    async with _stopped_on_error(machine) as guest:
+        await _configure(machine)
+        await guest.wake(await _wake_args(machine, workspace, "new"))
         await machine.network.ready()
         await workspace.attach(machine, "new")
-        return session
+        return guest
 
 
 async def template(runtime: Runtime) -> Node:
@@ -125,7 +124,7 @@ async def template(runtime: Runtime) -> Node:
     facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
     key = sha256(repr((facts, platform.linux, preload, initramfs.code_digest())).encode()).hexdigest()[:32]
     ref = Ref("", "template", key)
-    if node := names.target(store, ref):
+    if node := await store.acquire(names.target, store, ref):
         return node
     lock = os.open(runtime.home.folder("cache") / f"template-{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -133,7 +132,7 @@ async def template(runtime: Runtime) -> Node:
             runtime.progress("Waiting for another process to warm the template")
             while not try_lock(lock):
                 await asyncio.sleep(0.1)
-        return names.target(store, ref) or await _build(runtime, platform, preload, ref)
+        return await store.acquire(names.target, store, ref) or await _build(runtime, platform, preload, ref)
     finally:
         os.close(lock)
 
@@ -143,27 +142,23 @@ async def _build(runtime: Runtime, platform: Platform, preload: tuple[str, ...],
 
     store = runtime.store
     runtime.progress(f"Booting image {platform.image_name} on {choice.describe(platform.vmm)}, once")
-    blank = await asyncio.to_thread(blank_disk.create, store, platform)
-    try:
+    async with store.releasing(await store.acquire(blank_disk.create, store, platform)) as blank:
         machine = await Machine.start(runtime, blank, role="template", platform=platform)
-    finally:
-        store.unpin(blank)
     try:
-        session = Session(machine)
-        await _start_python(session, preload, {})
-        runtime.progress("Warming the template")
-        env = await machine.network.open()
-        await machine.call("wake", {"reason": "new", "env": env, "cwd": "/home/user"})
+        guest = Guest(machine)
+        await _configure(machine)
+        await guest.wake({"reason": "new", "env": await machine.network.open(), "cwd": "/home/user"})
         await machine.network.ready()
-        await session.ask("shell", Message.new("kernel_info_request", {}))
+        kernel = await guest.start_kernel(ContextInfo(), lambda lost: None, template=True)
+        runtime.progress("Warming the template")
         for code in _WARM_UP:
-            await session.execute(code, store_history=False)
+            await ask(kernel, "shell", execute_request(code, store_history=False))
         if preload:  # the first completion loads jedi, which takes an emulated guest many seconds
-            await session.ask("shell", Message.new("complete_request", {"code": "pri", "cursor_pos": 3}))
+            await ask(kernel, "shell", Message.new("complete_request", {"code": "pri", "cursor_pos": 3}))
         await machine.call("kernel.ask", {"op": "freeze"}, seconds=120)
         node = await machine.snapshot(lambda: Moment("template"), [ref])
         await asyncio.to_thread(memory_files.prepare, store, node)
         await asyncio.to_thread(store.sync)
-        return store.pin(node.id)
+        return await store.acquire(store.pin, node.id)
     finally:
         await machine.stop()

@@ -20,40 +20,35 @@ class Prestart:
     def __init__(self, runtime: Runtime, tasks: Tasks) -> None:
         self._runtime = runtime
         self._tasks = tasks
-        self._begun: tuple[str, asyncio.Task[Machine | None]] | None = None
+        self._begun: asyncio.Task[Machine | None] | None = None
 
     def guess(self, code: str, scope: str) -> None:
-        words, store = history.lone_magic(code), self._runtime.store
-        if len(words) == 2 and words[0] == "%restore" and self._runtime.settings.magics:
-            with contextlib.suppress(ZeishError):
-                node = names.resolve(store, scope, words[1])
-                self._begun = node.id, self._tasks.spawn(self._start(node))
+        words = history.lone_magic(code)
+        if len(words) == 2 and words[0] == "%restore" and self._runtime.settings.magics and not self._begun:
+            self._begun = self._tasks.spawn(self._start(scope, words[1]))
 
-    async def _start(self, node: Node) -> Machine | None:
-        try:
-            if node.memory and node.disk:
-                with contextlib.suppress(ZeishError, OSError):
+    async def _start(self, scope: str, name: str) -> Machine | None:
+        store = self._runtime.store
+        with contextlib.suppress(ZeishError, OSError):
+            async with store.releasing(await store.acquire(names.resolve, store, scope, name)) as node:
+                if node.memory and node.disk:
                     machine = await Machine.start(self._runtime, node, role="kernel")
                     machine.tasks.spawn(machine.greet())
                     return machine
-            return None
-        finally:
-            self._runtime.store.unpin(node)
+        return None
 
-    async def take(self, node: Node, heir: str) -> Machine | None:
+    async def take(self, node: Node, restart_key: str) -> Machine | None:
         """The machine, if it is of this node. It is then the caller's to stop."""
-        if not self._begun or self._begun[0] != node.id:
-            return None
-        machine = await asyncio.shield(self._begun[1])
-        if not machine or machine.died.done():
+        machine = await asyncio.shield(self._begun) if self._begun else None
+        if not self._begun or not machine or machine.origin.id != node.id or machine.died.done():
             return None
         self._begun = None
-        machine.set_restart_key(heir)
+        machine.set_restart_key(restart_key)
         return machine
 
     def drop(self) -> None:
         if self._begun:
-            self._tasks.spawn(self._stop(self._begun[1]))
+            self._tasks.spawn(self._stop(self._begun))
             self._begun = None
 
     @staticmethod

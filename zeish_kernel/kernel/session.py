@@ -1,251 +1,256 @@
-"""The conversation with the ipykernel of one machine."""
+"""What a notebook or a sandbox holds: a machine, its timeline, its workspace and its code contexts."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import signal
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
-from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
-from zeish_kernel.kernel.message import Json, Message, error_content, execute_request
-from zeish_kernel.link import Channel, Reply
-from zeish_kernel.machine.machine import KEPT, Machine
-from zeish_kernel.store.records import Moment
+from zeish_kernel.kernel import handover, history, origins
+from zeish_kernel.kernel.cell import Cell, State
+from zeish_kernel.kernel.cell_hooks import TimelineHooks, WorkspaceHooks
+from zeish_kernel.kernel.contexts import Contexts
+from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.kernel.guest import Guest
+from zeish_kernel.kernel.history import History
+from zeish_kernel.kernel.kernel import KernelExited, KernelStopped
+from zeish_kernel.kernel.machine_slot import MachineSlot
+from zeish_kernel.kernel.timeline import Timeline
+from zeish_kernel.link import Reply
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.settings import Settings
+from zeish_kernel.store import scopes
+from zeish_kernel.store.records import Moment, Node
+from zeish_kernel.workspace import Workspace
 
-CHANNELS = ("shell", "control", "stdin", "iopub")
-Listener = Callable[[str, Message], Awaitable[None]]
-"""Takes each message of the guest but replies and idles, which go to their exchange. Waiting slows the guest."""
-Handler = Callable[[Reply], Awaitable[Reply | None]]
-
-
-class KernelExited(MachineError):
-    """The Python process ended, in a machine that still runs."""
-
-    def __init__(self, message: str, *, clean: bool) -> None:
-        super().__init__(message)
-        self.clean = clean
-
-
-class Exchange:
-    """A request under way. It ends when its reply and its idle have both come, or when the host says so."""
-
-    def __init__(self, request: Message) -> None:
-        self.request = request
-        self.reply: Message | None = None
-        self.busy = False
-        self.idle = False
-        self.running = asyncio.Event()
-        """The kernel has begun to execute it, and so would hear an interrupt."""
-        self.replied = asyncio.Event()
-        """Its reply has come, or never will."""
-        self.no_files = False
-        """The guest said with the reply that its workspace has no changes."""
-        self.ended = asyncio.Event()
-
-    def end(self, reply: Message | None = None) -> None:
-        self.reply = reply or self.reply
-        self.running.set()
-        self.replied.set()
-        self.ended.set()
+Magics = Callable[["Session", Cell, Reply], Awaitable[Reply | None]]
+"""Serves the request of a running cell's magic. With None, it has replaced the machine."""
 
 
-async def _drop(channel: str, message: Message) -> None:
-    pass
+@dataclass(frozen=True)
+class Cures:
+    """How a front's users go on. By default, a notebook's."""
 
-
-async def _refuse(request: Reply) -> Reply:
-    raise RequestRefused("Magics don't work inside a clone", "use `%%fork --keep` to save one")
+    dead_machine: str = "restart the kernel. Its disk and its snapshots are kept"
+    broken_python: str = "go back with `%undo` or `%restore NAME`, or start afresh with `%vm reset`"
 
 
 class Session:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.listener: Listener = _drop
-        self.handler: Handler = _refuse
-        """Answers a magic's request; with None, it leaves the magic waiting."""
-        self.exchanges: dict[str, Exchange] = {}
-        self.ended: asyncio.Future[MachineError] = asyncio.get_running_loop().create_future()
-        """Why its kernel or its machine is gone."""
-        self.serving = asyncio.Lock()
-        """Held while a magic's request is handled."""
-        moment = machine.node.manifest.moment if machine.node.memory else Moment()
-        self._stale = set(moment.pending)
-        self._old_cell = Exchange(Message({"msg_id": moment.cell}, {}, {}, {}))
-        if not moment.cell:
-            self._old_cell.end()
-        self._channels = {name: machine.open(f"jupyter.{name}", wire.MAX_MESSAGE) for name in CHANNELS}
-        for name, channel in self._channels.items():
-            machine.tasks.spawn(self._read(name, channel))
-        machine.tasks.spawn(self._serve(machine.open("requests", wire.MAX_MESSAGE)))
-        machine.died.add_done_callback(lambda died: self._end(died.result()))
+    """Call `start` once and `shutdown` once. Its default context takes requests as soon as it is made."""
 
-    async def wake(self, args: dict[str, Any], *blobs: bytes) -> Reply:
-        """Connect to a loaded machine, and have it leave the cell that it was saved in."""
-        machine = self.machine
-        call = asyncio.ensure_future(machine.call("wake", args, *blobs, seconds=120))
+    def __init__(
+        self, runtime: Runtime, magics: Magics, *, key: str = "", scope: str = "", cures: Cures | None = None
+    ) -> None:
+        """A session with the `key` of one that was restarted takes over its disk and its undo history."""
+        self.runtime = runtime
+        self.ended: ZeishError | None = None
+        """Why its machine is gone."""
+        self.finished: asyncio.Future[ZeishError] = asyncio.get_running_loop().create_future()
+        """Set when it has ended, and every request has had its answer."""
+        self._key = key
+        self._magics = magics
+        self._cures = cures or Cures()
+        self._tasks = Tasks()
+        self._closing: asyncio.Task[None] | None = None
+        self.workspace = Workspace(runtime)
+        self.contexts = Contexts(
+            lambda say: WorkspaceHooks(self.workspace, lambda: self._machines.current, say),
+            runtime.notices,
+            self._cures.broken_python,
+        )
+        self.default = self.contexts.default
+        self._machines = MachineSlot(
+            runtime, self.workspace, self.contexts, key, self._adopted, lambda: self.timeline.tidy()
+        )
+        scope = scope or runtime.settings.snapshot_scope
+        self.timeline: Timeline = Timeline(
+            runtime.store, runtime.settings, scope, self._machines, self.default.say
+        )
+        self.default.hooks = TimelineHooks(
+            self.workspace, self._machines, self.timeline, self.default.say, self._serve_lone_magic
+        )
+
+    @property
+    def running(self) -> bool:
+        return bool(self._machines.guest) and not self.ended
+
+    @property
+    def guest(self) -> Guest:
+        """The present machine's, once started."""
+        return self._machines.current
+
+    @property
+    def machine(self) -> Machine:
+        return self.guest.machine
+
+    async def start(self, origin: Node | None = None) -> None:
+        """Start from the settings, or as a clone of a pinned node. After a failure each cell shows it."""
         try:
-            await asyncio.sleep(0)  # so that the call is queued, and leaves with the hello
-            await machine.greet()
-            reply = await call
-        finally:
-            call.cancel()
-            await asyncio.gather(call, return_exceptions=True)
-        for _ in range(3):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._old_cell.ended.wait(), patience(10))
-                return reply
-            await self.interrupt()  # a bare `except` caught the cell's end
-        raise MachineError(
-            "The snapshot's own cell won't end", "call %snapshot outside any `try` that catches all"
-        )
+            self.workspace.check()
+            if not self.timeline.scope:
+                store, place = self.runtime.store, self.runtime.notebook or self.runtime.folder
+                self.timeline.scope = await store.call(scopes.of_path, store, place)
+            self._machines.adopt(await self._resume() or await self._load(origin))
+        except ZeishError as error:
+            self.contexts.close(error)
+            raise
+        except BaseException as error:
+            self.contexts.close(MachineError(f"The kernel didn't start ({error!r})", "run `zeish doctor`"))
+            raise
+        self.default.open()
+        self.default.slot.start_unasked()
 
-    def send(self, channel: str, message: Message) -> None:
-        self._channels[channel].post(wire.pack(message.parts()))
+    async def _resume(self) -> Guest | None:
+        runtime, store = self.runtime, self.runtime.store
+        node, note = await asyncio.to_thread(handover.receive, store, self._key)
+        if note:
+            self.timeline.history = History.loads(note.history)
+            if note.last_words:
+                runtime.notify(f"This kernel has been restarted. {note.last_words}")
+        if not node:
+            return None
+        async with store.releasing(node):
+            self.timeline.variables_lost()
+            return await handover.resume(runtime, self.workspace, node, note, self._key, self.timeline.scope)
 
-    def begin(self, channel: str, request: Message, *, sent_as: Message | None = None) -> Exchange:
-        """Send a request, or a variant of it. If the kernel is gone, the exchange ends with no reply."""
-        exchange = Exchange(request)
-        if self.ended.done():
-            exchange.end()
+    async def _load(self, origin: Node | None) -> Guest:
+        runtime, store = self.runtime, self.runtime.store
+        if origin or runtime.settings.snapshot:
+            node = await store.acquire(store.pin, origin.id if origin else runtime.settings.snapshot)
         else:
-            self._stale.discard(request.id)
-            self.exchanges[request.id] = exchange
-            self.send(channel, sent_as or request)
-        return exchange
-
-    async def ask(self, channel: str, request: Message) -> Message:
-        """The reply to a request of the host's own."""
-        exchange = self.begin(channel, request)
-        await exchange.ended.wait()
-        if exchange.reply:
-            return exchange.reply
-        raise (
-            self.ended.result()
-            if self.ended.done()
-            else MachineError(f"The kernel ignored `{request.kind}`.")
-        )
-
-    async def execute(self, code: str, *, store_history: bool = True) -> Message:
-        return await self.ask("shell", execute_request(code, store_history=store_history))
-
-    async def interrupt(self) -> None:
-        await self.machine.call("kernel.interrupt")
-
-    def moment(self, cell: str = "", **facts: Any) -> Moment:
-        pending = [*self.exchanges, *filter(None, [cell])]
-        return Moment("cell" if cell else "idle", cell, pending, **facts)
-
-    def silence(self) -> None:
-        """This machine has been replaced: nothing more that it says or asks reaches anyone."""
-        self.listener, self.handler = _drop, _refuse
-
-    async def _read(self, name: str, channel: Channel) -> None:
-        while (raw := await channel.read()) is not None:
-            try:
-                message = Message.from_parts(wire.unpack(raw))
-            except wire.ProtocolError as error:
-                raise MachineError(f"The guest sent {error}, so its machine was stopped.") from None
-            del raw
-            if "zeish_too_large" in message.metadata:
-                message = _too_large(name, message)
-            await self._route(name, message)
-        raise MachineError(f"The guest closed its {name} channel, so its machine was stopped.")
-
-    async def _route(self, name: str, message: Message) -> None:
-        parent = message.parent_id
-        if name == "stdin" and message.kind != "input_request":
-            return
-        if parent in self._stale:
-            if message.is_idle:
-                self._stale.discard(parent)
-                if parent == self._old_cell.request.id:
-                    self._old_cell.end()
-            elif name == "iopub" and message.kind.startswith("comm_"):
-                await self.listener(name, replace(message, parent={}))
-            return
-        exchange = self.exchanges.get(parent)
-        if exchange is None:
-            # A status or a reply here would be the second one that its request gets.
-            if name == "iopub" and message.kind not in ("status", "iopub_welcome"):
-                await self.listener(name, message)
-            return
-        message.parent = exchange.request.header
-        if name in ("shell", "control"):
-            # Clients take any message here as the reply, so it must be screened as one.
-            message.header["msg_type"] = exchange.request.kind.removesuffix("_request") + "_reply"
-            exchange.no_files = message.metadata.pop("zeish_no_files", None) is True
-            exchange.reply = exchange.reply or message
-            exchange.replied.set()
-        elif name == "iopub" and message.is_idle:
-            exchange.idle = True
-            if not exchange.reply:
-                # ipykernel gives no reply to what it doesn't know, nor if an interrupt hits its own code.
-                wait = patience(5) if exchange.request.kind.endswith("_request") else 0
-                asyncio.get_running_loop().call_later(wait, self._finish, exchange)
-        else:
-            if message.kind == "execute_input":
-                exchange.running.set()
-            exchange.busy |= message.kind == "status"
-            await self.listener(name, message)
-        if exchange.reply and exchange.idle:
-            self._finish(exchange)
-
-    def _finish(self, exchange: Exchange) -> None:
-        if self.exchanges.get(exchange.request.id) is exchange:
-            del self.exchanges[exchange.request.id]
-        exchange.end()
-
-    async def _serve(self, channel: Channel) -> None:
-        async for request in channel:
-            if request.data.get("op") == "exited":
-                self._end(self._exit(request.data))
-            elif self.serving.locked():
-                raise MachineError("The guest made two requests at once, so its machine was stopped.")
+            node = await origins.template(runtime)
+        async with store.releasing(node):
+            if not node.memory:
+                guest = await origins.boot(runtime, self.workspace, node, restart_key=self._key)
             else:
-                await self.serving.acquire()
-                # A task of its own, so that the kernel's death is heard of during a long fork.
-                self.machine.tasks.spawn(self._answer(channel, request))
+                reason = "clone" if origin else "new"
+                guest, _ = await origins.load(runtime, self.workspace, node, reason, restart_key=self._key)
+        self.timeline.history.current = node.id
+        return guest
 
-    async def _answer(self, channel: Channel, request: Reply) -> None:
+    def _adopted(self, guest: Guest) -> None:
+        def ended(error: MachineError) -> None:
+            if guest is self._machines.guest:
+                self._end(error.with_cure(self._cures.dead_machine))
+
+        guest.handler, guest.on_end = self._serve_magic, ended
+        if guest.ended:
+            ended(guest.ended)
+
+    async def _serve_magic(self, request: Reply) -> Reply | None:
+        cell = self.default.current
+        if not self.runtime.settings.magics:
+            raise RequestRefused(
+                "Magics are off in this sandbox", "turn on the `magics` setting to allow them"
+            )
+        if not cell or cell.state is not State.RUNNING or (cell.pending and cell.pending.ended.is_set()):
+            raise RequestRefused(
+                "This magic works only in a cell, not in a callback", "run it in a cell of its own"
+            )
+        async with cell.serving:
+            return await self._magics(self, cell, request)
+
+    async def _serve_lone_magic(self, cell: Cell) -> bool:
+        """Going back must work when no Python starts, which is when it is needed most."""
+        request = history.rescue_request(cell.code)
+        if not request or not self.runtime.settings.magics:
+            return False
+        cell.state = State.RUNNING
+        if answer := await self._magics(self, cell, Reply(request, [])):
+            await self.default.frontend.show(field_of(answer.data, "show"), cell.request)
+        return True
+
+    def _end(self, error: ZeishError) -> None:
+        async def finish() -> None:
+            await self.default.drained()
+            if not self.finished.done():
+                self.finished.set_result(error)
+
+        if not self.ended:
+            self.ended = error
+            self.contexts.close(error)
+            self._tasks.spawn(finish())
+
+    async def restart(self) -> bool:
+        """Restart Kernel, in this machine: only the disk is kept. Returns whether that could be done."""
+        if not self.running or not self.guest.supervises:
+            return False
         try:
-            try:
-                answer = await self.handler(request)
-            except ZeishError as error:
-                answer = Reply({"error": str(error), "kind": type(error).__name__}, [])
-            if answer:
-                await channel.send(answer.data, *answer.blobs)
+            await self._end_processes(KernelStopped("The kernel has been restarted."))
+        except (ZeishError, TimeoutError) as error:
+            log.warning("The kernel's processes weren't all ended, so its machine will be. %s", error)
+            return False
+        self.timeline.set_mode(self.runtime.settings.autosnapshot)
+        self.default.slot.start_unasked()
+        return True
+
+    async def is_current(self) -> bool:
+        """Whether a new session with the same settings would have a machine like this one, and the same files."""
+        if not self.running or not self.workspace.check() or not self.machine.network.follows_host():
+            return False
+        return not await handover.needs_boot(self.runtime, self.machine.platform)
+
+    async def _end_processes(self, reason: KernelStopped) -> None:
+        """Give `atexit` and open files their chance, end all that is left, and take the last files out."""
+        guest = self.guest
+        await self.contexts.stop_kernels(reason)
+        async with asyncio.timeout(patience(20)):
+            await self.default.after_cell()
+            if guest is not self.guest:  # that cell was a %restore
+                await self.contexts.stop_kernels(reason)
+            if self.guest.supervises:
+                await self.guest.stop_all()
+            await self.workspace.after_cell(self.machine, log.warning)
+
+    async def shutdown(self, *, restart: bool = False, following: Settings | None = None) -> None:
+        """End the machine. With `restart` it is left for the next session of the same key, which has `following`."""
+        self._closing = self._closing or asyncio.create_task(
+            self._shutdown(restart and bool(self._key), following)
+        )
+        await asyncio.shield(self._closing)
+
+    async def _shutdown(self, restart: bool, following: Settings | None) -> None:
+        store, died = self.runtime.store, self.ended
+        reason = KernelStopped("The kernel has been shut down.")
+        self._end(reason)
+        try:
+            if self._machines.guest:
+                saved = await self._wind_down(reason, restart, following)
+                await self.machine.stop(handover.ref(self._key) if restart and not saved else None)
+        except ZeishError as error:
+            died = MachineError(f"Its disk couldn't be kept. {error}")
         finally:
-            self.serving.release()
+            await self.contexts.finish()
+            await self._tasks.wait()
+            await self.workspace.close()
+            await self.timeline.close()
+        if restart and self._machines.guest:
+            self.timeline.variables_lost()
+            expected = self.default.explained or (isinstance(died, KernelExited) and died.clean)
+            last_words = str(died) if died and not expected else ""
+            note = handover.Note(self.timeline.history.dumps(), self.runtime.settings.image, last_words)
+            await store.call(handover.leave, store, self._key, note)
+        elif self._key and not restart:
+            await store.call(handover.forget, store, self._key)
 
-    def _exit(self, news: Json) -> KernelExited:
-        if news.get("out_of_memory"):
-            return KernelExited(self.machine.out_of_memory(), clean=False)
-        code = news.get("code")
-        how = f"exited with status {code!r:.20}"
-        if isinstance(code, int) and -code in signal.valid_signals() and -code < signal.SIGRTMIN:
-            how = f"was killed by {signal.Signals(-code).name}"
-        return KernelExited(f"The kernel's Python {how}: restart the kernel. {KEPT}", clean=code == 0)
-
-    def _end(self, error: MachineError) -> None:
-        if not self.ended.done():
-            self.ended.set_result(error)
-            self._old_cell.end()
-            self.abandon()
-
-    def abandon(self) -> None:
-        """End every exchange as it stands."""
-        for exchange in list(self.exchanges.values()):
-            self._finish(exchange)
-
-
-def _too_large(channel: str, message: Message) -> Message:
-    text = f"A `{message.kind}` message of over {wire.MAX_MESSAGE >> 20} MiB was dropped: write it to a file."
-    if channel == "iopub":
-        header = {**message.header, "msg_type": "stream"}
-        return Message(header, message.parent, {}, {"name": "stderr", "text": text + "\n"})
-    return Message(message.header, message.parent, {}, {"status": "error", **error_content("TooLarge", text)})
+    async def _wind_down(self, reason: KernelStopped, restart: bool, following: Settings | None) -> bool:
+        """Let Python finish, if anything that it writes would be kept. Returns whether the machine was saved."""
+        if not restart and not self.workspace.in_use:
+            return False
+        machine, following = self.machine, following or self.runtime.settings
+        with contextlib.suppress(ZeishError, TimeoutError):
+            await self._end_processes(reason)
+            if restart and self.guest.supervises and following.image == self.runtime.settings.image:
+                runtime = replace(self.runtime, settings=following)
+                if not await handover.needs_boot(runtime, machine.platform):
+                    await machine.snapshot(Moment, [handover.ref(self._key)])
+                    return True
+        if restart:
+            with contextlib.suppress(ZeishError):
+                await machine.call("sync", seconds=20)
+        return False

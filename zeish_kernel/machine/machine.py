@@ -38,7 +38,6 @@ _COMMAND_LINE = (
     "no_timer_check cryptomgr.notests transparent_hugepage=madvise apparmor=0 audit=0"
 )
 _CLOCK_TOLERANCE = 0.5
-KEPT = "Its disk and its snapshots are kept."
 
 
 class Machine:
@@ -56,7 +55,7 @@ class Machine:
         self.tasks = Tasks(self._task_failed)
         """Work that ends when the machine does."""
         self.died: asyncio.Future[MachineError] = asyncio.get_running_loop().create_future()
-        """Why it ended, whether or not `stop` was the cause."""
+        """Why it ended, whether or not `stop` was the cause. How to go on is for its owner to say."""
         self._store = runtime.store
         self._own = OwnedFolder(folders.parent(runtime.home))
         self.id = self._own.path.name
@@ -78,7 +77,7 @@ class Machine:
         *,
         role: str,
         platform: Platform | None = None,
-        heir: str = "",
+        restart_key: str = "",
         rescue: bool = False,
     ) -> Machine:
         """Run on from a pinned node. With `platform`, boot that afresh on the node's disk instead.
@@ -89,7 +88,7 @@ class Machine:
         with runtime.store.needing_room():
             machine = cls(runtime, platform or await choice.loader(runtime, origin), origin)
             try:
-                await machine._launch(role, heir, boot=platform is not None, rescue=rescue)
+                await machine._launch(role, restart_key, boot=platform is not None, rescue=rescue)
             except BaseException as error:
                 await machine.stop()
                 if isinstance(error, MachineError | ConnectionError | TimeoutError):
@@ -97,15 +96,17 @@ class Machine:
                 raise
         return machine
 
-    async def _launch(self, role: str, heir: str, *, boot: bool, rescue: bool) -> None:
+    async def _launch(self, role: str, restart_key: str, *, boot: bool, rescue: bool) -> None:
         platform, folder = self.platform, self.folder
-        self._pins.append(self._store.pin(self.origin.id))
+        store = self._store
+        self._pins.append(await store.acquire(store.pin, self.origin.id))
         (folder / "shared").mkdir(parents=True)
         image = catalog.by_id(self.runtime.home, platform.image)
         os.link(image.root, folder / driver.IMAGE)
-        layers = [f"shared/{name}" for name in self._store.link_disk(self.origin.disk, folder / "shared")]
+        names = await to_the_end(store.call(store.link_disk, self.origin.disk, folder / "shared"))
+        layers = [f"shared/{name}" for name in names]
         facts = platform.vmm.name, platform.image_name, platform.hardware.memory, time.time(), self.origin.id
-        self.record = folders.Record(self.runtime.label, role, os.getpid(), *facts, layers, heir)
+        self.record = folders.Record(self.runtime.label, role, os.getpid(), *facts, layers, restart_key)
         self.record.write(self._own.path)
         kind = choice.driver_class(platform.vmm.name)
         self.driver = kind(platform.vmm, platform.hardware, folder, layers, self.launcher)
@@ -123,7 +124,7 @@ class Machine:
                 await to_the_end(asyncio.to_thread(self._check_out_memory))
             else:
                 self._memory = shared
-            await self.driver.load(self._store.state(self.origin))
+            await self.driver.load(await store.call(store.state, self.origin))
         self.driver.process.exited.add_done_callback(
             lambda exited: self._fail(self._exit_error(exited.result()))
         )
@@ -149,7 +150,7 @@ class Machine:
         self._memory = memory_files.checkout(self._store, self.origin, self.folder / driver.MEMORY)
 
     def _start_failure(self, error: Exception, *, loading: bool) -> ZeishError:
-        said = self._last_words() or str(error).rstrip(".") or "it timed out"
+        said = self._console_tail() or str(error).rstrip(".") or "it timed out"
         saved, here = self.origin.manifest.platform.vmm, self.platform.vmm
         if loading and saved.version != here.version:
             cause = f"{choice.describe(saved)} saved it and {choice.describe(here)} refuses it ({said})"
@@ -245,17 +246,13 @@ class Machine:
             self.node = node
             self._pins.append(node)
             if len(self._pins) > 2:
-                store.unpin(self._pins.pop(1))
+                await store.call(store.unpin, self._pins.pop(1))
             await self.driver.settle()
         return node
 
-    def disinherit(self) -> None:
-        """This is no longer its kernel's machine, so a restart must not take over its disk."""
-        self.set_restart_key("")
-
-    def set_restart_key(self, heir: str) -> None:
-        """Name the kernel that takes over the disk after a restart."""
-        self.record.heir = heir
+    def set_restart_key(self, key: str) -> None:
+        """Name the session that takes over the disk if this process is killed. With no key, none does."""
+        self.record.heir = key
         with contextlib.suppress(OSError):
             self.record.write(self._own.path)
 
@@ -297,7 +294,7 @@ class Machine:
     def _task_failed(self, error: BaseException) -> None:
         if not isinstance(error, MachineError):
             log.error("A machine's task failed", exc_info=error)
-            error = MachineError(f"The machine was stopped after an internal error ({error!r})", "restart it")
+            error = MachineError(f"The machine was stopped after an internal error ({error!r}).")
         self._fail(error)
 
     def _link_trouble(self, error: MachineError | None) -> None:
@@ -311,25 +308,26 @@ class Machine:
             await self.connect()
         else:  # the stream ends only with the VMM, whose exit will say why
             await asyncio.wait([self.driver.process.exited], timeout=5)
-            raise MachineError("The link to the machine broke", "restart the kernel")
+            raise MachineError("The link to the machine broke.")
 
-    def _last_words(self) -> str:
+    def _console_tail(self) -> str:
         process = getattr(getattr(self, "driver", None), "process", None)
         lines = re.sub(r"[^\x20-\x7e\n]", "", process.output if process else "").strip().splitlines()
         return " ".join(lines[-2:])[-300:]
 
-    def out_of_memory(self) -> str:
-        """What to tell the user whose kernel died of that."""
+    def out_of_memory(self) -> MachineError:
         size = format_size(self.platform.hardware.memory)
-        cure = "raise the `memory` setting in zeish.toml, or hold less at once, and restart the kernel"
-        return f"The kernel ran out of memory (the machine has {size}): {cure}. {KEPT}"
+        return MachineError(
+            f"The kernel ran out of memory (the machine has {size})",
+            "raise the `memory` setting or hold less at once",
+        )
 
     def _exit_error(self, code: int) -> MachineError:
         console = re.sub(r"[^\x20-\x7e\n]", "", self.driver.process.output)
         if panic := re.findall(r"Kernel panic - not syncing: (.{1,120})", console):
             log.warning("The guest's console ended with:\n%s", console[-6000:])
             if "deadlocked on memory" in panic[-1]:  # the OOM killer found nothing to kill
-                return MachineError(self.out_of_memory())
+                return self.out_of_memory()
             cause = f"The guest's Linux panicked ({panic[-1].strip()})"
             if "Attempted to kill init" in panic[-1]:
                 before = console.partition("Kernel panic")[0].strip().splitlines()[-3:-1]
@@ -337,23 +335,17 @@ class Machine:
         elif code in (-signal.SIGKILL, 128 + signal.SIGKILL):
             cause = "The VMM was killed, by someone or because the host ran out of memory (see `memory`)"
         elif code:
-            cause = f"The VMM ended with status {code} ({self._last_words()})"
+            cause = f"The VMM ended with status {code} ({self._console_tail()})"
         else:
             cause = "The guest shut itself down"
-        return MachineError(f"{cause}: restart the kernel. {KEPT}")
+        return MachineError(f"{cause}.")
 
 
 def salvage(store: Store, folder: Path, record: folders.Record, ref: Ref) -> None:
     """Keep the disk of a stopped machine as a node that can be booted."""
-    origin = store.pin(record.origin)
-    try:
+    with store.pinned(record.origin) as origin, store.needing_room(), contextlib.suppress(FileNotFoundError):
         platform, disk = origin.manifest.platform, store.scratch()
-        with store.needing_room(), contextlib.suppress(FileNotFoundError):
-            kind = choice.driver_class(record.vmm)
-            kind.salvage(folder / folders.WORK, record.disk_layers, platform.hardware.disk, disk)
-            manifest = Manifest(platform, Moment("disk"))
-            store.unpin(
-                store.publish(manifest, parent=origin, memory=None, disk=disk, state=None, refs=[ref])
-            )
-    finally:
-        store.unpin(origin)
+        kind = choice.driver_class(record.vmm)
+        kind.salvage(folder / folders.WORK, record.disk_layers, platform.hardware.disk, disk)
+        manifest = Manifest(platform, Moment("disk"))
+        store.unpin(store.publish(manifest, parent=origin, memory=None, disk=disk, state=None, refs=[ref]))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from zeish_guest import wire
 from zeish_kernel.base.fields import Fields
@@ -13,40 +12,37 @@ from zeish_kernel.cluster import placement
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.fork import pool
 from zeish_kernel.fork.clone import Outcome, Task
-from zeish_kernel.kernel.cells import Cell
+from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.message import Json
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
 from zeish_kernel.magics.fork_display import ForkDisplay
+from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.store.gc import MAX_KEPT
 from zeish_kernel.store.records import Node, Ref
 
-if TYPE_CHECKING:
-    from zeish_kernel.kernel.kernel import Kernel
 
-
-async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -> Reply:
+async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes]) -> Reply:
     """`items` are pickled, and come only with `--from`: otherwise the snapshot holds them."""
-    runtime, store = kernel.runtime, kernel.runtime.store
+    runtime, store = session.runtime, session.runtime.store
     labels, into = fields.texts("labels", pool.MAX_TASKS), fields.text("into")
     jobs, place = fields.whole("jobs"), fields.optional("on")
-    tasks = _tasks(kernel, fields, len(labels), items)
+    tasks = _tasks(session, fields, len(labels), items)
+    if fields.flag("keep"):
+        await session.timeline.check_quota()
     if place == "ray" and not fields.optional("source"):
-        await cell.interruptibly(kernel.workspace.complete(kernel.session.machine))
+        await cell.interruptibly(session.workspace.complete(session.machine))
     interrupted = asyncio.Event()
     cell.on_interrupt = interrupted.set
     try:
-        node = await _source(kernel, cell, fields.optional("source"))
-        try:
-            async with placement.runner_on(
-                place, runtime, kernel.workspace, node, interrupted=interrupted, say=kernel.cells.say
-            ) as runner:
-                display = ForkDisplay(kernel.frontend, cell.request, labels)
-                await display.open()
-                outcomes = await pool.run_all(
-                    runner, tasks, jobs=jobs, watcher=display, interrupted=interrupted
-                )
-        finally:
-            store.unpin(node)
+        node = await _source(session, cell, fields.optional("source"))
+        clones = placement.runner_on(
+            place, runtime, session.workspace, node, interrupted=interrupted, say=session.default.say
+        )
+        async with store.releasing(node), clones as runner:
+            display = ForkDisplay(session.default.frontend, cell.request, labels)
+            await display.open()
+            outcomes = await pool.run_all(runner, tasks, jobs=jobs, watcher=display, interrupted=interrupted)
     finally:
         cell.on_interrupt = None
     kept = [
@@ -58,26 +54,22 @@ async def fork(kernel: Kernel, cell: Cell, fields: Fields, items: list[bytes]) -
     if nodes := [outcome.kept for outcome in outcomes if outcome.kept]:
         results = wire.encode({"into": into, "records": records}, *values, *items)
         await asyncio.to_thread(store.attach, nodes, results)
-    kernel.timeline.tidy()
+    session.timeline.tidy()
     while runtime.notices:
-        await kernel.frontend.say(runtime.notices.pop(0), cell.request)
+        await session.default.frontend.say(runtime.notices.pop(0), cell.request)
     await display.close(outcomes, kept, into)
     return Reply({"records": records, "interrupted": interrupted.is_set()}, values)
 
 
-def _tasks(kernel: Kernel, fields: Fields, count: int, items: list[bytes]) -> list[Task]:
+def _tasks(session: Session, fields: Fields, count: int, items: list[bytes]) -> list[Task]:
     collect = tuple(fields.texts("collect", 100))
-    if collect and kernel.runtime.settings.workspace == "none":
+    if collect and session.runtime.settings.workspace == "none":
         raise RequestRefused("--collect needs a workspace", "set `workspace` to copy or sync")
     if items and len(items) != count:
         raise RequestRefused("A fork needs one item for each clone.")
     keep = fields.flag("keep")
-    if keep:
-        kernel.timeline.check_quota()
-        if count > MAX_KEPT:
-            raise RequestRefused(
-                f"--keep holds at most {MAX_KEPT} clones", "fork the best few again with --keep"
-            )
+    if keep and count > MAX_KEPT:
+        raise RequestRefused(f"--keep holds at most {MAX_KEPT} clones", "fork the best few again with --keep")
     code, target, timeout = fields.text("code", 1 << 20), fields.text("target"), fields.seconds("timeout")
     family = f"fork-{os.urandom(3).hex()}"
     return [
@@ -87,21 +79,21 @@ def _tasks(kernel: Kernel, fields: Fields, count: int, items: list[bytes]) -> li
             target,
             items[index] if items else None,
             timeout,
-            keep=Ref(kernel.scope, "kept", f"{family}-{index}") if keep else None,
+            keep=Ref(session.timeline.scope, "kept", f"{family}-{index}") if keep else None,
             collect=collect,
         )
         for index in range(count)
     ]
 
 
-async def _source(kernel: Kernel, cell: Cell, name: str | None) -> Node:
+async def _source(session: Session, cell: Cell, name: str | None) -> Node:
     """The pinned snapshot that the clones start from."""
-    store = kernel.runtime.store
+    store = session.runtime.store
     if name is None:
-        return store.pin((await kernel.timeline.save([], cell=cell)).id)
-    node = await kernel.timeline.resolve(name)
+        return await store.acquire(store.pin, (await session.timeline.save([])).id)
+    node = await snapshot_named(session, cell, name)
     if not node.memory:
-        store.unpin(node)
+        await store.call(store.unpin, node)
         raise RequestRefused(f"Snapshot {name} holds only a disk", "restore it, and fork from there")
     return node
 

@@ -52,6 +52,12 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
         return _result(content.of_execution(run), run.error is not None)
 
     @_tool(server)
+    async def restart(sandbox: Which = MAIN) -> str:
+        """Start a new Python, even in a stuck cell. Variables go; files and background commands stay."""
+        await (await boxes.get(sandbox)).restart_code_context("default")
+        return "Restarted."
+
+    @_tool(server)
     async def run_command(
         command: str, background: bool = False, timeout: Seconds = 120, sandbox: Which = MAIN
     ) -> CallToolResult:

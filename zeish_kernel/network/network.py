@@ -68,6 +68,10 @@ class Network:
         machine.tasks.spawn(self._listen(channel))
         return guest_setup.variables(proxied=self._proxied)
 
+    def follows_host(self) -> bool:
+        """Whether the host's indexes, proxies and authorities are still what this machine was given."""
+        return guest_setup.cached(self.machine.runtime.home) == self._summary
+
     async def ready(self) -> None:
         """Once the link is up, bring the guest's files up to date. They usually are."""
         waits: list[asyncio.Future[Any]] = [self._greeting, self.machine.died]

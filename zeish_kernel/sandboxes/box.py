@@ -12,9 +12,14 @@ from pydantic import ValidationError
 from zeish_kernel.api.exceptions import SandboxException, SandboxNotRunningException
 from zeish_kernel.api.operations import Operation, adapter
 from zeish_kernel.api.records import SandboxInfo, SandboxState
-from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.session import Cures, Session
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
+
+CURES = Cures(
+    dead_machine="restore a snapshot, or create another sandbox",
+    broken_python="undo what broke it with a command, or restore a snapshot",
+)
 
 
 @dataclass
@@ -31,27 +36,26 @@ class Origin:
 class Box:
     info: SandboxInfo
     origin: Origin
-    kernel: Kernel
+    session: Session
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held while its kernel is replaced."""
+    """Held while its session is replaced."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held for each cell, with the variables set for it."""
+    """Held for each cell on a machine from an earlier release, with the variables set for it."""
     expiry: asyncio.TimerHandle | None = None
     ticks: tuple[int, int] = (0, 0)
     """The guest's CPU time at the last reading: in all, and idle."""
 
     @property
-    def live(self) -> Kernel:
+    def live(self) -> Session:
         if self.info.state == SandboxState.PAUSED:
             raise paused(self.info.sandbox_id)
-        if ended := self.kernel.ended:
-            cause = str(ended).partition(": restart")[0].partition(", and restart")[0].rstrip(".")
-            raise SandboxNotRunningException(f"{cause}", "restore a snapshot, or create another sandbox")
-        return self.kernel
+        if ended := self.session.ended:
+            raise SandboxNotRunningException(ended.cause, ended.cure or CURES.dead_machine)
+        return self.session
 
     @property
     def machine(self) -> Machine:
-        return self.live.session.machine
+        return self.live.machine
 
 
 def paused(sandbox_id: str) -> SandboxNotRunningException:

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import astuple
 
+from zeish_guest.wire import DEFAULT_CONTEXT
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import TimeoutException
@@ -54,20 +55,31 @@ def _reporter(report: Callable[[r.CodeEvent], None]) -> Callable[[Message], None
 
 async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None] | None) -> core.Execution:
     try:
-        async with asyncio.timeout(operation.timeout or None), box.turn:
-            kernel = box.live
-            if operation.envs:
-                kernel.submit("shell", execute_request(_SET_ENVS % operation.envs, store_history=False))
-            try:
-                return await kernel.run(operation.code, hear)
-            finally:
-                if operation.envs and kernel.running:
-                    kernel.submit("shell", execute_request(_RESET_ENVS, store_history=False))
+        async with asyncio.timeout(operation.timeout or None):
+            if box.live.guest.supervises:
+                context = box.live.contexts[operation.context_id or DEFAULT_CONTEXT]
+                return await context.run(operation.code, hear, operation.envs)
+            async with box.turn:
+                return await _run_on_old_guest(box, operation, hear)
     except TimeoutError:
         raise TimeoutException(
             f"The cell ran past its {operation.timeout:g} s and was interrupted",
-            "raise `timeout`, or give 0 for none",
+            "raise `timeout`, or give 0 for none. If it goes on, restart its context",
         ) from None
+
+
+async def _run_on_old_guest(
+    box: Box, operation: ops.RunCode, hear: Callable[[Message], None] | None
+) -> core.Execution:
+    """A kernel from an earlier release doesn't read a request's variables, so two more cells set and reset them."""
+    context = box.live.contexts[operation.context_id or DEFAULT_CONTEXT]
+    if operation.envs:
+        context.submit("shell", execute_request(_SET_ENVS % operation.envs, store_history=False))
+    try:
+        return await context.run(operation.code, hear)
+    finally:
+        if operation.envs and not context.closed:
+            context.submit("shell", execute_request(_RESET_ENVS, store_history=False))
 
 
 @handles(ops.RunCode)
@@ -96,7 +108,7 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
     from zeish_kernel.fork.clone import Task
     from zeish_kernel.fork.pool import run_all
 
-    kernel = host.box(operation.sandbox_id).live
+    session = host.box(operation.sandbox_id).live
     tasks = [
         Task(index, operation.code, "item", item, operation.timeout or None, wants_value=False)
         for index, item in enumerate(operation.items)
@@ -107,10 +119,10 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
     if host.capacity is not None:
         jobs = max(1, min(jobs, host.capacity - host.machines))
     if operation.on == "ray":
-        await kernel.workspace.complete(kernel.session.machine)
+        await session.workspace.complete(session.machine)
     with host.room_for(jobs):
         async with (
-            frozen(host, kernel) as node,
-            runner_on(operation.on, kernel.runtime, kernel.workspace, node) as runner,
+            frozen(session) as node,
+            runner_on(operation.on, session.runtime, session.workspace, node) as runner,
         ):
             return [_execution(outcome.execution) for outcome in await run_all(runner, tasks, jobs=jobs)]

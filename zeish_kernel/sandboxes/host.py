@@ -10,17 +10,19 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+from zeish_kernel import magics
 from zeish_kernel.api.exceptions import CapacityException, SandboxNotFoundException, translated
 from zeish_kernel.api.operations import Listing, Operation, Page
 from zeish_kernel.api.records import SandboxState
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
+from zeish_kernel.cluster.kept import bring_home
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
-from zeish_kernel.sandboxes.box import Box, Origin, paused
+from zeish_kernel.sandboxes.box import CURES, Box, Origin, paused
 from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.store.records import Node
@@ -57,7 +59,7 @@ class Host:
 
     def __init__(self, home: Home, capacity: int | None = None) -> None:
         check_host()
-        self.store = Store(home)
+        self.store = Store(home, lazy=True)
         self.paused = PausedSandboxes(self.store, self.realm)
         self.boxes: dict[str, Box] = {}
         self.tasks = Tasks()
@@ -105,7 +107,7 @@ class Host:
 
     @property
     def machines(self) -> int:
-        return self.reserved + sum(box.kernel.running for box in self.boxes.values())
+        return self.reserved + sum(box.session.running for box in self.boxes.values())
 
     @contextlib.contextmanager
     def room_for(self, count: int) -> Iterator[None]:
@@ -121,37 +123,35 @@ class Host:
         finally:
             self.reserved -= count
 
-    async def start(self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None) -> Kernel:
-        """A running kernel, new or a copy of a pinned node. A failure leaves nothing running."""
+    async def start(self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None) -> Session:
+        """A running session, new or a copy of a pinned node. A failure leaves nothing running."""
         runtime = Runtime(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
         if node and not node.disk:  # a clone that was kept on a Ray node
-            from zeish_kernel.cluster.kept import bring_home
-
             node = await bring_home(runtime, node)
-        kernel = Kernel(runtime, scope=origin.scope)
+        session = Session(runtime, magics.serve, scope=origin.scope, cures=CURES)
         try:
-            await kernel.start(node)
+            await session.start(node)
         except BaseException:
-            await to_the_end(kernel.shutdown())
+            await to_the_end(session.shutdown())
             raise
         while runtime.notices:  # they would show as the first cell's stderr
             log.warning("%s", runtime.notices.pop(0))
-        return kernel
+        return session
 
     def adopt(self, box: Box) -> None:
-        """Hold a sandbox with its present kernel. If that dies, the machine goes and the sandbox stays."""
-        kernel, info = box.kernel, box.info
-        platform = kernel.session.machine.platform
+        """Hold a sandbox with its present session. If its machine dies, the sandbox stays, to be restored."""
+        session, info = box.session, box.info
+        platform = session.machine.platform
         info.cpu_count, info.memory_mb = platform.hardware.vcpus, platform.hardware.memory >> 20
         info.state, info.vmm = SandboxState.RUNNING, platform.vmm.name
         self.boxes[info.sandbox_id] = box
 
         def ended(_: object) -> None:
-            if box.kernel is kernel and info.state == SandboxState.RUNNING:
+            if box.session is session and info.state == SandboxState.RUNNING:
                 info.state = SandboxState.STOPPED
-                self.tasks.spawn(kernel.shutdown())
+                self.tasks.spawn(session.shutdown())
 
-        kernel.finished.add_done_callback(ended)
+        session.finished.add_done_callback(ended)
 
     def set_lifetime(self, box: Box, seconds: float) -> None:
         if box.expiry:
@@ -172,7 +172,7 @@ class Host:
             self._endings[box.info.sandbox_id] = ending
             if len(self._endings) > _REMEMBERED:
                 self._endings.popitem(last=False)
-        await asyncio.shield(self.tasks.spawn(box.kernel.shutdown()))
+        await asyncio.shield(self.tasks.spawn(box.session.shutdown()))
 
     async def close(self) -> None:
         for box in list(self.boxes.values()):

@@ -17,7 +17,7 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.images import catalog
 from zeish_kernel.images.build.recipes import BUILT_IN
-from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.sandboxes import snapshots
 from zeish_kernel.sandboxes.box import Box, Origin, checked
@@ -67,13 +67,13 @@ def _hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
 @handles(ops.CreateSandbox)
 async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
     given, template, node = dict(operation.settings), operation.template, None
-    with contextlib.ExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
         if template and re.fullmatch(r"[0-9a-f]{32}", template):
             try:
-                node = snapshots.pin(host, template)
+                node = await snapshots.pin(host, template)
             except SnapshotNotFound as error:
                 raise retyped(error, TemplateException) from None
-            stack.callback(host.store.unpin, node)
+            await stack.enter_async_context(host.store.releasing(node))
         elif template:
             given["image"] = template
         origin = Origin(f"{host.realm}-{new_id()}", os.getcwd(), given, operation.timeout)
@@ -90,36 +90,35 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
             try:
                 await box.machine.call("desktop.start", {"width": 1024, "height": 768}, seconds=120)
             except BaseException:
-                await to_the_end(box.kernel.shutdown())
+                await to_the_end(box.session.shutdown())
                 raise
         return _hold(host, box, None)
 
 
 @contextlib.asynccontextmanager
-async def frozen(host: Host, kernel: Kernel) -> AsyncIterator[Node]:
+async def frozen(session: Session) -> AsyncIterator[Node]:
     """A snapshot that lasts for the block, and for as long as its clones need it."""
-    async with snapshots.between_cells(kernel):
-        node = host.store.pin((await kernel.timeline.save([])).id)
-    try:
+    store = session.runtime.store
+    async with snapshots.between_cells(session):
+        node = await store.acquire(store.pin, (await session.timeline.save([])).id)
+    async with store.releasing(node):
         yield node
-    finally:
-        host.store.unpin(node)
 
 
 @handles(ops.CloneSandbox)
 async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
     parent = host.box(operation.sandbox_id)
-    kernel, clones = parent.live, []
+    session, clones = parent.live, []
     starting = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
 
     async def start(node: Node) -> None:
         async with starting:
             info = _info(parent.info.template_id, parent.info.metadata)
-            clones.append(await _start(host, info, parent.origin, kernel.runtime.settings, node))
+            clones.append(await _start(host, info, parent.origin, session.runtime.settings, node))
 
     with host.room_for(operation.count):
         try:
-            async with frozen(host, kernel) as node, asyncio.TaskGroup() as group:
+            async with frozen(session) as node, asyncio.TaskGroup() as group:
                 for _ in range(operation.count):
                     group.create_task(start(node))
         except BaseException as error:
@@ -133,22 +132,25 @@ async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
     if host.paused.get(operation.sandbox_id):
         return r.Done(False)
     box = host.box(operation.sandbox_id)
-    async with snapshots.between_cells(box.live), box.changing:
+    async with box.live.contexts.all_between_cells(), box.changing:
         await to_the_end(_save_paused(host, box))
     await host.remove(box)
     return r.Done()
 
 
 async def _save_paused(host: Host, box: Box) -> None:
-    kernel, record = box.live, Paused(replace(box.info, state=r.SandboxState.PAUSED, end_at=None), box.origin)
+    session, record = (
+        box.live,
+        Paused(replace(box.info, state=r.SandboxState.PAUSED, end_at=None), box.origin),
+    )
     box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
     try:
-        await kernel.timeline.save([record.ref])
+        await session.timeline.save([record.ref])
         host.box(box.info.sandbox_id)  # it may have been killed meanwhile
         host.paused.put(record)
     except BaseException:
-        box.info.state = r.SandboxState.STOPPED if kernel.ended else r.SandboxState.RUNNING
-        names.drop(host.store, record.ref)
+        box.info.state = r.SandboxState.STOPPED if session.ended else r.SandboxState.RUNNING
+        await host.store.call(names.drop, host.store, record.ref)
         raise
     del host.boxes[box.info.sandbox_id]
     host.tasks.spawn(host.remove(box))
@@ -171,17 +173,19 @@ async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
 
 
 async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxInfo:
-    with host.room_for(1), host.paused.taking(record):
-        node = names.target(host.store, record.ref)
-        if not node:
-            raise SandboxException(
-                "The paused sandbox's snapshot has been removed", "kill it, and create another"
-            )
-        try:
-            box = await _start(host, record.info, record.origin, _settings(host, record.origin, node), node)
-        finally:
-            host.store.unpin(node)
-        return _hold(host, box, timeout)
+    store = host.store
+    with host.room_for(1):
+        async with host.paused.taking(record):
+            node = await store.acquire(names.target, store, record.ref)
+            if not node:
+                raise SandboxException(
+                    "The paused sandbox's snapshot has been removed", "kill it, and create another"
+                )
+            async with store.releasing(node):
+                box = await _start(
+                    host, record.info, record.origin, _settings(host, record.origin, node), node
+                )
+                return _hold(host, box, timeout)
 
 
 @handles(ops.KillSandbox)
@@ -189,7 +193,7 @@ async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
     if operation.sandbox_id not in host.boxes:
         async with host.waking:
             if record := host.paused.get(operation.sandbox_id):
-                with host.paused.taking(record):
+                async with host.paused.taking(record):
                     return r.Done()
     await host.remove(host.box(operation.sandbox_id), "has been killed")
     return r.Done()

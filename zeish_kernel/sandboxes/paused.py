@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,8 +63,8 @@ class PausedSandboxes:
     def all(self) -> list[Paused]:
         return [paused for path in self._folder.glob("*.json") if (paused := self.get(path.stem))]
 
-    @contextlib.contextmanager
-    def taking(self, paused: Paused) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def taking(self, paused: Paused) -> AsyncIterator[None]:
         """Remove it once the block has succeeded. Meanwhile no other process can take it."""
         path = self._path(paused.info.sandbox_id)
         with contextlib.ExitStack() as stack:
@@ -76,4 +76,4 @@ class PausedSandboxes:
                 raise SandboxException(f"Another program has taken sandbox {path.stem}", "use it there")
             yield
             path.unlink()
-            names.drop(self._store, paused.ref)
+            await self._store.call(names.drop, self._store, paused.ref)

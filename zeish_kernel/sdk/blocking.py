@@ -149,6 +149,10 @@ class Sandbox(Twin[AsyncSandbox]):
     delete_snapshot = _function(AsyncSandbox.delete_snapshot, finish)
 
     run_code = method(AsyncSandbox.run_code)
+    create_code_context = method(AsyncSandbox.create_code_context)
+    list_code_contexts = method(AsyncSandbox.list_code_contexts)
+    restart_code_context = method(AsyncSandbox.restart_code_context)
+    remove_code_context = method(AsyncSandbox.remove_code_context)
     map = method(AsyncSandbox.map)
     create_snapshot = method(AsyncSandbox.create_snapshot)
     restore = method(AsyncSandbox.restore)

@@ -18,6 +18,7 @@ from zeish_kernel.api.exceptions import (
 )
 from zeish_kernel.api.records import (
     CommandResult,
+    Context,
     EntryInfo,
     Execution,
     ExecutionError,
@@ -46,6 +47,7 @@ __all__ = [
     "CommandExitException",
     "CommandHandle",
     "CommandResult",
+    "Context",
     "EmulationWarning",
     "EntryInfo",
     "Execution",

@@ -24,6 +24,10 @@ from zeish_kernel.sdk.handle import AsyncPaginator, Callback, Handle, backend_fo
 _PREFIXES = {None: "", "python": "", "bash": "%%bash\n"}
 
 
+def _id_of(context: r.Context | str) -> str:
+    return context.id if isinstance(context, r.Context) else context
+
+
 class AsyncSandbox:
     """Get one from `create`, `connect` or `fork`. Leaving its `async with` kills it."""
 
@@ -113,6 +117,7 @@ class AsyncSandbox:
         code: str,
         language: str | None = None,
         *,
+        context: r.Context | str | None = None,
         on_stdout: Callback[r.OutputMessage] = None,
         on_stderr: Callback[r.OutputMessage] = None,
         on_result: Callback[r.Result] = None,
@@ -129,7 +134,12 @@ class AsyncSandbox:
         code = _PREFIXES[language] + code if language else code
         stream, execution = bool(on_stdout or on_stderr or on_result), None
         async with self._handle.stream(
-            ops.RunCode, code=code, envs=envs, timeout=timeout, stream=stream
+            ops.RunCode,
+            code=code,
+            envs=envs,
+            timeout=timeout,
+            stream=stream,
+            context_id=None if context is None else _id_of(context),
         ) as events:
             async for event in events:
                 execution = event.execution
@@ -142,6 +152,24 @@ class AsyncSandbox:
         if execution.error:
             await notify(on_error, execution.error)
         return execution
+
+    async def create_code_context(
+        self, cwd: str | None = None, language: str | None = None, request_timeout: float | None = None
+    ) -> r.Context:
+        """Start another kernel, for `run_code(context=)`. It shares the files, and has variables of its own."""
+        return await self._handle.call(ops.CreateContext, cwd=cwd, language=language)
+
+    async def list_code_contexts(self) -> builtins.list[r.Context]:
+        """The first is the default one, whose id is `default`."""
+        return await self._handle.call(ops.ListContexts)
+
+    async def restart_code_context(self, context: r.Context | str) -> None:
+        """Give a context a new kernel, even in a stuck cell. Its variables and processes end; files stay."""
+        await self._handle.call(ops.RestartContext, context_id=_id_of(context))
+
+    async def remove_code_context(self, context: r.Context | str) -> None:
+        """End a context, with the processes that its cells started."""
+        await self._handle.call(ops.RemoveContext, context_id=_id_of(context))
 
     async def map(
         self,

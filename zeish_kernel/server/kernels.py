@@ -10,13 +10,14 @@ from pydantic import BaseModel, ValidationError
 from tornado.websocket import WebSocketClosedError
 
 from zeish_guest.wire import ProtocolError
+from zeish_kernel import magics
 from zeish_kernel.api import frames
 from zeish_kernel.api.exceptions import SandboxException
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel.kernel import Kernel
+from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Json, Message
-from zeish_kernel.kernel.session import KernelExited
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import Origin
 from zeish_kernel.server.api import Socket
@@ -36,7 +37,7 @@ def _private(text: str) -> str:
 
 class Channels(Socket):
     label = "Kernel"
-    _kernel: Kernel | None = None
+    _session: Session | None = None
     _restart = True
 
     def prepare(self) -> None:
@@ -50,12 +51,12 @@ class Channels(Socket):
             name, subject = frames.decode(message)
             if name == "start" and not self._work:
                 self.begin(self._serve(Start.model_validate(subject)))
-            elif not self._kernel or not self._work:
+            elif not self._session or not self._work:
                 raise ProtocolError("a frame before its kernel was accepted")
             elif isinstance(subject, Message):
-                self._kernel.submit(name, subject)
+                self._session.default.submit(name, subject)
             elif name == "interrupt":
-                self._kernel.interrupt()
+                self._session.default.interrupt()
             elif name == "shutdown":
                 self._restart = subject.get("restart") is True
                 self._work.cancel()
@@ -78,27 +79,27 @@ class Channels(Socket):
             with host.room_for(1):
                 runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
                 runtime.notices += start.notices
-                await self._run(Kernel(runtime, key=key, scope=_private(start.scope)))
+                await self._run(Session(runtime, magics.serve, key=key, scope=_private(start.scope)))
         except ZeishError as error:
             await self._send("refused", {"message": str(error)})
         finally:
             if kernels.get(key) is self._work:
                 del kernels[key]
 
-    async def _run(self, kernel: Kernel) -> None:
-        self._kernel = kernel
-        kernel.frontend.listeners.append(self._send)
+    async def _run(self, session: Session) -> None:
+        self._session = session
+        session.default.frontend.listeners.append(self._send)
         starting = Tasks(lambda error: log.warning("A remote kernel didn't start: %s", error))
 
         async def close() -> None:
-            kernel.frontend.listeners.remove(self._send)
+            session.default.frontend.listeners.remove(self._send)
             await starting.cancel()
-            await kernel.shutdown(restart=self._restart)
+            await session.shutdown(restart=self._restart)
 
         try:
-            starting.spawn(kernel.start())
+            starting.spawn(session.start())
             await self._send("accepted", {})
-            death = await asyncio.shield(kernel.finished)
+            death = await asyncio.shield(session.finished)
             await self._send(
                 "ended", {"message": str(death), "clean": isinstance(death, KernelExited) and death.clean}
             )

@@ -1,11 +1,12 @@
 """The store's SQLite file. Its write lock is the store's lock, and dies with the process that holds it."""
 
+import asyncio
 import contextlib
 import errno
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from zeish_kernel.base.locks import locked
 from zeish_kernel.errors import SnapshotError
 
 FORMAT = 1
+_CHECK_THREAD = bool(os.environ.get("ZEISH_TEST_CHECKS"))
 
 _SCHEMA = """
 -- A layer's id stands for the content of its whole chain. Compaction changes `parent` and `file` only.
@@ -38,14 +40,29 @@ CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL, used REAL NOT NUL
 
 
 class Database:
-    """One connection for each thread."""
+    """One connection for each thread. The file is checked, or made, at its first use."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, on_open: Callable[[], None]) -> None:
         self._path = path
+        self._on_open = on_open
         self._local = threading.local()
-        if self._format() != FORMAT:
-            with locked(path.with_suffix(".lock")):
-                self._create()
+        self._opening = threading.RLock()
+        self._opened = False
+
+    def open(self) -> None:
+        with self._opening:
+            if self._opened:
+                return
+            self._opened = True
+            try:
+                if self._format() != FORMAT:
+                    with locked(self._path.with_suffix(".lock")):
+                        self._create()
+                self._on_open()
+            except BaseException:
+                self._opened = False
+                vars(self._local).pop("connection", None)
+                raise
 
     def _format(self) -> int:
         return int(self.connection.execute("PRAGMA user_version").fetchone()[0]) if self._path.exists() else 0
@@ -63,6 +80,10 @@ class Database:
 
     @property
     def connection(self) -> sqlite3.Connection:
+        if _CHECK_THREAD and asyncio._get_running_loop():
+            raise RuntimeError("The store may wait for its lock, so an event loop must use `Store.call`.")
+        if not hasattr(self._local, "connection"):
+            self.open()
         if not hasattr(self._local, "connection"):
             self._local.connection = sqlite3.connect(self._path, timeout=120, isolation_level=None)
             self._local.connection.execute("PRAGMA foreign_keys = ON")

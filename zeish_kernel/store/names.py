@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -77,6 +78,36 @@ def drop(store: Store, ref: Ref) -> None:
         )
 
 
+def drop_kinds(store: Store, kinds: Sequence[str]) -> None:
+    """Drop every reference of these kinds, in every scope."""
+    with store.db.transaction() as db:
+        db.executemany("DELETE FROM refs WHERE kind = ?", [(kind,) for kind in kinds])
+
+
+def drop_scope(store: Store, scope: str) -> None:
+    with store.needing_room(), store.db.transaction() as db:
+        db.execute("DELETE FROM refs WHERE scope = ?", (scope,))
+
+
+def drop_node(store: Store, node_id: str, scopes: str) -> None:
+    """Drop the references to a node in each scope that matches a glob."""
+    with store.needing_room(), store.db.transaction() as db:
+        db.execute("DELETE FROM refs WHERE node = ? AND scope GLOB ?", (node_id, scopes))
+
+
+def add_if_whole(store: Store, node_id: str, refs: Sequence[Ref]) -> Node | None:
+    """Pin a node and point `refs` at it, unless it is missing or its content is elsewhere."""
+    with store.db.transaction():
+        try:
+            if not store.node(node_id).disk:
+                return None
+        except SnapshotNotFound:
+            return None
+        for ref in refs:
+            add(store, ref, node_id)
+        return store.pin(node_id)
+
+
 def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
     """The references that `text` may mean, the likeliest first: a name, `name~N`, or the start of an id."""
     name, tilde, back = text.partition("~")
@@ -137,6 +168,10 @@ def reachable(store: Store, scope: str, node_id: str) -> bool:
 def stored_bytes(store: Store) -> int:
     """What all scopes' layers take."""
     return int(store.db.connection.execute("SELECT total(bytes) FROM layers").fetchone()[0])
+
+
+def has_reached(store: Store, scope: str, quota: int) -> bool:
+    return stored_bytes(store) >= quota and sum(entry.bytes for entry in entries(store, scope)) >= quota
 
 
 @dataclass

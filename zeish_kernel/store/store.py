@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import errno
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder
@@ -26,6 +28,13 @@ MAX_DISK_DEPTH = 8
 """A VMM opens each layer of a disk at its start, and walks them at each read."""
 RESERVE = 64 << 20
 """Space held back, and given up when the disk fills, so that machines can go on and restore."""
+
+_THREADS = ThreadPoolExecutor(8, "zeish-store")
+"""Apart from asyncio's own, which waits for the lock would use up."""
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Pinned = TypeVar("Pinned", Node, Node | None)
 
 
 class Layer(NamedTuple):
@@ -54,20 +63,22 @@ def fsync(path: Path) -> None:
 
 
 class Store:
-    """One process's handle on the store. Any thread may use it.
+    """One process's handle on the store. Any thread may use it, but an event loop only through its coroutines.
 
     Its pins and unfinished files last until `close` or the process's death.
     """
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, *, lazy: bool = False) -> None:
+        """With `lazy`, the database isn't touched until its first use, so an event loop may make the store."""
         self.home = home
         self.folder = home.folder("store")
         self.files = home.folder("store", "layers")
         self.owners = home.folder("store", "owners")
+        self.db = Database(self.folder / "store.db", self._drop_unsynced)
         with self.needing_room():
-            self.db = Database(self.folder / "store.db")
+            if not lazy:
+                self.db.open()
             self._own = OwnedFolder(self.owners)
-            self._drop_unsynced()
         self.owner = self._own.path.name
 
     def close(self) -> None:
@@ -78,6 +89,40 @@ class Store:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    async def call(self, work: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> T:
+        """Do store work on a thread, where a wait for the lock holds up no cell. A cancel lets it finish there."""
+        return await asyncio.shield(asyncio.wrap_future(_THREADS.submit(work, *args, **options)))
+
+    async def acquire(self, pin: Callable[P, Pinned], /, *args: P.args, **options: P.kwargs) -> Pinned:
+        """Like `call`, for work that returns a pinned node. After a cancel that pin is given up."""
+        pinning = _THREADS.submit(pin, *args, **options)
+
+        def give_up(done: Future[Pinned]) -> None:
+            if not done.exception() and (node := done.result()):
+                _THREADS.submit(self.unpin, node)
+
+        try:
+            return await asyncio.shield(asyncio.wrap_future(pinning))
+        except asyncio.CancelledError:
+            pinning.add_done_callback(give_up)
+            raise
+
+    @asynccontextmanager
+    async def releasing(self, node: Node) -> AsyncIterator[Node]:
+        """Unpin a node when the block ends."""
+        try:
+            yield node
+        finally:
+            await self.call(self.unpin, node)
+
+    @contextmanager
+    def pinned(self, node_id: str) -> Iterator[Node]:
+        node = self.pin(node_id)
+        try:
+            yield node
+        finally:
+            self.unpin(node)
 
     def scratch(self) -> Path:
         """A free name for a file that may be published."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from zeish_guest.workspace import linux
+from zeish_guest import linux
 from zeish_kernel.workspace import beneath, rules
 from zeish_kernel.workspace.layout import join, within
 

@@ -1,9 +1,10 @@
-"""One kernel's workspace, across the machines that it runs on."""
+"""One session's workspace, across the machines that it runs on."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from zeish_kernel.errors import RequestRefused
@@ -23,9 +24,16 @@ class Workspace:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._layout = None if runtime.settings.workspace == "none" else Layout.of(runtime)
         self._born = time.time_ns()
         self._sync: FileSync | None = None
+
+    @cached_property
+    def _layout(self) -> Layout | None:
+        return None if self._runtime.settings.workspace == "none" else Layout.of(self._runtime)
+
+    def check(self) -> bool:
+        """Whether its root is still where it was first found. Raises if the settings name none that can be used."""
+        return not self._layout or self._layout == Layout.of(self._runtime)
 
     @property
     def in_use(self) -> bool:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import zmq
 
 from zeish_guest import wire
 from zeish_guest.local import Message
@@ -32,6 +35,9 @@ class Hub:
         self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self.no_files_to_send: Callable[[], bool] = lambda: False
         """Whether it is certain that the workspace has no changes. It must not wait."""
+        self.poller = zmq.Poller()
+        """What the loop waits for. No other thread may touch it."""
+        self.jobs: deque[Callable[[], object]] = deque()
         self._asleep: dict[object, list[threading.Lock]] = {}
 
     def wait(self, topic: object, until: Callable[[], object]) -> None:
@@ -48,6 +54,11 @@ class Hub:
         """Call with `lock` held."""
         for gate in self._asleep.pop(topic, ()):
             gate.release()
+
+    def in_loop(self, job: Callable[[], object]) -> None:
+        """Have the loop do something, with `lock` held."""
+        self.jobs.append(job)
+        self.ring()
 
     def ring(self) -> None:
         """Have the loop look for something to send."""
@@ -139,6 +150,6 @@ def service(name: str) -> Callable[[Service], Service]:
 
 
 def on_wake(hook: Callable[[dict[str, Any]], None]) -> Callable[[dict[str, Any]], None]:
-    """Run a function with the arguments of each `wake`, before the kernel hears of it."""
+    """Run a function with the arguments of each `wake`, before the kernels hear of it."""
     WAKE_HOOKS.append(hook)
     return hook

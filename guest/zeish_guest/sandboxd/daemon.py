@@ -1,4 +1,4 @@
-"""sandboxd's loop: the only thread that touches the stream or a ZMQ socket."""
+"""sandboxd's loop: the only thread that touches the stream, or the sockets of a kernel that has started."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 import zmq
 
 from zeish_guest import wire
-from zeish_guest.sandboxd import workers
-from zeish_guest.sandboxd.bridge import Bridge
+from zeish_guest.sandboxd import bridge, contexts, workers
 from zeish_guest.sandboxd.calls import ROOM, SERVICES, Call, hub
 from zeish_guest.sandboxd.requests import requests
 from zeish_guest.sandboxd.stream import Stream
@@ -23,17 +22,15 @@ _RNDRESEEDCRNG = 0x5207
 
 class Daemon:
     def __init__(self) -> None:
-        self._poller = zmq.Poller()
-        self._poller.register(hub.bell, zmq.POLLIN)
-        self._bridge = Bridge(self._poller)
-        self._stream = Stream(self._poller)
+        hub.poller.register(hub.bell, zmq.POLLIN)
+        self._stream = Stream(hub.poller)
         self._random = os.open("/dev/urandom", os.O_WRONLY)
 
     def run(self) -> NoReturn:
         stream, link = self._stream, hub.link
         listener = stream.listener.fileno() if stream.listener else None
         while True:
-            ready = self._poller.poll()
+            ready = hub.poller.poll()
             with hub.lock:
                 for source, events in ready:
                     if source == hub.bell:
@@ -42,13 +39,16 @@ class Daemon:
                         if stream.accept():
                             link.new_stream()
                     elif not isinstance(source, int):
-                        self._bridge.to_host(source)
+                        if source in bridge.by_socket:
+                            bridge.by_socket[source].to_host(source)
                     elif source == stream.fd and events != zmq.POLLOUT:
                         for kind, subject in link.receive(stream.read()):
                             self._handle(kind, subject)
+                while hub.jobs:
+                    hub.jobs.popleft()()
                 while stream.flush() and (data := link.outgoing()):
                     stream.unsent = memoryview(data)
-                self._bridge.signal_congestion()
+                bridge.signal_congestion()
                 hub.wake(ROOM)
 
     def _handle(self, kind: int, subject: Any) -> None:
@@ -57,11 +57,12 @@ class Daemon:
         elif kind == wire.PAUSE:
             workers.stock()
             hub.link.pause()
-        elif self._bridge.carries(subject):
-            actions = {wire.OPEN: self._bridge.attach, wire.CLOSE: self._bridge.detach}
-            actions.get(kind, self._bridge.to_kernel)(subject)
+        elif carrier := bridge.by_channel.get(subject):
+            (carrier.detach if kind == wire.CLOSE else carrier.to_kernel)(subject)
         elif kind != wire.OPEN:
             hub.wake(subject)
+        elif subject.name.startswith("jupyter."):
+            contexts.attach(subject)
         elif subject.name == "requests":
             requests.attach(subject)
         else:
@@ -73,7 +74,8 @@ class Daemon:
         seed = bytes.fromhex(greeting["seed"])
         fcntl.ioctl(self._random, _RNDADDENTROPY, struct.pack("ii", 8 * len(seed), len(seed)) + seed)
         fcntl.ioctl(self._random, _RNDRESEEDCRNG)
-        hub.link.hello({"abilities": [*SERVICES, *self._bridge.names, "requests"]})
+        jupyter = [f"jupyter.{name}" for name in wire.JUPYTER_CHANNELS]
+        hub.link.hello({"abilities": [*SERVICES, *jupyter, "requests"]})
 
 
 def serve() -> NoReturn:

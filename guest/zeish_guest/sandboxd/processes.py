@@ -1,4 +1,4 @@
-"""Starting the user's processes, with the user's environment and none of sandboxd's privileges."""
+"""Starting the user's processes, with none of sandboxd's privileges, and reaping every process that ends."""
 
 from __future__ import annotations
 
@@ -7,9 +7,16 @@ import grp
 import os
 import pwd
 import subprocess
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
+
+from zeish_guest.sandboxd.cgroups import Cgroup
+
+OnExit = Callable[[int], object]
+"""Takes an exit status, or the negative number of a signal. It runs on the reaper's thread."""
 
 
 @dataclass
@@ -49,30 +56,81 @@ def make_folder(path: str) -> None:
         os.chown(path, uid, gid)
 
 
+def environment(user: str | None = None, *, from_host: bool = True) -> dict[str, str]:
+    """The variables that a new process gets."""
+    home = identify(defaults.user if user is None else user)[2]
+    base = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
+    return {**base, "HOME": home, **defaults.image_env, **(defaults.host_env if from_host else {})}
+
+
 def spawn(
     argv: Sequence[str],
+    cgroup: Cgroup | None,
     *,
     env: dict[str, str] | None = None,
     user: str | None = None,
     cwd: str | None = None,
-    **streams: Any,
+    on_exit: OnExit | None = None,
+    **options: Any,
 ) -> subprocess.Popen[bytes]:
-    """Start a process in a session of its own. `streams` are Popen's stdin, stdout and stderr."""
-    uid, gid, home = identify(defaults.user if user is None else user)
+    """Start a process as the user, in a session of its own. `env` is all of its variables; `options` are Popen's."""
+    uid, gid, _ = identify(defaults.user if user is None else user)
 
     def step_down() -> None:
+        if cgroup:
+            cgroup.add(0)
         os.setpriority(os.PRIO_PROCESS, 0, 0)
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
             file.write(b"0")
         os.setgid(gid)
         os.setuid(uid)
 
-    base = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
-    return subprocess.Popen(
-        argv,
-        env={**base, "HOME": home, **defaults.image_env, **defaults.host_env, **(env or {})},
-        cwd=cwd or defaults.cwd,
-        preexec_fn=step_down,
-        start_new_session=True,
-        **{"stdin": subprocess.DEVNULL, **streams},
-    )
+    options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
+    env = environment(user) if env is None else env
+    return spawn_helper(argv, on_exit, env=env, cwd=cwd or defaults.cwd, preexec_fn=step_down, **options)
+
+
+def spawn_helper(
+    argv: Sequence[str], on_exit: OnExit | None = None, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start a process with sandboxd's own privileges."""
+    with _children_lock:
+        process = subprocess.Popen(argv, **options)
+        _children[process.pid] = process, on_exit
+    return process
+
+
+def adopt(start: Callable[[], int], on_exit: OnExit) -> int:
+    """Watch the orphan that `start` has another process make, and whose id it returns."""
+    with _children_lock:
+        pid = start()
+        _children[pid] = None, on_exit
+    return pid
+
+
+_children: dict[int, tuple[subprocess.Popen[bytes] | None, OnExit | None]] = {}
+_children_lock = threading.Lock()  # held from a child's start until it is listed
+
+
+def start_reaping() -> None:
+    threading.Thread(target=_reap, daemon=True).start()
+
+
+def _reap() -> NoReturn:
+    """Process 1 gets every orphan. A child of our own is left to its Popen, which would lose the status."""
+    while True:
+        try:
+            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+        except ChildProcessError:
+            time.sleep(0.1)
+            continue
+        assert ended
+        with _children_lock:
+            process, on_exit = _children.pop(ended.si_pid, (None, None))
+        if process and process.returncode is None:
+            process.wait()
+        else:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(ended.si_pid, os.WNOHANG)
+        if on_exit:
+            on_exit(ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import threading
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from zeish_guest import local, wire
 from zeish_guest.sandboxd.calls import Call, Ended, hub
@@ -31,12 +31,6 @@ class Requests:
             hub.wait(self, lambda: self._channel and not self._channel.closed)
             assert self._channel
             return Call(self._channel)
-
-    def tell(self, data: dict[str, Any]) -> None:
-        """Send news that needs no answer."""
-        while True:
-            with contextlib.suppress(Ended):
-                return self._open_call().send(data)
 
     def serve(self) -> NoReturn:
         listener = local.listen(local.MAGICS)

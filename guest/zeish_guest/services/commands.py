@@ -6,7 +6,6 @@ import contextlib
 import fcntl
 import os
 import select
-import signal
 import subprocess
 import threading
 import time
@@ -15,6 +14,7 @@ from typing import Any
 
 from zeish_guest.sandboxd import processes
 from zeish_guest.sandboxd.calls import Call, Ended, Refused, service
+from zeish_guest.sandboxd.cgroups import Cgroup
 
 _KEPT_OUTPUT = 4 << 20
 _KEPT_COMMANDS = 64
@@ -30,15 +30,25 @@ class Command:
             raise Refused(f"{self.cwd} is no folder: make it, or give another `cwd`.", "ValueError")
         self.argv = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", args["cmd"]]
         self.envs = args.get("envs") or {}
-        self.process = processes.spawn(
-            self.argv,
-            env=self.envs,
-            user=args.get("user"),
-            cwd=self.cwd,
-            stdin=subprocess.PIPE if args.get("stdin") else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
+        env = {**processes.environment(args.get("user")), **self.envs}
+        self._cgroup = Cgroup.new("command")
+        self._exited = os.eventfd(0, os.EFD_CLOEXEC)
+        try:
+            self.process = processes.spawn(
+                self.argv,
+                self._cgroup,
+                env=env,
+                user=args.get("user"),
+                cwd=self.cwd,
+                on_exit=lambda code: os.eventfd_write(self._exited, 1),
+                stdin=subprocess.PIPE if args.get("stdin") else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        except Exception:
+            self._cgroup.retire()
+            os.close(self._exited)
+            raise
         self.ending: dict[str, Any] | None = None
         self._deadline = time.monotonic() + args["timeout"] if args.get("timeout") else None
         self._timed_out = False
@@ -51,15 +61,14 @@ class Command:
         for pid in [pid for pid, other in list(_commands.items()) if other.ending][:-_KEPT_COMMANDS]:
             _commands.pop(pid, None)
         _commands[self.process.pid] = self
-        threading.Thread(target=self._drain, args=(os.pidfd_open(self.process.pid),), daemon=True).start()
+        threading.Thread(target=self._drain, args=(self._exited,), daemon=True).start()
         if self._deadline:
             threading.Thread(target=self._expire, args=(self._deadline,), daemon=True).start()
 
     def kill(self) -> bool:
         if self.ending:
             return False
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        self._cgroup.kill()
         return True
 
     def _expire(self, deadline: float) -> None:
@@ -89,6 +98,7 @@ class Command:
                     self.ending = {"exit_code": process.wait(), "timed_out": self._timed_out}
                     self._changed.notify_all()
         os.close(exited)
+        self._cgroup.retire()
         for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
             with contextlib.suppress(OSError):
                 pipe.close()

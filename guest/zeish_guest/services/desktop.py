@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import struct
@@ -13,6 +14,7 @@ from typing import Any
 
 from zeish_guest.sandboxd import processes
 from zeish_guest.sandboxd.calls import Call, Refused, service
+from zeish_guest.sandboxd.cgroups import Cgroup
 
 _DISPLAY = ":0"
 _FOLDER = "/dev/shm/zeish-desktop"
@@ -20,8 +22,13 @@ _starting = threading.Lock()
 _programs: list[subprocess.Popen[bytes]] = []
 
 
+@functools.cache
+def _cgroup() -> Cgroup:
+    return Cgroup.new("desktop")
+
+
 def _run(*argv: str) -> str:
-    process = processes.spawn(argv, cwd="/", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    process = processes.spawn(argv, _cgroup(), cwd="/", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     out, said = process.communicate()
     if process.returncode or b"No such key name" in said:
         raise Refused(f"{argv[0]} said: {said.decode(errors='replace').strip()[:300]}", "ValueError")
@@ -29,7 +36,7 @@ def _run(*argv: str) -> str:
 
 
 def _launch(*argv: str, stdout: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
-    _programs.append(processes.spawn(argv, cwd="/", stdout=stdout, stderr=subprocess.DEVNULL))
+    _programs.append(processes.spawn(argv, _cgroup(), cwd="/", stdout=stdout, stderr=subprocess.DEVNULL))
     return _programs[-1]
 
 

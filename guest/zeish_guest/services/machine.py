@@ -1,4 +1,4 @@
-"""The machine as a whole: its clock, its disk and its load."""
+"""The machine as a whole: its defaults, its clock, its disk and its load."""
 
 from __future__ import annotations
 
@@ -7,6 +7,14 @@ import time
 from typing import Any
 
 from zeish_guest.sandboxd.calls import Call, service
+from zeish_guest.sandboxd.processes import defaults
+
+
+@service("configure")
+def configure(call: Call) -> dict[str, Any]:
+    """After a boot: the image's own variables, and its user."""
+    defaults.image_env, defaults.user = call.args["env"], call.args["user"]
+    return {}
 
 
 @service("clock")

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from zeish_guest.sandboxd import contexts
 from zeish_guest.sandboxd.calls import Call, hub, on_wake, service
 from zeish_guest.sandboxd.processes import defaults
-from zeish_guest.services import kernel
 from zeish_guest.workspace import changes
 from zeish_guest.workspace.record import BARE, JOURNAL, mark
 from zeish_guest.workspace.replica import Replica
@@ -122,7 +122,8 @@ def find(call: Call) -> dict[str, Any]:
     slash and then the path from the folder that holds the match.
     """
     replica, globs = _replica(), call.args.get("globs")
-    cwd = os.readlink(f"/proc/{kernel._kernel.pid}/cwd") if kernel._kernel else defaults.cwd
+    kernel = contexts.running()
+    cwd = os.readlink(f"/proc/{kernel.pid}/cwd") if kernel else defaults.cwd
     if globs is None:
         tops, base = [os.path.join(cwd, call.args["path"])], replica.root
     else:

@@ -96,8 +96,8 @@ class Agent:
         gc.freeze()
 
 
-def start(shell: Any) -> None:
-    listener = local.listen(local.AGENT)
+def start(shell: Any, path: str) -> None:
+    listener = local.listen(path)
     thread = threading.Thread(target=Agent(shell).serve, args=(listener,), name="zeish-agent", daemon=True)
     # The debugger's own marks for a thread that it must neither show nor stop.
     vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from IPython.display import publish_display_data
 
-from zeish_guest import local
+from zeish_guest import local, wire
 
 
 class MagicError(Exception):
@@ -27,8 +27,13 @@ class CellEnded(BaseException):
         return []
 
 
-def install(shell: Any) -> None:
+_context = wire.DEFAULT_CONTEXT
+
+
+def install(shell: Any, context: str) -> None:
     """Keep `CellEnded` from being shown, which would cost every wake time, and `%debug` the last real error."""
+    global _context
+    _context = context
 
     @functools.wraps(shell.showtraceback)
     def show_real(*arguments: Any, **options: Any) -> None:
@@ -42,6 +47,8 @@ def request(op: str, *blobs: bytes, **args: Any) -> local.Message:
     """Ask, and show what the host gives to show. In a copy of this machine it raises `CellEnded`."""
     if threading.current_thread() is not threading.main_thread():
         raise MagicError("This magic works only on the kernel's main thread: run it in a cell of its own.")
+    if _context != wire.DEFAULT_CONTEXT:
+        raise MagicError("This magic works only in the default context: run it with no `context`.")
     sys.stdout.flush()
     sys.stderr.flush()
     # Leaving early would let the cell run on while the host saves it, so an interrupt waits for the answer.

@@ -4,35 +4,47 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import sys
 
 from ipykernel.kernelapp import IPKernelApp
 
 from zeish_guest import local
-from zeish_guest.shell import agent, host, magics, randomness, throttle
+from zeish_guest.shell import agent, cell_events, host, magics, randomness, streams
 
 
-def main() -> None:
-    """The arguments are modules to import ahead of the user."""
-    preload = sys.argv[1:]
-    sys.argv = ["ipykernel_launcher.py", "-f", local.CONNECTION_FILE]
+def prepare() -> None:
+    """What must be done before any of the user's modules is imported."""
     sys.path.append(sys.path.pop(0))
     randomness.watch_seeding()
+
+
+def run(arguments: list[str], preload: list[str]) -> None:
+    """`arguments` are the kernel's folder, and then ipykernel's own."""
+    folder, *options = arguments
+    sys.argv = ["ipykernel_launcher.py", *options]
+    streams.open_shared(folder)
     app = IPKernelApp.instance()
     app.initialize(
         [
-            *sys.argv[1:],
-            f"--IPKernelApp.outstream_class={throttle.__name__}.ThrottledStream",
+            *options,
+            f"--IPKernelApp.outstream_class={streams.__name__}.Stream",
             # On disk, history would add to every snapshot, and fail every cell once the disk is full.
             "--HistoryManager.hist_file=:memory:",
         ]
     )
-    throttle.install(app)
+    streams.install(app)
     assert app.shell
     magics.install(app.shell)
-    host.install(app.shell)
+    host.install(app.shell, os.path.basename(folder).partition(".")[0])
+    cell_events.install(app.shell)
     for module in preload:
         with contextlib.suppress(Exception):  # the user's own import will say what is wrong
             importlib.import_module(module)
-    agent.start(app.shell)
+    agent.start(app.shell, f"{folder}/{local.AGENT}")
     app.start()
+
+
+def main() -> None:
+    prepare()
+    run(sys.argv[1:], [])

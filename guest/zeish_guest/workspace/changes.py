@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Container, Iterator
 
-from zeish_guest.workspace import linux
+from zeish_guest import linux
 from zeish_guest.workspace.record import BARE, Record, mark
 
 _CACHES = {"__pycache__", ".ipynb_checkpoints"}

@@ -16,7 +16,7 @@ import struct
 import threading
 import time
 
-from zeish_guest.workspace import linux
+from zeish_guest import linux
 from zeish_guest.workspace.waiters import Waiter, waiters
 
 _REQUEST = struct.Struct("IIQQIII")  # length, opcode, unique, node, uid, gid, pid

@@ -10,7 +10,7 @@ import os
 import struct
 import threading
 
-from zeish_guest.workspace import linux
+from zeish_guest import linux
 from zeish_guest.workspace.record import BARE, FOLDER, Record
 from zeish_guest.workspace.waiters import Waiter, waiters
 

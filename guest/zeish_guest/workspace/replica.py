@@ -11,9 +11,9 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from zeish_guest import linux
 from zeish_guest.sandboxd import processes
 from zeish_guest.sandboxd.calls import Refused
-from zeish_guest.workspace import linux
 from zeish_guest.workspace.changes import Changes
 from zeish_guest.workspace.gates import Gate
 from zeish_guest.workspace.placeholders import Placeholders

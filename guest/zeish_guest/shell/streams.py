@@ -1,8 +1,9 @@
-"""Makes a cell that prints faster than the link carries wait, as it would for a full pipe."""
+"""The kernel's output: a cell that prints faster than the link carries waits, as it would for a full pipe."""
 
 from __future__ import annotations
 
 import mmap
+import os
 import threading
 import time
 from typing import Any
@@ -10,12 +11,31 @@ from typing import Any
 import zmq
 from ipykernel.iostream import OutStream
 
-from zeish_guest import local
+from zeish_guest import last_cell, local
 
 _BATCH = 256 * 1024
 
-with open(local.CONGESTED, "rb") as _file:
-    _congested = mmap.mmap(_file.fileno(), 1, access=mmap.ACCESS_READ)
+_congested: mmap.mmap
+_last_cell: last_cell.Writer | None = None
+
+
+def open_shared(folder: str) -> None:
+    """Map the files that this kernel shares with sandboxd."""
+    global _congested, _last_cell
+    with open(f"{folder}/{local.CONGESTED}", "rb") as file:
+        _congested = mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ)
+    _last_cell = last_cell.Writer(f"{folder}/{local.LAST_CELL}")
+    os.register_at_fork(after_in_child=_stop_recording)
+
+
+def _stop_recording() -> None:
+    global _last_cell
+    _last_cell = None
+
+
+def cell_began(request: str) -> None:
+    if _last_cell and _last_cell.request != request:
+        _last_cell.begin(request)
 
 
 def _wait() -> None:
@@ -23,11 +43,13 @@ def _wait() -> None:
         time.sleep(0.01)
 
 
-class ThrottledStream(OutStream):
+class Stream(OutStream):
     _unflushed = 0
 
     def write(self, string: str) -> int | None:  # type: ignore[override]
         written = super().write(string)
+        if _last_cell and self.parent_header.get("msg_id") == _last_cell.request:
+            _last_cell.add(self.name, string)
         self._unflushed += written or 0
         if self._unflushed > _BATCH and threading.current_thread() is not self.pub_thread.thread:
             self._unflushed = 0

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 2, 4, 8, 0x40, 0x80, 0x100, 0x200
 OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
 _CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE
+_PR_SET_NAME = 15
 _EVENT = struct.Struct("iIII")
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -20,6 +21,11 @@ def call(name: str, *args: object) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def set_name(name: str) -> None:
+    """Set the name that `ps` shows for this process, and that `pkill` and `killall` match."""
+    call("prctl", _PR_SET_NAME, name, 0, 0, 0)
 
 
 class Inotify:

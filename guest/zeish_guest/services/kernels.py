@@ -1,0 +1,145 @@
+"""The kernels: starting, waking, interrupting and stopping them. None starts unless the host asks."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import shutil
+import signal
+from typing import Any
+
+from zeish_guest import wire
+from zeish_guest.sandboxd import cgroups, contexts, kernelspecs, processes
+from zeish_guest.sandboxd.calls import WAKE_HOOKS, Call, Refused, service
+from zeish_guest.sandboxd.contexts import Context
+from zeish_guest.sandboxd.kernel import Kernel
+from zeish_guest.sandboxd.processes import defaults
+from zeish_guest.sandboxd.requests import requests
+
+_DYING_SECONDS = 30
+_BUSY_SECONDS = 2
+
+
+@service("kernels.start")
+def start(call: Call) -> dict[str, Any]:
+    """Give a context a kernel unless it has one, and make the context unless it exists.
+
+    `failed` is how a kernel ended that didn't start, and `lost` how the last one ended if no host has heard.
+    """
+    name, args = call.args["context"], call.args
+    spec = kernelspecs.find(args["language"])
+    if name not in contexts.by_id:
+        cwd = args["cwd"] and os.path.join(defaults.cwd, args["cwd"])
+        if cwd and not os.path.isdir(cwd):
+            raise Refused(f"{cwd} is no folder: make it, or give another `cwd`.", "ValueError")
+        contexts.by_id[name] = Context(args["language"], cwd)
+    context = contexts.by_id[name]
+    with context.changing:
+        answer: dict[str, Any] = {"cwd": context.cwd or defaults.cwd, "new": not context.running}
+        if not answer["new"]:
+            return answer
+        if (last := context.kernel) and last.closed.wait() and not last.reported:
+            answer["lost"], last.reported = last.ending, True
+        os.makedirs(answer["cwd"], exist_ok=True)
+        kernel, template = Kernel(name, spec), args["template"]
+        if kernel.start(
+            context.cgroup, answer["cwd"], args["preload"], lambda: not call.ended, template=template
+        ):
+            context.kernel = kernel
+        else:
+            answer["failed"] = kernel.ending
+    if template:
+        gc.freeze()
+    return answer
+
+
+def _stop(context: Context) -> None:
+    context.cgroup.kill()
+    with context.changing:
+        context.cgroup.kill()  # a start may have been under way
+        context.cgroup.wait_until_empty(_DYING_SECONDS)
+        if context.kernel:
+            context.kernel.signal(signal.SIGKILL)  # it may have left its cgroup
+            context.kernel.closed.wait(_DYING_SECONDS)
+        context.kernel = None
+
+
+def _remove(name: str) -> None:
+    if context := contexts.by_id.pop(name, None):
+        _stop(context)
+        context.cgroup.retire()
+
+
+@service("kernels.stop")
+def stop(call: Call) -> dict[str, Any]:
+    """Kill a context's kernel and all that its kernels started. With `remove`, forget the context."""
+    name = call.args["context"]
+    if call.args["remove"]:
+        _remove(name)
+    elif name in contexts.by_id:
+        _stop(contexts.by_id[name])
+    return {}
+
+
+@service("kernels.stop_all")
+def stop_all(call: Call) -> dict[str, Any]:
+    """Leave what a boot would: no context, no process of the user's, and nothing in shared memory."""
+    cgroups.everything.kill()
+    for name in list(contexts.by_id):
+        _remove(name)
+    cgroups.everything.wait_until_empty(_DYING_SECONDS)
+    for entry in os.scandir("/dev/shm"):
+        with contextlib.suppress(OSError):
+            (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+    return {}
+
+
+@service("wake")
+def wake(call: Call) -> dict[str, Any]:
+    """Take on a new owner's environment, and let go of the cell that a snapshot was taken in."""
+    try:
+        stale = [name for name in defaults.host_env if name not in call.args["env"]]
+        defaults.host_env = call.args["env"]
+        if call.args.get("cwd"):
+            defaults.cwd = call.args["cwd"]
+            processes.make_folder(defaults.cwd)
+        for hook in WAKE_HOOKS:
+            hook(call.args)
+        return _wake_kernels({**call.args, "op": "wake", "unset": stale}, call.blobs)
+    finally:
+        requests.woke()
+
+
+def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
+    answer: dict[str, Any] = {}
+    listed = []
+    for name, context in list(contexts.by_id.items()):
+        kernel = context.running
+        if kernel and kernel.has_agent:
+            with contextlib.suppress(OSError):  # it has just died, or will read this once it is less busy
+                if name == wire.DEFAULT_CONTEXT:
+                    answer = kernel.ask(args, blobs)[0]
+                else:
+                    kernel.ask(
+                        {key: args[key] for key in ("op", "reason", "env", "unset")}, [], _BUSY_SECONDS
+                    )
+        cwd = context.cwd or defaults.cwd
+        listed.append({"id": name, "language": context.language, "cwd": cwd, "running": bool(kernel)})
+    return {**answer, "contexts": listed}
+
+
+@service("kernel.ask")
+def ask(call: Call) -> None:
+    kernel = contexts.running()
+    if not kernel or not kernel.has_agent:
+        raise Refused("No ipykernel is running.", "Unsupported")
+    answer, blobs = kernel.ask(call.args, call.blobs)
+    call.send(answer, *blobs)
+
+
+@service("kernel.interrupt")
+def interrupt(call: Call) -> dict[str, Any]:
+    if kernel := contexts.running(call.args.get("context", wire.DEFAULT_CONTEXT)):
+        kernel.signal(signal.SIGINT)
+    return {}

@@ -1,0 +1,114 @@
+"""What a session does around cells: files in and out for every context, and the timeline for the default one."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel import advice, history
+from zeish_kernel.kernel.cell import Cell
+from zeish_kernel.kernel.guest import Guest
+from zeish_kernel.kernel.machine_slot import MachineSlot
+from zeish_kernel.kernel.message import Message
+from zeish_kernel.kernel.timeline import Timeline
+from zeish_kernel.workspace import Workspace
+
+
+class WorkspaceHooks:
+    """A `CellHooks`, where its methods are described."""
+
+    def __init__(self, workspace: Workspace, guest: Callable[[], Guest], say: Callable[[str], None]) -> None:
+        self._workspace = workspace
+        self._guest = guest
+        self._say = say
+
+    async def instead(self, cell: Cell) -> bool:
+        return False
+
+    async def before(self, cell: Cell) -> None:
+        await self._workspace.before_cell(self._guest().machine, self._say)
+
+    def has_work_after(self, cell: Cell) -> bool:
+        return self._workspace.in_use and not (cell.pending and cell.pending.no_files)
+
+    async def after(self, cell: Cell, reply: Message | None) -> None:
+        machine, no_files = self._guest().machine, bool(reply and cell.pending and cell.pending.no_files)
+        try:
+            await cell.interruptibly(self._workspace.after_cell(machine, self._say, no_files=no_files))
+        except ZeishError as error:
+            self._say(f"The cell's files are not all out yet. {error}")
+        if reply and (text := advice.for_cell(cell, reply, machine)):
+            self._say(text)
+
+    def ended(self, cell: Cell) -> None:
+        pass
+
+    @property
+    def has_idle_work(self) -> bool:
+        return False
+
+    async def idle(self) -> None:
+        pass
+
+    def kernel_ended(self) -> None:
+        pass
+
+
+class TimelineHooks(WorkspaceHooks):
+    """The default context's cells are also the timeline's steps, and may use the magics."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        machines: MachineSlot,
+        timeline: Timeline,
+        say: Callable[[str], None],
+        serve_lone_magic: Callable[[Cell], Awaitable[bool]],
+    ) -> None:
+        super().__init__(workspace, lambda: machines.current, say)
+        self._machines = machines
+        self._timeline = timeline
+        self._serve_lone_magic = serve_lone_magic
+
+    async def instead(self, cell: Cell) -> bool:
+        return await self._serve_lone_magic(cell)
+
+    async def before(self, cell: Cell) -> None:
+        await super().before(cell)
+        if not cell.silent and history.counts(cell.code):
+            self._timeline.begin_step()
+        else:
+            self._machines.prestart.guess(cell.code, self._timeline.scope)
+
+    def has_work_after(self, cell: Cell) -> bool:
+        return super().has_work_after(cell) or bool(cell.deferred) or self._timeline.mode == "every"
+
+    async def after(self, cell: Cell, reply: Message | None) -> None:
+        if reply and self._timeline.in_step:
+            self._machines.last_step = cell.count, cell.code
+        await super().after(cell, reply)
+        if not reply:
+            return
+        if cell.deferred and reply.content.get("status") == "ok":
+            await cell.to_its_end(cell.deferred())
+        if self._timeline.mode == "every":
+            await self.idle()
+
+    def ended(self, cell: Cell) -> None:
+        self._machines.prestart.drop()
+        self._timeline.end_step()
+
+    @property
+    def has_idle_work(self) -> bool:
+        guest = self._machines.guest
+        return self._timeline.wants_snapshot and bool(
+            guest and guest.kernel and not guest.kernel.ended.done()
+        )
+
+    async def idle(self) -> None:
+        if self.has_idle_work:
+            await self._timeline.autosnapshot()
+
+    def kernel_ended(self) -> None:
+        self._timeline.variables_lost()
+        self._machines.last_step = 0, ""

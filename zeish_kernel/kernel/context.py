@@ -1,0 +1,326 @@
+"""A code context: the queue of cells for one kernel, and the clients' other requests. It knows no snapshot."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import Tasks, as_error, log
+from zeish_kernel.errors import MachineError, ZeishError
+from zeish_kernel.kernel.cell import Cell, CellHooks, Interrupted, State
+from zeish_kernel.kernel.cell_runner import CellRunner
+from zeish_kernel.kernel.execution import Execution
+from zeish_kernel.kernel.frontend import Frontend
+from zeish_kernel.kernel.kernel import Kernel, KernelExited, KernelStopped
+from zeish_kernel.kernel.kernel_slot import KernelSlot, KernelSource
+from zeish_kernel.kernel.message import ASK_EXIT, Message, execute_request, placeholder_info
+from zeish_kernel.kernel.queue import RequestQueue
+
+IDLE_SECONDS = 0.7
+"""Shorter than a person's pause between cells, and longer than a batch runner's."""
+_INFO_PATIENCE = 25
+"""Frontends give up on a kernel that is silent for a minute, and a first start can take longer."""
+
+
+class Context:
+    """Requests may be submitted as soon as it is made, and run after `open`. Each gets one reply and one idle."""
+
+    def __init__(self, source: KernelSource, hooks: CellHooks, notices: list[str]) -> None:
+        """`notices` are sentences for the user, which the next cell shows."""
+        self.frontend = Frontend()
+        self.slot = KernelSlot(source, self._heard, self._wake, self._kernel_exited)
+        self.closed: ZeishError | None = None
+        """Why it runs nothing more."""
+        self.explained = False
+        """A cell has shown that."""
+        self.current: Cell | None = None
+        self.last_count = 0
+        self.hooks = hooks
+        self._notices = notices
+        self._queue = RequestQueue()
+        self._lock = asyncio.Lock()
+        self._control_turn = asyncio.Lock()
+        self._opened = asyncio.Event()
+        self._exits: list[
+            set[str]
+        ] = []  # the comms of each dead kernel that the clients haven't been told of
+        self._tasks = Tasks()
+        self._worker = self._tasks.spawn(self._work())
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.current or self._queue or self._lock.locked())
+
+    def open(self) -> None:
+        self._opened.set()
+
+    def close(self, reason: ZeishError) -> None:
+        """Answer every request with `reason` from now on."""
+        if not self.closed:
+            self.closed = reason
+            self.slot.cancel_start(reason)
+            self._opened.set()
+            self._wake()
+
+    async def drained(self) -> None:
+        """Wait, after `close`, until every request has had its answer."""
+        await asyncio.wait([self._worker])
+
+    async def finish(self) -> None:
+        """End its tasks, after `close`."""
+        await asyncio.wait([self._worker], timeout=5)
+        await self._tasks.cancel()
+        await self.slot.close()
+
+    def _wake(self) -> None:
+        self._queue.wake()
+
+    async def _ready(self) -> None:
+        await self._opened.wait()
+        if self.closed:
+            raise self.closed
+
+    async def _acquire(self) -> None:
+        await self._ready()
+        await self._lock.acquire()
+        if self.closed:
+            self._lock.release()
+            raise self.closed
+
+    @contextlib.asynccontextmanager
+    async def between_cells(self) -> AsyncIterator[None]:
+        """Wait for the running cell, and hold the next one back."""
+        await self._acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    async def after_cell(self) -> None:
+        """Wait until the host has done all its work for the running cell, even after `close`."""
+        async with self._lock:
+            pass
+
+    def submit(self, channel: str, message: Message) -> None:
+        """Take a client's message. Shutdown is the front's to handle."""
+        if channel == "stdin":
+            if kernel := self.slot.kernel:
+                kernel.send(channel, message)
+        elif message.kind == "interrupt_request":
+            self.interrupt()
+            self._tasks.spawn(self.frontend.answer(channel, message, {"status": "ok"}))
+        elif channel == "control":
+            self._tasks.spawn(self._control_request(message))
+        elif (
+            message.kind.endswith("_request")
+            and not message.header.get("subshell_id")
+            and not self._worker.done()
+        ):
+            self._queue.put(message)
+        else:
+            self.frontend.track(message)
+            self._tasks.spawn(self._forward(channel, message))
+
+    async def run(
+        self,
+        code: str,
+        on_output: Callable[[Message], object] | None = None,
+        envs: dict[str, str] | None = None,
+    ) -> Execution:
+        """Run a cell in its turn. A cancel withdraws or interrupts it, and doesn't wait for its end."""
+        request, execution = execute_request(code), Execution()
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if envs:
+            request.metadata["zeish_envs"] = envs
+
+        async def gather(channel: str, message: Message) -> None:
+            if message.parent_id == request.id and not done.done():
+                try:
+                    execution.add(message)
+                    if on_output and channel == "iopub":
+                        on_output(message)
+                except Exception as error:
+                    return done.set_exception(error)
+                if message.is_idle:
+                    done.set_result(None)
+
+        if self.closed:
+            raise self.closed
+        self.frontend.listeners.append(gather)
+        try:
+            self.submit("shell", request)
+            await done
+            return execution
+        except BaseException:
+            self._queue.remove(lambda other: other is request)
+            if self.current and self.current.request is request:
+                self.interrupt()
+            raise
+        finally:
+            self.frontend.listeners.remove(gather)
+
+    def say(self, text: str) -> None:
+        """Show a line in the running cell, or else with the next."""
+        if self.current and not self.current.silent:
+            self.current.lines.spawn(self.frontend.say(text, self.current.request))
+        else:
+            self._notify(text)
+
+    def _notify(self, text: str) -> None:
+        if text not in self._notices:
+            self._notices.append(text)
+
+    def interrupt(self) -> None:
+        self._tasks.spawn(self._interrupt(self.current, self.slot.kernel))
+
+    async def _interrupt(self, cell: Cell | None, kernel: Kernel | None) -> None:
+        if cell and cell.pending and not cell.silent and not cell.on_interrupt:
+            # Until then ipykernel ignores the signal, and under emulation that is long enough to notice.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(cell.pending.running.wait(), 3)
+        if cell and cell is not self.current:
+            return
+        if cell and cell.on_interrupt:
+            cell.on_interrupt()
+        elif kernel := kernel or self.slot.kernel:
+            with contextlib.suppress(MachineError):  # a dead kernel has nothing to interrupt
+                await kernel.interrupt()
+        elif self._queue:  # they wait behind a request that waits for a kernel
+            self.slot.cancel_start(Interrupted("Interrupted."))
+
+    async def stop_kernel(self, reason: KernelStopped) -> None:
+        """End the kernel and all that it started. The cells that were meant for it fail with `reason`."""
+        waiting = self._queue.remove(lambda request: True)
+        self.hooks.kernel_ended()
+        self.frontend.forget_kernel()
+        if self.current and self.current.state is State.PREPARING and self.current.on_interrupt:
+            self.current.on_interrupt()
+        try:
+            await self.slot.stop(reason)
+        finally:
+            self.last_count = 0
+            for request in waiting:
+                await self._refuse("shell", request, reason)
+
+    def _kernel_exited(self, exited: KernelExited) -> None:
+        log.warning("%s.", exited.cause)
+        cell = self.current
+        if not cell or cell.state is not State.RUNNING or cell.answered:
+            self.note_lost_kernel(exited)
+        self.hooks.kernel_ended()
+        self._exits.append(self.frontend.forget_kernel())
+        self._wake()
+
+    def note_lost_kernel(self, exited: MachineError) -> None:
+        self._notify(f"{exited.cause} before this cell, which runs in a new Python: the variables are gone.")
+
+    async def _heard(self, channel: str, message: Message) -> None:
+        if message.kind == "status":  # each request's busy and idle are the host's
+            return
+        await self.frontend.emit(channel, message)
+        if (cell := self.current) and message.parent_id == cell.request.id:
+            cell.observe(message)
+            while message.kind == "execute_input" and self._notices:
+                await self.frontend.say(self._notices.pop(0), cell.request)
+
+    async def _work(self) -> None:
+        while self._queue or not self.closed:
+            try:
+                await self._next()
+            except Exception as error:
+                as_error(error)
+
+    async def _next(self) -> None:
+        if self._exits and not self.closed:
+            self.last_count = 0
+            await self.frontend.announce_restart(self._exits.pop(0))
+            self.slot.start_unasked()
+        elif not (request := self._queue.pop()):
+            if not await self._queue.wait(IDLE_SECONDS if self.hooks.has_idle_work else None):
+                async with self._lock:
+                    await self.hooks.idle()
+        elif request.kind == "execute_request":
+            await self._execute(request)
+        elif (
+            reply := await self._forward("shell", request, in_turn=True)
+        ) and request.kind == "kernel_info_request":
+            # A client asks again each second while the machine starts, and takes late answers for its first cell's.
+            while repeated := self._queue.pop(request.kind):
+                await self.frontend.answer("shell", repeated, reply.content)
+
+    async def _execute(self, request: Message) -> None:
+        cell = self.current = Cell(request)
+        reply: Message | None
+        await self.frontend.status("busy", request)
+        try:
+            await cell.interruptibly(self._acquire())
+            try:
+                reply = await CellRunner(self.slot, self.hooks, self.frontend, self.note_lost_kernel).run(
+                    cell
+                )
+            finally:
+                self._lock.release()
+        except Exception as failure:
+            error = as_error(failure)
+            if self.closed and isinstance(error, MachineError):
+                error, self.explained = self.closed, True
+            await cell.lines.wait()
+            reply = await self.frontend.failure(
+                request, _name(error), str(error), cell.count or self.last_count
+            )
+            if reply and cell.pending and cell.pending.asks_to_exit:
+                reply.content["payload"] = [ASK_EXIT]  # a console quits on it
+        await cell.lines.wait()
+        self.current, self.last_count = None, cell.count or self.last_count
+        aborted = []
+        failed = reply and reply.content.get("status") == "error"
+        if failed and not cell.silent and request.content.get("stop_on_error", True):
+            aborted = self._queue.remove(lambda other: other.kind == "execute_request")
+        await self.frontend.conclude("shell", request, None if cell.answered else reply)
+        for other in aborted:
+            await self.frontend.answer("shell", other, {"status": "aborted"})
+
+    async def _control_request(self, request: Message) -> None:
+        async with self._control_turn:  # as in ipykernel, one's idle comes before the next one's busy
+            await self._forward("control", request)
+
+    async def _forward(self, channel: str, request: Message, *, in_turn: bool = False) -> Message | None:
+        """Pass on any request but a cell, and return the kernel's reply. Those out of turn still leave in order."""
+        frontend = self.frontend
+        if request.kind == "kernel_info_request" and not await self._has_kernel_in_time():
+            await frontend.answer(channel, request, placeholder_info())
+            return None
+        try:
+            await self._ready()
+            async with self.between_cells() if in_turn else contextlib.nullcontext():
+                kernel = await self.slot.get(for_cell=False)
+                pending = kernel.begin(channel, request, sent_as=frontend.for_guest(request))
+                await frontend.status("busy", request)
+                await pending.ended.wait()
+        except Exception as error:
+            await self._refuse(channel, request, as_error(error))
+            return None
+        reply = pending.reply and frontend.for_client(request, pending.reply)
+        if not reply and not pending.idle:
+            reply = await frontend.failure(request, "MachineError", str(self.closed or kernel.ended.result()))
+        await frontend.conclude(channel, request, reply)
+        return reply
+
+    async def _has_kernel_in_time(self) -> bool:
+        with contextlib.suppress(TimeoutError, ZeishError):
+            async with asyncio.timeout_at(self.slot.wanted_since + patience(_INFO_PATIENCE)):
+                await self._ready()
+                await self.slot.get(for_cell=False)
+        return bool(self.slot.kernel and not self.closed)
+
+    async def _refuse(self, channel: str, request: Message, error: ZeishError) -> None:
+        await self.frontend.status("busy", request)
+        await self.frontend.conclude(
+            channel, request, await self.frontend.failure(request, _name(error), str(error))
+        )
+
+
+def _name(error: ZeishError) -> str:
+    return "KeyboardInterrupt" if isinstance(error, Interrupted) else type(error).__name__

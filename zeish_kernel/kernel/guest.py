@@ -1,0 +1,194 @@
+"""A machine as the core uses it: sandboxd's kernels, and the requests that their magics make."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from zeish_guest import wire
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.tasks import as_error
+from zeish_kernel.errors import GuestError, MachineError, RequestRefused
+from zeish_kernel.kernel.connection import SUPERVISION, KernelConnection, exit_error
+from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.kernel.kernel import KernelStartFailed, KernelStopped
+from zeish_kernel.kernel.message import Json
+from zeish_kernel.link import Channel, Reply
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.store.records import Moment
+
+MAX_CONTEXTS = 64
+PRELOAD = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib_inline.backend_inline")
+Handler = Callable[[Reply], Awaitable[Reply | None]]
+"""Answers a magic's request. With None, it leaves the magic waiting."""
+
+
+@dataclass
+class ContextInfo:
+    """What sandboxd keeps of a code context, and so what a snapshot carries."""
+
+    id: str = wire.DEFAULT_CONTEXT
+    language: str = "python"
+    cwd: str = ""
+    """Where its kernels start. Empty, until the guest has said, for the machine's working folder."""
+
+
+async def _refuse(request: Reply) -> Reply:
+    raise RequestRefused("Magics don't work inside a clone", "use `%%fork --keep` to save one")
+
+
+class Guest:
+    def __init__(self, machine: Machine) -> None:
+        """The first messages are only queued, so that they travel with the link's hello."""
+        self.machine = machine
+        self.handler: Handler = _refuse
+        self._serving = asyncio.Lock()
+        self.ended: MachineError | None = None
+        """Why it can run no more code."""
+        self.on_end: Callable[[MachineError], None] = lambda error: None
+        """Hears of that before any of its requests ends."""
+        self.contexts: list[ContextInfo] = []
+        """Those that it woke with."""
+        self.kernel: KernelConnection | None = None
+        """The last kernel that the default context had."""
+        machine.died.add_done_callback(lambda died: self._end(died.result()))
+        if machine.node.memory:
+            self.kernel = KernelConnection(machine, wire.DEFAULT_CONTEXT, machine.node.manifest.moment)
+        machine.tasks.spawn(self._serve(machine.open("requests", wire.MAX_MESSAGE)))
+
+    @property
+    def supervises(self) -> bool:
+        """Whether its sandboxd outlives a kernel. One in a snapshot from an earlier release doesn't."""
+        return SUPERVISION in self.machine.link.abilities
+
+    def require_supervision(self) -> None:
+        if not self.supervises:
+            raise RequestRefused(
+                "This machine is from a snapshot of an earlier release, which has one Python and no contexts",
+                "fork it for a second Python, or copy its files into a new sandbox",
+            )
+
+    async def wake(self, args: dict[str, Any], *blobs: bytes) -> Reply:
+        """Connect, and have a loaded machine leave the cell that it was saved in."""
+        machine = self.machine
+        call = asyncio.ensure_future(machine.call("wake", args, *blobs, seconds=120))
+        try:
+            await asyncio.sleep(0)  # so that the call is queued, and leaves with the hello
+            await machine.greet()
+            reply = await call
+        finally:
+            call.cancel()
+            await asyncio.gather(call, return_exceptions=True)
+        if self.supervises:
+            self._read_contexts(reply.data.get("contexts"))
+        if self.kernel:
+            await self._leave_saved_cell(self.kernel)
+        return reply
+
+    def _read_contexts(self, listed: object) -> None:
+        running = False
+        for entry in listed[:MAX_CONTEXTS] if isinstance(listed, list) else []:
+            fields = Fields(entry if isinstance(entry, dict) else {})
+            info = ContextInfo(fields.text("id"), fields.text("language"), fields.text("cwd", 4096))
+            if not re.fullmatch(r"[0-9a-z]{1,32}", info.id):
+                raise GuestError("The guest lists a context with an impossible id.")
+            running |= info.id == wire.DEFAULT_CONTEXT and fields.flag("running")
+            self.contexts.append(info)
+        if self.kernel and not running:
+            self.kernel.abandon(KernelStopped("The snapshot has no running kernel."))
+            self.kernel = None
+
+    @staticmethod
+    async def _leave_saved_cell(kernel: KernelConnection) -> None:
+        for _ in range(3):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(kernel.saved_cell.ended.wait(), patience(10))
+                return
+            await kernel.interrupt()  # a bare `except` caught the cell's end
+        raise MachineError(
+            "The snapshot's own cell won't end", "call %snapshot outside any `try` that catches all"
+        )
+
+    async def start_kernel(
+        self, info: ContextInfo, on_lost: Callable[[MachineError], None], *, template: bool = False
+    ) -> KernelConnection:
+        """A context's kernel, started unless it runs. `on_lost` hears of one that ended while no host listened."""
+        self.require_supervision()
+        machine = self.machine
+        args = {
+            "context": info.id,
+            "language": info.language,
+            "cwd": "" if info.id == wire.DEFAULT_CONTEXT else info.cwd,
+            "preload": PRELOAD if machine.runtime.settings.preload else (),
+            "template": template,
+        }
+        answer = (await machine.call("kernels.start", args, seconds=600)).data
+        info.cwd = Fields(answer).text("cwd", 4096)
+        if "lost" in answer:
+            on_lost(exit_error(machine, field_of(answer, "lost")))
+        if "failed" in answer:
+            raise self._start_failure(field_of(answer, "failed"))
+        kernel = KernelConnection(machine, info.id)
+        if not answer.get("new"):
+            kernel.may_be_busy()
+        if info.id == wire.DEFAULT_CONTEXT:
+            self.kernel = kernel
+        return kernel
+
+    def _start_failure(self, ending: Json) -> KernelStartFailed:
+        exited = exit_error(self.machine, ending)
+        lines = re.sub(r"[^\x20-\x7e\n]", "", str(ending.get("log", ""))[-2000:]).strip().splitlines()
+        said = f" ({' '.join(lines[-1].split())[-300:]})" if lines else ""
+        return KernelStartFailed(f"{exited.cause} as it started{said}", exited.cure)
+
+    async def stop_kernel(self, context: str, *, remove: bool = False) -> None:
+        """Kill a context's kernel, and all that its kernels have started."""
+        self.require_supervision()
+        await self.machine.call("kernels.stop", {"context": context, "remove": remove}, seconds=120)
+
+    async def stop_all(self) -> None:
+        """Kill every process of the user's, and forget the contexts."""
+        await self.machine.call("kernels.stop_all", seconds=120)
+
+    def moment(self, cell: str = "", **facts: Any) -> Moment:
+        """Where the default context is. A copy drops what any other says until the host speaks to it."""
+        pending = [*(self.kernel.pending if self.kernel else ()), *filter(None, [cell])]
+        return Moment("cell" if cell else "idle", cell, pending, **facts)
+
+    def refuse_magics(self) -> None:
+        self.handler = _refuse
+
+    async def _serve(self, channel: Channel) -> None:
+        async for request in channel:
+            if request.data.get("op") == "exited" and not self.supervises:
+                self._end(exit_error(self.machine, request.data))
+            elif self._serving.locked():
+                raise MachineError("The guest made two requests at once, so its machine was stopped.")
+            else:
+                await self._serving.acquire()
+                # A task of its own, so that the kernel's death is heard of during a long fork.
+                self.machine.tasks.spawn(self._answer(channel, request))
+
+    async def _answer(self, channel: Channel, request: Reply) -> None:
+        try:
+            try:
+                answer = await self.handler(request)
+            except Exception as failure:
+                error = as_error(failure)
+                answer = Reply({"error": str(error), "kind": type(error).__name__}, [])
+            if answer:
+                await channel.send(answer.data, *answer.blobs)
+        finally:
+            self._serving.release()
+
+    def _end(self, error: MachineError) -> None:
+        if not self.ended:
+            self.ended = error
+            self.on_end(error)
+            if self.kernel:
+                self.kernel.end(error)

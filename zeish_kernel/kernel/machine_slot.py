@@ -1,0 +1,153 @@
+"""The one machine that a session has at a time: saving it, and replacing it under its contexts."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from zeish_guest import wire
+from zeish_kernel.base.tasks import Tasks
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel import history, origins
+from zeish_kernel.kernel.cell import State
+from zeish_kernel.kernel.contexts import Contexts
+from zeish_kernel.kernel.guest import Guest
+from zeish_kernel.kernel.message import Message
+from zeish_kernel.kernel.prestart import Prestart
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.store.records import Moment, Node, Ref
+from zeish_kernel.workspace import Workspace
+
+_CODE_SHOWN = 200
+_POLL_SECONDS = 0.05
+_MOST_POLLS = 20
+
+
+class MachineSlot:
+    """A timeline's `Subject`, where `save`, `switch` and `settle` are described."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        workspace: Workspace,
+        contexts: Contexts,
+        restart_key: str,
+        on_adopt: Callable[[Guest], None],
+        on_kept: Callable[[], None],
+    ) -> None:
+        """`on_kept` hears that a machine which was left has become its snapshot."""
+        self.guest: Guest | None = None
+        self.last_step = 0, ""
+        """The count and the code of the last cell that changed the machine, which label its snapshots."""
+        self._runtime = runtime
+        self._workspace = workspace
+        self._contexts = contexts
+        self._restart_key = restart_key
+        self._on_adopt = on_adopt
+        self._on_kept = on_kept
+        self._leaving = Tasks()
+        self._awaited = asyncio.Event()
+        self.prestart = Prestart(runtime, self._leaving)
+
+    @property
+    def current(self) -> Guest:
+        assert self.guest
+        return self.guest
+
+    def adopt(self, guest: Guest) -> None:
+        self.guest = guest
+        self._contexts.move_to(guest)
+        self._on_adopt(guest)
+
+    def _moment(self, guest: Guest, message: str = "") -> Moment:
+        cell, (count, code) = self._contexts.default.current, self.last_step
+        inside = cell.request.id if cell and cell.pending and cell.state is State.RUNNING else ""
+        if cell and inside and not cell.silent and history.counts(cell.code):
+            count, code = cell.count, cell.code
+        return guest.moment(inside, count=count, code=code.strip()[:_CODE_SHOWN], message=message)
+
+    async def save(self, refs: Sequence[Ref], message: str) -> Node:
+        guest = self.current
+        return await guest.machine.snapshot(lambda: self._moment(guest, message), refs)
+
+    async def switch(self, node: Node, keep_as: tuple[str, Ref] | None) -> None:
+        """The new machine starts beside the old, and only then takes its place."""
+        old, context = self.current, self._contexts.default
+        frontend, cell = context.frontend, context.current
+        inside = cell if cell and cell.state is State.RUNNING else None
+        known = set(frontend.comms)
+        if inside and not inside.silent and history.counts(inside.code):
+            await self._workspace.after_cell(old.machine, context.say)
+        new, alive = await self._wake(node, known)
+        try:
+            if context.closed:
+                raise context.closed
+            if new.kernel:
+                await frontend.rebuild_subshells(new.kernel)
+        except BaseException:
+            await new.machine.stop()
+            raise
+        self._awaited.clear()
+        self._leaving.spawn(self._leave(old, self._moment(old), keep_as))
+        old.refuse_magics()
+        if inside:
+            inside.state = State.REPLACED
+        self.adopt(new)
+        self.last_step = node.manifest.moment.count, node.manifest.moment.code
+        await frontend.close_comms(known, alive)
+
+    async def _wake(self, node: Node, comms: set[str]) -> tuple[Guest, object]:
+        """A machine of the node, and the comms that are alive in it."""
+        runtime, key = self._runtime, self._restart_key
+        if not node.memory:
+            return await origins.boot(runtime, self._workspace, node, restart_key=key), []
+        extra: dict[str, Any] = {"comms": list(comms)}
+        blobs: list[bytes] = []
+        if attachment := await runtime.store.call(runtime.store.attachment, node):
+            extra["results"], blobs = wire.decode(attachment)
+        reason = "new" if node.manifest.moment.taken == "template" else "restore"
+        started = await self.prestart.take(node, key)
+        guest, reply = await origins.load(
+            runtime,
+            self._workspace,
+            node,
+            reason,
+            extra,
+            *blobs,
+            restart_key=key,
+            listener=self._show,
+            started=started,
+        )
+        return guest, reply.data.get("comms")
+
+    async def _show(self, channel: str, message: Message) -> None:
+        """A waking kernel sends its widgets' state."""
+        if message.kind != "status":
+            await self._contexts.default.frontend.emit(channel, message)
+
+    async def _leave(self, old: Guest, moment: Moment, keep_as: tuple[str, Ref] | None) -> None:
+        """Keep a replaced machine's state. The user's next cell doesn't wait for this."""
+        try:
+            old.machine.set_restart_key("")
+            if keep_as:
+                await self._yield_to_cells()
+                await old.machine.snapshot(lambda: moment, [keep_as[1]], keep_as[0])
+        except ZeishError as error:
+            self._contexts.default.say(f"The state before the restore couldn't be kept for %undo. {error}")
+        finally:
+            await old.machine.stop()
+        self._on_kept()
+
+    async def _yield_to_cells(self) -> None:
+        """For a second at most, and not while someone waits in `settle`."""
+        for _ in range(_MOST_POLLS):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._awaited.wait(), _POLL_SECONDS)
+            if self._awaited.is_set() or not self._contexts.default.busy:
+                return
+
+    async def settle(self) -> None:
+        self._awaited.set()
+        await self._leaving.wait()
