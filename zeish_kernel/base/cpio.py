@@ -1,5 +1,10 @@
 """Writes the archives that Linux unpacks as an initramfs."""
 
+import stat
+from collections.abc import Mapping
+
+FOLDER, PROGRAM, FILE = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o755, stat.S_IFREG | 0o644
+
 
 def cpio(entries: list[tuple[str, int, bytes]]) -> bytes:
     """An archive in the `newc` form that Linux unpacks. An entry is a name, a mode and content."""
@@ -11,3 +16,8 @@ def cpio(entries: list[tuple[str, int, bytes]]) -> bytes:
             archive += piece
             archive += bytes(-len(archive) % 4)
     return bytes(archive)
+
+
+def of_programs(programs: Mapping[str, bytes]) -> bytes:
+    """An archive of `/dev` and these executable files."""
+    return cpio([("dev", FOLDER, b""), *((name, PROGRAM, content) for name, content in programs.items())])

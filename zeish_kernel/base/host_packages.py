@@ -4,6 +4,8 @@ import os
 import shutil
 from typing import NamedTuple
 
+from zeish_kernel.base.programs import which
+
 
 class Program(NamedTuple):
     name: str
@@ -51,8 +53,7 @@ _INSTALLERS = {
 
 
 def missing() -> list[Program]:
-    path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
-    return [program for program in PROGRAMS if not shutil.which(program.name, path=path)]
+    return [program for program in PROGRAMS if not which(program.name)]
 
 
 def command(programs: list[Program]) -> str | None:

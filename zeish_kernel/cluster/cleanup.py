@@ -10,11 +10,11 @@ from typing import IO
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import abandoned
+from zeish_kernel.base.programs import require
 from zeish_kernel.cluster import permits
 from zeish_kernel.machine import folders
 from zeish_kernel.store import gc, scopes
 from zeish_kernel.store.store import Store
-from zeish_kernel.vmm.launch import require
 
 
 def agents(home: Home) -> Path:

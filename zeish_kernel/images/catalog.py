@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
@@ -110,7 +111,7 @@ def adopt(
             draft = root.with_suffix(".draft")
             shutil.move(file, draft)
             draft.chmod(0o400)
-            stored.flush(draft)
+            fsync(draft)
             draft.replace(root)
         # The first record stands, so that an import can't change how existing snapshots run.
         if not root.with_suffix(".json").exists():

@@ -1,16 +1,4 @@
-"""The host programs that building an image needs."""
-
-import os
-import shutil
-
-from zeish_kernel.errors import HostError
-
-
-def require(program: str, package: str, purpose: str) -> str:
-    found = shutil.which(program, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
-    if found is None:
-        raise HostError(f"{purpose} needs `{program}`", f"install the {package} package")
-    return found
+"""Quotes what the programs of a build print."""
 
 
 def last_words(output: str | bytes, lines: int = 1) -> str:

@@ -9,8 +9,9 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
+from zeish_kernel.base.programs import require
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.programs import last_words, require
+from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.tree import Extent, Node, Tree
 
 _KINDS = {b"D": stat.S_IFDIR, b"R": stat.S_IFREG, b"S": stat.S_IFLNK, b"I": stat.S_IFIFO}

@@ -1,10 +1,10 @@
 """Small JSON records on disk, each with a format version."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
+from zeish_kernel.base.files import fsync
 from zeish_kernel.errors import ImageError
 
 FORMAT = 1
@@ -29,14 +29,5 @@ def save(path: Path, record: dict[str, Any]) -> None:
     """Publish by rename. Callers hold a lock, so the draft's name is theirs alone."""
     draft = path.with_name(f".{path.name}.draft")
     draft.write_text(json.dumps({"format": FORMAT, **record}, indent=1))
-    flush(draft)
+    fsync(draft)
     draft.replace(path)
-
-
-def flush(path: Path) -> None:
-    """Put a file on the disk, so that a power cut can't leave a record that points at half of it."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)

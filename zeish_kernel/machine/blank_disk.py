@@ -3,12 +3,12 @@
 import os
 import subprocess
 
+from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError
 from zeish_kernel.store.layer import data_extents
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform
 from zeish_kernel.store.store import Store
-from zeish_kernel.vmm.launch import require
 
 
 def create(store: Store, platform: Platform) -> Node:

@@ -1,17 +1,15 @@
 """The initramfs: busybox, the modules that a guest needs, and this release's guest code."""
 
-import stat
 from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
 import zeish_guest
-from zeish_kernel.base.cpio import cpio
+from zeish_kernel.base.cpio import FILE, FOLDER, PROGRAM, cpio
 from zeish_kernel.images.records import Image, Linux
 
 _GUEST = Path(zeish_guest.__file__).parent
-_FOLDER, _PROGRAM, _FILE = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o755, stat.S_IFREG | 0o644
 
 
 @cache
@@ -27,14 +25,14 @@ def code_digest() -> str:
 def _entries(linux: Linux, image: Image) -> Iterator[tuple[str, int, bytes]]:
     packages = sorted({f"lib/{Path(name).parent}" for name in _sources()})
     for folder in ("dev", "proc", "image", "disk", "root", "modules", "lib", *packages):
-        yield folder, _FOLDER, b""
-    yield "init", _PROGRAM, _sources()["zeish_guest/boot.sh"]
-    yield "busybox", _PROGRAM, linux.busybox.read_bytes()
-    yield "python", _FILE, image.python.encode()
+        yield folder, FOLDER, b""
+    yield "init", PROGRAM, _sources()["zeish_guest/boot.sh"]
+    yield "busybox", PROGRAM, linux.busybox.read_bytes()
+    yield "python", FILE, image.python.encode()
     for order, module in enumerate(linux.modules):
-        yield f"modules/{order:02}-{module.name}", _FILE, module.read_bytes()
+        yield f"modules/{order:02}-{module.name}", FILE, module.read_bytes()
     for name, source in _sources().items():
-        yield f"lib/{name}", _FILE, source
+        yield f"lib/{name}", FILE, source
 
 
 def build(linux: Linux, image: Image) -> bytes:

@@ -14,11 +14,12 @@ import sys
 from pathlib import Path
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError
 from zeish_kernel.network import rules
 from zeish_kernel.network.judge import Judge, own_addresses, show
 from zeish_kernel.vmm.driver import TAP
-from zeish_kernel.vmm.launch import Process, require
+from zeish_kernel.vmm.launch import Process
 
 _NS_GET_USERNS = 0xB701
 _ROOT = Path("/")

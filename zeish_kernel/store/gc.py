@@ -15,13 +15,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zeish_kernel.base.files import fsync
 from zeish_kernel.base.locks import abandoned, is_held, locked
 from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.qcow2 import Qcow2Writer, virtual_size
 from zeish_kernel.store.records import Manifest
-from zeish_kernel.store.store import RESERVE, Layer, Store, fsync
+from zeish_kernel.store.store import RESERVE, Layer, Store
 
 _DAY = 24 * 3600
 LIFETIMES = {"auto": 7 * _DAY, "kept": 7 * _DAY, "restart": 7 * _DAY, "template": 30 * _DAY}

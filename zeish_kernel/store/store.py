@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.errors import SnapshotNotFound, StoreFull
@@ -43,14 +44,6 @@ def new_id() -> str:
 @cache
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
-def fsync(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 class Store:

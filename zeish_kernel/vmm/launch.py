@@ -15,7 +15,8 @@ from pathlib import Path
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
-from zeish_kernel.errors import HostError, MachineError
+from zeish_kernel.base.programs import require
+from zeish_kernel.errors import MachineError
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.jail import command, seccomp, support
 
@@ -24,16 +25,6 @@ _CONSOLE_REST = 0.02
 
 # Linux sends the parent-death signal when the *thread* that forked ends, so one lasting thread forks all.
 _spawner = ThreadPoolExecutor(1, thread_name_prefix="zeish-spawner")
-
-
-def require(program: str, package: str) -> str:
-    """The path of a host program, or an error that names the package to install."""
-    path = command.which(program)
-    if not path:
-        raise HostError(
-            f"This host has no {program}", f"install {package} (`zeish doctor` gives the command)"
-        )
-    return path
 
 
 class Process:

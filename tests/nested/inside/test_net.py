@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from zeish_kernel.base import cpio
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.images import linux
@@ -14,7 +15,6 @@ from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.records import Hardware
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.firecracker import Firecracker, find
-from zeish_kernel.vmm.firecracker.trial import initramfs
 from zeish_kernel.vmm.launch import Launcher, Process
 
 HARDWARE = Hardware(192 << 20, 1, 1 << 20, ("image", "disk", "link", "net"))
@@ -71,7 +71,7 @@ async def test_a_guest_and_its_copy_each_reach_their_own_tap(machine, home, tmp_
     files = {f"{order:02}.ko": module.read_bytes() for order, module in enumerate(kernel.modules)}
     files |= {"busybox": kernel.busybox.read_bytes(), "init": INIT}
     source = machine()
-    (source.folder / driver.INITRAMFS).write_bytes(initramfs(files))
+    (source.folder / driver.INITRAMFS).write_bytes(cpio.of_programs(files))
     shutil.copyfile(kernel.vmlinux, source.folder / driver.KERNEL)
 
     await source.boot("console=ttyS0 quiet panic=-1 printk.devkmsg=on cryptomgr.notests")

@@ -16,11 +16,12 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from zeish_kernel.base import cpio
+from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.build import initramfs
 from zeish_kernel.images.build.build_env import INPUTS, BuildEnv, Serve
-from zeish_kernel.images.programs import last_words, require
+from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.records import Linux
 from zeish_kernel.images.tree import Extent, Node, Tree
 
@@ -163,9 +164,8 @@ def _listen(folder: Path) -> socket.socket:
 def _start(folder: Path, linux: Linux, port: socket.socket) -> subprocess.Popen[bytes]:
     program = require("qemu-system-x86_64", "QEMU", "Building an image without bubblewrap")
     files = {f"{number:02}.ko": module.read_bytes() for number, module in enumerate(linux.modules)}
-    initramfs.pack(
-        {"init": _INIT.encode(), "busybox": linux.busybox.read_bytes(), **files}, folder / "initramfs"
-    )
+    files |= {"init": _INIT.encode(), "busybox": linux.busybox.read_bytes()}
+    (folder / "initramfs").write_bytes(cpio.of_programs(files))
     (folder / "forward.py").write_text(_FORWARD)
     cpuinfo = Path("/proc/cpuinfo").read_text()
     line = "console=ttyS0 quiet panic=-1 reboot=t"

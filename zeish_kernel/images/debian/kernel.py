@@ -12,10 +12,11 @@ from pathlib import Path
 
 import zstandard
 
+from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images import folders, stored
+from zeish_kernel.images import folders
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import unpack
@@ -63,7 +64,7 @@ def install(home: Home, parent: Path, progress: Progress) -> tuple[str, list[str
         for file, content in files.items():
             (out / file).write_bytes(content)
             (out / file).chmod(0o500 if file == "busybox" else 0o400)
-            stored.flush(out / file)
+            fsync(out / file)
         shutil.rmtree(parent / release, ignore_errors=True)
         out.rename(parent / release)
     return release, list(modules)

@@ -4,9 +4,10 @@ import re
 import subprocess
 from pathlib import Path
 
+from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.programs import last_words, require
+from zeish_kernel.images.programs import last_words
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3})(:\d+)?/")
 _CURES = (

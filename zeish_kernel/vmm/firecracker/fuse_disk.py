@@ -8,10 +8,11 @@ import subprocess
 from pathlib import Path
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError, MachineError
 from zeish_kernel.vmm import blocks
 from zeish_kernel.vmm.firecracker.disk import FILE, Disk
-from zeish_kernel.vmm.launch import Launcher, Process, require
+from zeish_kernel.vmm.launch import Launcher, Process
 from zeish_kernel.vmm.qmp import Qmp
 
 DEVICE = "/dev/fuse"

@@ -4,10 +4,9 @@ import asyncio
 import os
 import re
 import shutil
-import stat
 from pathlib import Path
 
-from zeish_kernel.base.cpio import cpio
+from zeish_kernel.base import cpio
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import MachineError
@@ -41,7 +40,7 @@ async def run(vmm: Vmm, linux: Linux, home: Home, seconds: float) -> None:
     try:
         source = _machine(vmm, home, scratch / "source")
         programs = {"busybox": linux.busybox.read_bytes(), "init": _INIT}
-        (source.folder / driver.INITRAMFS).write_bytes(initramfs(programs))
+        (source.folder / driver.INITRAMFS).write_bytes(cpio.of_programs(programs))
         _share(linux.vmlinux, source.folder / driver.KERNEL)
         try:
             await source.boot(_COMMAND_LINE)
@@ -64,12 +63,6 @@ async def run(vmm: Vmm, linux: Linux, home: Home, seconds: float) -> None:
             await copy.stop()
     finally:
         _clear(scratch)
-
-
-def initramfs(programs: dict[str, bytes]) -> bytes:
-    """An archive of `/dev` and these files."""
-    files = [(name, stat.S_IFREG | 0o755, content) for name, content in programs.items()]
-    return cpio([("dev", stat.S_IFDIR | 0o755, b""), *files])
 
 
 def _machine(vmm: Vmm, home: Home, folder: Path) -> Firecracker:

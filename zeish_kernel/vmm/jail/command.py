@@ -1,10 +1,10 @@
 """The command line that puts a program in a jail."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from zeish_kernel.base.programs import which
 from zeish_kernel.vmm import driver
 
 INSIDE = "/vm"
@@ -18,10 +18,6 @@ _NAMESPACES = [
 ]
 # The tap outlives `ip`, and its owner can open it with no capability. It stays down, with no address.
 _WITH_TAP = f'"$0" tuntap add {driver.TAP} mode tap user 0 && exec "$@"'
-
-
-def which(program: str) -> str | None:
-    return shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
 
 
 def namespaces(*, tap: bool) -> list[str]:

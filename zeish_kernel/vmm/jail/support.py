@@ -11,6 +11,7 @@ from pathlib import Path
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.programs import which
 from zeish_kernel.vmm.jail import command
 
 _APPARMOR = "kernel/apparmor_restrict_unprivileged_userns"
@@ -66,7 +67,7 @@ def trial() -> Support:
 
 
 def missing(program: str, package: str) -> Lack | None:
-    return None if command.which(program) else Lack(f"this host has no {program}", f"Install {package}.")
+    return None if which(program) else Lack(f"this host has no {program}", f"Install {package}.")
 
 
 def _no_tun() -> Lack | None:
@@ -111,7 +112,7 @@ def _namespace_cure() -> str:
 def _circumstances() -> str:
     facts: list[object] = [os.getuid(), _switch("kernel/random/boot_id"), _no_tun()]
     facts += [_switch(name) for name, _, _ in _SWITCHES]
-    facts += [command.which(program) for program in _PROGRAMS]
+    facts += [which(program) for program in _PROGRAMS]
     for path in ("/proc/self/ns/user", "/proc/self/ns/mnt"):
         with contextlib.suppress(OSError):
             facts.append(os.readlink(path))

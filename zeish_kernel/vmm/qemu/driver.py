@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError, MachineError
 from zeish_kernel.store.records import Hardware, Vmm
 from zeish_kernel.vmm import blocks, driver
 from zeish_kernel.vmm.driver import Driver
-from zeish_kernel.vmm.launch import Launcher, require, spare_fd
+from zeish_kernel.vmm.launch import Launcher, spare_fd
 from zeish_kernel.vmm.qemu import userfault
 from zeish_kernel.vmm.qmp import Qmp
 
