@@ -22,6 +22,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "cluster"))
 from ray_cluster import Cluster, seed
 
 from zeish_kernel import settings
+from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cluster import placement
@@ -78,7 +79,7 @@ async def measure(items, rounds):
         local, ray = ([seconds / items for seconds, _ in runs[place]] for place in runs)
         return {
             "vmm": choice.describe(platform.vmm),
-            "emulated": platform.vmm.name == "qemu",
+            "emulated": drivers.is_emulated(platform.vmm.name),
             "host_cpus": os.cpu_count(),
             "nodes": len(NODES),
             "items": items,

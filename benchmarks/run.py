@@ -15,6 +15,7 @@ from report import Report
 from targets import targets
 
 from zeish_kernel import settings
+from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size, host_memory
 from zeish_kernel.kernel import origins
@@ -23,6 +24,7 @@ from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import gc
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
+from zeish_kernel.vmm.registry import Choice
 
 PARTS = ("start", "cell", "imports", "saving", "forks", "clones", "disk", "history", "transfer", "large")
 LARGE = 5120
@@ -45,13 +47,17 @@ def arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def describe_host(vmm: choice.Choice) -> dict[str, str]:
+def describe_host(vmm: Choice) -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     cpu = re.findall(r"model name\s*: (.*)", cpuinfo)[0]
     # Only an emulated Linux is told its clock's rate, as the tests' nested host is.
     emulated_host = "tsc_early_khz" in Path("/proc/cmdline").read_text()
     how = (
-        "under emulation" if vmm.vmm.name == "qemu" else "in an emulated host" if emulated_host else "on KVM"
+        "under emulation"
+        if drivers.is_emulated(vmm.vmm.name)
+        else "in an emulated host"
+        if emulated_host
+        else "on KVM"
     )
     return {
         "VMM": f"{choice.describe(vmm.vmm)}, {how}",

@@ -18,6 +18,11 @@ class ZeishError(Exception):
         self.cure = cure
         """What to do about it, as a clause. It is empty where nothing is known to help."""
 
+    @property
+    def summary(self) -> str:
+        """The cause and the cure with no full stop, to be quoted inside another sentence."""
+        return f"{self.cause}: {self.cure}" if self.cure else self.cause
+
     def with_cure(self, step: str) -> Self:
         """A copy whose cure ends with one more step, which depends on who is told."""
         error = copy.copy(self)
@@ -60,6 +65,11 @@ class SnapshotNotFound(SnapshotError):
 
 class SnapshotMismatch(SnapshotError):
     """This host's VMM or CPU can't load the snapshot. Its files can still be taken out."""
+
+    def __init__(self, cause: object = "", cure: str = "", *, reason: str = "") -> None:
+        super().__init__(cause, cure)
+        self.reason = reason or self.cause
+        """The obstacle alone, as a clause that can follow "because"."""
 
 
 class StoreFull(SnapshotError):

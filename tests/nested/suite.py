@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from nested import CHECKOUT, PYTHONPATH, host
 from zeish_kernel.base.home import Home
-from zeish_kernel.vmm.probe import probe
+from zeish_kernel.vmm.firecracker.probe import probe
 
 FOLDERS = ("tests/drivers", "tests/nested/inside")
 ENVIRONMENT = {"ZEISH_VMM": "firecracker", "ZEISH_PRELOAD": "false", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

@@ -64,6 +64,7 @@ def test_a_file_saved_on_windows_reads_the_same(project, encoding):
         ('memory = "1M"', "from 256 MiB"),
         ("vcpus = 0", "from 1 to 32"),
         ('workspace = "mount"', "use copy, sync or none"),
+        ('vmm = "xen"', "`vmm` can't be 'xen': use auto, firecracker.* or qemu"),
         ('envs = ["A B"]', "NAME=value"),
         ('network = ["none", "internet"]', "stands alone"),
     ],
@@ -96,6 +97,11 @@ def test_a_project_can_close_doors_but_open_none(project, user_file):
     (project / "zeish.toml").write_text('workspace = "none"\nmagics = false\nenvs = ["MODE=fast"]')
     chosen = settings.load(project)
     assert (chosen.workspace, chosen.magics, chosen.envs) == ("none", False, ("MODE=fast",))
+
+
+def test_a_project_can_demand_the_strictest_driver(project):
+    (project / "zeish.toml").write_text('vmm = "firecracker"')
+    assert settings.load(project).vmm == "firecracker"
 
 
 def test_a_file_in_the_output_folder_is_no_source(project):

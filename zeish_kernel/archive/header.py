@@ -9,6 +9,7 @@ from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.archive.stream import BadArchive
+from zeish_kernel.base import drivers
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError, ZeishError
 from zeish_kernel.kernel.execution import field_of
@@ -67,7 +68,7 @@ def _platform(data: dict[str, Any]) -> Platform:
         raise ValueError("no machine has such devices")
     version = r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}"
     identity = (
-        _word(vmm, "name", "qemu|firecracker"),
+        _word(vmm, "name", "|".join(map(re.escape, drivers.declared()))),
         _word(vmm, "version", version),
         _word(vmm, "format", version),
     )

@@ -68,4 +68,4 @@ def command(programs: list[Program]) -> str | None:
 
 def cure(programs: list[Program]) -> str:
     line = command(programs)
-    return f"Run `{line}`." if line else f"Install {', '.join(program.name for program in programs)}."
+    return f"run `{line}`" if line else f"install {', '.join(program.name for program in programs)}"

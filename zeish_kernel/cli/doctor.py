@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from zeish_kernel import settings
-from zeish_kernel.base import host_packages
-from zeish_kernel.base.findings import Finding
+from zeish_kernel.base import drivers, host_packages
+from zeish_kernel.base.findings import Finding, as_sentence
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import format_size
@@ -18,7 +18,7 @@ from zeish_kernel.errors import ZeishError
 from zeish_kernel.images import catalog
 from zeish_kernel.machine import choice
 from zeish_kernel.store.records import Vmm
-from zeish_kernel.vmm.probe import probe
+from zeish_kernel.vmm import registry
 
 _ROOM = 5 << 30
 _ESSENTIAL = ("Host", "Settings", "VMM")
@@ -47,11 +47,6 @@ def run(args: argparse.Namespace) -> int:
     return 0 if usable else 1
 
 
-def _failed(name: str, error: ZeishError) -> Finding:
-    cause, _, cure = str(error).partition(": ")
-    return Finding(name, False, cause, cure[:1].upper() + cure[1:])
-
-
 def _examine(progress: Progress) -> tuple[list[Finding], Vmm | None]:
     home, findings, step = Home(), [], "Host"
     try:
@@ -63,20 +58,24 @@ def _examine(progress: Progress) -> tuple[list[Finding], Vmm | None]:
         step = "Settings"
         chosen = settings.load(Path.cwd())
         step = "VMM"
-        verdict = asyncio.run(probe(home, progress, fresh=True))
-        findings.append(Finding("Firecracker", bool(verdict.vmm), verdict.reason, verdict.cure))
+        for driver in drivers.declared().values():
+            if not driver.emulated:
+                verdict = asyncio.run(registry.provider(driver.name).probe(home, progress, fresh=True))
+                findings.append(
+                    Finding(driver.title, bool(verdict.vmm), verdict.reason, as_sentence(verdict.cure))
+                )
         vmm, reason = asyncio.run(choice.choose(home, chosen.vmm, progress))
     except ZeishError as error:
-        return [*findings, _failed(step, error)], None
+        return [*findings, Finding(step, False, error.cause, as_sentence(error.cure))], None
     memory, vcpus = choice.size(chosen, vmm)
     findings.append(Finding("VMM", True, f"{choice.describe(vmm)}, because {reason}"))
     isolation = f"Each machine has {choice.driver_class(vmm.name).isolation}."
-    cure = "For code that you don't trust, use a host where Firecracker works."
-    findings.append(Finding("Isolation", vmm.name != "qemu", isolation, cure))
+    cure = f"For code that you don't trust, use a host where {drivers.strictest().title} works."
+    findings.append(Finding("Isolation", not drivers.is_emulated(vmm.name), isolation, cure))
     findings.append(
         Finding("Size", True, f"{format_size(memory)} of memory and {vcpus} CPU{'s' * (vcpus > 1)}")
     )
-    findings += [_driver_needs(vmm), *_surroundings(home), *_installed(home, chosen.image)]
+    findings += [*registry.provider(vmm.name).checks(), *_surroundings(home), *_installed(home, chosen.image)]
     return findings, vmm
 
 
@@ -84,23 +83,13 @@ def _programs() -> Iterator[Finding]:
     lacking = host_packages.missing()
     for program in lacking:
         yield Finding(
-            program.name, False, f"missing; it is for {program.needed_for}", host_packages.cure([program])
+            program.name,
+            False,
+            f"missing; it is for {program.needed_for}",
+            as_sentence(host_packages.cure([program])),
         )
     if not lacking:
         yield Finding("Programs", True, ", ".join(program.name for program in host_packages.PROGRAMS))
-
-
-def _driver_needs(vmm: Vmm) -> Finding:
-    if vmm.name == "firecracker":
-        from zeish_kernel.vmm.firecracker import fuse_disk
-
-        cause, _, cure = (fuse_disk.lack() or "").partition(": ")
-        detail = f"copied for each clone, as {cause}" if cause else "shared copy-on-write"
-        return Finding("Disks", not cause, detail, cure and f"{cure[0].upper()}{cure[1:]}.")
-    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
-    allowed = not yama.exists() or int(yama.read_text()) <= 1
-    detail = f"a kernel {'may' if allowed else 'may not'} read its QEMU's changed pages"
-    return Finding("Snapshots", allowed, detail, "Run `sudo sysctl kernel.yama.ptrace_scope=1`.")
 
 
 def _surroundings(home: Home) -> list[Finding]:

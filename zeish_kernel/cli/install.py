@@ -101,4 +101,4 @@ def _system_packages(*, unasked: bool) -> None:
             lacking = host_packages.missing()
     if any(program.required for program in lacking):
         programs = ", ".join(program.name for program in lacking)
-        raise HostError(f"This host lacks {programs}. {host_packages.cure(lacking)}")
+        raise HostError(f"This host lacks {programs}", host_packages.cure(lacking))

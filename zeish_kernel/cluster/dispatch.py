@@ -53,7 +53,7 @@ class Dispatch:
         """Of the members that have the snapshot."""
         self._objections: dict[Host, str] = {}
         self._shipments: list[Transfer] = []
-        self._sending: list[asyncio.Task[str | None]] = []
+        self._sending: list[asyncio.Task[ZeishError | None]] = []
         self._unfinished = 0
         self._announced = False
         self._slots = asyncio.Semaphore(0)
@@ -66,7 +66,7 @@ class Dispatch:
         if await first(self._survey(), self._pipe.receive()):
             return
         if not self._members:
-            raise HostError(self._nobody())
+            raise self._nobody()
         await self._fleet.home.ask(TransferEndpoint.hold, self._job.node.id)
         await self._pipe.send(Ready(sum(self._fit(member.host) for member in self._members)))
         if passed := {host: why for host, why in self._objections.items() if host.cpus}:
@@ -88,10 +88,10 @@ class Dispatch:
     def _say(self, text: str) -> None:
         self._work.spawn(self._pipe.send(Notice(text)))
 
-    def _nobody(self) -> str:
-        return (
-            f"No node of the Ray cluster can run this snapshot. Passed over {_summary(self._objections)}: "
-            "add a node with this host's VMM and CPU, or run the fork on this host."
+    def _nobody(self) -> HostError:
+        return HostError(
+            f"No node of the Ray cluster can run this snapshot. Passed over {_summary(self._objections)}",
+            "add a node with this host's VMM and CPU, or run the fork on this host",
         )
 
     def _fit(self, host: Host) -> int:
@@ -112,8 +112,10 @@ class Dispatch:
             async with asyncio.timeout(patience(ANSWER_SECONDS)):
                 await member.greet()
                 objection = await member.ask(NodeAgent.objection, self._job)
-        except (ZeishError, TimeoutError) as error:
-            objection = str(error).rstrip(".") or "it didn't answer"
+        except ZeishError as error:
+            objection = error.summary or "it didn't answer"
+        except TimeoutError:
+            objection = "it didn't answer"
         if objection:
             self._objections[host] = objection
         else:
@@ -124,7 +126,7 @@ class Dispatch:
         try:
             self._sending.append(sending := self._fleet.tasks.spawn(self._ship(member)))
             if failure := await asyncio.shield(sending):
-                raise HostError(failure)
+                raise failure
             permit = await member.ask(NodeAgent.open, self._id, self._job.node.id)
             self._permits[member] = permit
             for _ in range(self._fit(member.host)):
@@ -135,13 +137,13 @@ class Dispatch:
             self._say(f"Node {member.host.name} was lost. Its unfinished items run again on the others.")
         except Exception as error:  # whatever it is, the tasks must not wait for this node
             self._permits.pop(member, None)
-            why = str(error).rstrip(".") if isinstance(error, ZeishError) else repr(error)
+            why = error.summary if isinstance(error, ZeishError) else repr(error)
             self._say(f"Passed over {_summary({member.host: why})}.")
         self._objections[member.host] = why
         if all(other.host in self._objections for other in self._members):
             self._deserted.set()
 
-    async def _ship(self, member: Member) -> str | None:
+    async def _ship(self, member: Member) -> ZeishError | None:
         """Returns why it failed, which nobody may be left to hear."""
         transferring, node = Transfer(self._fleet.home, member, self._announce), self._job.node
         self._shipments.append(transferring)
@@ -151,8 +153,10 @@ class Dispatch:
                 if template := transfer.template_of(self._fleet.store, node):
                     await transferring.move(template, [Ref("", "template", f"cluster-{template}")])
                 await transferring.move(node.id)
-        except (ZeishError, OSError) as error:
-            return str(error)
+        except ZeishError as error:
+            return error
+        except OSError as error:
+            return HostError(str(error))
         return None
 
     def _announce(self, size: int) -> None:
@@ -191,7 +195,7 @@ class Dispatch:
                 if self._interrupted.is_set():
                     return Outcome.not_started()
                 if self._deserted.is_set():
-                    return Outcome.failed("HostError", self._nobody())
+                    return Outcome.failed("HostError", str(self._nobody()))
                 while not self._permits and not self._deserted.is_set() and not self._interrupted.is_set():
                     await asyncio.sleep(0.1)  # those that were ready are lost, and others still receive
                 if self._permits and not self._interrupted.is_set():

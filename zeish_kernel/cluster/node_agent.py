@@ -8,6 +8,7 @@ from collections import deque
 from importlib import metadata
 
 from zeish_kernel import settings
+from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.cluster import cleanup, permits, worker
@@ -46,13 +47,13 @@ class NodeAgent(TransferEndpoint):
         """Why this node can't load the job's snapshot."""
         runtime = worker.NodeRuntime.of(self.store, job)
         try:
-            if settings.load(self.store.folder).vmm == "firecracker":
-                runtime.settings.vmm = "firecracker"
+            if drivers.demands_kvm(own := settings.load(self.store.folder).vmm):
+                runtime.settings.vmm = own
             asyncio.run(choice.loader(runtime, job.node))
         except SnapshotMismatch as error:
-            return str(error).partition("because ")[2].rpartition(": `zeish snapshots")[0] or str(error)
+            return error.reason
         except ZeishError as error:
-            return str(error).rstrip(".")
+            return error.summary
         return None
 
     def open(self, fork: str, node_id: str) -> str:

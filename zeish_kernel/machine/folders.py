@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import abandoned, is_held
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.store import memory_files
-from zeish_kernel.vmm import driver
+from zeish_kernel.vmm import driver, registry
 
 RECORD = "machine.json"
 WORK = "vm"
@@ -63,10 +64,10 @@ def running(home: Home) -> Iterator[tuple[str, Record]]:
 def release(folder: Path) -> None:
     """Let go of what a stopped machine holds outside its folder."""
     memory_files.discard_spill(folder / WORK / driver.MEMORY)
-    if not (record := Record.read(folder)) or record.vmm == "firecracker":
-        from zeish_kernel.vmm import firecracker
-
-        firecracker.release(folder)
+    record, known = Record.read(folder), drivers.declared()
+    # Without a record that names one of ours, any driver may have left something.
+    for name in [record.vmm] if record and record.vmm in known else known:
+        registry.provider(name).release(folder)
 
 
 def dead(home: Home) -> Iterator[tuple[Path, Record | None]]:

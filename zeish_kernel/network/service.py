@@ -79,8 +79,9 @@ class NetworkService:
 
     async def _lose_gateway(self, error: Exception) -> None:
         await self.stop()
+        cause = error.summary if isinstance(error, HostError) else str(error)
         with contextlib.suppress(GuestError):
-            await self._network.fall_back(str(error).rstrip(".") or "its set-up timed out")
+            await self._network.fall_back(cause or "its set-up timed out")
             await self._channel.send({"op": "unrouted"})
 
     async def _addresses(self, name: str) -> tuple[int, list[Address]]:

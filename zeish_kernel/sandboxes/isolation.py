@@ -8,6 +8,7 @@ from typing import Any
 
 from zeish_kernel import settings
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
+from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import HostError
@@ -18,12 +19,13 @@ async def settings_for(command: str, arguments: Mapping[str, Any]) -> settings.S
     """Its `vmm` is never `auto`, so that no later snapshot or probe can change the isolation."""
     chosen = settings.load(Path.cwd(), arguments=arguments, defaults=SDK_DEFAULTS, warn=log.warning)
     vmm, reason = await choice.choose(Home(), chosen.vmm, log.info)
-    if vmm.name == "qemu":
-        if chosen.vmm != "qemu":
+    if drivers.is_emulated(vmm.name):
+        emulation = f"{drivers.title(vmm.name)}'s emulation, which is no security boundary"
+        if chosen.vmm != vmm.name:
             raise HostError(
-                f"`zeish {command}` would use QEMU's emulation, which is no security boundary, because {reason}",
-                'use a host with KVM, or accept that with `--vmm qemu` or vmm = "qemu"',
+                f"`zeish {command}` would use {emulation}, because {reason}",
+                f'use a host with KVM, or accept that with `--vmm {vmm.name}` or vmm = "{vmm.name}"',
             )
-        log.warning("Machines run under QEMU's emulation, which is no security boundary.")
+        log.warning("Machines run under %s.", emulation)
     chosen.vmm = vmm.name
     return chosen

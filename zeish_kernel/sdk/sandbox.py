@@ -15,6 +15,7 @@ from zeish_kernel.api.exceptions import (
     SandboxException,
     SandboxNotFoundException,
 )
+from zeish_kernel.base import drivers
 from zeish_kernel.sdk import engine, network, ports
 from zeish_kernel.sdk.commands import AsyncCommands
 from zeish_kernel.sdk.desktop import AsyncDesktop
@@ -63,9 +64,9 @@ class AsyncSandbox:
         )
         backend = backend_for(api_url, api_key)
         info = await engine.run(backend.call(operation))
-        if info.vmm == "qemu":
+        if drivers.is_emulated(info.vmm):
             warnings.warn(
-                "This sandbox runs under QEMU's emulation, which is no security boundary: "
+                f"This sandbox runs under {drivers.title(info.vmm)}'s emulation, which is no security boundary: "
                 "for hostile code use a host with KVM (see `zeish doctor`).",
                 EmulationWarning,
                 stacklevel=1,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from zeish_kernel.base import drivers
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.settings.traits import Settings
 
@@ -17,7 +18,7 @@ _NARROWING = {
     "workspace": "none",
     "outputs": "contained",
     "magics": False,
-    "vmm": "firecracker",
+    "vmm": drivers.strictest().name,
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from traitlets import HasTraits, TraitType
 
+from zeish_kernel.base import drivers
 from zeish_kernel.base.sizes import format_size, parse_size
 from zeish_kernel.errors import SettingsError
 
@@ -114,7 +115,7 @@ def _network(value: Any) -> tuple[str, ...]:
 
 
 class Settings(HasTraits):
-    vmm = Setting("auto", _one_of("auto", "firecracker", "qemu"), "The VMM. `auto` probes for Firecracker.")
+    vmm = Setting("auto", _one_of("auto", *drivers.declared()), "The VMM. `auto` takes the first that works.")
     image = Setting("default", _text, "The name of a built image.")
     memory = Setting("auto", _or_auto(_size(256 * MIB, 1 << 40)), "The guest's memory, such as 4G.")
     vcpus = Setting("auto", _or_auto(_count(32)), "The guest's CPUs.")

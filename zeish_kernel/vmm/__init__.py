@@ -1,1 +1,1 @@
-"""The VMM drivers, and the one function that launches their processes."""
+"""The drivers, a folder each; their registry; and the one function that launches their processes."""

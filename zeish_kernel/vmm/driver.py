@@ -1,4 +1,4 @@
-"""What a VMM must do to run a machine. A new VMM is one more subclass of `Driver`."""
+"""What a VMM must do to run a machine. Each driver's folder has one subclass of `Driver`."""
 
 from __future__ import annotations
 

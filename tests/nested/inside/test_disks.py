@@ -10,9 +10,10 @@ import pytest
 
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
-from zeish_kernel.vmm.firecracker import Firecracker, fuse_disk, release
+from zeish_kernel.vmm.firecracker import fuse_disk
 from zeish_kernel.vmm.firecracker.disk import FILE
-from zeish_kernel.vmm.firecracker.fuse_disk import FuseDisk
+from zeish_kernel.vmm.firecracker.driver import Firecracker
+from zeish_kernel.vmm.firecracker.fuse_disk import FuseDisk, release
 from zeish_kernel.vmm.firecracker.raw_disk import RawDisk
 from zeish_kernel.vmm.launch import Launcher
 

@@ -14,7 +14,8 @@ from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.records import Hardware
 from zeish_kernel.vmm import driver
-from zeish_kernel.vmm.firecracker import Firecracker, find
+from zeish_kernel.vmm.firecracker.driver import Firecracker
+from zeish_kernel.vmm.firecracker.programs import find
 from zeish_kernel.vmm.launch import Launcher, Process
 
 HARDWARE = Hardware(192 << 20, 1, 1 << 20, ("image", "disk", "link", "net"))

@@ -1,7 +1,7 @@
 """The probe on a host where Firecracker works."""
 
-from zeish_kernel.vmm.firecracker import find_for
-from zeish_kernel.vmm.probe import probe
+from zeish_kernel.vmm.firecracker.probe import probe
+from zeish_kernel.vmm.firecracker.programs import find_for
 
 
 async def test_the_probe_says_yes_and_remembers_it(home):

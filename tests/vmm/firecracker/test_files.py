@@ -9,9 +9,10 @@ import pytest
 from zeish_kernel.errors import HostError, MachineError, SnapshotError
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.firecracker import Firecracker, diff
+from zeish_kernel.vmm.firecracker import diff
 from zeish_kernel.vmm.firecracker.api import Api, Unreachable
 from zeish_kernel.vmm.firecracker.diff import Diff
+from zeish_kernel.vmm.firecracker.driver import Firecracker
 from zeish_kernel.vmm.firecracker.fuse_disk import fuse_mounts
 from zeish_kernel.vmm.firecracker.sockets import connect_vsock
 

@@ -12,9 +12,9 @@ import pytest
 
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
-from zeish_kernel.vmm.firecracker import download, find, find_for
+from zeish_kernel.vmm.firecracker import download
 from zeish_kernel.vmm.firecracker.download import PINNED, Release
-from zeish_kernel.vmm.firecracker.programs import cpu_name
+from zeish_kernel.vmm.firecracker.programs import cpu_name, find, find_for
 
 pytestmark = pytest.mark.usefixtures("on_path")
 

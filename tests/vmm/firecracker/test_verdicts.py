@@ -10,9 +10,9 @@ from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
 from zeish_kernel.images import linux
 from zeish_kernel.images.records import Linux
-from zeish_kernel.vmm import probe as module
+from zeish_kernel.vmm.firecracker import probe as module
 from zeish_kernel.vmm.firecracker import programs
-from zeish_kernel.vmm.probe import probe
+from zeish_kernel.vmm.firecracker.probe import probe
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def downloads(tmp_path, monkeypatch, on_path) -> list[str]:
 
     def offline(release, program, progress):
         attempts.append(release.version)
-        raise HostError("Can't download Firecracker (offline): check the network.")
+        raise HostError("Can't download Firecracker (offline)", "Check the network.")
 
     file = tmp_path / "kvm"
     file.touch()
@@ -103,13 +103,14 @@ async def test_a_kept_answer_imports_nothing_heavy(empty_home):
     code = f"""
 import sys
 from zeish_kernel.base.home import Home
-from zeish_kernel.vmm import probe
+from zeish_kernel.vmm.firecracker import probe
 probe.KVM = {module.KVM!r}
 try:
     probe.probe(Home({str(empty_home.path)!r}), print).send(None)
 except StopIteration as done:
     print(done.value.reason)
-heavy = {{"asyncio", "httpx", "numpy", "subprocess", "zeish_kernel.vmm.firecracker"}}
+heavy = {{"asyncio", "httpx", "numpy", "subprocess"}}
+heavy |= {{name for name in sys.modules if name.startswith(probe.__package__ + ".")}} - {{probe.__name__}}
 print(sorted(heavy & sys.modules.keys()))
 """
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()

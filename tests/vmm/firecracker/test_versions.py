@@ -7,7 +7,8 @@ import pytest
 from zeish_kernel.errors import HostError, SettingsError
 from zeish_kernel.store.records import Hardware, Vmm
 from zeish_kernel.vmm.driver import GUEST_MAC, TAP
-from zeish_kernel.vmm.firecracker import Firecracker, requests, versions
+from zeish_kernel.vmm.firecracker import requests, versions
+from zeish_kernel.vmm.firecracker.driver import Firecracker
 from zeish_kernel.vmm.firecracker.versions import GIB, Version
 
 SMALL = Hardware(2 * GIB, 1, 16 * GIB, ("image", "disk", "link"))

@@ -84,5 +84,5 @@ class Api:
             ) from None
         if not reply.is_success:
             fault = " ".join(str(answer.get("fault_message", reply.status_code)).split())[:500]
-            raise MachineError(f"Firecracker refused {what}: {fault.rstrip('.')}.")
+            raise MachineError(f"Firecracker refused {what}: {fault}")
         return answer

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import log, to_the_end
-from zeish_kernel.errors import MachineError, SnapshotError
+from zeish_kernel.errors import MachineError, SnapshotError, ZeishError
 from zeish_kernel.store.layer import write_at
 from zeish_kernel.store.records import Hardware, Vmm
 from zeish_kernel.vmm.driver import Driver
@@ -81,7 +81,8 @@ class Firecracker(Driver):
             )
 
     async def _start_disk(self) -> None:
-        if not (cause := fuse_disk.lack()):
+        obstacle: ZeishError | None = fuse_disk.lack()
+        if not obstacle:
             self.disk = served = fuse_disk.FuseDisk(
                 self.folder, self.disk_layers, self.hardware.disk, self.launcher
             )
@@ -89,10 +90,10 @@ class Firecracker(Driver):
                 return await served.start()
             except MachineError as error:
                 # A container or a security module can forbid the mount though every part is present.
-                cause = str(error)
+                obstacle = error
                 await served.stop()
                 served.discard()
-        log.info("This machine's disk is a raw copy, because %s", cause)
+        log.info("This machine's disk is a raw copy, because %s", obstacle)
         from zeish_kernel.vmm.firecracker.raw_disk import RawDisk
 
         self.disk = RawDisk(self.folder, self.disk_layers, self.hardware.disk)
@@ -128,7 +129,7 @@ class Firecracker(Driver):
                 return
             except MachineError as error:
                 if not attempts_left:
-                    raise SnapshotError(f"The snapshot wasn't taken. {error}") from error
+                    raise SnapshotError(f"The snapshot wasn't taken. {error.cause}", error.cure) from error
 
     async def settle(self) -> None:
         async with self._in_use:

@@ -21,13 +21,15 @@ SERVER = "qemu-storage-daemon"
 TOP = "shared/served/top.qcow2"
 
 
-def lack() -> str | None:
-    """What plainly keeps this host from serving disks, as a clause with its cure."""
+def lack() -> HostError | None:
+    """What plainly keeps this host from serving disks."""
     if not os.access(DEVICE, os.R_OK | os.W_OK):
-        return f"this user can't open {DEVICE}: load the `fuse` module, or pass the device into the container"
+        return HostError(
+            f"this user can't open {DEVICE}", "load the `fuse` module, or pass the device into the container"
+        )
     for program, package in ((SERVER, "QEMU's tools"), ("fusermount3", "fuse3")):
         if not shutil.which(program):
-            return f"there is no {program}: install {package}"
+            return HostError(f"there is no {program}", f"install {package}")
     return None
 
 
@@ -52,7 +54,8 @@ class FuseDisk(Disk):
             await self._qmp.execute("block-export-add", {**export, "writable": True, "allow-other": "off"})
         except MachineError as error:
             await self.server.stop()
-            raise MachineError(f"{error} {self.server.output.strip()[-300:]}".strip()) from error
+            said = self.server.output.strip()[-300:]
+            raise MachineError(f"{error.cause} ({said})" if said else error.cause, error.cure) from error
 
     async def capture(self, target: Path) -> None:
         await self._blocks.capture(target)

@@ -27,7 +27,7 @@ def find(home: Home, progress: Progress, *, download: bool, release: Release = P
         try:
             return describe(Path(on_path))
         except HostError as error:
-            cause = str(error).partition(": ")[0]
+            cause = error.cause
     kept = home.path / NAME / release.version / NAME
     if not kept.exists():
         if not download:

@@ -50,7 +50,7 @@ def max_memory(version: Version) -> int | None:
 def check(version: Version, hardware: Hardware) -> None:
     """Raise unless this release can run, save and load such a machine."""
     if reason := refusal(version):
-        raise HostError(f"{reason}", "upgrade it, or take it off PATH so that zeish downloads its own")
+        raise HostError(reason, "upgrade it, or take it off PATH so that zeish downloads its own")
     if (limit := max_memory(version)) and hardware.memory > limit:
         raise SettingsError(
             f"Firecracker {version} corrupts the snapshots of machines with over {limit // GIB} GiB",

@@ -11,7 +11,7 @@ import os
 import sys
 import time
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from zeish_kernel.base.deadlines import patience
@@ -19,6 +19,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, ZeishError
 from zeish_kernel.store.records import Vmm
+from zeish_kernel.vmm.provider import Verdict
 
 KVM = "/dev/kvm"
 CPUINFO = "/proc/cpuinfo"
@@ -26,18 +27,8 @@ CPUINFO = "/proc/cpuinfo"
 RETRY_SECONDS = 600
 _KEEP_SECONDS = 30 * 24 * 3600
 _HARDWARE_CURE = (
-    "Use a bare-metal host, or turn on virtualization in its firmware or nested virtualization in its cloud."
+    "use a bare-metal host, or turn on virtualization in its firmware or nested virtualization in its cloud"
 )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    vmm: Vmm | None
-    """The Firecracker that works here, if one does."""
-    reason: str
-    """A clause on what was found."""
-    cure: str
-    """A sentence on what would make Firecracker work. Empty when it does."""
 
 
 async def probe(home: Home, progress: Progress, *, fresh: bool = False) -> Verdict:
@@ -66,14 +57,14 @@ async def probe(home: Home, progress: Progress, *, fresh: bool = False) -> Verdi
 
 def _device_refusal() -> Verdict | None:
     if sys.platform != "linux" or os.uname().machine != "x86_64":
-        return Verdict(None, "this host isn't Linux on x86-64", "Connect to a server on one that is.")
+        return Verdict(None, "this host isn't Linux on x86-64", "connect to a server on one that is")
     if not os.path.exists(KVM):
-        cure = f"In a container, pass it in with `--device {KVM}`. Otherwise load kvm_intel or kvm_amd."
+        cure = f"load kvm_intel or kvm_amd, or in a container pass the device in with `--device {KVM}`"
         return Verdict(None, f"this host has no {KVM}", cure if _has_extensions() else _HARDWARE_CURE)
     try:
         os.close(os.open(KVM, os.O_RDWR))
     except OSError as error:
-        cure = f"Join the group that owns {KVM} (`sudo usermod -aG kvm $USER`), and log in again."
+        cure = f"join the group that owns {KVM} (`sudo usermod -aG kvm $USER`), and log in again"
         reason = f"this user can't open {KVM} ({error.strerror})"
         return Verdict(None, reason, cure if _has_extensions() else _HARDWARE_CURE)
     return None
@@ -90,16 +81,18 @@ async def _examine(home: Home, progress: Progress) -> tuple[Verdict, bool]:
     import asyncio
 
     from zeish_kernel.images import linux
-    from zeish_kernel.vmm.firecracker import find, trial
+    from zeish_kernel.vmm.firecracker import programs, trial
 
     # Without the CPU's extensions /dev/kvm is a software one, such as PVM, which can't run a stock kernel.
     # That isn't worth a download, though a Firecracker that is already here gets its chance.
     hardware = _has_extensions()
     software = f"{KVM} isn't backed by hardware virtualization (the CPU shows neither vmx nor svm)"
     try:
-        vmm = await asyncio.to_thread(find, home, progress, download=hardware)
+        vmm = await asyncio.to_thread(programs.find, home, progress, download=hardware)
     except HostError as error:
-        return (_from_error(error), False) if hardware else (Verdict(None, software, _HARDWARE_CURE), True)
+        if not hardware:
+            return Verdict(None, software, _HARDWARE_CURE), True
+        return Verdict(None, error.cause, error.cure), False
     # A failure to fetch Linux says nothing of Firecracker, and stops every other VMM too.
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
     progress(f"Trying Firecracker {vmm.version} on this host")
@@ -108,25 +101,16 @@ async def _examine(home: Home, progress: Progress) -> tuple[Verdict, bool]:
     try:
         await trial.run(vmm, kernel, home, seconds)
     except (ZeishError, OSError) as error:
+        cause = error.cause if isinstance(error, ZeishError) else str(error)
         if not hardware:
-            return Verdict(None, f"{software}, and {str(error).rstrip('.')}", _HARDWARE_CURE), True
-        if isinstance(error, HostError):
-            return _from_error(error), False
-        cure = "Stop any other hypervisor, look for KVM in `dmesg`, and try again with `zeish doctor`."
+            return Verdict(None, f"{software}, and {cause}", _HARDWARE_CURE), True
+        if isinstance(error, HostError) and error.cure:
+            return Verdict(None, cause, error.cure), False
+        cure = "stop any other hypervisor, look for KVM in `dmesg`, and try again with `zeish doctor`"
         if isinstance(error, TimeoutError):
-            cure = (
-                "If this host is only slow or busy, set ZEISH_PATIENCE=5 and try again with `zeish doctor`."
-            )
-        return Verdict(None, str(error).rstrip("."), cure), False
-    return Verdict(
-        vmm, f"a probe guest booted, was saved and was loaded on Firecracker {vmm.version}", ""
-    ), True
-
-
-def _from_error(error: HostError) -> Verdict:
-    """Our errors read `cause: cure.`"""
-    cause, _, cure = str(error).rpartition(": ")
-    return Verdict(None, cause or cure, cure[:1].upper() + cure[1:])
+            cure = "if this host is only slow or busy, set ZEISH_PATIENCE=5 and try again with `zeish doctor`"
+        return Verdict(None, cause, cure), False
+    return Verdict(vmm, f"a probe guest booted, was saved and was loaded on Firecracker {vmm.version}"), True
 
 
 def _key(home: Home) -> str:
