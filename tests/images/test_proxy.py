@@ -2,12 +2,15 @@
 
 import contextlib
 import socket
+from ipaddress import ip_address
 
 import httpx
 import pytest
 from images.making import serving
 
-from zeish_kernel.images.build.proxy import Proxy, endpoint, is_public
+from zeish_kernel.base.addresses import endpoint, is_public
+from zeish_kernel.base.proxy.routes import Refused
+from zeish_kernel.images.build.proxy import Proxy
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +66,33 @@ def test_the_hosts_own_proxy_is_used(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "address", ["127.0.0.1", "0.0.0.0", "10.1.2.3", "::1", "fe80::1", "::ffff:10.1.2.3", "64:ff9b::a01:203"]
+    "address",
+    [
+        *map(
+            ip_address,
+            ["127.0.0.1", "0.0.0.0", "10.1.2.3", "::1", "fe80::1", "::ffff:10.1.2.3", "64:ff9b::a01:203"],
+        )
+    ],
 )
 def test_private_addresses_are_not_public(address):
     assert not is_public(address)
+
+
+@pytest.mark.parametrize(
+    ("found", "routed"),
+    [
+        (["192.31.196.1"], ["192.31.196.1"]),
+        (["64:ff9b::192.31.196.1", "192.31.196.1"], ["192.31.196.1"]),
+        (["64:ff9b::10.1.2.3"], None),
+        (["192.31.196.1", "10.1.2.3"], None),
+    ],
+)
+async def test_every_address_of_a_name_must_be_public(monkeypatch, found, routed):
+    """Only the policy is asked, so nothing is connected to."""
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (ip, 80)) for ip in found])
+    asking = Proxy((), print).route("http", "a.example", 80)
+    if routed:
+        assert [str(ip) for ip in (await asking).addresses] == routed
+    else:
+        with pytest.raises(Refused, match="neither public"):
+            await asking

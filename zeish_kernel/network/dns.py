@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from zeish_kernel.network.policy import Address
+from zeish_kernel.base.addresses import Address
 
 OK, FAILED, NO_SUCH_NAME = 0, 2, 3
 _VERSIONS = {1: 4, 28: 6}

@@ -13,11 +13,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from zeish_kernel.base.addresses import show
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError
 from zeish_kernel.network import rules
-from zeish_kernel.network.judge import Judge, own_addresses, show
+from zeish_kernel.network.judge import Judge, own_addresses
 from zeish_kernel.vmm.driver import TAP
 from zeish_kernel.vmm.launch import Process
 

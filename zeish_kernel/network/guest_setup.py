@@ -10,8 +10,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from zeish_kernel.base import addresses
 from zeish_kernel.base.home import Home
-from zeish_kernel.network import host_files, policy
+from zeish_kernel.network import host_files
 
 if TYPE_CHECKING:
     from zeish_kernel.network.indexes import HostIndexes
@@ -98,7 +99,7 @@ def summarize(home: Home) -> Summary:
     on_loopback = []
     for index in host.indexes:
         name, port = index.endpoint
-        ip = policy.address("127.0.0.1" if name == "localhost" else name)
+        ip = addresses.address("127.0.0.1" if name == "localhost" else name)
         if ip and ip.is_loopback and not index.login:
             on_loopback.append((str(ip), port))
     files = [*map(str, host.authority_files)]

@@ -12,10 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from zeish_kernel.images.build.proxy import endpoint
+from zeish_kernel.base.addresses import Endpoint, endpoint
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.network import host_files
-from zeish_kernel.network.policy import Endpoint
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
@@ -53,12 +52,6 @@ class HostIndexes:
         """The certificates that the host trusts, and no key that shares a file with them."""
         found = (pem for file in self.authority_files for pem in _CERTIFICATE.findall(_text(file)))
         return "".join(f"{pem}\n" for pem in dict.fromkeys(found))
-
-    def proxy_for(self, scheme: str, host: str, port: int) -> str | None:
-        proxy = self.proxies.get(scheme)
-        if not proxy or urllib.request.proxy_bypass(f"{host}:{port}"):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def read() -> HostIndexes:

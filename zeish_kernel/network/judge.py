@@ -10,16 +10,14 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from zeish_kernel.network.policy import Address, Policy, address, is_name
+from zeish_kernel.base.addresses import Address, address, show
+from zeish_kernel.base.proxy.routes import Refused
+from zeish_kernel.network.policy import Policy, is_name
 
 MAX_REFUSALS = 32
 _MAX_GRANTS = 4096
 # Its own threads, so that a guest's slow names can't hold up a snapshot's work.
 _resolver = ThreadPoolExecutor(8, thread_name_prefix="zeish-resolver")
-
-
-class Refused(Exception):
-    """The policy doesn't admit what the message names."""
 
 
 def own_addresses() -> set[Address]:
@@ -32,10 +30,6 @@ def own_addresses() -> set[Address]:
         lines = Path("/proc/net/if_inet6").read_text().splitlines()
         found |= {ipaddress.IPv6Address(bytes.fromhex(line[:32])) for line in lines}
     return found
-
-
-def show(host: object, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
 
 
 class Judge:
@@ -54,7 +48,7 @@ class Judge:
         self.refusals[what] = None
         if len(self.refusals) > MAX_REFUSALS:
             del self.refusals[next(iter(self.refusals))]
-        return Refused(what)
+        return Refused(f"The `network` setting doesn't admit {what}")
 
     async def look_up(self, name: str) -> list[Address]:
         """The addresses of a name on which anything is open. Raises Refused, or socket.gaierror."""

@@ -11,10 +11,12 @@ from urllib.parse import unquote, urlsplit
 import httpx
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.proxy.messages import explain, explaining, head, read_request
+from zeish_kernel.base.proxy.streams import PIECE
 from zeish_kernel.network import proxy
 from zeish_kernel.network.indexes import HostIndexes, Index
 from zeish_kernel.network.judge import Judge
-from zeish_kernel.network.streams import PIECE, GuestStream
+from zeish_kernel.network.streams import GuestStream
 
 _MAX_PAGE = 64 << 20
 _ASKED = ("accept", "range", "if-range", "if-modified-since", "if-none-match", "cache-control", "user-agent")
@@ -43,11 +45,11 @@ async def serve(guest: GuestStream, judge: Judge, host: HostIndexes, index: Inde
     """Answer one request. `local` is the origin that the guest knows this index by."""
     async with contextlib.AsyncExitStack() as stack:
         response = None
-        async with proxy.explaining(guest):
-            request = await proxy.read_request(guest)
+        async with explaining(guest):
+            request = await read_request(guest)
             if request.method not in ("GET", "HEAD") or not may_fetch(index, request.target):
-                return await proxy.explain(guest, 403, "The host's login is only for downloading packages")
-            _, upstream = await proxy.route(judge, host, index.url)
+                return await explain(guest, 403, "The host's login is only for downloading packages")
+            _, upstream = await proxy.route(judge, host, urlsplit(index.url).scheme, *index.endpoint)
             unchecked = {index.endpoint[0], urlsplit(index.url).netloc} & set(host.trusted_hosts)
             verify = False if unchecked else _trust(host.authorities())
             client = httpx.AsyncClient(
@@ -61,7 +63,7 @@ async def serve(guest: GuestStream, judge: Judge, host: HostIndexes, index: Inde
                     client.stream(request.method, index.origin + request.target, headers=headers)
                 )
             except (httpx.HTTPError, httpx.InvalidURL) as error:
-                await proxy.explain(guest, 502, f"The host can't reach {index.origin}: {error!s:.120}")
+                await explain(guest, 502, f"The host can't reach {index.origin}: {error!s:.120}")
         if response:
             with contextlib.suppress(httpx.HTTPError):  # the guest finds the body cut short
                 await _relay(guest, response, index.origin, local)
@@ -75,19 +77,19 @@ async def _relay(guest: GuestStream, response: httpx.Response, origin: str, loca
     if "location" in theirs:
         headers.append(("location", re.sub(f"^{re.escape(origin)}/", f"{local}/", theirs["location"])))
     if not response.is_success:  # an error's page can quote the request, and its login
-        await guest.write(proxy.head(first, [*headers, ("content-length", "0")]))
+        await guest.write(head(first, [*headers, ("content-length", "0")]))
     elif re.search("html|json", theirs.get("content-type", "")):
         page = bytearray()
         async for piece in response.aiter_bytes():
             page += piece
             if len(page) > _MAX_PAGE:
-                return await proxy.explain(guest, 502, "The index's page is too large")
+                return await explain(guest, 502, "The index's page is too large")
         page = page.replace(f"{origin}/".encode(), f"{local}/".encode())
-        await guest.write(proxy.head(first, [*headers, ("content-length", str(len(page)))]))
+        await guest.write(head(first, [*headers, ("content-length", str(len(page)))]))
         for start in range(0, len(page), PIECE):
             await guest.write(bytes(page[start : start + PIECE]))
     else:
         headers += [(name, theirs[name]) for name in ("content-length", "content-encoding") if name in theirs]
-        await guest.write(proxy.head(first, headers))
+        await guest.write(head(first, headers))
         async for piece in response.aiter_raw(PIECE):
             await guest.write(piece)

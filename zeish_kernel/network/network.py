@@ -6,12 +6,13 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING, Any
 
+from zeish_kernel.base.addresses import Endpoint
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import checks, guest_setup
 from zeish_kernel.network.attachment import AttachedMachine
-from zeish_kernel.network.policy import Endpoint, Policy
+from zeish_kernel.network.policy import Policy
 
 if TYPE_CHECKING:
     from zeish_kernel.network.indexes import HostIndexes

@@ -6,23 +6,13 @@ import ipaddress
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from ipaddress import IPv4Network, IPv6Network
 
+from zeish_kernel.base.addresses import Address, Endpoint, address, is_public, within
 from zeish_kernel.errors import SettingsError
 
-Address = IPv4Address | IPv6Address
 Range = IPv4Network | IPv6Network
-Endpoint = tuple[str, int]
 
-# From IANA's registries of special-purpose addresses. The packet filter is made from these same lists.
-NOT_PUBLIC_4 = (
-    *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
-    *("192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15"),
-    *("198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3"),
-    "168.63.129.16/32",  # Azure's host agent
-)
-# All but global unicast; and in that, the ranges that wrap an IPv4 address or are for documentation.
-NOT_PUBLIC_6 = ("::/3", "4000::/2", "8000::/1", "2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20")
 # A name's owner can point it anywhere, so no name but `localhost` admits these.
 _NEVER_BY_NAME = (
     *("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "168.63.129.16/32", "100.100.100.200/32"),
@@ -35,23 +25,6 @@ _FORMS = "use `internet`, `none`, or entries such as db.corp:5432, *.example.com
 
 def is_name(text: str) -> bool:
     return len(text) <= 253 and bool(re.fullmatch(_NAME, text))
-
-
-def address(text: str) -> Address | None:
-    """An IP address in its plain form, so that ::ffff:10.0.0.1 is judged as 10.0.0.1."""
-    try:
-        found = ipaddress.ip_address(text.partition("%")[0])
-    except ValueError:
-        return None
-    return (found.ipv4_mapped if isinstance(found, IPv6Address) else None) or found
-
-
-def _within(ip: Address, ranges: Sequence[str]) -> bool:
-    return any(ip in ipaddress.ip_network(each) for each in ranges if (":" in each) == (ip.version == 6))
-
-
-def is_public(ip: Address) -> bool:
-    return not _within(ip, (*NOT_PUBLIC_4, *NOT_PUBLIC_6))
 
 
 @dataclass(frozen=True)
@@ -108,7 +81,7 @@ class Policy:
     def grants(self, name: str, ip: Address, own: Collection[Address] = ()) -> Iterator[int | None]:
         """The ports, None for all, that open on an address because `name` resolved to it."""
         for host, port in self.indexes:
-            if host == name and (ip.is_loopback or not _within(ip, _NEVER_BY_NAME)):
+            if host == name and (ip.is_loopback or not within(ip, _NEVER_BY_NAME)):
                 yield port
         for entry in self.entries:
             if not entry.names(name):
@@ -116,7 +89,7 @@ class Policy:
             if entry.on_loopback:
                 fits = ip.is_loopback
             elif entry.target == name:
-                fits = not _within(ip, _NEVER_BY_NAME)
+                fits = not within(ip, _NEVER_BY_NAME)
             else:
                 fits = is_public(ip) and ip not in own
             if fits:

@@ -3,7 +3,8 @@
 import ipaddress
 from collections.abc import Collection, Iterator
 
-from zeish_kernel.network.policy import NOT_PUBLIC_4, NOT_PUBLIC_6, Address, Policy, Range
+from zeish_kernel.base.addresses import NOT_PUBLIC_4, NOT_PUBLIC_6, Address
+from zeish_kernel.network.policy import Policy, Range
 from zeish_kernel.vmm.driver import TAP
 
 TABLE = "inet zeish"

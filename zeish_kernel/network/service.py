@@ -7,15 +7,17 @@ import contextlib
 import socket
 from typing import TYPE_CHECKING
 
+from zeish_kernel.base.addresses import Address, Endpoint
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.proxy.routes import Refused
+from zeish_kernel.base.proxy.streams import PIECE, dial, join
 from zeish_kernel.errors import GuestError, HostError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import dns, guest_setup, proxy
 from zeish_kernel.network.egress import Egress
 from zeish_kernel.network.indexes import HostIndexes
-from zeish_kernel.network.judge import Judge, Refused
-from zeish_kernel.network.policy import Address, Endpoint
-from zeish_kernel.network.streams import PIECE, GuestStream, dial, join
+from zeish_kernel.network.judge import Judge
+from zeish_kernel.network.streams import GuestStream
 
 if TYPE_CHECKING:
     from zeish_kernel.network.network import Network

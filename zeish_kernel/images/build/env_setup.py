@@ -10,13 +10,14 @@ from pathlib import Path
 
 import certifi
 
+from zeish_kernel.base.addresses import endpoint
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, SettingsError
 from zeish_kernel.images import linux
 from zeish_kernel.images.build import bubblewrap
 from zeish_kernel.images.build.build_env import INPUTS, BuildEnv
-from zeish_kernel.images.build.proxy import Proxy, endpoint
+from zeish_kernel.images.build.proxy import Proxy
 from zeish_kernel.images.build.vm import Vm
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.tree import Tree

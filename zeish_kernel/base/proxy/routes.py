@@ -1,0 +1,32 @@
+"""What a proxy asks of its user's policy."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
+from urllib.request import proxy_bypass
+
+from zeish_kernel.base.addresses import Address
+
+
+class Refused(Exception):
+    """The policy doesn't admit a request. The client is shown the message."""
+
+
+class Route(NamedTuple):
+    """The way to a server that the policy admits."""
+
+    addresses: Sequence[Address]
+    """The very ones that were judged. The name isn't looked up again, so it can't move meanwhile."""
+    upstream: str | None = None
+    """The URL of the company's proxy, if the way leads through that. It may hold a login."""
+
+
+Router = Callable[[str, str, int], Awaitable[Route]]
+"""Takes a scheme, a host and a port. It raises Refused, or OSError if the host doesn't resolve."""
+
+
+def upstream_for(proxies: Mapping[str, str], scheme: str, host: str, port: int) -> str | None:
+    """The one of the company's proxies, by scheme, that leads there, unless `no_proxy` names the host."""
+    proxy = proxies.get(scheme)
+    if not proxy or proxy_bypass(f"{host}:{port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
