@@ -8,10 +8,11 @@ import subprocess
 from pathlib import Path
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError, MachineError
 from zeish_kernel.vmm import blocks
 from zeish_kernel.vmm.firecracker.disk import FILE, Disk
-from zeish_kernel.vmm.launch import Launcher, Process, require
+from zeish_kernel.vmm.launch import Launcher, Process
 from zeish_kernel.vmm.qmp import Qmp
 
 DEVICE = "/dev/fuse"
@@ -20,13 +21,15 @@ SERVER = "qemu-storage-daemon"
 TOP = "shared/served/top.qcow2"
 
 
-def lack() -> str | None:
-    """What plainly keeps this host from serving disks, as a clause with its cure."""
+def lack() -> HostError | None:
+    """What plainly keeps this host from serving disks."""
     if not os.access(DEVICE, os.R_OK | os.W_OK):
-        return f"this user can't open {DEVICE}: load the `fuse` module, or pass the device into the container"
+        return HostError(
+            f"this user can't open {DEVICE}", "load the `fuse` module, or pass the device into the container"
+        )
     for program, package in ((SERVER, "QEMU's tools"), ("fusermount3", "fuse3")):
         if not shutil.which(program):
-            return f"there is no {program}: install {package}"
+            return HostError(f"there is no {program}", f"install {package}")
     return None
 
 
@@ -51,7 +54,8 @@ class FuseDisk(Disk):
             await self._qmp.execute("block-export-add", {**export, "writable": True, "allow-other": "off"})
         except MachineError as error:
             await self.server.stop()
-            raise MachineError(f"{error} {self.server.output.strip()[-300:]}".strip()) from error
+            said = self.server.output.strip()[-300:]
+            raise MachineError(f"{error.cause} ({said})" if said else error.cause, error.cure) from error
 
     async def capture(self, target: Path) -> None:
         await self._blocks.capture(target)
