@@ -1,0 +1,202 @@
+"""Today's code opens all that an earlier release stored.
+
+These tests are in one file so that one worker runs them, and fills each release's home once.
+"""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from jupyter_client.kernelspec import KernelSpecManager
+from released.old_home import OldHome
+from server.running import Server, until
+
+from zeish_kernel import Sandbox, SandboxException, SandboxQuery
+from zeish_kernel.images import squashfs
+
+pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
+
+GUEST_FILE = "open(__import__('zeish_guest.shell.host').shell.host.__file__).read()"
+
+
+@pytest.fixture(scope="module")
+def old(release, today, template, home, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("old")
+    images = json.loads(today.zeish("image", "ls", "--json", cwd=folder, env={}))
+    old = OldHome(release, folder)
+    try:
+        old.fill(home.path, next(image for image in images if image["name"] == "default"))
+        yield old
+    finally:
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def start(old, today):
+    """Starts today's relay on the old home. Unlike `launch`, it leaves the snapshots for the next test."""
+    with contextlib.ExitStack() as stack:
+
+        def start(project, env=None, **options):
+            kernel = old.kernel(project, {**today.env, **(env or {})}, **options)
+            stack.callback(kernel.stop)
+            today.assert_ran_in(kernel.start().pid)
+            return kernel
+
+        yield start
+
+
+@pytest.fixture
+def embedded(old, monkeypatch):
+    for name, value in old.env.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def old_box(old, embedded):
+    """A sandbox whose sandboxd is the release's."""
+    with Sandbox.create(old.paused["embedded"]["snapshot"], timeout=0) as box:
+        yield box
+
+
+def assert_whole(kernel):
+    """It has the memory, the disk and the child process of the snapshot `old`."""
+    assert kernel.value("data == b'ab' * (8 << 20), open('/root/kept').read()") == (True, "precious")
+    assert kernel.value("child.communicate(b'after')[0], child.returncode") == (b"before after", 0)
+
+
+def test_a_snapshot_restores_forks_and_saves_again(old, start):
+    kernel = start("saved")
+    kernel.run("%restore old")
+    assert kernel.value(GUEST_FILE) == (old.release.folder / "guest/zeish_guest/shell/host.py").read_text()
+    assert_whole(kernel)
+    kernel.run("data[0] = 0\nopen('result.txt', 'w').write('out')")
+    assert [path.read_text() for path in kernel.cwd.rglob("result.txt")] == ["out"]
+    kernel.run("%%fork 2\ndata.count(b'ab') + fork_index")
+    kernel.run("%snapshot new")
+    kernel.run("%restore new")
+    found = kernel.value("[run.value for run in forks], open('/root/kept').read()")
+    assert found == ([(8 << 20) - 1, 8 << 20], "precious")
+
+
+def test_a_kept_clone_restores(old, start):
+    kernel = start("saved")
+    kernel.run(f"%restore {old.kept_clone}")
+    assert kernel.value("word, open('/root/word').read(), kept[0].value") == ("clone", "clone", 5)
+    assert_whole(kernel)
+
+
+def test_snapshots_are_listed_with_their_notebook_and_message(old, today):
+    listed = json.loads(today.zeish("snapshots", "saved/work.ipynb", "--json", cwd=old.folder, env=old.env))
+    messages = {name: snapshot["message"] for snapshot in listed for name in snapshot["names"]}
+    assert messages["old"] == "from before" and old.kept_clone in messages
+
+
+def test_a_restart_after_a_restore_keeps_the_disk(start):
+    kernel = start("saved")
+    kernel.run("%restore old")
+    kernel.run("open('/root/later', 'w').write('since')")
+    kernel.restart()
+    found = kernel.value("'data' in dir(), open('/root/kept').read(), open('/root/later').read()")
+    assert found == (False, "precious", "since")
+
+
+def test_the_next_relay_of_a_restart_finds_the_disk_and_the_undo_history(old, start):
+    kernel = start("restarted", manager=old.restarted_connection())
+    assert kernel.value("'step' in dir(), open('/root/step').read()") == (False, "two")
+    kernel.run("%undo")
+    assert kernel.value("step, open('/root/step').read()") == (2, "two")
+    kernel.run("%undo")
+    assert kernel.value("step, open('/root/step').read()") == (1, "one")
+
+
+def test_an_archive_brings_its_snapshot_and_image_to_an_empty_home(old, today, start):
+    env = {"ZEISH_HOME": str(old.folder / "empty")}
+    today.zeish("import", old.archive, cwd=old.folder, env=env)
+    (snapshot,) = json.loads(today.zeish("snapshots", "--json", cwd=old.folder, env=env))
+    assert (snapshot["names"], snapshot["message"]) == (["old"], "from before")
+    kernel = start("imported", env, snapshot=snapshot["id"])
+    assert_whole(kernel)
+    assert kernel.run("!echo $WRITTEN_BY").stdout.strip() == old.release.name
+
+
+def test_an_image_is_listed_and_read(old, today, tmp_path):
+    listed = json.loads(today.zeish("image", "ls", "--json", cwd=old.folder, env=old.env))
+    (tiny,) = (image for image in listed if image["name"] == "tiny")
+    found = [tiny[name] for name in ("python", "env", "workdir", "user")]
+    assert found == ["/bin/python", {"A": "1"}, "/srv", "7:8"]
+    tree = squashfs.read(Path(tiny["root"]), tmp_path)
+    assert (tree.read("link/note"), tree.get("srv/note").uid) == (b"tiny", 7)
+
+
+def test_an_image_boots_with_its_record(old, start):
+    assert start("fresh").value("__import__('os').environ['WRITTEN_BY']") == old.release.name
+
+
+@pytest.mark.parametrize("provisioner", [True, False], ids=["jupyter", "without a provisioner"])
+def test_a_kernelspec_starts_with_its_settings(old, start, provisioner, tmp_path):
+    specs = KernelSpecManager()
+    if not provisioner:
+        # VS Code runs the command as it stands, and the command names the first file.
+        spec = json.loads(Path(specs.get_kernel_spec(old.plain_spec).resource_dir, "kernel.json").read_text())
+        del spec["metadata"]["kernel_provisioner"]
+        (tmp_path / old.plain_spec).mkdir()
+        (tmp_path / old.plain_spec / "kernel.json").write_text(json.dumps(spec))
+        specs = KernelSpecManager(kernel_dirs=[str(tmp_path)])
+    kernel = start("fresh", manager={"kernel_name": old.plain_spec, "kernel_spec_manager": specs})
+    kernel.run("import os")
+    assert kernel.value("os.environ['FROM_SPEC'], os.path.exists('work.ipynb')") == ("yes", False)
+
+
+def test_a_kernelspec_starts_from_its_snapshot(old, start):
+    assert_whole(start("fresh", manager={"kernel_name": old.warm_spec}))
+
+
+@pytest.mark.parametrize("place", ["embedded", "server"])
+def test_a_paused_sandbox_wakes_whole(old, embedded, place):
+    ids = old.paused[place]
+    with Server() if place == "server" else contextlib.nullcontext() as server:
+        access = server.access if server else {}
+        (info,) = Sandbox.list(SandboxQuery(metadata={"owner": "ada"}), **access)
+        assert (info.sandbox_id, info.state) == (ids["sandbox"], "paused")
+        with Sandbox.connect(ids["sandbox"], **access) as box:
+            assert box.run_code("import os; x, os.environ['GREETING']").text == "(42, 'hello')"
+            assert box.files.read("notes/kept.bin", "bytes") == bytes(range(256)) * 1024
+            command = box.commands.connect(ids["pid"])
+            command.send_stdin("waking\n")
+            assert command.wait().stdout == "before\nafter waking\n"
+            assert [(one.snapshot_id, one.names) for one in box.list_snapshots()] == [
+                (ids["snapshot"], ["base"])
+            ]
+            box.restore("base")
+            assert box.run_code("x").text == "41"
+
+
+def test_an_old_sandboxd_serves_code_commands_files_and_forks(old, old_box):
+    printed = []
+    assert old_box.run_code("print(x); x += 2", on_stdout=printed.append).error is None
+    assert "".join(map(str, printed)) == "41\n"
+    old_box.files.write("new.txt", "written")
+    (clone,) = old_box.fork()
+    with clone:
+        assert clone.pause() and clone.resume().run_code("x").text == "43"
+        assert clone.commands.run("cat new.txt").stdout == "written"
+        assert [command.pid for command in clone.commands.list()] == [old.paused["embedded"]["pid"]]
+
+
+def test_an_old_sandboxd_stops_with_its_python_until_a_restore(old, old_box):
+    assert old_box.run_code("import os; os._exit(3)").error
+    until(lambda: not old_box.is_running())
+    assert old_box.get_info().state == "stopped"
+    old_box.restore(old.paused["embedded"]["snapshot"])
+    assert (old_box.get_info().state, old_box.run_code("x").text) == ("running", "41")
+
+
+def test_an_old_sandboxd_refuses_code_contexts_and_lives_on(old_box):
+    with pytest.raises(SandboxException) as creating:
+        old_box.create_code_context()
+    with pytest.raises(SandboxException) as restarting:
+        old_box.restart_code_context("default")
+    assert "earlier release" in creating.value.cause and "earlier release" in restarting.value.cause
+    assert old_box.run_code("x").text == "41"
