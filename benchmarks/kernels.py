@@ -86,8 +86,8 @@ class Running:
         self.client.stop_channels()
         self.manager.shutdown_kernel()
         if self.scope:
-            with Store(Home()) as store, store.db.transaction() as db:
-                db.execute("DELETE FROM refs WHERE scope = ?", (self.scope,))
+            with Store(Home()) as store:
+                names.drop_scope(store, self.scope)
 
 
 def settle(seconds: float = 0.3) -> None:

@@ -11,7 +11,7 @@ from jupyter_client import KernelManager
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.machine import folders
-from zeish_kernel.store import scopes
+from zeish_kernel.store import names, scopes
 from zeish_kernel.store.store import Store
 
 
@@ -82,9 +82,9 @@ class NotebookKernel:
             self.manager.shutdown_kernel()
 
     def remove_snapshots(self):
-        with Store(self.home) as store, store.db.transaction() as db:
+        with Store(self.home) as store:
             scope = self.settings.get("snapshot_scope") or scopes.of_path(store, self.cwd / self.notebook)
-            db.execute("DELETE FROM refs WHERE scope = ?", (scope,))
+            names.drop_scope(store, scope)
 
     @property
     def home(self):

@@ -80,8 +80,9 @@ class Local:
         await self._session.start()
         # What the first snapshot needs is loaded once the first cell has had the host to itself.
         await asyncio.sleep(1)
-        for module in ("magics.handlers", "store.gc", "vmm.qemu.written_pages"):
+        for module in ("magics.handlers", "store.gc"):
             await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
+        await asyncio.to_thread(self._session.machine.driver.prepare_capture)
 
     def _progress(self, step: str) -> None:
         print(f"zeish: {step}", file=sys.stderr, flush=True)

@@ -22,9 +22,7 @@ def test_the_guest_has_its_own_linux_and_sees_nothing_of_the_host(launch, tmp_pa
     kinds = kernel.value("{line.split()[2] for line in open('/proc/mounts')}")
     assert not kinds & {"9p", "virtiofs", "nfs"}
 
-    files = (
-        "['/proc/self/environ', '/proc/1/environ', '/proc/cmdline', *glob.glob('/run/zeish/kernel/*.json')]"
-    )
+    files = "['/proc/self/environ', '/proc/1/environ', '/proc/cmdline', *glob.glob('/run/zeish/kernels/*/*.json')]"
     seen = kernel.value(f"str(os.environ) + ''.join(open(path).read() for path in {files})")
     assert "hunter2" not in seen and kernel.manager.session.key.decode() not in seen
 

@@ -36,22 +36,23 @@ def relay_status(kernel):
 
 
 @pytest.mark.parametrize(
-    "hoarding",
+    ("hoarding", "panics"),
     [
-        "import numpy\nhoard = [numpy.ones(1 << 23) for _ in range(1000)]",
-        f"open('/proc/self/oom_score_adj', 'wb', 0).write(b'-1000')\n{FILL_MEMORY}\ntake(1 << 30)",
+        ("import numpy\nhoard = [numpy.ones(1 << 23) for _ in range(1000)]", False),
+        (f"open('/proc/self/oom_score_adj', 'wb', 0).write(b'-1000')\n{FILL_MEMORY}\ntake(1 << 30)", True),
     ],
     ids=["killed", "nothing to kill"],
 )
-def test_out_of_memory_names_the_setting_and_undo_works_after_the_restart(launch, hoarding):
+def test_out_of_memory_names_the_setting_and_undo_works_after_the_restart(launch, hoarding, panics):
     kernel = launch(autosnapshot="every")
     kernel.run("x = 'early'\n%snapshot early")
     kernel.run("x = 'late'\nopen('/root/kept', 'w').write('on disk')")
     assert "`memory` setting" in kernel.attempt("bytearray(1 << 40)").stderr
     error = kernel.attempt(hoarding, timeout=100).error
     assert "ran out of memory (the machine has 2 GiB): raise the `memory` setting" in error
-    assert relay_status(kernel) == 1
-    kernel.restart(now=True)
+    if panics:
+        assert relay_status(kernel) == 1
+        kernel.restart(now=True)
     assert kernel.value("open('/root/kept').read(), 'x' in dir()") == ("on disk", False)
     kernel.run("%undo")
     assert kernel.value("x") == "late"

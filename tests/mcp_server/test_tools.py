@@ -50,6 +50,12 @@ async def test_a_model_can_work_rewind_and_fork(template):
         assert await call("run_code", code="x") == "[result]\n1"
         assert await call("list_sandboxes") == "Sandboxes: main\nSnapshots: base"
 
+        assert "status 3" in await call("run_code", True, code="import os; os._exit(3)")
+        deaf = "x = 1; import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: pass"
+        assert "restart" in await call("run_code", True, code=deaf, timeout=15)
+        await call("restart")
+        assert await call("run_code", code="'x' in dir(), open('long').read(1)") == "[result]\n(False, 'a')"
+
         plot = await call("run_code", code="import matplotlib.pyplot as plt; plt.plot([1, 2]);", timeout=600)
         assert plot.startswith(b"\x89PNG")
 

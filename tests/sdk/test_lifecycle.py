@@ -32,7 +32,7 @@ def test_snapshots_rewind_even_a_dead_or_stuck_sandbox(box):
     box.restore(first.snapshot_id)
     assert (box.run_code("x").text, box.files.read("a")) == ("1", "one")
 
-    assert "exited" in box.run_code("os._exit(3)").error.value
+    assert "panicked" in box.run_code("open('/proc/sysrq-trigger', 'wb', 0).write(b'c')").error.value
     with pytest.raises(SandboxNotRunningException, match="restore a snapshot"):
         box.commands.run("true")
     box.restore("base")

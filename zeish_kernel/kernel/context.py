@@ -43,9 +43,8 @@ class Context:
         self._lock = asyncio.Lock()
         self._control_turn = asyncio.Lock()
         self._opened = asyncio.Event()
-        self._exits: list[
-            set[str]
-        ] = []  # the comms of each dead kernel that the clients haven't been told of
+        # The comms of each dead kernel that the clients haven't been told of.
+        self._exits: list[set[str]] = []
         self._tasks = Tasks()
         self._worker = self._tasks.spawn(self._work())
 

@@ -73,7 +73,7 @@ class History:
                 f"{cause}, and none earlier", "`%autosnapshot every` takes one after each cell"
             )
         nearest = min(usable, key=lambda n: (n < steps, abs(n - steps)))
-        raise SnapshotNotFound(f"{cause}", f"`%undo {nearest}` has one")
+        raise SnapshotNotFound(cause, f"`%undo {nearest}` has one")
 
     def undone(self, steps: int, left: str | None) -> None:
         self.current, *skipped = self.past[-steps:]

@@ -150,7 +150,8 @@ class Machine:
         self._memory = memory_files.checkout(self._store, self.origin, self.folder / driver.MEMORY)
 
     def _start_failure(self, error: Exception, *, loading: bool) -> ZeishError:
-        said = self._console_tail() or str(error).rstrip(".") or "it timed out"
+        reason = error.cause if isinstance(error, ZeishError) else str(error)
+        said = self._console_tail() or reason or "it timed out"
         saved, here = self.origin.manifest.platform.vmm, self.platform.vmm
         if loading and saved.version != here.version:
             cause = f"{choice.describe(saved)} saved it and {choice.describe(here)} refuses it ({said})"

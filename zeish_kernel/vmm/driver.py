@@ -66,6 +66,10 @@ class Driver(ABC):
     async def connect(self) -> socket.socket:
         """A new non-blocking byte stream to sandboxd, which the caller closes. OSError means try again."""
 
+    def prepare_capture(self) -> None:
+        """Import what the first `capture` would. A relay calls it on a thread, while the user reads."""
+        return None
+
     @abstractmethod
     async def capture(self, memory: PageWriter, disk: Path) -> bytes:
         """Pause, save what changed since the last `settle` or the start, resume, and return device state.

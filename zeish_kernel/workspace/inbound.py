@@ -237,7 +237,7 @@ class Inbound:
                 (await self.machine.call("workspace.apply", args, *blobs, seconds=600)).data, "failed"
             )
         except MachineError as error:
-            return dict.fromkeys((step["path"] for step in steps), str(error).rstrip("."))
+            return dict.fromkeys((step["path"] for step in steps), error.summary)
         for step in steps:
             op, path = step["op"], step["path"]
             self.has_pending |= op in ("gate", "placeholder")

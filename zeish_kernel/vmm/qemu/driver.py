@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib
 import json
 import os
 import re
@@ -184,6 +185,9 @@ class Qemu(Driver):
         from zeish_kernel.vmm.qemu.private_pages import PrivatePages
 
         return PrivatePages(*mapping)
+
+    def prepare_capture(self) -> None:
+        importlib.import_module(f"{__package__}.written_pages")
 
     async def capture(self, memory: PageWriter, disk: Path) -> bytes:
         self._pages = self._pages or self._watch_memory()

@@ -1,0 +1,224 @@
+"""The timeline on a real store, with a number where the machine would be."""
+
+import asyncio
+import shutil
+import tempfile
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from store_model import DISK, PLATFORM
+
+from zeish_kernel import settings
+from zeish_kernel.base.home import Home
+from zeish_kernel.errors import MachineError, SnapshotNotFound, StoreFull
+from zeish_kernel.kernel.timeline import Timeline
+from zeish_kernel.store import gc
+from zeish_kernel.store.qcow2 import Qcow2Writer
+from zeish_kernel.store.records import Manifest, Moment
+from zeish_kernel.store.store import Store
+
+
+@pytest.fixture(autouse=True)
+def small_reserve(monkeypatch):
+    monkeypatch.setattr(gc, "RESERVE", 4096)
+
+
+class Counter:
+    """A `Subject` whose whole state is one number. Like a machine, it saves the state that it left only later."""
+
+    def __init__(self, store):
+        self.value, self.fault = 0, None
+        self._store, self._left = store, []
+
+    def _publish(self, value, refs, node_id=None):
+        with Qcow2Writer(disk := self._store.scratch(), DISK) as writer:
+            writer.finish()
+        manifest = Manifest(PLATFORM, Moment())
+        parts = {"parent": None, "memory": None, "disk": disk, "state": b"%d" % value}
+        self._store.unpin(node := self._store.publish(manifest, **parts, refs=refs, node_id=node_id))
+        return node
+
+    async def save(self, refs, message):
+        if self.fault:
+            raise self.fault
+        return await self._store.call(self._publish, self.value, refs)
+
+    async def switch(self, node, keep_as):
+        if self.fault:
+            raise self.fault
+        if keep_as:
+            self._left.append((self.value, [keep_as[1]], keep_as[0]))
+        self.value = int(await self._store.call(self._store.state, node))
+
+    async def settle(self):
+        while self._left:
+            await self._store.call(self._publish, *self._left.pop(0))
+
+
+class Rig:
+    def __init__(self, folder, **given):
+        self.store, self.said = Store(Home(folder / "home"), lazy=True), []
+        self.machine = Counter(self.store)
+        loaded = settings.load(folder, arguments={"autosnapshot": "idle", "autosnapshot_count": 999, **given})
+        self.timeline = Timeline(self.store, loaded, "scope", self.machine, self.said.append)
+
+    def cell(self, value):
+        self.timeline.begin_step()
+        self.machine.value = value
+        self.timeline.end_step()
+
+    async def restore(self, name):
+        await self.timeline.restore(await self.timeline.resolve(name))
+
+    async def close(self):
+        await self.timeline.close()
+        self.store.close()
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    rig = Rig(tmp_path)
+    yield rig
+    await rig.close()
+
+
+async def test_a_refused_undo_names_the_nearest_step_that_has_a_snapshot(rig):
+    rig.cell(1)
+    await rig.timeline.autosnapshot()
+    rig.cell(2), rig.cell(3)
+    with pytest.raises(SnapshotNotFound) as refused:
+        await rig.timeline.undo(1)
+    assert refused.value.cure == "`%undo 2` has one"
+    await rig.timeline.undo(2)
+    assert rig.machine.value == 1
+
+
+async def test_a_removed_snapshot_is_no_target(rig):
+    await rig.timeline.snapshot("only")
+    rig.cell(1)
+    assert await rig.timeline.remove("only") == 1
+    with pytest.raises(SnapshotNotFound):
+        await rig.timeline.undo(1)
+
+
+async def test_a_snapshot_in_the_middle_of_a_cell_is_not_the_state_after_it(rig):
+    rig.timeline.begin_step()
+    await rig.timeline.snapshot("midway", ends_step=False)
+    rig.machine.value = 1
+    rig.timeline.end_step()
+    await rig.timeline.autosnapshot()
+    rig.cell(2)
+    await rig.timeline.undo(1)
+    assert rig.machine.value == 1
+
+
+async def test_a_failed_automatic_snapshot_is_said_once_and_fails_nothing(rig):
+    rig.cell(1)
+    rig.machine.fault = StoreFull("The disk is full", "free some space")
+    for _ in range(2):
+        await rig.timeline.autosnapshot()
+    (line,) = rig.said
+    assert "The disk is full" in line
+
+
+@dataclass
+class State:
+    value: int
+    saved: bool = False
+
+
+class Walk(RuleBasedStateMachine):
+    """The model is a line of states with a cursor, as in an editor."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder, self.runner = Path(tempfile.mkdtemp()), asyncio.Runner()
+        self.rig, self.values = Rig(self.folder), count(1)
+        self.line, self.at, self.redos, self.names = [State(0)], 0, [], {}
+        self.touched = False
+
+    def teardown(self):
+        self.runner.run(self.rig.close())
+        pins = self.rig.store.db.connection.execute("SELECT * FROM pins").fetchall()
+        self.runner.close()
+        shutil.rmtree(self.folder)
+        assert pins == []
+
+    def _step_to(self, state):
+        self.line[self.at + 1 :], self.redos = [state], []
+        self.at += 1
+
+    def _move(self, work, possible):
+        """Returns whether it has moved. The state that is left gets a snapshot."""
+        if possible and not self.rig.machine.fault:
+            self.runner.run(work)
+            self.line[self.at].saved = True
+            return True
+        with pytest.raises(MachineError if possible else SnapshotNotFound):
+            self.runner.run(work)
+        return False
+
+    @rule()
+    def run_a_cell(self):
+        self._step_to(State(value := next(self.values)))
+        self.rig.cell(value)
+        self.touched = True
+
+    @rule()
+    def lose_the_variables(self):
+        if self.line[self.at].saved:
+            self._step_to(State(0))
+        self.line[self.at].value = self.rig.machine.value = next(self.values)
+        self.rig.timeline.variables_lost()
+        self.touched = True
+
+    @rule()
+    def pause(self):
+        self.runner.run(self.rig.timeline.autosnapshot())
+        self.line[self.at].saved |= self.touched and not self.rig.machine.fault
+        self.touched = False
+
+    @precondition(lambda self: not self.rig.machine.fault)
+    @rule()
+    def snapshot(self):
+        name, _ = self.runner.run(self.rig.timeline.snapshot(None))
+        assert name not in self.names
+        self.names[name], self.line[self.at].saved = self.line[self.at].value, True
+
+    @rule(data=st.data())
+    def restore(self, data):
+        name = data.draw(st.sampled_from([*self.names, "absent"]))
+        if self._move(self.rig.restore(name), name in self.names):
+            self._step_to(State(self.names[name], True))
+
+    @rule(steps=st.integers(1, 3))
+    def undo(self, steps):
+        if self._move(self.rig.timeline.undo(steps), steps <= self.at and self.line[self.at - steps].saved):
+            self.redos.append(self.at)
+            self.at -= steps
+
+    @rule()
+    def redo(self):
+        if self._move(self.rig.timeline.redo(), bool(self.redos)):
+            self.at = self.redos.pop()
+
+    @rule(failing=st.sampled_from([False, False, True]))
+    def break_or_mend_the_machine(self, failing):
+        self.rig.machine.fault = MachineError("It didn't start") if failing else None
+
+    @rule()
+    def collect(self):
+        gc.collect(self.rig.store, thorough=True)
+
+    @invariant()
+    def the_machine_is_where_the_model_is(self):
+        assert self.rig.machine.value == self.line[self.at].value
+
+
+Walk.TestCase.settings = hypothesis_settings(max_examples=40, stateful_step_count=40, deadline=None)
+TestWalk = Walk.TestCase
