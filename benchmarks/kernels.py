@@ -51,9 +51,20 @@ class Running:
         return cls(folder, {"argv": argv, "display_name": "local", "language": "python"})
 
     @classmethod
-    def zeish(cls, folder: Path, settings: dict[str, object]) -> Running:
+    def zeish(cls, folder: Path, settings: dict[str, object], *, provisioner: bool = True) -> Running:
+        """With no provisioner the relay is a plain command, as in VS Code, and so it ends at a restart."""
         scope = f"benchmark-{uuid.uuid4().hex}"
-        return cls(folder, kernelspec.spec("zeish", {**settings, "snapshot_scope": scope}), scope)
+        settings = {**settings, "snapshot_scope": scope}
+        spec = kernelspec.spec("zeish", settings)
+        if not provisioner:
+            spec = {**spec, "metadata": {}, "argv": [*spec["argv"], "--config", json.dumps(settings)]}
+        return cls(folder, spec, scope)
+
+    def restart(self, *, now: bool = False) -> float:
+        """Returns the seconds until the manager has launched the next kernel."""
+        began = time.perf_counter()
+        self.manager.restart_kernel(now=now)
+        return time.perf_counter() - began
 
     def run(self, *cells: str) -> float:
         """Send these at once. Returns the seconds until the last one's reply."""

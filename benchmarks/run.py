@@ -26,7 +26,19 @@ from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
 from zeish_kernel.vmm.registry import Choice
 
-PARTS = ("start", "cell", "imports", "saving", "forks", "clones", "disk", "history", "transfer", "large")
+PARTS = (
+    "start",
+    "cell",
+    "restart",
+    "imports",
+    "saving",
+    "forks",
+    "clones",
+    "disk",
+    "history",
+    "transfer",
+    "large",
+)
 LARGE = 5120
 
 

@@ -98,13 +98,22 @@ def _cpu_seconds(relay: psutil.Process) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in (relay, *relay.children(recursive=True)))
 
 
+def restart(bench: Bench) -> None:
+    plain = Running.zeish(bench.folder, {**bench.settings, "autosnapshot": "off"}, provisioner=False)
+    with bench.kernel() as ours, plain, Running.local(bench.folder) as local:
+        kernels = {"restart": ours, "restart with no provisioner": plain, "local restart": local}
+        for kernel in kernels.values():
+            kernel.run("import pandas")
+        for _ in range(bench.repeats + 2):
+            for name, kernel in kernels.items():
+                settle()
+                bench.report.add(name, kernel.restart() + kernel.run("import pandas"))
+
+
 def imports(bench: Bench) -> None:
     with bench.kernel() as kernel:
         bench.report.add("import pandas", kernel.run("import pandas"))
-        began = time.perf_counter()
-        kernel.manager.restart_kernel()
-        kernel.run("1")
-        bench.report.add("restart, a cold boot", time.perf_counter() - began)
+        bench.report.add("restart after a kill, a cold boot", kernel.restart(now=True) + kernel.run("1"))
         bench.report.add("import pandas after a cold boot", kernel.run("import pandas"))
 
 

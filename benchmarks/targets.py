@@ -6,6 +6,8 @@ from report import Target
 def targets(vmm: str) -> list[Target]:
     clone = "an idle clone's private memory, 512 MiB held"
     common = [
+        Target("Restart Kernel to `import pandas`, against a local ipykernel", "restart", "local restart", 2),
+        Target("The same with no provisioner", "restart with no provisioner", "local restart", 2),
         Target("`Sandbox.create` to first reply, against the floor", "Sandbox.create", "floor start", 1.3),
         Target(
             "`%restore` to the next reply, against the floor",

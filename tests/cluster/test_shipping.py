@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from asyncio import to_thread
 
 import pytest
 
@@ -36,7 +37,7 @@ def there(tmp_path):
         yield TransferEndpoint(store)
 
 
-def publish(store, parent, page, count):
+async def publish(store, parent, page, count):
     memory, disk = store.scratch(), store.scratch()
     with PageWriter(memory) as pages:
         pages.add(page, os.urandom(count * PAGE))
@@ -50,7 +51,9 @@ def publish(store, parent, page, count):
             Vmm("qemu", "7.2.0", "7.2", "cpu", ""), Hardware(SIZE, 1, SIZE, ()), image, "tiny", "6", 1
         )
         manifest = Manifest(platform, Moment())
-    return store.publish(manifest, parent=parent, memory=memory, disk=disk, state=b"devices")
+    return await store.call(
+        store.publish, manifest, parent=parent, memory=memory, disk=disk, state=b"devices"
+    )
 
 
 def content(store, node_id):
@@ -63,10 +66,10 @@ def content(store, node_id):
 
 
 async def move(source, sink, node):
-    transferring = Transfer(LocalPort(source), LocalPort(sink))
-    await transferring.move(node.id)
-    assert content(sink.store, node.id) == content(source.store, node.id)
-    return transferring.moved
+    shipment = Transfer(LocalPort(source), LocalPort(sink))
+    await shipment.move(node.id)
+    assert await to_thread(content, sink.store, node.id) == await to_thread(content, source.store, node.id)
+    return shipment.moved
 
 
 def staged(endpoint):
@@ -74,66 +77,78 @@ def staged(endpoint):
 
 
 async def test_only_new_layers_move_however_either_store_has_folded(here, there):
-    base = publish(here.store, None, 0, 1500)
-    middle = publish(here.store, base, 10, 20)
+    base = await publish(here.store, None, 0, 1500)
+    middle = await publish(here.store, base, 10, 20)
     assert await move(here, there, middle) > 1520 * PAGE + transfer.CHUNK
     assert await move(here, there, middle) == 0
-    here.store.unpin(base)
-    gc.collect(here.store, thorough=True)
-    assert len(here.store.layers(middle.memory)) == 1 < len(there.store.layers(middle.memory))
-    assert 3 * PAGE < await move(here, there, publish(here.store, middle, 15, 3)) < 4 * PAGE
+    await to_thread(here.store.unpin, base)
+    await to_thread(gc.collect, here.store, thorough=True)
+    assert (
+        len(await to_thread(here.store.layers, middle.memory))
+        == 1
+        < len(await to_thread(there.store.layers, middle.memory))
+    )
+    assert 3 * PAGE < await move(here, there, await publish(here.store, middle, 15, 3)) < 4 * PAGE
     assert not staged(here) and not staged(there)
 
 
 async def test_a_file_that_is_there_under_another_id_is_not_sent(here, there):
-    base = publish(here.store, None, 0, 4)
-    one = publish(here.store, base, 0, 100)
+    base = await publish(here.store, None, 0, 4)
+    one = await publish(here.store, base, 0, 100)
     await move(here, there, one)
     (copy := here.store.scratch()).write_bytes(
-        (here.store.files / here.store.layers(one.memory)[-1].file).read_bytes()
+        (here.store.files / (await to_thread(here.store.layers, one.memory))[-1].file).read_bytes()
     )
-    twin = here.store.publish(one.manifest, parent=base, memory=copy, disk=None, state=b"devices")
+    twin = await to_thread(
+        here.store.publish, one.manifest, parent=base, memory=copy, disk=None, state=b"devices"
+    )
     assert await move(here, there, twin) == len(b"devices")
 
 
 async def test_a_damaged_layer_is_refused(here, there):
-    node = publish(here.store, None, 0, 4)
-    with here.store.db.transaction() as db:
-        db.execute("UPDATE layers SET digest = ? WHERE id = ?", ("0" * 64, node.memory))
+    node = await publish(here.store, None, 0, 4)
+    damage = "UPDATE layers SET digest = ? WHERE id = ?", ("0" * 64, node.memory)
+    await to_thread(lambda: here.store.db.connection.execute(*damage))
     with pytest.raises(SnapshotError, match="arrived damaged"):
         await move(here, there, node)
-    assert not there.has(node.id) and not staged(there) and not list(there.store.files.iterdir())
+    assert (
+        not await to_thread(there.has, node.id)
+        and not staged(there)
+        and not list(there.store.files.iterdir())
+    )
 
 
-async def test_a_cancelled_transferring_leaves_nothing(here, there):
-    node = publish(here.store, None, 0, 4000)
+async def test_a_cancelled_transfer_leaves_nothing(here, there):
+    node = await publish(here.store, None, 0, 4000)
     moving = asyncio.create_task(
         Transfer(LocalPort(here), LocalPort(there), lambda size: moving.cancel()).move(node.id)
     )
     with pytest.raises(asyncio.CancelledError):
         await moving
-    assert not there.has(node.id) and not staged(here) and not staged(there)
+    assert not await to_thread(there.has, node.id) and not staged(here) and not staged(there)
 
 
 async def test_a_node_that_is_away_has_its_name_and_gets_its_content(here, there):
-    source = publish(here.store, None, 0, 500)
+    source = await publish(here.store, None, 0, 500)
     await move(here, there, source)
-    kept = publish(there.store, there.store.node(source.id), 7, 2)
-    assert transfer.is_away(transfer.note_away(here.store, kept, source, [Ref("s", "kept", "best")]))
-    here.store.unpin(source)
-    gc.collect(here.store, thorough=True)
-    assert [entry.names for entry in names.entries(here.store, "s")] == [["best"]]
+    kept = await publish(there.store, await to_thread(there.store.node, source.id), 7, 2)
+    assert transfer.is_away(
+        await to_thread(transfer.note_away, here.store, kept, source, [Ref("s", "kept", "best")])
+    )
+    await to_thread(here.store.unpin, source)
+    await to_thread(gc.collect, here.store, thorough=True)
+    assert [entry.names for entry in await to_thread(names.entries, here.store, "s")] == [["best"]]
     assert await move(there, here, kept) < 50 * PAGE
-    assert not transfer.is_away(names.resolve(here.store, "s", "best"))
+    assert not transfer.is_away(await to_thread(names.resolve, here.store, "s", "best"))
 
 
-async def test_a_endpoint_holds_only_the_recent_snapshots(here, there):
-    nodes = [publish(here.store, None, 0, 1)]
-    nodes += [publish(here.store, nodes[0], page, 1) for page in range(RECENT)]
+async def test_an_endpoint_holds_only_the_recent_snapshots(here, there):
+    nodes = [await publish(here.store, None, 0, 1)]
+    nodes += [await publish(here.store, nodes[0], page, 1) for page in range(RECENT)]
     for node in nodes:
         await move(here, there, node)
-    gc.collect(there.store)
-    assert [there.has(node.id) for node in nodes] == [False] + [True] * RECENT
+    await to_thread(gc.collect, there.store)
+    assert [await to_thread(there.has, node.id) for node in nodes] == [False] + [True] * RECENT
 
 
 @pytest.mark.parametrize(
@@ -147,5 +162,5 @@ async def test_a_endpoint_holds_only_the_recent_snapshots(here, there):
 async def test_the_address_comes_only_from_the_settings(here, place, address, error, words):
     runtime = Runtime(here.store, settings.Settings(ray_address=address), here.store.folder)
     with pytest.raises(error, match=words):
-        async with placement.runner_on(place, runtime, None, publish(here.store, None, 0, 1)):
+        async with placement.runner_on(place, runtime, None, await publish(here.store, None, 0, 1)):
             pass

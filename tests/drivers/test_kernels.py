@@ -49,8 +49,8 @@ async def test_snapshots_forks_and_pauses_carry_every_context_and_a_death_costs_
 
 def test_a_notebook_undoes_a_crash_and_restarts_with_no_boot(launch):
     kernel = launch(autosnapshot="every")
+    boot, relay = kernel.value(BOOT_ID), kernel.pid  # Linux makes the id up at its first reading
     kernel.run("x = 1; open('/root/kept', 'w').write('on disk')")
-    boot, relay = kernel.value(BOOT_ID), kernel.pid
     assert "SIGKILL" in kernel.attempt("x = 2\n!kill -9 -1").error
     kernel.run("%undo")
     assert kernel.value("x") == 1

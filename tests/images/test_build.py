@@ -27,7 +27,7 @@ def tiny(home, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["bubblewrap", pytest.param("vm", marks=pytest.mark.vm)])
-def shop(request, home, tiny, tmp_path_factory):
+def site(request, home, tiny, tmp_path_factory):
     """A build environment, a server that is its package mirror, and another that is not."""
     folder = tmp_path_factory.mktemp("build-env")
     (folder / "page").write_text("served")
@@ -46,37 +46,37 @@ def shop(request, home, tiny, tmp_path_factory):
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def test_a_step_sees_no_host_file_or_secret(shop, monkeypatch):
+def test_a_step_sees_no_host_file_or_secret(site, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", "hunter2")
-    assert "No such file" in shop.build_env.attempt(["ls", str(shop.folder / "page")])[1]
-    _, environments = shop.build_env.attempt(["sh", "-c", "cat /proc/[0-9]*/environ"])
-    assert f"PIP_INDEX_URL={shop.mirror.url}" in environments
+    assert "No such file" in site.build_env.attempt(["ls", str(site.folder / "page")])[1]
+    _, environments = site.build_env.attempt(["sh", "-c", "cat /proc/[0-9]*/environ"])
+    assert f"PIP_INDEX_URL={site.mirror.url}" in environments
     assert "hunter2" not in environments
 
 
-def test_a_step_reaches_the_mirror_and_no_other_host_port(shop):
+def test_a_step_reaches_the_mirror_and_no_other_host_port(site):
     def fetch(server, *options):
-        return shop.build_env.attempt(["wget", "-qO-", *options, f"{server.url}/page"])
+        return site.build_env.attempt(["wget", "-qO-", *options, f"{server.url}/page"])
 
-    assert fetch(shop.mirror)[1].strip() == "served"
-    assert "403" in fetch(shop.private)[1]
-    assert fetch(shop.private, "-Y", "off")[0] != 0
-    assert shop.private.paths == []
+    assert fetch(site.mirror)[1].strip() == "served"
+    assert "403" in fetch(site.private)[1]
+    assert fetch(site.private, "-Y", "off")[0] != 0
+    assert site.private.paths == []
 
 
-def test_a_failed_step_gives_its_last_words(shop):
+def test_a_failed_step_gives_its_last_words(site):
     with pytest.raises(ImageError, match=r"Trying failed with status 3 \(it's \| bad\): mend it"):
-        shop.build_env.run(
+        site.build_env.run(
             "Trying", ["sh", "-c", 'echo "it\'s" > /dev/stderr; printf bad; exit 3'], "mend it"
         )
 
 
-def test_what_steps_write_is_kept_and_what_they_leave_running_is_not(shop):
-    shop.build_env.give({"deep/input": shop.folder / "page"})
-    shop.build_env.workdir = "/tmp"
+def test_what_steps_write_is_kept_and_what_they_leave_running_is_not(site):
+    site.build_env.give({"deep/input": site.folder / "page"})
+    site.build_env.workdir = "/tmp"
     script = f"cp {INPUTS}/deep/input copy; chown 5:5 copy; echo after > /owned; sleep 600 &"
-    shop.build_env.run("Writing", ["sh", "-ec", script], "")
-    tree = shop.build_env.finish()
+    site.build_env.run("Writing", ["sh", "-ec", script], "")
+    tree = site.build_env.finish()
     assert (tree.read("tmp/copy"), tree.read("owned")) == (b"served", b"after\n")
     assert (tree.get("owned").uid, tree.get("owned").gid) == (1000, 100)
     assert tree.get(INPUTS) is None

@@ -64,6 +64,8 @@ async def test_a_death_fails_its_cell_before_the_restart_is_announced(rig):
 
 async def test_a_kernel_that_dies_at_each_start_is_tried_once_for_each_cell(rig):
     rig.broken = True
+    rig.send("fatal")
+    await settle()
     rig.kernel.die()
     await settle()
     questions = [rig.ask("complete_request") for _ in range(3)]
@@ -77,7 +79,7 @@ async def test_a_kernel_that_dies_at_each_start_is_tried_once_for_each_cell(rig)
     rig.broken = False
     rig.send("mended")
     await settle()
-    assert rig.ran == [("mended", "alone")]
+    assert rig.ran == [("fatal", "alone"), ("mended", "alone")]
 
 
 async def test_a_kernel_that_dies_just_after_each_start_makes_no_loop(rig):

@@ -15,6 +15,7 @@ from zeish_kernel import (
     SandboxException,
     TimeoutException,
 )
+from zeish_kernel.kernel import cell_runner
 
 
 def is_alive(box, pid):
@@ -30,9 +31,8 @@ def test_however_python_ends_only_its_variables_are_lost(box):
         ("exit()", "exited with status 0"),
         ("os._exit(3)", "exited with status 3"),
         ("os.abort()", "killed by SIGABRT"),
-        ("threading.Thread(target=threading.Event().wait).start(); exit()", "exit"),
     ]:
-        assert box.run_code("import os, threading; x = 1").execution_count == 1
+        assert box.run_code("import os; x = 1").execution_count == 1
         streamed = []
         fatal = box.run_code(f"print('so far'); display(7); {cell}", on_stdout=streamed.append)
         assert "".join(fatal.logs.stdout) == "".join(map(str, streamed)) == "so far\n"
@@ -42,6 +42,16 @@ def test_however_python_ends_only_its_variables_are_lost(box):
     command.send_stdin("still here")
     command.close_stdin()
     assert command.wait().stdout == "still here"
+
+
+def test_exit_ends_python_even_if_a_thread_would_keep_it(template, monkeypatch):
+    monkeypatch.setattr(cell_runner, "_EXIT_SECONDS", 1)
+    with Sandbox.create(timeout=0) as box:
+        fatal = box.run_code(
+            "import threading; threading.Thread(target=threading.Event().wait).start(); exit()"
+        )
+        assert "had to be killed" in fatal.error.value
+        assert box.run_code("'threading' in dir()").text == "False"
 
 
 def test_running_out_of_memory_names_the_setting(template):
@@ -55,7 +65,7 @@ def test_a_signal_to_every_python_costs_only_the_kernels(template):
     with Sandbox.create(timeout=0) as box:
         other = box.create_code_context()
         command = box.commands.run("sleep 10000", background=True)
-        for line in ("pkill python", "killall -9 python3", "pkill -9 -f 'pytho[n]'; kill -9 1"):
+        for line in ("pkill python", "pkill -9 -x python3", "pkill -9 -f 'pytho[n]'; kill -9 1"):
             pids = [box.run_code("import os; x = os.getpid(); x", context=one).text for one in (None, other)]
             box.commands.run(line)
             until(lambda pids=pids: not any(is_alive(box, pid) for pid in pids))

@@ -76,7 +76,7 @@ def test_a_mistake_is_named_with_its_file(project, text, message):
     assert str(project / "zeish.toml") in str(caught.value)
 
 
-def test_a_project_can_close_doors_but_open_none(project, user_file):
+def test_a_project_can_narrow_access_but_not_widen_it(project, user_file):
     user_file.write_text('network = "none"\nvmm = "firecracker"')
     wider = {
         "network": '"internet"',

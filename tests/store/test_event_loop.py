@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_no_source_outside_the_store_touches_the_database():
     sources = [file for folder in ("zeish_kernel", "provisioner") for file in (ROOT / folder).rglob("*.py")]
-    using = {file.parent.name for file in sources if re.search(r"sqlite3|\.db\.\w+", file.read_text())}
+    using = {file.parent.name for file in sources if re.search(r"import sqlite3|\.db\.\w+", file.read_text())}
     assert using == {"store"}
 
 

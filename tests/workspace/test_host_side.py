@@ -28,17 +28,17 @@ def root(tmp_path):
 
 @pytest.fixture
 async def host_files_of(root, tmp_path):
-    offers = []
+    made = []
 
     async def make(folder=root, **arguments):
         runtime = Runtime(store, settings.load(folder, arguments=arguments), folder, folder / "nb.ipynb")
-        offers.append(HostFiles(runtime, Layout.of(runtime)))
-        await offers[-1].refresh()
-        return offers[-1]
+        made.append(HostFiles(runtime, Layout.of(runtime)))
+        await made[-1].refresh()
+        return made[-1]
 
-    with Store(Home(tmp_path / "home")) as store:
+    with Store(Home(tmp_path / "home"), lazy=True) as store:
         yield make
-    for host_files in offers:
+    for host_files in made:
         await host_files.close()
 
 
@@ -139,7 +139,7 @@ async def test_sync_writes_nothing_where_nothing_enters_from(host_files_of, root
     assert (root / "new/deep/a.csv").exists()
 
 
-async def test_a_placeholder_gets_only_what_is_on_host_files(host_files_of, root, tmp_path):
+async def test_a_placeholder_gets_only_what_may_enter(host_files_of, root, tmp_path):
     for path in (root / ".env", tmp_path / "outside/a"):
         path.write_text("secret")
     (root / "inner").symlink_to(root / ".env")
@@ -186,7 +186,7 @@ async def test_nothing_of_a_home_enters(host_files_of, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("watched", [True, False])
-async def test_the_host_files_follows_the_host(host_files_of, root, monkeypatch, watched):
+async def test_the_list_of_files_follows_the_host(host_files_of, root, monkeypatch, watched):
     if not watched:
         monkeypatch.setattr(tree, "_remote_devices", lambda: {root.stat().st_dev})
     for name in ("a/deep/1", "b/deep/2"):

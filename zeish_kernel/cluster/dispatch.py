@@ -83,7 +83,7 @@ class Dispatch:
                     sending.cancel()
             await self._work.cancel()
             await asyncio.gather(*map(self._close, self._members))
-        await self._pipe.send(Closed(sum(transferring.moved for transferring in self._shipments)))
+        await self._pipe.send(Closed(sum(shipment.moved for shipment in self._shipments)))
 
     def _say(self, text: str) -> None:
         self._work.spawn(self._pipe.send(Notice(text)))
@@ -145,14 +145,14 @@ class Dispatch:
 
     async def _ship(self, member: Member) -> ZeishError | None:
         """Returns why it failed, which nobody may be left to hear."""
-        transferring, node = Transfer(self._fleet.home, member, self._announce), self._job.node
-        self._shipments.append(transferring)
+        shipment, node = Transfer(self._fleet.home, member, self._announce), self._job.node
+        self._shipments.append(shipment)
         try:
             async with member.receiving, self._fleet.shipping:
                 # A template holds nothing of the user's, so it stays on the node for later kernels.
                 if template := await self._fleet.store.call(transfer.template_of, self._fleet.store, node):
-                    await transferring.move(template, [Ref("", "template", f"cluster-{template}")])
-                await transferring.move(node.id)
+                    await shipment.move(template, [Ref("", "template", f"cluster-{template}")])
+                await shipment.move(node.id)
         except ZeishError as error:
             return error
         except OSError as error:
