@@ -1,5 +1,7 @@
 """Code contexts, and what becomes of a sandbox whose Python ends."""
 
+import asyncio
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +9,7 @@ import pytest
 from server.running import until
 
 from zeish_kernel import (
+    AsyncSandbox,
     CommandExitException,
     Context,
     InvalidArgumentException,
@@ -15,6 +18,7 @@ from zeish_kernel import (
     SandboxException,
     TimeoutException,
 )
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.kernel import cell_runner
 
 
@@ -127,6 +131,20 @@ def test_a_restart_or_a_removal_ends_that_contexts_processes_alone(box):
     with pytest.raises(SandboxException, match="default context") as refused:
         box.remove_code_context("default")
     assert refused.value.cure == "restart it to empty it" and len(box.list_code_contexts()) == 1
+
+
+async def test_restarts_that_overtake_a_starting_kernel_all_end(template):
+    async def restart(delay):
+        await asyncio.sleep(delay)
+        with contextlib.suppress(SandboxException):  # a later one may overtake this one too
+            await box.restart_code_context("default")
+
+    async with await AsyncSandbox.create(timeout=0) as box:
+        for step in (0.003, 0.02, 0.1):
+            async with asyncio.timeout(patience(60)):
+                await asyncio.gather(*(restart(n * step) for n in range(12)))
+            assert (await box.run_code("6 * 7")).text == "42"
+        assert (await box.commands.run("pgrep -c -x python3")).stdout == "1\n"
 
 
 def test_a_snapshot_takes_a_busy_context_as_it_is_and_a_restore_drops_later_ones(template):

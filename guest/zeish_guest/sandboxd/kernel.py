@@ -128,8 +128,11 @@ class Kernel:
     def signal(self, number: int) -> None:
         """A signal to the whole group reaches `!sleep` too, and needs no turn at the kernel's GIL."""
         if self.pid and not self.exited.is_set():
-            with contextlib.suppress(ProcessLookupError):
+            try:
                 os.killpg(self.pid, number)
+            except ProcessLookupError:  # one that has only just been forked has no group yet
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self.pid, number)
 
     @property
     def has_agent(self) -> bool:
