@@ -33,7 +33,7 @@ class Relay:
         self._backend = backend
         self._session = os.urandom(16).hex()
         self._senders: dict[str, list[bytes]] = {}
-        self._stalled = self._stopping = False
+        self._stalled = self._stopping = self._shut_down = False
         self._stop: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         """Whether a restart follows."""
 
@@ -72,8 +72,12 @@ class Relay:
         provisioner = self._provisioner
         if not provisioner:
             return False
+        # Until then a SIGTERM only means that Jupyter finds the restart slow, and must not cost the disk.
+        restarted = await self._backend.restart()
         self._stop = asyncio.get_running_loop().create_future()
-        if await self._backend.restart():
+        if self._shut_down:
+            self._request_stop(False)
+        elif restarted:
             # Jupyter may remove their files, or choose other ports.
             self._sockets.close()
             provisioner.say(restart.STOPPED)
@@ -139,6 +143,7 @@ class Relay:
         if not (self._stopping and content["restart"]):
             self._request_stop(bool(content["restart"]))
         self._stopping = True
+        self._shut_down |= not content["restart"]
 
     def _welcome(self, topic: bytes) -> None:
         with contextlib.suppress(UnicodeDecodeError):

@@ -110,6 +110,8 @@ class Scripted:
     def __init__(self):
         self.kernels, self.ran, self.heard = [], [], []
         self.starts, self.broken = 0, False
+        self.may_start = asyncio.Event()
+        self.may_start.set()
         self.hooks = Hooks()
         self.context = Context(self, self.hooks, [])
         self.context.frontend.listeners.append(self._hear)
@@ -131,6 +133,7 @@ class Scripted:
     async def start(self):
         self.starts += 1
         await asyncio.sleep(0)
+        await self.may_start.wait()
         if self.broken:
             raise KernelStartFailed("The kernel's Python exited with status 1 as it started")
         self.kernels.append(ScriptedKernel(self.ran))

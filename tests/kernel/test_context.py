@@ -114,6 +114,58 @@ async def test_between_cells_waits_for_the_running_one_and_holds_the_next_back(r
     assert await looking == ["a"]
 
 
+async def test_a_cancelled_cell_leaves_its_kernel_starting(rig):
+    await rig.context.stop_kernel(RESTARTED)
+    rig.may_start.clear()
+    for _ in range(3):
+        run = asyncio.create_task(rig.context.run("a"))
+        await settle()
+        run.cancel()
+        await settle()
+    rig.may_start.set()
+    await settle()
+    assert rig.starts == 2 and rig.context.slot.kernel
+
+
+@pytest.mark.parametrize("client", ["notebook", "program"])
+async def test_a_death_that_overtakes_a_cell_fails_a_notebooks_and_moves_a_programs(rig, client):
+    async with rig.context.between_cells():
+        run = asyncio.create_task(rig.context.run("a")) if client == "program" else None
+        request = None if run else rig.send("a")
+        await settle()
+        rig.kernel.die()
+    await settle()
+    rig.kernel.finish()
+    if run:
+        assert (await run).error is None and rig.ran == [("a", "alone")]
+    else:
+        assert rig.outcome(request) == "KernelExited" and rig.ran == []
+
+
+async def test_a_context_that_ends_answers_the_cell_whose_files_are_still_coming_out(rig):
+    async def after(cell, reply):
+        await cell.interruptibly(asyncio.Event().wait())
+
+    rig.hooks.after = after
+    runs = [asyncio.create_task(rig.context.run(code)) for code in "ab"]
+    await settle()
+    rig.kernel.finish()
+    await settle()
+    rig.context.close(RESTARTED)
+    await rig.context.finish()
+    assert all(run.error for run in await asyncio.gather(*runs))
+
+
+async def test_a_stop_that_the_contexts_end_overtakes_returns(rig):
+    rig.kill = asyncio.Event().wait
+    stopping = asyncio.create_task(rig.context.stop_kernel(RESTARTED))
+    await settle()
+    rig.context.close(RESTARTED)
+    await rig.context.finish()
+    del rig.kill
+    assert await stopping is None
+
+
 async def test_a_closed_context_answers_all_with_its_reason(rig):
     requests = [rig.send("a", stop_on_error=False), rig.send("b"), rig.ask("inspect_request")]
     await settle()

@@ -117,6 +117,19 @@ async def test_a_snapshot_in_the_middle_of_a_cell_is_not_the_state_after_it(rig)
     assert rig.machine.value == 1
 
 
+async def test_a_snapshot_that_a_death_overlaps_stands_for_no_state(rig):
+    rig.cell(1)
+    saving = asyncio.create_task(rig.timeline.autosnapshot())
+    await asyncio.sleep(0)
+    rig.machine.value = 0
+    rig.timeline.variables_lost()
+    await saving
+    await rig.timeline.autosnapshot()
+    rig.cell(2)
+    await rig.timeline.undo(1)
+    assert rig.machine.value == 0
+
+
 async def test_a_failed_automatic_snapshot_is_said_once_and_fails_nothing(rig):
     rig.cell(1)
     rig.machine.fault = StoreFull("The disk is full", "free some space")

@@ -1,6 +1,10 @@
 """Restart Kernel boots only where a promise needs it."""
 
 import json
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -101,3 +105,18 @@ def test_a_stuck_cell_ends_and_undo_goes_back_to_before_it(launch):
     assert kernel.value(f"'x' in dir(), {BOOT_ID}") == (False, boot)
     kernel.run("%undo")
     assert kernel.value("x") == 1
+
+
+def test_jupyters_sigterm_during_a_slow_restart_does_not_cost_the_disk(launch):
+    kernel = launch()
+    kernel.run("import os; open('/root/kept', 'w').write('on disk'); os.sync()")
+    (machine,) = kernel.machines().values()
+    os.kill(machine.vmm_pid, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        restarting = pool.submit(kernel.manager.restart_kernel)
+        kernel.until(lambda message: message["msg_type"] == "shutdown_reply")
+        os.kill(machine.pid, signal.SIGTERM)  # as Jupyter does after half of its wait
+        time.sleep(1)
+        os.kill(machine.vmm_pid, signal.SIGKILL)
+        restarting.result()
+    assert kernel.value("open('/root/kept').read()") == "on disk"

@@ -79,6 +79,19 @@ def test_a_signal_to_every_python_costs_only_the_kernels(template):
         assert [one.pid for one in box.commands.list()] == [command.pid]
 
 
+def test_a_death_between_cells_leaves_no_trace_in_a_map_or_after_a_restore(template):
+    with Sandbox.create(timeout=0) as box:
+        box.run_code("x = 1")
+        saved = box.create_snapshot()
+        box.restart_code_context("default")
+        box.commands.run("pkill -x python3; while pgrep -x python3; do sleep 0.1; done; sleep 0.5")
+        assert [run.text for run in box.map("item", [7])] == ["7"]
+        box.restore(saved)
+        Sandbox.delete_snapshot(saved.snapshot_id)
+        run = box.run_code("x")
+        assert (run.text, run.logs.stderr) == ("1", [])
+
+
 def test_a_python_that_dies_at_each_start_says_why_and_can_be_mended(template):
     with Sandbox.create(timeout=0) as box:
         path = (

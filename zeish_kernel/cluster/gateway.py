@@ -97,7 +97,7 @@ class Gateway:
 
 
 async def _main(home: str, address: str) -> None:
-    with Store(Home(home)) as store:
+    with Store(Home(home), lazy=True) as store:
         gateway = Gateway(store, address)
         await gateway.run()
         await gateway.finish()

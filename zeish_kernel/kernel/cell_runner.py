@@ -15,15 +15,19 @@ from zeish_kernel.kernel.kernel import Kernel, KernelExited, PendingRequest
 from zeish_kernel.kernel.kernel_slot import KernelSlot
 from zeish_kernel.kernel.message import Message
 
-_GO_ON = "go on in a new Python, which has the files but not the variables"
+GO_ON = "go on in a new Python, which has the files but not the variables"
 _EXIT_SECONDS = 10
 
 
 class CellRunner:
     def __init__(
-        self, slot: KernelSlot, hooks: CellHooks, frontend: Frontend, on_lost: Callable[[MachineError], None]
+        self,
+        slot: KernelSlot,
+        hooks: CellHooks,
+        frontend: Frontend,
+        on_lost: Callable[[MachineError], None] | None,
     ) -> None:
-        """`on_lost` hears of a kernel that died as the cell reached it. The cell then goes to the next."""
+        """With `on_lost`, which hears of it, a cell goes to the next kernel if its own died as it arrived."""
         self._on_lost = on_lost
         self._slot = slot
         self._hooks = hooks
@@ -36,7 +40,8 @@ class CellRunner:
                 return cell.ok_reply()
             kernel, pending = await self._send(cell)
             if (
-                pending.unread
+                self._on_lost
+                and pending.unread
                 and isinstance(exited := kernel.ended.result(), KernelExited)
                 and kernel.supervised
             ):
@@ -49,12 +54,8 @@ class CellRunner:
             self._hooks.ended(cell)
 
     async def _kernel(self, cell: Cell) -> Kernel:
-        if not (kernel := self._slot.kernel):
-            try:
-                kernel = await cell.interruptibly(self._slot.get(for_cell=True))
-            except Interrupted as interrupted:
-                self._slot.cancel_start(interrupted)
-                raise
+        # The start outlasts an interrupt, or cells with a short timeout would never get a kernel.
+        kernel = self._slot.kernel or await cell.interruptibly(self._slot.get(for_cell=True))
         self._slot.cell_began()
         return kernel
 
@@ -116,7 +117,7 @@ class CellRunner:
         if isinstance(ended, KernelExited):
             await self._hooks.after(cell, None)
             if kernel.supervised and not cell.answered:
-                raise ended.with_cure(_GO_ON)
+                raise ended.with_cure(GO_ON)
         if reply and not cell.deferred:
             return reply
         raise ended

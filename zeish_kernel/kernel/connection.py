@@ -88,6 +88,9 @@ class KernelConnection:
     def abandon(self, reason: MachineError) -> None:
         self.listener = _drop
         self.end(reason)
+        if self._expected:  # its machine goes on, and might keep half-sent messages in these for ever
+            for channel in self._channels.values():
+                channel.close(discard=True)
 
     def _machine_died(self, died: asyncio.Future[MachineError]) -> None:
         self.end(died.result())
@@ -117,6 +120,8 @@ class KernelConnection:
                 message = _too_large(name, message)
             await self._route(name, message)
         self._reading.remove(name)
+        if self.ended.done():
+            return
         if not self.supervised or (name == "iopub" and self._ending is None):
             raise GuestError(f"The guest closed its {name} channel, so its machine was stopped.")
         if self._ending is not None and not self._reading:

@@ -10,7 +10,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, as_error, log
 from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel.cell import Cell, CellHooks, Interrupted, State
-from zeish_kernel.kernel.cell_runner import CellRunner
+from zeish_kernel.kernel.cell_runner import GO_ON, CellRunner
 from zeish_kernel.kernel.execution import Execution
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Kernel, KernelExited, KernelStopped
@@ -43,8 +43,10 @@ class Context:
         self._lock = asyncio.Lock()
         self._control_turn = asyncio.Lock()
         self._opened = asyncio.Event()
-        # The comms of each dead kernel that the clients haven't been told of.
-        self._exits: list[set[str]] = []
+        # Each death that the clients haven't been told of, with that kernel's comms.
+        self._exits: list[tuple[KernelExited, set[str]]] = []
+        self._lost = ""  # what the next cell says of a death that no cell has shown
+        self._own: set[str] = set()  # the requests of `run`
         self._tasks = Tasks()
         self._worker = self._tasks.spawn(self._work())
 
@@ -68,10 +70,24 @@ class Context:
         await asyncio.wait([self._worker])
 
     async def finish(self) -> None:
-        """End its tasks, after `close`."""
+        """End its tasks, and answer what they leave."""
+        self.close(reason := self.closed or KernelStopped("The kernel has been shut down."))
+        if self.current and self.current.on_interrupt:
+            self.current.on_interrupt()
         await asyncio.wait([self._worker], timeout=5)
         await self._tasks.cancel()
         await self.slot.close()
+        if cell := self.current:
+            self.current, failure = None, (_name(reason), str(reason))
+            reply = None if cell.answered else await self.frontend.failure(cell.request, *failure)
+            await self.frontend.conclude("shell", cell.request, reply)
+        while request := self._queue.pop():
+            await self._refuse("shell", request, reason)
+
+    def move_to(self, kernel: Kernel | None, reason: MachineError) -> None:
+        """Go on with another machine's kernel, or with none yet. What the last was doing ends with `reason`."""
+        self._lost = ""
+        self.slot.attach(kernel, reason)
 
     def _wake(self) -> None:
         self._queue.wake()
@@ -148,6 +164,7 @@ class Context:
         if self.closed:
             raise self.closed
         self.frontend.listeners.append(gather)
+        self._own.add(request.id)
         try:
             self.submit("shell", request)
             await done
@@ -159,16 +176,13 @@ class Context:
             raise
         finally:
             self.frontend.listeners.remove(gather)
+            self._own.discard(request.id)
 
     def say(self, text: str) -> None:
         """Show a line in the running cell, or else with the next."""
         if self.current and not self.current.silent:
             self.current.lines.spawn(self.frontend.say(text, self.current.request))
-        else:
-            self._notify(text)
-
-    def _notify(self, text: str) -> None:
-        if text not in self._notices:
+        elif text not in self._notices:
             self._notices.append(text)
 
     def interrupt(self) -> None:
@@ -194,6 +208,7 @@ class Context:
         waiting = self._queue.remove(lambda request: True)
         self.hooks.kernel_ended()
         self.frontend.forget_kernel()
+        self._lost = ""
         if self.current and self.current.state is State.PREPARING and self.current.on_interrupt:
             self.current.on_interrupt()
         try:
@@ -209,11 +224,11 @@ class Context:
         if not cell or cell.state is not State.RUNNING or cell.answered:
             self.note_lost_kernel(exited)
         self.hooks.kernel_ended()
-        self._exits.append(self.frontend.forget_kernel())
+        self._exits.append((exited, self.frontend.forget_kernel()))
         self._wake()
 
     def note_lost_kernel(self, exited: MachineError) -> None:
-        self._notify(f"{exited.cause} before this cell, which runs in a new Python: the variables are gone.")
+        self._lost = f"{exited.cause} before this cell, which runs in a new Python: the variables are gone."
 
     async def _heard(self, channel: str, message: Message) -> None:
         if message.kind == "status":  # each request's busy and idle are the host's
@@ -221,8 +236,11 @@ class Context:
         await self.frontend.emit(channel, message)
         if (cell := self.current) and message.parent_id == cell.request.id:
             cell.observe(message)
-            while message.kind == "execute_input" and self._notices:
-                await self.frontend.say(self._notices.pop(0), cell.request)
+            if message.kind == "execute_input":
+                lines, self._lost = [*filter(None, [self._lost]), *self._notices], ""
+                self._notices.clear()
+                for line in lines:
+                    await self.frontend.say(line, cell.request)
 
     async def _work(self) -> None:
         while self._queue or not self.closed:
@@ -234,7 +252,7 @@ class Context:
     async def _next(self) -> None:
         if self._exits and not self.closed:
             self.last_count = 0
-            await self.frontend.announce_restart(self._exits.pop(0))
+            await self.frontend.announce_restart(self._exits.pop(0)[1])
             self.slot.start_unasked()
         elif not (request := self._queue.pop()):
             if not await self._queue.wait(IDLE_SECONDS if self.hooks.has_idle_work else None):
@@ -256,9 +274,7 @@ class Context:
         try:
             await cell.interruptibly(self._acquire())
             try:
-                reply = await CellRunner(self.slot, self.hooks, self.frontend, self.note_lost_kernel).run(
-                    cell
-                )
+                reply = await self._run_cell(cell)
             finally:
                 self._lock.release()
         except Exception as failure:
@@ -280,6 +296,15 @@ class Context:
         await self.frontend.conclude("shell", request, None if cell.answered else reply)
         for other in aborted:
             await self.frontend.answer("shell", other, {"status": "aborted"})
+
+    async def _run_cell(self, cell: Cell) -> Message:
+        """A notebook's cell that a death overtakes fails, since its client drops all that precedes `restarting`."""
+        resends = cell.request.id in self._own
+        self.slot.notice_exit()
+        if self._exits and not resends:
+            raise self._exits[0][0].with_cure(GO_ON)
+        runner = CellRunner(self.slot, self.hooks, self.frontend, self.note_lost_kernel if resends else None)
+        return await runner.run(cell)
 
     async def _control_request(self, request: Message) -> None:
         async with self._control_turn:  # as in ipykernel, one's idle comes before the next one's busy

@@ -78,15 +78,16 @@ class Contexts:
         """From now on the contexts are those that this machine woke with. Cells that were running end."""
         self.guest, reason = guest, KernelStopped(*_RESTORED)
         woke_with = {DEFAULT_CONTEXT: ContextInfo(), **{info.id: info for info in guest.contexts}}
-        for name in self._entries.keys() - woke_with.keys():
-            self._drop(
-                name, KernelStopped("The machine was restored to before this context", "create it again")
-            )
+        gone = KernelStopped("The machine was restored to before this context", "create it again")
+        for name, old in list(self._entries.items()):
+            # One that was being removed is back, if the snapshot has it.
+            if name not in woke_with or (old.context.closed and name != DEFAULT_CONTEXT):
+                self._drop(name, gone)
         for name, info in woke_with.items():
             entry = self._entries.get(name) or self._add(info)
             entry.info = info
             # The others are connected at their first use, so a guest can't make the host hold more by listing them.
-            entry.context.slot.attach(guest.kernel if name == DEFAULT_CONTEXT else None, reason)
+            entry.context.move_to(guest.kernel if name == DEFAULT_CONTEXT else None, reason)
 
     async def create(self, language: str, cwd: str) -> ContextInfo:
         """A new context whose kernel is running. After a failure there is none."""
@@ -107,6 +108,8 @@ class Contexts:
         self.guest.require_supervision()
         context = self[name]
         await context.stop_kernel(KernelStopped("The context was restarted, so its variables are gone."))
+        if context.closed:
+            raise context.closed
         await context.slot.get(for_cell=True)
 
     async def remove(self, name: str) -> None:

@@ -120,7 +120,9 @@ class KernelSlot:
         kernel, self._kernel, self._may_start_unasked = self._kernel, None, True
         self.wanted_since = time.monotonic()
         stopping = self._stopping = self._tasks.spawn(self._stop(kernel, reason, seconds, self._stopping))
-        if error := await asyncio.shield(stopping):
+        await asyncio.wait([stopping])
+        # The slot may have been closed meanwhile, by whoever is ending the kernel now.
+        if not stopping.cancelled() and (error := stopping.result()):
             raise error
 
     async def _stop(

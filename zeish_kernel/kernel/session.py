@@ -56,6 +56,8 @@ class Session:
         self._magics = magics
         self._cures = cures or Cures()
         self._tasks = Tasks()
+        self._stuck = False
+        """Its processes didn't end when they were told to."""
         self._closing: asyncio.Task[None] | None = None
         self.workspace = Workspace(runtime)
         self.contexts = Contexts(
@@ -184,6 +186,7 @@ class Session:
             await self._end_processes(KernelStopped("The kernel has been restarted."))
         except (ZeishError, TimeoutError) as error:
             log.warning("The kernel's processes weren't all ended, so its machine will be. %s", error)
+            self._stuck = True
             return False
         self.timeline.set_mode(self.runtime.settings.autosnapshot)
         self.default.slot.start_unasked()
@@ -197,9 +200,11 @@ class Session:
 
     async def _end_processes(self, reason: KernelStopped) -> None:
         """Give `atexit` and open files their chance, end all that is left, and take the last files out."""
-        guest = self.guest
-        await self.contexts.stop_kernels(reason)
         async with asyncio.timeout(patience(20)):
+            if not (cell := self.default.current) or cell.state is State.FINISHING:
+                await self.default.after_cell()  # a snapshot that is being taken is what %undo returns to
+            guest = self.guest
+            await self.contexts.stop_kernels(reason)
             await self.default.after_cell()
             if guest is not self.guest:  # that cell was a %restore
                 await self.contexts.stop_kernels(reason)
@@ -220,8 +225,11 @@ class Session:
         self._end(reason)
         try:
             if self._machines.guest:
-                saved = await self._wind_down(reason, restart, following)
-                await self.machine.stop(handover.ref(self._key) if restart and not saved else None)
+                saved = False
+                try:
+                    saved = await self._wind_down(reason, restart, following)
+                finally:
+                    await self.machine.stop(handover.ref(self._key) if restart and not saved else None)
         except ZeishError as error:
             died = MachineError(f"Its disk couldn't be kept. {error}")
         finally:
@@ -244,6 +252,8 @@ class Session:
             return False
         machine, following = self.machine, following or self.runtime.settings
         with contextlib.suppress(ZeishError, TimeoutError):
+            if self._stuck:
+                raise TimeoutError
             await self._end_processes(reason)
             if restart and self.guest.supervises and following.image == self.runtime.settings.image:
                 runtime = replace(self.runtime, settings=following)

@@ -89,7 +89,9 @@ class Timeline:
             return
         self._unsaved = False
         try:
-            self.history.current = (await self.save([Ref(self.scope, "auto")])).id
+            node = await self.save([Ref(self.scope, "auto")])
+            if not self._unsaved:  # else Python has died meanwhile, perhaps before the snapshot
+                self.history.current = node.id
         except ZeishError as error:
             self._say(f"No automatic snapshot was taken, so %undo can't come back here. {error}")
 

@@ -27,7 +27,7 @@ async def between_cells(session: Session) -> AsyncIterator[None]:
     """The default context is idle, and has a kernel if one will start. A cell of another may be running."""
     async with session.default.between_cells():
         with contextlib.suppress(ZeishError):
-            await session.default.slot.get(for_cell=False)
+            await session.default.slot.get(for_cell=True)
         yield
 
 
