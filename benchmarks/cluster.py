@@ -58,7 +58,7 @@ async def snapshot_after(session, code):
 
 
 async def measure(items, rounds):
-    with Store(Home()) as store:
+    with Store(Home(), lazy=True) as store:
         chosen = settings.load(store.folder, arguments=SETTINGS)
         session = Session(
             Runtime(store, chosen, store.folder), magics.serve, scope=f"benchmark-{os.getpid()}"
@@ -66,7 +66,8 @@ async def measure(items, rounds):
         try:
             await session.start()
             node = await snapshot_after(session, f"import os; data = os.urandom({DATA})")
-            stored = sum(layer.bytes for head in (node.memory, node.disk) for layer in store.layers(head))
+            chains = [await store.call(store.layers, head) for head in (node.memory, node.disk)]
+            stored = sum(layer.bytes for chain in chains for layer in chain)
             first_seconds, first_bytes = await fork(session, node, "ray", items)
             node = await snapshot_after(session, "small = 1")
             _, second_bytes = await fork(session, node, "ray", items)

@@ -88,7 +88,7 @@ def test_a_machine_ends_with_its_disk_server_and_leaves_no_mount(kernel):
 async def start(home, template):
     """Loads a node, by default the template, with no relay around it."""
     machines = []
-    with Store(home) as store:
+    with Store(home, lazy=True) as store:
 
         async def load(node=template) -> Machine:
             runtime = Runtime(store, settings.load(home.path), home.path)
@@ -135,10 +135,10 @@ async def test_a_snapshot_that_was_not_published_loses_no_page(start, monkeypatc
         patch.setattr(store, "publish", full)
         await machine.snapshot(Moment)
     assert dropped
-    assert dropped <= newest_pages(await machine.snapshot(Moment))
+    assert dropped <= await store.call(newest_pages, await machine.snapshot(Moment))
 
     node = await machine.snapshot(Moment)
-    assert not dropped <= newest_pages(node)
+    assert not dropped <= await store.call(newest_pages, node)
     assert await memory_total(await start(node)) == await memory_total(machine)
 
 
