@@ -1,6 +1,7 @@
 """A stand-in for a machine that keeps its memory and disk as plain bytes, to check the store against."""
 
 import os
+from hashlib import sha256
 
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.pages import PAGE, PageWriter
@@ -10,7 +11,7 @@ from zeish_kernel.store.records import Hardware, Manifest, Moment, Platform, Vmm
 MEMORY, DISK = 96 * PAGE, 24 * CLUSTER
 HARDWARE = Hardware(MEMORY, 1, DISK, ("image", "disk", "link"))
 PLATFORM = Platform(
-    Vmm("qemu", "7.2.0", "7.2", "Any at 2000 MHz", ""), HARDWARE, "0" * 64, "default", "6.12", 1
+    Vmm("qemu", "7.2.0", "7.2", "Any at 2000 MHz", ""), HARDWARE, sha256().hexdigest(), "default", "6.12", 1
 )
 
 

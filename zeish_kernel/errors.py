@@ -76,6 +76,14 @@ class SnapshotMismatch(SnapshotError):
         """The obstacle alone, as a clause that can follow "because"."""
 
 
+class SnapshotDamaged(SnapshotError):
+    """A file that a snapshot needs is missing, or isn't what was written. Nothing of it has been used."""
+
+
+class StoreDamaged(SnapshotError):
+    """The store's database is missing or damaged. Nothing is deleted until it has been repaired."""
+
+
 class StoreFull(SnapshotError):
     """The disk that holds the store, or the scope's allowance, has no room."""
 

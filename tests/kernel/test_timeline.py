@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import sqlite3
 import tempfile
 from dataclasses import dataclass
 from itertools import count
@@ -16,6 +17,7 @@ from store_model import DISK, PLATFORM
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import MachineError, SnapshotNotFound, StoreFull
+from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.store import gc
 from zeish_kernel.store.qcow2 import Qcow2Writer
@@ -32,7 +34,7 @@ class Counter:
     """A `Subject` whose whole state is one number. Like a machine, it saves the state that it left only later."""
 
     def __init__(self, store):
-        self.value, self.fault = 0, None
+        self.value, self.fault, self.recorded = 0, None, History().dumps()
         self._store, self._left = store, []
 
     def _publish(self, value, refs, node_id=None):
@@ -54,6 +56,9 @@ class Counter:
         if keep_as:
             self._left.append((self.value, [keep_as[1]], keep_as[0]))
         self.value = int(await self._store.call(self._store.state, node))
+
+    def record(self, history):
+        self.recorded = history.dumps()
 
     async def settle(self):
         while self._left:
@@ -137,6 +142,35 @@ async def test_a_failed_automatic_snapshot_is_said_once_and_fails_nothing(rig):
         await rig.timeline.autosnapshot()
     (line,) = rig.said
     assert "The disk is full" in line
+
+
+async def test_what_is_recorded_inside_a_step_leads_back_to_before_it(rig):
+    rig.cell(1)
+    await rig.timeline.autosnapshot()
+    before = rig.timeline.history.current
+    rig.timeline.begin_step()
+    assert History.loads(rig.machine.recorded) == History([None, before], [], None)
+
+
+async def test_a_database_error_costs_one_round_of_upkeep_and_is_told_once(rig, monkeypatch):
+    def fail(*args):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    def rows(query):
+        return rig.store.db.connection.execute(query)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "collect", fail)
+        for name in ("one", "two"):
+            await rig.timeline.snapshot(name)
+            await rig.timeline.close()
+    (line,) = rig.said
+    assert "disk I/O error" in line
+    assert await rig.store.call(rows, "SELECT 1 FROM layers WHERE boot IS NOT NULL")
+
+    await rig.timeline.remove("one")
+    await rig.timeline.close()
+    assert await rig.store.call(rows, "SELECT boot FROM layers") == [(None,)]
 
 
 @dataclass
@@ -231,6 +265,10 @@ class Walk(RuleBasedStateMachine):
     @invariant()
     def the_machine_is_where_the_model_is(self):
         assert self.rig.machine.value == self.line[self.at].value
+
+    @invariant()
+    def a_kill_now_would_leave_the_whole_history(self):
+        assert self.rig.machine.recorded == self.rig.timeline.history.dumps()
 
 
 Walk.TestCase.settings = hypothesis_settings(max_examples=40, stateful_step_count=40, deadline=None)

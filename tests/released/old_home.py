@@ -5,7 +5,6 @@ that a later one has upgraded.
 """
 
 import json
-import os
 import shutil
 
 from images.making import entry, layer
@@ -61,10 +60,7 @@ class OldHome:
         self.path.mkdir(mode=0o700)
         (self.path / "linux").symlink_to(shared_home / "linux")
         root = self.folder / "default.squashfs"
-        try:
-            os.link(image["root"], root)
-        except OSError:
-            shutil.copyfile(image["root"], root)
+        shutil.copyfile(image["root"], root)
         record = {name: image[name] for name in ("python", "workdir", "user")}
         record["env"] = {**image["env"], "WRITTEN_BY": self.release.name}
         tiny = layer(self.folder / "tiny.tar", entry("srv/note", b"tiny", uid=7), entry("link", link="srv"))

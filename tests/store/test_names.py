@@ -67,7 +67,19 @@ def test_automatic_snapshots_go_oldest_first_and_named_ones_stay(store):
     assert left() == [named, *automatic[6:]]
     store.db.connection.execute("UPDATE refs SET used = 0")
     gc.collect(store)
+    assert left() == [named, automatic[-1]]
+    machine.stop()
+    gc.collect(store)
     assert left() == [named]
+
+
+def test_the_budget_spares_the_snapshot_that_a_machine_stands_on(store):
+    first = ModelMachine(store)
+    automatic = [save(first, kind="auto") for _ in range(6)]
+    first.stop()
+    ModelMachine(store, store.pin(automatic[0]))
+    gc.evict(store, "scope", gc.Budget(count=2, bytes=1 << 40))
+    assert [entry.node.id for entry in names.entries(store, "scope")] == [automatic[0], *automatic[4:]]
 
 
 def test_a_renamed_notebook_keeps_its_scope_and_a_new_untitled_one_gets_none(store, tmp_path):

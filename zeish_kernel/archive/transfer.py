@@ -37,7 +37,8 @@ def export(
     store: Store, node: Node, name: str, path: Path, *, image: bool = True, progress: Progress = quiet
 ) -> None:
     """Write a pinned node to `path`, which appears only once it is whole and is private to this user."""
-    source = catalog.by_id(store.home, node.manifest.platform.image)
+    store.verify(node)
+    source = (catalog.verified if image else catalog.by_id)(store.home, node.manifest.platform.image)
     settings = ImageSettings(source.python, source.env, source.workdir, source.user)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
@@ -97,6 +98,7 @@ def import_(
                 store.attach([node], attachment)
             store.sync()
             names.add(store, Ref(scope, "name", name), node.id)
+            store.sync()
         finally:
             store.unpin(node)
         return name, node

@@ -50,12 +50,21 @@ class OwnedFolder:
         self.path = parent / os.urandom(8).hex()
         with locked(parent / ".lock", shared=True):
             self.path.mkdir(0o700)
-            self._fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                self._fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            except OSError:
+                self.path.rmdir()
+                raise
             fcntl.flock(self._fd, fcntl.LOCK_EX)
 
     def remove(self) -> None:
         if self._fd >= 0:
             shutil.rmtree(self.path, ignore_errors=True)
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Leave the folder as if this process had died."""
+        if self._fd >= 0:
             os.close(self._fd)
             self._fd = -1
 

@@ -1,20 +1,29 @@
 """Background tasks that have an owner."""
 
 import asyncio
+import errno
 import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from zeish_kernel.errors import InternalError, ZeishError
+from zeish_kernel.errors import HostError, InternalError, ZeishError
 
 T = TypeVar("T")
 log = logging.getLogger("zeish")
+_HOST_LIMITS = {
+    errno.EMFILE: "raise the limit on open files (`ulimit -n`), or run fewer machines in one process",
+    errno.ENFILE: "raise the sysctl fs.file-max",
+    errno.ENOMEM: "free some of its memory",
+    errno.ENOSPC: "free some space on its disk",
+}
 
 
 def as_error(failure: BaseException) -> ZeishError:
     """Any exception as one that can be shown. One that we didn't raise on purpose is logged with its traceback."""
     if isinstance(failure, ZeishError):
         return failure
+    if isinstance(failure, OSError) and (cure := _HOST_LIMITS.get(failure.errno or 0)):
+        return HostError(f"The host refused a request ({failure.strerror})", cure)
     log.error("An internal error", exc_info=failure)
     return InternalError(f"zeish-kernel hit an internal error ({failure!r:.300})", "report it, with the log")
 

@@ -17,6 +17,7 @@ COMMANDS = {
     "export": ("export", "write a snapshot to one archive"),
     "import": ("import_", "add an archive's snapshot to this store"),
     "gc": ("gc", "free the space that nothing uses"),
+    "check": ("check", "verify all that is stored, and repair it"),
     "serve": ("serve", "serve sandboxes and kernels over HTTP"),
     "mcp": ("mcp", "serve sandboxes to a model over MCP"),
 }

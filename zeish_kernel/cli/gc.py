@@ -9,7 +9,7 @@ from zeish_kernel.base.locks import locked
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.images import catalog
-from zeish_kernel.machine import folders
+from zeish_kernel.kernel import handover
 from zeish_kernel.store import gc, names
 from zeish_kernel.store.store import Store
 
@@ -38,8 +38,9 @@ def run(args: argparse.Namespace) -> int:
     before = _space(home)
     # On a full disk the database needs this room even to record a removal.
     (home.path / "store" / "reserve").unlink(missing_ok=True)
-    swept = folders.sweep(home)
     with Store(home) as store:
+        store.mirror.audit()
+        swept = handover.sweep(store)
         kinds = ["auto", "kept"] * args.automatic + ["template"] * args.templates
         names.drop_kinds(store, kinds)
         gc.collect(store, thorough=True)

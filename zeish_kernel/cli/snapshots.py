@@ -2,13 +2,14 @@
 
 import argparse
 import asyncio
+import sys
 from pathlib import Path
 from typing import Any
 
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, terminal
-from zeish_kernel.errors import SnapshotNotFound, ZeishError
+from zeish_kernel.errors import SnapshotDamaged, SnapshotNotFound, ZeishError
 from zeish_kernel.magics.views import tree
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names, scopes
@@ -43,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
             case _:
                 forms = "; ".join(line.strip() for line in _FORMS.splitlines())
                 raise ZeishError(f"Can't read `{' '.join(args.words)}`", f"write one of {forms}")
+        if args.words[:1] in (["mv"], ["rm"]):
+            store.sync()
     return 0
 
 
@@ -58,6 +61,10 @@ def _files(store: Store, name: str, scope: str | None, folder: Path) -> None:
     from zeish_kernel.archive import rescue
 
     node = lookup.whole_snapshot(store, name, scope)
+    try:
+        store.verify(node, memory=False)
+    except SnapshotDamaged as error:
+        print(f"zeish: {error.cause}, so some of the files may be wrong.", file=sys.stderr)
     chosen = settings.load(Path.cwd(), arguments={"network": "none"})
     with terminal.progress() as progress:
         runtime = Runtime(store, chosen, Path.cwd(), label="zeish snapshots files", progress=progress)

@@ -12,7 +12,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import abandoned
 from zeish_kernel.base.programs import require
 from zeish_kernel.cluster import permits
-from zeish_kernel.machine import folders
+from zeish_kernel.kernel import handover
 from zeish_kernel.store import gc, scopes
 from zeish_kernel.store.store import Store
 
@@ -41,7 +41,7 @@ def tidy(store: Store) -> None:
         for permit in list(folder.iterdir()):
             permits.revoke(store, permit)
         shutil.rmtree(folder, ignore_errors=True)
-    folders.sweep(store.home)
+    handover.sweep(store)
     for scope in scopes.listing(store):
         if scope.id.startswith(permits.KEPT):
             gc.evict(store, scope.id, gc.Budget(0, 0))

@@ -1,5 +1,6 @@
 """The images in a home. A file is named by its digest and never changes; a name points at one."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
+from zeish_kernel.base.stamps import Stamps
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import stored
 from zeish_kernel.images.records import Image
@@ -66,6 +68,32 @@ def by_id(home: Home, id: str) -> Image:
     return Image(id=id, root=_root_file(home, id), **record)
 
 
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def is_intact(home: Home, id: str, link: Path | None = None) -> bool:
+    """Whether an image's file, or a link to it, has the digest that names it. It is read if it may have changed."""
+    return Stamps(home).verify(link or _root_file(home, id), id, lambda path: _digest(path) == id)
+
+
+def verified(home: Home, id: str) -> Image:
+    """Like `by_id`, for an image that is about to be used."""
+    image = by_id(home, id)
+    if not is_intact(home, id):
+        raise ImageError(
+            f"The file of image {image.name!r} ({image.root}) is damaged",
+            "import an archive that includes it, or run `zeish check --repair` and build it again",
+        )
+    return image
+
+
+def files(home: Home) -> dict[str, Path]:
+    """Every image's file, by its id."""
+    return {path.stem: path for path in sorted(home.folder("images", "files").glob("*.squashfs"))}
+
+
 def listing(home: Home) -> list[Image]:
     """Every named image, by name."""
     return [find(home, name) for name in _names(home) if _is_whole(home, name)]
@@ -91,7 +119,6 @@ def adopt(
     name: str | None = None,
 ) -> Image:
     """Move a squashfs file into the catalog. After a failure no name has moved."""
-    import hashlib
     import shutil
 
     if name is not None:
@@ -99,13 +126,12 @@ def adopt(
     with file.open("rb") as stream:
         if stream.read(4) != b"hsqs":
             raise ImageError(f"{file.name} is not a squashfs image", "build or export it again")
-        stream.seek(0)
-        id = hashlib.file_digest(stream, "sha256").hexdigest()
+    id = _digest(file)
     root = _root_file(home, id)
     image = Image(name or id[:12], id, root, python, dict(env), workdir, user)
     settings = {"python": python, "env": image.env, "workdir": workdir, "user": user}
     with locked(home.folder("images") / "lock"):
-        if root.exists():
+        if is_intact(home, id):
             file.unlink()
         else:
             draft = root.with_suffix(".draft")
@@ -113,6 +139,7 @@ def adopt(
             draft.chmod(0o400)
             fsync(draft)
             draft.replace(root)
+            Stamps(home).put(root, id)
         # The first record stands, so that an import can't change how existing snapshots run.
         if not root.with_suffix(".json").exists():
             stored.save(root.with_suffix(".json"), {"name": image.name, **settings})

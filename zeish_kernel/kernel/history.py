@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from zeish_kernel.errors import SnapshotNotFound
 
@@ -58,6 +58,12 @@ class History:
         self.past = [*self.past[1 - _MAX_STEPS :], before]
         self.future.clear()
 
+    def after_step(self, before: str | None) -> History:
+        """A copy with one more step."""
+        copy = History(self.past, [], self.current)
+        copy.step(before)
+        return copy
+
     def undo_target(self, steps: int, exists: Callable[[str], bool]) -> str:
         usable = [n for n, state in enumerate(reversed(self.past), 1) if state and exists(state)]
         if steps in usable:
@@ -97,7 +103,7 @@ class History:
         self.past += [left, *skipped]
 
     def dumps(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(vars(self))
 
     @classmethod
     def loads(cls, text: str) -> History:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from zeish_guest import wire
-from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.errors import ZeishError
+from zeish_kernel.base.tasks import Tasks, as_error
 from zeish_kernel.kernel import history, origins
 from zeish_kernel.kernel.cell import State
 from zeish_kernel.kernel.contexts import Contexts
 from zeish_kernel.kernel.guest import Guest
+from zeish_kernel.kernel.handover import LiveNote
+from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.prestart import Prestart
 from zeish_kernel.runtime import Runtime
@@ -26,7 +27,7 @@ _MOST_POLLS = 20
 
 
 class MachineSlot:
-    """A timeline's `Subject`, where `save`, `switch` and `settle` are described."""
+    """A timeline's `Subject`, where `save`, `switch`, `settle` and `record` are described."""
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class MachineSlot:
         self._runtime = runtime
         self._workspace = workspace
         self._contexts = contexts
-        self._restart_key = restart_key
+        self._note = LiveNote(restart_key, runtime.settings.image)
         self._on_adopt = on_adopt
         self._on_kept = on_kept
         self._leaving = Tasks()
@@ -57,9 +58,13 @@ class MachineSlot:
         return self.guest
 
     def adopt(self, guest: Guest) -> None:
+        self._note.move_to(guest.machine)
         self.guest = guest
         self._contexts.move_to(guest)
         self._on_adopt(guest)
+
+    def record(self, history: History) -> None:
+        self._note.write(history)
 
     def _moment(self, guest: Guest, message: str = "") -> Moment:
         cell, (count, code) = self._contexts.default.current, self.last_step
@@ -100,15 +105,15 @@ class MachineSlot:
 
     async def _wake(self, node: Node, comms: set[str]) -> tuple[Guest, object]:
         """A machine of the node, and the comms that are alive in it."""
-        runtime, key = self._runtime, self._restart_key
+        runtime = self._runtime
         if not node.memory:
-            return await origins.boot(runtime, self._workspace, node, restart_key=key), []
+            return await origins.boot(runtime, self._workspace, node), []
         extra: dict[str, Any] = {"comms": list(comms)}
         blobs: list[bytes] = []
         if attachment := await runtime.store.call(runtime.store.attachment, node):
             extra["results"], blobs = wire.decode(attachment)
         reason = "new" if node.manifest.moment.taken == "template" else "restore"
-        started = await self.prestart.take(node, key)
+        started = await self.prestart.take(node)
         guest, reply = await origins.load(
             runtime,
             self._workspace,
@@ -116,7 +121,6 @@ class MachineSlot:
             reason,
             extra,
             *blobs,
-            restart_key=key,
             listener=self._show,
             started=started,
         )
@@ -130,11 +134,11 @@ class MachineSlot:
     async def _leave(self, old: Guest, moment: Moment, keep_as: tuple[str, Ref] | None) -> None:
         """Keep a replaced machine's state. The user's next cell doesn't wait for this."""
         try:
-            old.machine.set_restart_key("")
             if keep_as:
                 await self._yield_to_cells()
                 await old.machine.snapshot(lambda: moment, [keep_as[1]], keep_as[0])
-        except ZeishError as error:
+        except Exception as failure:
+            error = as_error(failure)
             self._contexts.default.say(f"The state before the restore couldn't be kept for %undo. {error}")
         finally:
             await old.machine.stop()

@@ -12,7 +12,7 @@ from typing import Any
 
 from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.tasks import log
-from zeish_kernel.errors import GuestError
+from zeish_kernel.errors import GuestError, SnapshotDamaged
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.guest import PRELOAD, ContextInfo, Guest
 from zeish_kernel.kernel.kernel import Listener, ask
@@ -23,7 +23,8 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import memory_files, names
-from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
+from zeish_kernel.store.records import Moment, Node, Platform, Ref
+from zeish_kernel.store.store import Store
 from zeish_kernel.workspace import Workspace
 
 # Each takes a path through ipykernel that imports or compiles something at its first use.
@@ -57,7 +58,6 @@ async def load(
     extra: dict[str, Any] | None = None,
     *blobs: bytes,
     role: str = "kernel",
-    restart_key: str = "",
     listener: Listener | None = None,
     started: Machine | None = None,
 ) -> tuple[Guest, Reply]:
@@ -68,7 +68,7 @@ async def load(
     """
 
     async def attempt(machine: Machine | None = None) -> tuple[Guest, Reply]:
-        machine = machine or await Machine.start(runtime, node, role=role, restart_key=restart_key)
+        machine = machine or await Machine.start(runtime, node, role=role)
         async with _stopped_on_error(machine) as guest:
             if listener and guest.kernel:
                 guest.kernel.listener = listener
@@ -96,18 +96,12 @@ async def _configure(machine: Machine) -> None:
     await machine.call("configure", {"env": image.env, "user": image.user})
 
 
-async def boot(runtime: Runtime, workspace: Workspace, disk: Node, *, restart_key: str = "") -> Guest:
+async def boot(runtime: Runtime, workspace: Workspace, disk: Node) -> Guest:
     """A new Linux on a pinned node's disk and image, sized by today's settings. It has no kernel yet."""
-    store, today, saved = runtime.store, await choice.platform(runtime), disk.manifest.platform
+    today, saved = await choice.platform(runtime), disk.manifest.platform
     hardware = replace(today.hardware, disk=saved.hardware.disk)
     platform = replace(today, hardware=hardware, image=saved.image, image_name=saved.image_name)
-    # A node's platform is what its descendants' disks are salvaged with.
-    manifest = Manifest(platform, Moment("disk"))
-    origin = await store.acquire(store.publish, manifest, parent=disk, memory=None, disk=None, state=None)
-    async with store.releasing(origin):
-        machine = await Machine.start(
-            runtime, origin, role="kernel", platform=platform, restart_key=restart_key
-        )
+    machine = await Machine.start(runtime, disk, role="kernel", platform=platform)
     async with _stopped_on_error(machine) as guest:
         await _configure(machine)
         await guest.wake(await _wake_args(machine, workspace, "new"))
@@ -124,7 +118,7 @@ async def template(runtime: Runtime) -> Node:
     facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
     key = sha256(repr((facts, platform.linux, preload, initramfs.code_digest())).encode()).hexdigest()[:32]
     ref = Ref("", "template", key)
-    if node := await store.acquire(names.target, store, ref):
+    if node := await store.acquire(_whole_template, store, ref):
         return node
     lock = os.open(runtime.home.folder("cache") / f"template-{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -132,9 +126,23 @@ async def template(runtime: Runtime) -> Node:
             runtime.progress("Waiting for another process to warm the template")
             while not try_lock(lock):
                 await asyncio.sleep(0.1)
-        return await store.acquire(names.target, store, ref) or await _build(runtime, platform, preload, ref)
+        built = await store.acquire(_whole_template, store, ref)
+        return built or await _build(runtime, platform, preload, ref)
     finally:
         os.close(lock)
+
+
+def _whole_template(store: Store, ref: Ref) -> Node | None:
+    if node := names.target(store, ref):
+        try:
+            store.verify(node)
+        except BaseException as error:
+            store.unpin(node)
+            if not isinstance(error, SnapshotDamaged):
+                raise
+            log.warning("The template is built again. %s.", error.cause)
+            return None
+    return node
 
 
 async def _build(runtime: Runtime, platform: Platform, preload: tuple[str, ...], ref: Ref) -> Node:

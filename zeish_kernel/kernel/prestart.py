@@ -37,13 +37,12 @@ class Prestart:
                     return machine
         return None
 
-    async def take(self, node: Node, restart_key: str) -> Machine | None:
+    async def take(self, node: Node) -> Machine | None:
         """The machine, if it is of this node. It is then the caller's to stop."""
         machine = await asyncio.shield(self._begun) if self._begun else None
         if not self._begun or not machine or machine.origin.id != node.id or machine.died.done():
             return None
         self._begun = None
-        machine.set_restart_key(restart_key)
         return machine
 
     def drop(self) -> None:

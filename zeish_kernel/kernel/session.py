@@ -56,6 +56,7 @@ class Session:
         self._magics = magics
         self._cures = cures or Cures()
         self._tasks = Tasks()
+        self._inherited = False
         self._stuck = False
         """Its processes didn't end when they were told to."""
         self._closing: asyncio.Task[None] | None = None
@@ -98,6 +99,9 @@ class Session:
                 store, place = self.runtime.store, self.runtime.notebook or self.runtime.folder
                 self.timeline.scope = await store.call(scopes.of_path, store, place)
             self._machines.adopt(await self._resume() or await self._load(origin))
+            self.timeline.record()
+            if self._inherited:  # from here on it is out of date
+                await self.runtime.store.call(handover.forget, self.runtime.store, self._key)
         except ZeishError as error:
             self.contexts.close(error)
             raise
@@ -110,15 +114,17 @@ class Session:
     async def _resume(self) -> Guest | None:
         runtime, store = self.runtime, self.runtime.store
         node, note = await asyncio.to_thread(handover.receive, store, self._key)
+        self._inherited = bool(node or note)
         if note:
             self.timeline.history = History.loads(note.history)
             if note.last_words:
                 runtime.notify(f"This kernel has been restarted. {note.last_words}")
+        if self._inherited:
+            self.timeline.variables_lost()
         if not node:
             return None
         async with store.releasing(node):
-            self.timeline.variables_lost()
-            return await handover.resume(runtime, self.workspace, node, note, self._key, self.timeline.scope)
+            return await handover.resume(runtime, self.workspace, node, note, self.timeline.scope)
 
     async def _load(self, origin: Node | None) -> Guest:
         runtime, store = self.runtime, self.runtime.store
@@ -128,10 +134,10 @@ class Session:
             node = await origins.template(runtime)
         async with store.releasing(node):
             if not node.memory:
-                guest = await origins.boot(runtime, self.workspace, node, restart_key=self._key)
+                guest = await origins.boot(runtime, self.workspace, node)
             else:
                 reason = "clone" if origin else "new"
-                guest, _ = await origins.load(runtime, self.workspace, node, reason, restart_key=self._key)
+                guest, _ = await origins.load(runtime, self.workspace, node, reason)
         self.timeline.history.current = node.id
         return guest
 
@@ -230,8 +236,8 @@ class Session:
                     saved = await self._wind_down(reason, restart, following)
                 finally:
                     await self.machine.stop(handover.ref(self._key) if restart and not saved else None)
-        except ZeishError as error:
-            died = MachineError(f"Its disk couldn't be kept. {error}")
+        except (ZeishError, OSError) as error:
+            log.warning("The kernel's disk is left in its folder, for the restart. %s", error)
         finally:
             await self.contexts.finish()
             await self._tasks.wait()

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from zeish_kernel.base.sizes import format_size
-from zeish_kernel.errors import SnapshotNotFound, StoreFull, ZeishError
+from zeish_kernel.base.tasks import as_error
+from zeish_kernel.errors import SnapshotNotFound, StoreFull
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.upkeep import Upkeep
 from zeish_kernel.settings import Settings
@@ -31,6 +32,9 @@ class Subject(Protocol):
 
     async def settle(self) -> None: ...
 
+    def record(self, history: History) -> None:
+        """Keep the history that a restart should have, if this process were killed now."""
+
 
 @dataclass
 class _Step:
@@ -50,7 +54,7 @@ class Timeline:
         self._settings = settings
         self._subject = subject
         self._say = say
-        self._upkeep = Upkeep(store, settings)
+        self._upkeep = Upkeep(store, settings, say)
         self._step: _Step | None = None
         self._unsaved = False
 
@@ -58,22 +62,29 @@ class Timeline:
     def in_step(self) -> bool:
         return self._step is not None
 
+    def record(self) -> None:
+        """Every change to the history ends with this, so that a kill never leaves an older one."""
+        self._subject.record(self.history.after_step(self._step.before) if self._step else self.history)
+
     def begin_step(self) -> None:
         """The machine is about to change."""
         if not self._step:
             self._step, self.history.current = _Step(self.history.current), None
             self._unsaved = True
+            self.record()
 
     def end_step(self) -> None:
         if self._step:
             self.history.step(self._step.before)
             self._step = None
+            self.record()
 
     def variables_lost(self) -> None:
         """Outside a step that is a step of its own, so that %undo brings them back."""
         if self.history.current:
             self.history.step(self.history.current)
             self.history.current = None
+            self.record()
         self._unsaved = True
 
     @property
@@ -92,7 +103,9 @@ class Timeline:
             node = await self.save([Ref(self.scope, "auto")])
             if not self._unsaved:  # else Python has died meanwhile, perhaps before the snapshot
                 self.history.current = node.id
-        except ZeishError as error:
+                self.record()
+        except Exception as failure:
+            error = as_error(failure)
             self._say(f"No automatic snapshot was taken, so %undo can't come back here. {error}")
 
     async def snapshot(
@@ -113,6 +126,7 @@ class Timeline:
         node = await self.save(refs, message)
         if exact:
             self.history.current = node.id
+            self.record()
         self.tidy(node)
         return node
 
@@ -158,17 +172,20 @@ class Timeline:
         self.end_step()
         self.history.step(left)
         self.history.current = node.id
+        self.record()
 
     async def undo(self, steps: int) -> Node:
         node = await self._pin(lambda: self.history.undo_target(steps, self._exists))
         self.history.undone(steps, await self._switch(node, True))
         self._step = None
+        self.record()
         return node
 
     async def redo(self) -> Node:
         node = await self._pin(lambda: self.history.redo_target(self._exists))
         self.history.redone(await self._switch(node, True))
         self._step = None
+        self.record()
         return node
 
     async def _pin(self, target: Callable[[], str]) -> Node:

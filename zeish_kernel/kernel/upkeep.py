@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
-from zeish_kernel.base.tasks import Tasks, log
-from zeish_kernel.errors import SnapshotNotFound, ZeishError
+from zeish_kernel.base.tasks import Tasks, as_error
+from zeish_kernel.errors import SnapshotError
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Node
@@ -14,11 +15,15 @@ from zeish_kernel.store.store import Store
 
 
 class Upkeep:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    """A failure is told to the user once, and the next request tries everything again."""
+
+    def __init__(self, store: Store, settings: Settings, say: Callable[[str], None]) -> None:
         self._store = store
         self._settings = settings
+        self._say = say
         self._tasks = Tasks()
         self._due: list[Node | None] = []
+        self._told = ""
 
     def unpin(self, node: Node) -> None:
         self._tasks.spawn(self._store.call(self._store.unpin, node))
@@ -36,8 +41,12 @@ class Upkeep:
             likely = next(filter(None, reversed(self._due)), None)
             try:
                 await asyncio.to_thread(self._tidy, scope, likely)
-            except (ZeishError, OSError) as error:
-                log.warning("The store wasn't tidied: %s", error)
+                self._told = ""
+            except Exception as failure:
+                text = f"Recent snapshots may not be on disk yet, and old ones weren't freed. {as_error(failure)}"
+                if text != self._told:
+                    self._say(text)
+                self._told = text
             finally:
                 del self._due[:due]
 
@@ -45,14 +54,16 @@ class Upkeep:
         from zeish_kernel.store import gc
 
         store, settings = self._store, self._settings
-        if likely:
-            with (
-                contextlib.suppress(SnapshotNotFound, OSError),
-                store.pinned(likely.id),
-            ):  # it is only a cache
-                memory_files.prepare(store, likely)
-        gc.evict(store, scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))
-        gc.collect(store)
+        try:
+            if likely:
+                with (
+                    contextlib.suppress(SnapshotError, OSError),
+                    store.pinned(likely.id),
+                ):  # it is only a cache
+                    memory_files.prepare(store, likely)
+            gc.evict(store, scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))
+        finally:
+            gc.collect(store)
 
     async def wait(self) -> None:
         await self._tasks.wait()

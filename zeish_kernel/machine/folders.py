@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import logging
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import abandoned, is_held
+from zeish_kernel.base.stamps import Stamps
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.store import memory_files
 from zeish_kernel.vmm import driver, registry
@@ -36,8 +36,12 @@ class Record:
     """The node that it started from."""
     disk_layers: list[str]
     heir: str = ""
-    """The key of the kernel that may take over its disk."""
+    """Where an earlier release names the session that may take over the disk."""
     vmm_pid: int = 0
+    manifest: str = ""
+    """The one that its disk would be kept under."""
+    boot: str = ""
+    """The host's boot id. A machine's disk is never fsynced, so a later boot can't trust it."""
 
     def write(self, folder: Path) -> None:
         (draft := folder / f"{RECORD}.new").write_text(json.dumps(asdict(self)))
@@ -70,18 +74,18 @@ def release(folder: Path) -> None:
         registry.provider(name).release(folder)
 
 
-def dead(home: Home) -> Iterator[tuple[Path, Record | None]]:
-    """The folders of machines whose process has died. Each is deleted once the caller has seen it."""
+def delete(home: Home, folder: Path) -> None:
+    """Delete a released folder."""
+    Stamps(home).unlink_all(folder / WORK / "shared")
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def dead(home: Home) -> Iterator[Path]:
+    """The folders of machines whose process has died, released."""
     for folder in abandoned(parent(home)):
         try:
             release(folder)
         except ZeishError as error:
             logging.getLogger("zeish").warning("%s", error)
-            continue
-        yield folder, Record.read(folder)
-        with contextlib.suppress(OSError):
-            shutil.rmtree(folder)
-
-
-def sweep(home: Home) -> int:
-    return sum(1 for _ in dead(home))
+        else:
+            yield folder

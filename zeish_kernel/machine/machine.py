@@ -12,23 +12,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
-from zeish_kernel.errors import GuestError, MachineError, ZeishError
+from zeish_kernel.errors import GuestError, MachineError, SnapshotDamaged, ZeishError
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.link import CALL_LIMIT, Channel, Link, Reply
 from zeish_kernel.machine import choice, folders, initramfs
+from zeish_kernel.machine.salvage import salvage
+from zeish_kernel.machine.shared_files import SharedFiles
 from zeish_kernel.network.network import Network
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.runtime import Runtime
-from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
-from zeish_kernel.store.store import Store
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.launch import Launcher
 
@@ -63,7 +63,7 @@ class Machine:
         self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices, home=runtime.home)
         self.network = Network(self, policy)
         self._pins: list[Node] = []
-        self._memory = -1
+        self.files = SharedFiles(self._store, self.folder, platform)
         self._busy = asyncio.Lock()  # the link is connecting, or quiet for a snapshot
         self._stopping: asyncio.Task[None] | None = None
         resets = choice.driver_class(platform.vmm.name).link_resets
@@ -77,7 +77,6 @@ class Machine:
         *,
         role: str,
         platform: Platform | None = None,
-        restart_key: str = "",
         rescue: bool = False,
     ) -> Machine:
         """Run on from a pinned node. With `platform`, boot that afresh on the node's disk instead.
@@ -88,7 +87,7 @@ class Machine:
         with runtime.store.needing_room():
             machine = cls(runtime, platform or await choice.loader(runtime, origin), origin)
             try:
-                await machine._launch(role, restart_key, boot=platform is not None, rescue=rescue)
+                await machine._launch(role, boot=platform is not None, rescue=rescue)
             except BaseException as error:
                 await machine.stop()
                 if isinstance(error, MachineError | ConnectionError | TimeoutError):
@@ -96,22 +95,26 @@ class Machine:
                 raise
         return machine
 
-    async def _launch(self, role: str, restart_key: str, *, boot: bool, rescue: bool) -> None:
-        platform, folder = self.platform, self.folder
-        store = self._store
-        self._pins.append(await store.acquire(store.pin, self.origin.id))
-        (folder / "shared").mkdir(parents=True)
-        image = catalog.by_id(self.runtime.home, platform.image)
-        os.link(image.root, folder / driver.IMAGE)
-        names = await to_the_end(store.call(store.link_disk, self.origin.disk, folder / "shared"))
-        layers = [f"shared/{name}" for name in names]
+    async def _launch(self, role: str, *, boot: bool, rescue: bool) -> None:
+        platform, folder, store = self.platform, self.folder, self._store
+
+        def prepare() -> bytes:
+            self._pins.append(store.pin(self.origin.id))
+            self.files.link(self.origin, memory=not boot, rescue=rescue)
+            return b"" if boot else store.state(self.origin)
+
+        state = await to_the_end(store.call(prepare))
+        layers, manifest = self.files.layers, Manifest(platform, Moment("disk")).dumps()
         facts = platform.vmm.name, platform.image_name, platform.hardware.memory, time.time(), self.origin.id
-        self.record = folders.Record(self.runtime.label, role, os.getpid(), *facts, layers, restart_key)
+        self.record = folders.Record(
+            self.runtime.label, role, os.getpid(), *facts, layers, manifest=manifest, boot=boot_id()
+        )
         self.record.write(self._own.path)
         kind = choice.driver_class(platform.vmm.name)
         self.driver = kind(platform.vmm, platform.hardware, folder, layers, self.launcher)
         if boot:
             kernel = await asyncio.to_thread(linux.ensure, self.runtime.home, self.runtime.progress)
+            image = catalog.by_id(self.runtime.home, platform.image)
             os.link(kernel.vmlinux, folder / driver.KERNEL)
             (folder / driver.INITRAMFS).write_bytes(initramfs.build(kernel, image))
             with (folder / driver.MEMORY).open("wb") as zeros:
@@ -119,12 +122,7 @@ class Machine:
             self.node = replace(self.origin, memory=None)
             await self.driver.boot(f"{_COMMAND_LINE} zeish.rescue" if rescue else _COMMAND_LINE)
         else:
-            shared = memory_files.share(self._store, self.origin, folder / driver.MEMORY)
-            if shared is None:
-                await to_the_end(asyncio.to_thread(self._check_out_memory))
-            else:
-                self._memory = shared
-            await self.driver.load(await store.call(store.state, self.origin))
+            await self.driver.load(state)
         self.driver.process.exited.add_done_callback(
             lambda exited: self._fail(self._exit_error(exited.result()))
         )
@@ -145,9 +143,6 @@ class Machine:
             self.runtime.notify(text)
             with contextlib.suppress(OSError):
                 said.touch()
-
-    def _check_out_memory(self) -> None:
-        self._memory = memory_files.checkout(self._store, self.origin, self.folder / driver.MEMORY)
 
     def _start_failure(self, error: Exception, *, loading: bool) -> ZeishError:
         reason = error.cause if isinstance(error, ZeishError) else str(error)
@@ -216,7 +211,7 @@ class Machine:
 
     async def _snapshot(self, moment: Callable[[], Moment], refs: Sequence[Ref], node_id: str | None) -> Node:
         # The first snapshot imports NumPy, which takes as long as the guest's sync.
-        await asyncio.gather(self.call("sync", seconds=600), asyncio.to_thread(import_module, "numpy"))
+        await asyncio.gather(self.call("sync", seconds=600), self._store.call(self._prepare_snapshot))
         from zeish_kernel.store.pages import PageWriter
 
         store = self._store
@@ -251,14 +246,20 @@ class Machine:
             await self.driver.settle()
         return node
 
-    def set_restart_key(self, key: str) -> None:
-        """Name the session that takes over the disk if this process is killed. With no key, none does."""
-        self.record.heir = key
-        with contextlib.suppress(OSError):
-            self.record.write(self._own.path)
+    def _prepare_snapshot(self) -> None:
+        import_module("numpy")
+        self.files.verify()
+        try:
+            self._store.verify(self.node)
+        except SnapshotDamaged as error:
+            cause = f"{error.cause}, and a snapshot of this machine would rest on it"
+            raise SnapshotDamaged(cause, error.cure) from None
 
     async def stop(self, keep_disk: Ref | None = None) -> None:
-        """End the VM and delete its files. `keep_disk` first saves its disk under that reference."""
+        """End the VM and delete its files. `keep_disk` first saves its disk under that reference.
+
+        If that fails, the folder is left like a killed process's, with the disk in it.
+        """
         if not self._stopping:
             self._stopping = asyncio.create_task(self._stop(keep_disk))
         await asyncio.shield(self._stopping)
@@ -272,16 +273,22 @@ class Machine:
                 if hasattr(self, "driver"):
                     await self.driver.stop()
             if keep_disk:
-                await asyncio.to_thread(salvage, self._store, self._own.path, self.record, keep_disk)
+                await self._store.call(salvage, self._store, self._own.path, self.record, keep_disk)
+                keep_disk = None
         finally:
-            await asyncio.to_thread(self._clear)
+            await self._store.call(self._clear, delete=not keep_disk)
 
-    def _clear(self) -> None:
+    def _clear(self, *, delete: bool) -> None:
         self.launcher.close()
-        folders.release(self._own.path)
-        self._own.remove()
-        if self._memory >= 0:
-            os.close(self._memory)
+        try:
+            if delete:
+                folders.release(self._own.path)
+                folders.delete(self.runtime.home, self._own.path)
+        except OSError as error:
+            log.warning("A stopped machine's folder is left for the next start to delete. %s", error)
+        finally:
+            self._own.abandon()
+            self.files.close()
         for node in self._pins:
             self._store.unpin(node)
 
@@ -340,13 +347,3 @@ class Machine:
         else:
             cause = "The guest shut itself down"
         return MachineError(f"{cause}.")
-
-
-def salvage(store: Store, folder: Path, record: folders.Record, ref: Ref) -> None:
-    """Keep the disk of a stopped machine as a node that can be booted."""
-    with store.pinned(record.origin) as origin, store.needing_room(), contextlib.suppress(FileNotFoundError):
-        platform, disk = origin.manifest.platform, store.scratch()
-        kind = choice.driver_class(record.vmm)
-        kind.salvage(folder / folders.WORK, record.disk_layers, platform.hardware.disk, disk)
-        manifest = Manifest(platform, Moment("disk"))
-        store.unpin(store.publish(manifest, parent=origin, memory=None, disk=disk, state=None, refs=[ref]))

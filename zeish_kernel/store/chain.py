@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from zeish_kernel.store import pages, qcow2
-from zeish_kernel.store.layer import Index, Writer, write_at
+from zeish_kernel.store.layer import Index, Writer, data_extents, write_at
 
 if TYPE_CHECKING:
     from zeish_kernel.store.layer import Numbers
@@ -26,28 +26,30 @@ class Run(NamedTuple):
 
     block: int
     length: int
-    fd: int
+    layer: int
+    """Its place in the chain."""
     offset: int
 
 
 class Chain:
-    """Open layer files, oldest first. They stay readable if the store replaces them meanwhile."""
+    """Layer files, oldest first. One is open at a time, as a chain can be longer than the limit on open files."""
 
     def __init__(self, kind: Kind, paths: Sequence[Path]) -> None:
         self.kind = kind
         self.block_size = pages.PAGE if kind == "memory" else qcow2.CLUSTER
-        self._fds: list[int] = []
-        try:
-            for path in paths:
-                self._fds.append(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
-        except OSError:
+        self._paths = paths
+        self._open: tuple[int, int] | None = None
+
+    def _fd(self, layer: int) -> int:
+        if not self._open or self._open[0] != layer:
             self.close()
-            raise
+            self._open = layer, os.open(self._paths[layer], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        return self._open[1]
 
     @cached_property
     def indexes(self) -> list[Index]:
         read = pages.read_index if self.kind == "memory" else qcow2.read_index
-        return [read(fd) for fd in self._fds]
+        return [read(self._fd(layer)) for layer in range(len(self._paths))]
 
     def blocks(self) -> Numbers:
         """Every block that some layer holds, ascending."""
@@ -63,14 +65,14 @@ class Chain:
     def runs(self, wanted: Numbers | None = None) -> Iterator[Run]:
         """Where the newest copy of each wanted block is. One that no layer holds comes as zeros."""
         needed = self._mask([index.blocks for index in self.indexes] if wanted is None else [wanted])
-        for fd, index in zip(reversed(self._fds), reversed(self.indexes), strict=True):
+        for layer, index in reversed(list(enumerate(self.indexes))):
             hit = needed[index.blocks]
             needed[index.blocks] = False
-            yield from self._join(index.blocks[hit], index.offsets[hit], fd)
+            yield from self._join(index.blocks[hit], index.offsets[hit], layer)
         absent = np.flatnonzero(needed)
         yield from self._join(absent, np.zeros_like(absent), -1)
 
-    def _join(self, blocks: Numbers, offsets: Numbers, fd: int) -> Iterator[Run]:
+    def _join(self, blocks: Numbers, offsets: Numbers, layer: int) -> Iterator[Run]:
         if not len(blocks):
             return
         expected = np.where(offsets[:-1], offsets[:-1] + self.block_size, 0)
@@ -80,12 +82,12 @@ class Chain:
         lengths = np.diff(starts, append=len(blocks))
         columns = blocks[starts].tolist(), lengths.tolist(), offsets[starts].tolist()
         for block, length, offset in zip(*columns, strict=True):
-            yield Run(block, length, fd, offset)
+            yield Run(block, length, layer, offset)
 
     def read(self, run: Run) -> bytes:
         size = run.length * self.block_size
         # QEMU leaves a file's last cluster short when its end was never written.
-        return (os.pread(run.fd, size, run.offset) if run.offset else b"").ljust(size, b"\0")
+        return (os.pread(self._fd(run.layer), size, run.offset) if run.offset else b"").ljust(size, b"\0")
 
     def merge_into(self, writer: Writer) -> None:
         """Write one layer that has the effect of all of these."""
@@ -104,15 +106,25 @@ class Chain:
                 copied = 0
                 # Linux refuses this between filesystems. Any other error comes again from the plain write.
                 with contextlib.suppress(OSError):
-                    copied = os.copy_file_range(run.fd, fd, size, run.offset, place)
+                    copied = os.copy_file_range(self._fd(run.layer), fd, size, run.offset, place)
                 if copied < size:
                     write_at(fd, self.read(run), place)
             elif wanted is not None:
                 write_at(fd, bytes(size), place)
 
+    def equals_flat(self, fd: int) -> bool:
+        """Whether a flat file has this content: the chain's blocks, and zeros everywhere else."""
+        size = self.block_size
+        written = [np.arange(start // size, -(-end // size)) for start, end in data_extents(fd)]
+        return all(
+            os.pread(fd, run.length * size, run.block * size) == self.read(run)
+            for run in self.runs(np.concatenate([self.blocks(), *written]))
+        )
+
     def close(self) -> None:
-        while self._fds:
-            os.close(self._fds.pop())
+        if self._open:
+            os.close(self._open[1])
+            self._open = None
 
     def __enter__(self) -> Chain:
         return self

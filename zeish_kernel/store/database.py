@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import errno
 import os
-import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,40 +10,39 @@ from pathlib import Path
 
 from zeish_kernel.base.locks import locked
 from zeish_kernel.errors import SnapshotError
+from zeish_kernel.store import schema
+from zeish_kernel.store.connection import Connection, damaged
+from zeish_kernel.store.schema import FORMAT
 
-FORMAT = 1
 _CHECK_THREAD = bool(os.environ.get("ZEISH_TEST_CHECKS"))
 
-_SCHEMA = """
--- A layer's id stands for the content of its whole chain. Compaction changes `parent` and `file` only.
--- `boot` is the host's boot id until the file is known to be on disk.
-CREATE TABLE layers (
-    id TEXT PRIMARY KEY, kind TEXT NOT NULL, parent TEXT, file TEXT NOT NULL, bytes INTEGER NOT NULL,
-    boot TEXT, digest TEXT);
-CREATE TABLE nodes (
-    id TEXT PRIMARY KEY, parent TEXT, created REAL NOT NULL, memory TEXT, disk TEXT NOT NULL,
-    manifest TEXT NOT NULL, attachment TEXT);
-CREATE TABLE states (node TEXT PRIMARY KEY REFERENCES nodes ON DELETE CASCADE, state BLOB NOT NULL);
-CREATE TABLE refs (
-    serial INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
-    node TEXT NOT NULL REFERENCES nodes ON DELETE CASCADE, owner TEXT NOT NULL, used REAL NOT NULL);
-CREATE INDEX refs_by_name ON refs (scope, kind, name);
-CREATE INDEX refs_by_node ON refs (node);
--- Nodes that a live process is using.
-CREATE TABLE pins (owner TEXT NOT NULL, node TEXT NOT NULL REFERENCES nodes ON DELETE CASCADE);
-CREATE TABLE scopes (id TEXT PRIMARY KEY, path TEXT NOT NULL, identity TEXT, current INTEGER NOT NULL);
--- What a kernel leaves for the one that restarts it.
-CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL, used REAL NOT NULL);
-"""
+
+def format_of(connection: Connection) -> int:
+    found = int(connection.execute("PRAGMA user_version")[0][0])
+    if found > FORMAT:
+        raise SnapshotError(f"The store at {connection.path} has format {found}", "upgrade zeish-kernel")
+    return found
+
+
+class _Thread(threading.local):
+    connection: Connection | None = None
+    inode = 0
 
 
 class Database:
-    """One connection for each thread. The file is checked, or made, at its first use."""
+    """One connection for each thread. The file is checked, or made, at its first use.
 
-    def __init__(self, path: Path, on_open: Callable[[], None]) -> None:
-        self._path = path
+    A repair puts a new file in its place, and each thread then moves to that.
+    """
+
+    def __init__(self, path: Path, on_open: Callable[[], None], has_files: Callable[[], bool]) -> None:
+        """If `has_files`, the store has held snapshots, so a missing or empty database is no new one."""
+        self.path = path
+        self.lock = path.with_suffix(".lock")
+        """Held while the file is made, upgraded or replaced."""
         self._on_open = on_open
-        self._local = threading.local()
+        self._has_files = has_files
+        self._thread = _Thread()
         self._opening = threading.RLock()
         self._opened = False
 
@@ -55,56 +52,70 @@ class Database:
                 return
             self._opened = True
             try:
-                if self._format() != FORMAT:
-                    with locked(self._path.with_suffix(".lock")):
-                        self._create()
                 self._on_open()
             except BaseException:
-                self._opened = False
-                vars(self._local).pop("connection", None)
+                self._opened, self._thread.connection = False, None
                 raise
 
-    def _format(self) -> int:
-        return int(self.connection.execute("PRAGMA user_version").fetchone()[0]) if self._path.exists() else 0
-
-    def _create(self) -> None:
-        found = self._format()
-        if found > FORMAT:
-            raise SnapshotError(f"The store at {self._path} has format {found}", "upgrade zeish-kernel")
-        if found == 0:
-            if not self._path.exists():
-                self._path.touch(0o600)
-            self.connection.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
-            )
-
     @property
-    def connection(self) -> sqlite3.Connection:
+    def connection(self) -> Connection:
         if _CHECK_THREAD and asyncio._get_running_loop():
             raise RuntimeError("The store may wait for its lock, so an event loop must use `Store.call`.")
-        if not hasattr(self._local, "connection"):
+        thread = self._thread
+        if not thread.connection:
             self.open()
-        if not hasattr(self._local, "connection"):
-            self._local.connection = sqlite3.connect(self._path, timeout=120, isolation_level=None)
-            self._local.connection.execute("PRAGMA foreign_keys = ON")
-        connection: sqlite3.Connection = self._local.connection
-        return connection
+        if not thread.connection or (not thread.connection.in_transaction and self._replaced()):
+            thread.connection = None
+            thread.connection, thread.inode = self._connect()
+        return thread.connection
+
+    def _inode(self) -> int:
+        """0 for a file that is missing or empty."""
+        try:
+            stat = self.path.stat()
+        except FileNotFoundError:
+            return 0
+        return stat.st_ino if stat.st_size else 0
+
+    def _replaced(self) -> bool:
+        return self._inode() != self._thread.inode
+
+    def _connect(self) -> tuple[Connection, int]:
+        with locked(self.lock):
+            # SQLite would take an empty file for a new database, and delete the log beside it.
+            if not self._inode():
+                if self._has_files():
+                    raise damaged(self.path, "it is empty" if self.path.exists() else "it is missing")
+                self.path.touch(0o600)
+            connection = Connection(self.path)
+            found = format_of(connection)
+            if found < FORMAT:
+                if self._has_files() and not (found and connection.execute("SELECT 1 FROM layers LIMIT 1")):
+                    raise damaged(self.path, "it names none of the stored files")
+                connection.executescript(schema.upgrade(found))
+            connection.executescript(
+                f"PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; {schema.TRIGGERS}"
+            )
+            return connection, self._inode()
 
     @contextmanager
-    def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, durable: bool = False) -> Iterator[Connection]:
         """Hold the store's lock. Only a `durable` commit may be followed by deleting files."""
         connection = self.connection
         if connection.in_transaction:
             yield connection
             return
         try:
-            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            connection.execute("BEGIN IMMEDIATE")
+            while True:
+                connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                connection.execute("BEGIN IMMEDIATE")
+                if not self._replaced():
+                    break
+                connection.execute("ROLLBACK")
+                connection = self.connection
             yield connection
             connection.execute("COMMIT")
-        except BaseException as error:
-            with contextlib.suppress(sqlite3.OperationalError):  # SQLite rolls some failures back itself
-                connection.execute("ROLLBACK")
-            if getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-            raise
+        finally:
+            if connection.in_transaction:
+                with contextlib.suppress(SnapshotError, OSError):
+                    connection.execute("ROLLBACK")

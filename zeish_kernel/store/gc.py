@@ -1,7 +1,8 @@
 """Collection: ageing out references, deleting what nothing keeps, and folding layers together.
 
 Each step is one transaction, and files go only after the commit that stopped naming them is on disk. So a
-kill at any point leaves at worst a file that the next collection deletes.
+kill at any point leaves at worst a file that the next collection deletes. Nothing goes on the database's word
+alone: its mirror must agree.
 """
 
 from __future__ import annotations
@@ -17,11 +18,10 @@ import numpy as np
 
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.locks import abandoned, is_held, locked
-from zeish_kernel.store import memory_files, names
-from zeish_kernel.store.chain import Chain
+from zeish_kernel.errors import SnapshotDamaged
+from zeish_kernel.store import layer_files, memory_files, mirror, names
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.qcow2 import Qcow2Writer, virtual_size
-from zeish_kernel.store.records import Manifest
 from zeish_kernel.store.store import RESERVE, Layer, Store
 
 _DAY = 24 * 3600
@@ -29,6 +29,7 @@ LIFETIMES = {"auto": 7 * _DAY, "kept": 7 * _DAY, "restart": 7 * _DAY, "template"
 """How long a reference lasts after its last use. Names and held snapshots last until they are removed."""
 MAX_KEPT = 256
 _SMALL = 8 << 20
+_UNUSED = "node NOT IN (SELECT node FROM pins)"
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,23 @@ class Budget:
 
 
 def evict(store: Store, scope: str, budget: Budget) -> None:
-    """Drop a scope's oldest automatic snapshots until they fit. The newest two stay, for one `%undo`."""
+    """Drop a scope's oldest automatic snapshots until they fit. The newest two stay, for one `%undo`.
+
+    One that is in use, as a running machine's origin or last snapshot is, stays too, beyond the budget.
+    """
     with store.db.transaction() as db:
         automatic = [entry for entry in names.entries(store, scope) if entry.automatic]
+        _drop_dead_pins(store)
         # The oldest one's layer is the base of the rest: dropping it would free next to nothing.
         while len(automatic) > budget.count or (
             len(automatic) > 2 and sum(entry.bytes for entry in automatic[1:]) > budget.bytes
         ):
-            query = "DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ?"
+            query = f"DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ? AND {_UNUSED}"
             db.execute(query, (scope, automatic.pop(0).node.id))
         oldest = (
             "SELECT serial FROM refs WHERE scope = ? AND kind = 'kept' ORDER BY serial DESC LIMIT -1 OFFSET ?"
         )
-        db.execute(f"DELETE FROM refs WHERE serial IN ({oldest})", (scope, MAX_KEPT))
+        db.execute(f"DELETE FROM refs WHERE serial IN ({oldest}) AND {_UNUSED}", (scope, MAX_KEPT))
 
 
 def collect(store: Store, *, thorough: bool = False) -> None:
@@ -61,33 +66,43 @@ def collect(store: Store, *, thorough: bool = False) -> None:
     if not thorough and is_held(store.folder / "gc.lock"):
         return
     with locked(store.folder / "gc.lock"), store.needing_room():
+        store.mirror.audit()
         for folder in abandoned(store.owners):
             shutil.rmtree(folder, ignore_errors=True)
         _forget(store)
-        _delete_files(store)
+        _delete_files(store, wait=thorough)
         memory_files.trim(store, 0 if thorough else memory_files.MAX_IDLE)
         for run in _foldable(store):
-            _fold(store, run, thorough)
-        _delete_files(store)
+            with contextlib.suppress(SnapshotDamaged):  # a merge would give it a checksum that holds
+                _fold(store, run, thorough)
+        _delete_files(store, wait=thorough)
+        stamped = ("store/layers/*", "store/flats/*/*", "images/files/*", "machines/*/*/shared/*")
+        store.stamps.prune(file for pattern in stamped for file in store.home.path.glob(pattern))
     _hold_reserve(store)
 
 
 def images_in_use(store: Store) -> set[str]:
-    return {
-        Manifest.loads(text).platform.image
-        for (text,) in store.db.connection.execute("SELECT manifest FROM nodes")
-    }
+    """This decides what is deleted, so each manifest is compared with its copy."""
+    nodes = [node for (node,) in store.db.connection.execute("SELECT id FROM nodes")]
+    for node in nodes:
+        store.mirror.confirm("nodes", node)
+    return {store.node(node).manifest.platform.image for node in nodes}
+
+
+def _drop_dead_pins(store: Store) -> None:
+    with store.db.transaction() as db:
+        for (owner,) in db.execute("SELECT DISTINCT owner FROM pins"):
+            if not is_held(store.owners / owner):
+                db.execute("DELETE FROM pins WHERE owner = ?", (owner,))
 
 
 def _forget(store: Store) -> None:
     with store.db.transaction(durable=True) as db:
         now = time.time()
+        _drop_dead_pins(store)
         for kind, lifetime in LIFETIMES.items():
-            db.execute("DELETE FROM refs WHERE kind = ? AND used < ?", (kind, now - lifetime))
+            db.execute(f"DELETE FROM refs WHERE kind = ? AND used < ? AND {_UNUSED}", (kind, now - lifetime))
         db.execute("DELETE FROM notes WHERE used < ?", (now - LIFETIMES["restart"],))
-        for (owner,) in db.execute("SELECT DISTINCT owner FROM pins").fetchall():
-            if not is_held(store.owners / owner):
-                db.execute("DELETE FROM pins WHERE owner = ?", (owner,))
         loose = "SELECT id FROM nodes WHERE id NOT IN (SELECT node FROM refs UNION SELECT node FROM pins)"
         for (node,) in db.execute(loose).fetchall():
             db.execute(
@@ -102,12 +117,27 @@ def _forget(store: Store) -> None:
             DELETE FROM layers WHERE id NOT IN live""")
 
 
-def _delete_files(store: Store) -> None:
+def unnamed_files(store: Store) -> set[str]:
     with store.db.transaction() as db:
         named = {name for (name,) in db.execute("SELECT file FROM layers UNION SELECT attachment FROM nodes")}
-        unnamed = set(os.listdir(store.files)) - named
+        return set(os.listdir(store.files)) - named
+
+
+def _delete_files(store: Store, *, wait: bool) -> None:
+    """Unless it may `wait`, files that someone may be reading are left for the next collection."""
+    unnamed = unnamed_files(store)
+    store.sync()
+    if not unnamed or not layer_files.readers_gone(store.files, wait=wait):
+        return
+    with store.mirror.locked():
+        behind = mirror.behind(store.db.connection)
+        for table in ("layers", "nodes"):
+            for key, row in store.mirror.rows(table):
+                if (table, key) not in behind:
+                    unnamed.difference_update(row)
     for name in unnamed:
-        (store.files / name).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError), store.stamps.renewing(store.files / name):
+            (store.files / name).unlink()  # a running machine may have a link to it
 
 
 def _foldable(store: Store) -> list[list[Layer]]:
@@ -133,7 +163,7 @@ def _foldable(store: Store) -> list[list[Layer]]:
 
 def _worth_folding(store: Store, run: list[Layer], thorough: bool) -> list[Layer]:
     """The newest layers of `run` whose merging frees enough to pay for the rewriting."""
-    with Chain(run[0].kind, [store.files / layer.file for layer in run]) as chain:
+    with store.opened(run[0].kind, run) as chain:
         first, covered = len(run) - 1, chain.indexes[-1].blocks
         for place in reversed(range(len(run) - 1)):
             blocks = chain.indexes[place].blocks
@@ -150,18 +180,19 @@ def _fold(store: Store, run: list[Layer], thorough: bool) -> None:
     run = _worth_folding(store, run, thorough)
     if len(run) < 2:
         return
-    paths, merged = [store.files / layer.file for layer in run], store.scratch()
+    paths, merged = store.paths(run), store.scratch()
     try:
         writer = (
             PageWriter(merged) if run[0].kind == "memory" else Qcow2Writer(merged, virtual_size(paths[0]))
         )
-        with writer, Chain(run[0].kind, paths) as chain:
+        with writer, store.opened(run[0].kind, run) as chain:
             chain.merge_into(writer)
         fsync(merged)
+        sealed = layer_files.seal(merged)
         with store.db.transaction(durable=True) as db:
             if not any(now[-len(run) :] == run for now in _foldable(store)):
                 return
-            name, size = store.admit(merged)
+            name, size = store.admit(sealed)
             fsync(store.files)
             db.execute(
                 "UPDATE layers SET parent = ?, file = ?, bytes = ?, boot = NULL, digest = NULL WHERE id = ?",

@@ -2,6 +2,9 @@
 
 A machine holds a shared lock on its file, so all clones of a snapshot share one. Only a file that nobody
 holds is patched. None is ever fsynced, so they are kept in a folder named for the host's boot.
+
+A file is made from verified layers, and stamped. If it is touched after that, it is compared with those layers,
+so a patch needs no pass over the rest of the file for a checksum of its own.
 """
 
 from __future__ import annotations
@@ -11,18 +14,23 @@ import errno
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from zeish_kernel.base.locks import locked, try_lock
+from zeish_kernel.base.stamps import boot_id
+from zeish_kernel.errors import SnapshotDamaged
+from zeish_kernel.store.layer import data_extents
 from zeish_kernel.store.records import Node
-from zeish_kernel.store.store import Layer, Store, boot_id
+from zeish_kernel.store.store import Layer, Store
 
 MAX_IDLE = 3
 """How many files that no machine maps are kept, apart from the templates'."""
 SPILL = Path("/dev/shm")
 _FICLONE = 0x40049409
+_STEP = 4 << 20
 
 
 def _folder(store: Store) -> Path:
@@ -57,15 +65,50 @@ def _holding(path: Path, *, shared: bool) -> Iterator[int | None]:
         os.close(fd)
 
 
+def path_of(store: Store, layer: str) -> Path:
+    return _folder(store) / layer
+
+
+def is_whole(store: Store, layer: str, size: int, path: Path) -> bool:
+    """Whether a file of this size has the content of a layer's chain."""
+
+    def matches(path: Path) -> bool:
+        with path.open("rb") as file, store.chain("memory", layer) as chain:
+            return os.fstat(file.fileno()).st_size == size and chain.equals_flat(file.fileno())
+
+    return store.stamps.verify(path, layer, matches)
+
+
+def pack(store: Store, layer: str, target: Path) -> bool:
+    """Write a layer's whole chain as one new layer, from its file. Returns whether there was a file to trust."""
+    from zeish_kernel.store.pages import PageWriter
+
+    path = path_of(store, layer)
+    with _holding(path, shared=True) as fd:
+        if fd is None or not store.stamps.holds(path, layer):
+            return False
+        with PageWriter(target) as writer:
+            for start, end in data_extents(fd):
+                for at in range(start - start % writer.block_size, end, _STEP):
+                    size = min(_STEP, end - at + -end % writer.block_size)
+                    writer.add(at // writer.block_size, os.pread(fd, size, at))
+            writer.finish()
+    return True
+
+
 def share(store: Store, node: Node, link: Path) -> int | None:
-    """If the node's file is there, link it at `link` and return a descriptor that holds it."""
+    """If the node's file is there and whole, link it at `link` and return a descriptor that holds it."""
     assert node.memory
-    path = _folder(store) / node.memory
+    path = path_of(store, node.memory)
     with _holding(path, shared=True) as fd:
         if fd is None:
             return None
-        os.link(path, link)
-        os.utime(fd)
+        if not is_whole(store, node.memory, node.manifest.platform.hardware.memory, path):
+            path.unlink(missing_ok=True)
+            return None
+        with store.stamps.renewing(path):
+            os.link(path, link)
+            os.utime(fd, ns=(time.time_ns(), os.fstat(fd).st_mtime_ns))
         return os.dup(fd)
 
 
@@ -85,6 +128,7 @@ def checkout(store: Store, node: Node, link: Path) -> int:
     fd = os.open(spilled, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         _fill(store, node, fd)
+        store.stamps.put(spilled, str(node.memory))
     except BaseException:
         os.close(fd)
         raise
@@ -114,7 +158,9 @@ def prepare(store: Store, node: Node) -> None:
                 with draft.open("wb") as file:
                     draft.chmod(0o600)
                     _fill(store, node, file.fileno())
-            draft.rename(folder / node.memory)
+            with _holding(draft, shared=True):  # so that nobody takes it before it has its stamp
+                draft.rename(folder / node.memory)
+                store.stamps.put(folder / node.memory, node.memory)
         finally:
             draft.unlink(missing_ok=True)
     trim(store)
@@ -132,8 +178,6 @@ def _apart(one: list[Layer], other: list[Layer]) -> list[Layer] | None:
 
 
 def _derive(store: Store, node: Node, draft: Path) -> bool:
-    from zeish_kernel.store.chain import Chain
-
     folder, templates = _folder(store), _templates(store)
     target = store.layers(node.memory)
     whole = sum(layer.bytes for layer in target)
@@ -143,13 +187,16 @@ def _derive(store: Store, node: Node, draft: Path) -> bool:
         if (path := _apart(store.layers(name), target))
     }
     for name in sorted(costs, key=costs.__getitem__):
-        with store.db.transaction():
-            path = _apart(store.layers(name), store.layers(node.memory))
-            between = Chain("memory", [store.files / layer.file for layer in path or []])
-        with between:
-            if not path:
+        if not store.stamps.holds(folder / name, name):
+            continue
+        with store.reading():
+            if not (path := _apart(store.layers(name), store.layers(node.memory))):
                 continue
-            blocks = between.blocks()
+            try:
+                with store.opened("memory", path) as between:
+                    blocks = between.blocks()
+            except SnapshotDamaged:  # perhaps on the other file's branch alone
+                continue
         if len(blocks) * between.block_size >= whole:
             continue
         if not (_reflink(folder / name, draft) or (name not in templates and _take(folder / name, draft))):
@@ -186,7 +233,7 @@ def trim(store: Store, keep: int = MAX_IDLE) -> None:
     used = {}
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):
-            used[path] = path.stat().st_mtime
+            used[path] = path.stat().st_atime
     known = {layer for (layer,) in store.db.connection.execute("SELECT id FROM layers")}
     for path in sorted(used, key=used.__getitem__, reverse=True):
         if path.suffix == ".lock":

@@ -211,7 +211,7 @@ def entries(store: Store, scope: str) -> list[Entry]:
         while entry.parent and entry.parent not in found:
             entry.parent = parents.get(entry.parent)
         for layer in (entry.node.memory, entry.node.disk):
-            while layer and layer not in counted:
+            while layer in layers and layer not in counted:
                 counted.add(layer)
                 layer, size = layers[layer]
                 entry.bytes += size

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from zeish_kernel.errors import SnapshotError
 from zeish_kernel.store.layer import Index, write_at
+from zeish_kernel.store.layer_files import damaged
 
 if TYPE_CHECKING:
     from zeish_kernel.store.layer import Numbers
@@ -76,6 +76,6 @@ class PageWriter:
 def read_index(fd: int) -> Index:
     magic, count, offset = _HEADER.unpack(os.pread(fd, _HEADER.size, 0).ljust(_HEADER.size, b"\0"))
     if magic != _MAGIC or (count and offset + 16 * count != os.fstat(fd).st_size):
-        raise SnapshotError("A memory layer is damaged", "remove the snapshots that use it")
+        raise damaged("A memory layer is damaged")
     blocks, offsets = np.frombuffer(os.pread(fd, 16 * count, offset), "<i8").reshape(2, -1)
     return Index(blocks, offsets)

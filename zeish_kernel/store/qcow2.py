@@ -11,7 +11,7 @@ import struct
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zeish_kernel.errors import SnapshotError
+from zeish_kernel.store import layer_files
 
 if TYPE_CHECKING:
     from zeish_kernel.store.layer import Index
@@ -99,7 +99,7 @@ def read_index(fd: int) -> Index:
 
     from zeish_kernel.store.layer import Index
 
-    damaged = SnapshotError("A disk layer is damaged", "remove the snapshots that use it")
+    damaged = layer_files.damaged("A disk layer is damaged")
     header = os.pread(fd, _HEADER.size, 0).ljust(_HEADER.size, b"\0")
     magic, version, backing, _, bits, size, crypt, entries, table, *rest = _HEADER.unpack(header)
     incompatible = rest[4]

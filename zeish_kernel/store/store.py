@@ -6,20 +6,23 @@ import asyncio
 import contextlib
 import errno
 import os
-import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder
-from zeish_kernel.errors import SnapshotNotFound, StoreFull
+from zeish_kernel.base.stamps import Stamps, boot_id
+from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
+from zeish_kernel.store import layer_files
+from zeish_kernel.store.connection import Connection, damaged
 from zeish_kernel.store.database import Database
+from zeish_kernel.store.layer_files import Sealed, seal
+from zeish_kernel.store.mirror import Mirror
 from zeish_kernel.store.records import Manifest, Node, Ref
 
 if TYPE_CHECKING:
@@ -50,11 +53,6 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
-@cache
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
 class Store:
     """One process's handle on the store. Any thread may use it, but an event loop only through its coroutines.
 
@@ -67,7 +65,9 @@ class Store:
         self.folder = home.folder("store")
         self.files = home.folder("store", "layers")
         self.owners = home.folder("store", "owners")
-        self.db = Database(self.folder / "store.db", self._drop_unsynced)
+        self.stamps = Stamps(home)
+        self.db = Database(self.folder / "store.db", self._opened, lambda: bool(os.listdir(self.files)))
+        self.mirror = Mirror(self.db)
         with self.needing_room():
             if not lazy:
                 self.db.open()
@@ -149,12 +149,17 @@ class Store:
         row = self.db.connection.execute(f"SELECT {columns} FROM nodes WHERE id = ?", (node_id,)).fetchone()
         if not row:
             raise SnapshotNotFound(f"No snapshot has the id {node_id[:40]!r}", "`zeish snapshots` lists them")
-        return Node(row[0], row[1], row[2], row[3], row[4], Manifest.loads(row[5]))
+        try:
+            return Node(row[0], row[1], row[2], row[3], row[4], Manifest.loads(row[5]))
+        except (ValueError, LookupError, TypeError) as error:
+            raise damaged(self.db.path, f"the manifest of {node_id[:8]} can't be read") from error
 
     def state(self, node: Node) -> bytes:
         """The saved devices of a pinned node."""
-        query = "SELECT state FROM states WHERE node = ?"
-        return bytes(self.db.connection.execute(query, (node.id,)).fetchone()[0])
+        self.mirror.confirm("states", node.id)
+        if not (rows := self.db.connection.execute("SELECT state FROM states WHERE node = ?", (node.id,))):
+            raise damaged(self.db.path, f"the devices of {node.id[:8]} are missing")
+        return bytes(rows[0][0])
 
     def pin(self, node_id: str) -> Node:
         """Keep a node, whatever becomes of its names, until as many calls of `unpin`."""
@@ -165,8 +170,8 @@ class Store:
 
     def unpin(self, node: Node) -> None:
         one = "SELECT rowid FROM pins WHERE owner = ? AND node = ? LIMIT 1"
-        # On a full disk the pin stays until this process ends, which does no harm.
-        with contextlib.suppress(StoreFull), self.needing_room(), self.db.transaction() as db:
+        # After a failure the pin stays until this process ends, which does no harm.
+        with contextlib.suppress(SnapshotError, OSError), self.needing_room(), self.db.transaction() as db:
             db.execute(f"DELETE FROM pins WHERE rowid = ({one})", (self.owner, node.id))
 
     def layers(self, head: str | None) -> list[Layer]:
@@ -177,18 +182,51 @@ class Store:
             SELECT id, kind, parent, file, bytes FROM chain JOIN layers USING (id) ORDER BY depth DESC"""
         return [Layer(*row) for row in self.db.connection.execute(query, (head,))]
 
-    def chain(self, kind: Kind, head: str | None) -> Chain:
+    def reading(self) -> AbstractContextManager[None]:
+        """Keep every file that is looked up inside the block, whatever compaction does meanwhile."""
+        return layer_files.reading(self.files)
+
+    def paths(self, layers: Sequence[Layer]) -> list[Path]:
+        """These layers' files, verified. Call it while `reading`, and not in a transaction."""
+        paths = [self.files / layer.file for layer in layers]
+        for path in paths:
+            layer_files.verify(self.stamps, path)
+        return paths
+
+    def whole_chain(self, head: str | None) -> list[Layer]:
+        """Like `layers`, for a pinned node's head."""
+        layers = self.layers(head)
+        if head and (not layers or layers[0].parent):
+            raise damaged(self.db.path, "a snapshot's layer is missing from it")
+        return layers
+
+    def verify(self, node: Node, *, memory: bool = True) -> None:
+        """Raise unless a pinned node is as it was saved. Only files that may have changed are read."""
+        self.mirror.confirm("nodes", node.id)
+        with self.reading():
+            self.paths(self.whole_chain(node.memory if memory else None) + self.whole_chain(node.disk))
+
+    @contextmanager
+    def chain(self, kind: Kind, head: str | None) -> Iterator[Chain]:
+        """The verified content under a pinned node's head."""
+        with self.reading(), self.opened(kind, self.whole_chain(head)) as chain:
+            yield chain
+
+    @contextmanager
+    def opened(self, kind: Kind, layers: Sequence[Layer], *above: Path) -> Iterator[Chain]:
+        """These layers as one. The block's end raises if one was damaged meanwhile, so keep nothing before it."""
         from zeish_kernel.store.chain import Chain
 
-        with self.db.transaction():
-            return Chain(kind, [self.files / layer.file for layer in self.layers(head)])
+        with Chain(kind, [*self.paths(layers), *above]) as chain:
+            yield chain
+        self.paths(layers)
 
     def link_disk(self, head: str, folder: Path) -> list[str]:
         """Hard-link a disk's layers into `folder`, where no compaction can take them. Returns their names."""
-        with self.db.transaction():
-            names = [layer.file for layer in self.layers(head)]
+        with self.reading():
+            names = [layer.file for layer in self.whole_chain(head)]
             for name in names:
-                os.link(self.files / name, folder / name)
+                self.stamps.link(self.files / name, folder / name)
         return names
 
     def publish(
@@ -215,15 +253,16 @@ class Store:
                 disk_head = parent.disk if parent else None
                 if disk:
                     disk, disk_head = self._shorten(disk, disk_head, manifest.platform.hardware.disk)
+                new_disk, new_memory = (seal(file) if file else None for file in (disk, memory))
                 with self.db.transaction() as db:
-                    if disk:
+                    if new_disk:
                         if parent and not self.layers(disk_head):
                             # Compaction took that layer. The merged one is as right on the whole chain.
                             disk_head = parent.disk
-                        disk_head = self._add_layer(db, "disk", disk_head, disk)
+                        disk_head = self._add_layer(db, "disk", disk_head, new_disk)
                     assert disk_head
                     base = parent.memory if parent else None
-                    memory_head = self._add_layer(db, "memory", base, memory) if memory else None
+                    memory_head = self._add_layer(db, "memory", base, new_memory) if new_memory else None
                     node = Node(
                         node_id or new_id(),
                         parent.id if parent else None,
@@ -254,22 +293,24 @@ class Store:
             if below and not len(new.blocks()):
                 file.unlink()
                 return None, below
-        with self.db.transaction():
-            kept = self.layers(below)
+        with self.reading():
+            kept = self.whole_chain(below)
             if len(kept) < MAX_DISK_DEPTH:
                 return file, below
             # Taking along only layers of the like size keeps the rewriting logarithmic, as in an LSM tree.
             taken = [kept.pop()]
             while len(kept) > 1 and kept[-1].bytes <= sum(layer.bytes for layer in taken):
                 taken.insert(0, kept.pop())
-            chain = Chain("disk", [*(self.files / layer.file for layer in taken), file])
-        with chain:
-            file.unlink()
-            with Qcow2Writer(file, size) as writer:
-                chain.merge_into(writer)
+            merged = self.scratch()
+            try:
+                with self.opened("disk", taken, file) as chain, Qcow2Writer(merged, size) as writer:
+                    chain.merge_into(writer)
+                merged.replace(file)
+            finally:
+                merged.unlink(missing_ok=True)
         return file, kept[-1].id
 
-    def _add_layer(self, db: sqlite3.Connection, kind: Kind, parent: str | None, file: Path) -> str:
+    def _add_layer(self, db: Connection, kind: Kind, parent: str | None, file: Sealed) -> str:
         layer = new_id()
         name, size = self.admit(file)
         db.execute(
@@ -277,13 +318,9 @@ class Store:
         )
         return layer
 
-    def admit(self, file: Path) -> tuple[str, int]:
+    def admit(self, file: Sealed) -> tuple[str, int]:
         """Move a file in, inside the transaction that will name it. Returns its name and size on disk."""
-        name = new_id()
-        file.chmod(0o400)
-        size = file.stat().st_blocks * 512
-        file.rename(self.files / name)
-        return name, size
+        return layer_files.admit(self.stamps, file, self.files)
 
     def attach(self, nodes: Sequence[Node], data: bytes) -> None:
         """Keep opaque bytes for as long as one of these nodes."""
@@ -291,29 +328,40 @@ class Store:
         with self.needing_room():
             file.write_bytes(data)
             fsync(file)
+            sealed = seal(file)
             with self.db.transaction() as db:
-                name, _ = self.admit(file)
+                name, _ = self.admit(sealed)
+                fsync(self.files)
                 db.executemany("UPDATE nodes SET attachment = ? WHERE id = ?", [(name, n.id) for n in nodes])
 
     def attachment(self, node: Node) -> bytes | None:
-        (name,) = self.db.connection.execute(
-            "SELECT attachment FROM nodes WHERE id = ?", (node.id,)
-        ).fetchone()
-        with contextlib.suppress(FileNotFoundError):
-            return (self.files / name).read_bytes() if name else None
-        return None
+        with self.reading():
+            row = self.db.connection.execute(
+                "SELECT attachment FROM nodes WHERE id = ?", (node.id,)
+            ).fetchone()
+            if not row or not row[0]:
+                return None
+            layer_files.verify(self.stamps, self.files / row[0])
+            return (self.files / str(row[0])).read_bytes()
 
     def sync(self) -> None:
-        """Put on disk every layer that may still be only in memory, whoever published it."""
-        pending = self.db.connection.execute("SELECT id, file FROM layers WHERE boot IS NOT NULL").fetchall()
-        if not pending:
-            return
-        for _, name in pending:
-            with contextlib.suppress(FileNotFoundError):  # collected meanwhile
-                fsync(self.files / name)
-        fsync(self.files)
-        with self.db.transaction(durable=True) as db:
-            db.executemany("UPDATE layers SET boot = NULL WHERE id = ? AND file = ?", pending)
+        """Put on disk every snapshot and name that may still be only in memory, whoever made it."""
+        with self.needing_room():
+            if pending := self.db.connection.execute("SELECT id, file FROM layers WHERE boot IS NOT NULL"):
+                for _, name in pending:
+                    with contextlib.suppress(FileNotFoundError):  # collected meanwhile
+                        fsync(self.files / name)
+                fsync(self.files)
+                with self.db.transaction(durable=True) as db:
+                    db.executemany("UPDATE layers SET boot = NULL WHERE id = ? AND file = ?", pending)
+        # Collection must work on a full disk. The mirror catches up when there is room.
+        with contextlib.suppress(StoreFull), self.needing_room():
+            self.mirror.update()
+
+    def _opened(self) -> None:
+        if not self.db.connection.execute("SELECT 1 FROM layers LIMIT 1"):
+            self.mirror.audit()
+        self._drop_unsynced()
 
     def _drop_unsynced(self) -> None:
         """After a power cut, forget whatever rests on a layer that may not have reached the disk."""

@@ -10,20 +10,22 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import zstandard
 
+from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.errors import ImageError, SnapshotError
 from zeish_kernel.images import catalog
 from zeish_kernel.images.records import Image
 from zeish_kernel.store import names
+from zeish_kernel.store.connection import Connection
 from zeish_kernel.store.layer import write_at
+from zeish_kernel.store.layer_files import Sealed, seal
 from zeish_kernel.store.records import Node, Ref
-from zeish_kernel.store.store import Store, boot_id
+from zeish_kernel.store.store import Store
 
 CHUNK = 4 << 20
 
@@ -56,11 +58,11 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _has(db: sqlite3.Connection, table: str, id: str | None) -> bool:
+def _has(db: Connection, table: str, id: str | None) -> bool:
     return db.execute(f"SELECT 1 FROM {table} WHERE id = ?", (id,)).fetchone() is not None
 
 
-def _insert(db: sqlite3.Connection, node: Node) -> None:
+def _insert(db: Connection, node: Node) -> None:
     parent = node.parent if _has(db, "nodes", node.parent) else None
     row = node.id, parent, node.created, node.memory, node.disk, node.manifest.dumps()
     db.execute("INSERT OR IGNORE INTO nodes VALUES (?, ?, ?, ?, ?, ?, NULL)", row)
@@ -101,6 +103,7 @@ class _Staging:
             self._folder.mkdir()
 
     def close(self) -> None:
+        self._store.stamps.unlink_all(self._folder)
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
@@ -110,15 +113,16 @@ class Sender(_Staging):
     def __init__(self, store: Store, node_id: str) -> None:
         super().__init__(store)
         try:
-            with store.db.transaction():
+            with store.reading():
                 node = store.node(node_id)
-                memory, disk = store.layers(node.memory), store.layers(node.disk)
+                store.verify(node)
+                memory, disk = store.whole_chain(node.memory), store.whole_chain(node.disk)
                 self._files = {layer.id: layer.file for layer in (*memory, *disk)}
                 for id, name in self._files.items():
-                    os.link(store.files / name, self._folder / id)
+                    store.stamps.link(store.files / name, self._folder / id)
                 state = store.state(node)
             image = catalog.by_id(store.home, node.manifest.platform.image)
-            os.link(image.root, self._folder / image.id)
+            store.stamps.link(image.root, self._folder / image.id)
         except BaseException:
             self.close()
             raise
@@ -184,13 +188,14 @@ class Receiver(_Staging):
                 raise SnapshotError(
                     f"Snapshot {node.id[:8]} arrived damaged", "check both hosts' disks, and try again"
                 )
+        sealed = {id: seal(self._folder / id) for id in self._pieces if id != image.id}
         with store.needing_room():
             if image.id in self._pieces:
                 facts = {"python": image.python, "workdir": image.workdir, "user": image.user}
                 catalog.adopt(store.home, self._folder / image.id, env=image.env, name=None, **facts)
             with store.db.transaction() as db:
-                self._add_layers(db, "memory", offer.memory)
-                self._add_layers(db, "disk", offer.disk)
+                self._add_layers(db, "memory", offer.memory, sealed)
+                self._add_layers(db, "disk", offer.disk, sealed)
                 _insert(db, node)
                 heads = node.memory, node.disk, node.id
                 db.execute("UPDATE nodes SET memory = ?, disk = ? WHERE id = ?", heads)
@@ -199,12 +204,14 @@ class Receiver(_Staging):
                     names.add(store, ref, node.id)
                 return store.pin(node.id)
 
-    def _add_layers(self, db: sqlite3.Connection, kind: str, chain: tuple[str, ...]) -> None:
+    def _add_layers(
+        self, db: Connection, kind: str, chain: tuple[str, ...], sealed: dict[str, Sealed]
+    ) -> None:
         parents = dict(zip(chain[1:], chain, strict=False))
         for id in self._above_known(chain):
             if id not in self._pieces:
                 raise Outdated("A store was tidied while a snapshot was on its way to it", "try again")
-            name, size = self._store.admit(self._folder / id)
+            name, size = self._store.admit(sealed[id])
             row = id, kind, parents.get(id), name, size, boot_id(), self._pieces[id].digest
             db.execute("INSERT INTO layers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 

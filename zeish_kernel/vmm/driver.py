@@ -89,4 +89,7 @@ class Driver(ABC):
     @classmethod
     @abstractmethod
     def salvage(cls, folder: Path, disk_layers: list[str], size: int, disk: Path) -> None:
-        """Turn what a stopped machine wrote to its disk since its start into a qcow2 layer at `disk`."""
+        """Turn what a stopped machine wrote to its disk since its start into a qcow2 layer at `disk`.
+
+        The folder keeps it too, in case that layer can't be stored.
+        """

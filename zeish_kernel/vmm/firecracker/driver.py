@@ -150,7 +150,7 @@ class Firecracker(Driver):
     @classmethod
     def salvage(cls, folder: Path, disk_layers: list[str], size: int, disk: Path) -> None:
         if (folder / fuse_disk.TOP).exists():
-            (folder / fuse_disk.TOP).rename(disk)
+            os.link(folder / fuse_disk.TOP, disk, follow_symlinks=False)
         else:
             from zeish_kernel.vmm.firecracker import raw_disk
 

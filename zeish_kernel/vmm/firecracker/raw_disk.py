@@ -12,7 +12,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128_intdigest as digest
 
-from zeish_kernel.errors import SnapshotError
+from zeish_kernel.errors import SnapshotDamaged
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
 from zeish_kernel.vmm.firecracker.changes import read_blocks
@@ -93,7 +93,7 @@ def _open(folder: Path) -> int:
     place = os.open(folder / FILE, os.O_PATH | os.O_NOFOLLOW)
     try:
         if not stat.S_ISREG(os.fstat(place).st_mode):
-            raise SnapshotError("The machine's disk is no longer a file", "start afresh with `%vm reset`")
+            raise SnapshotDamaged("The machine's disk is no longer a file", "start afresh with `%vm reset`")
         return os.open(f"/proc/self/fd/{place}", os.O_RDONLY)
     finally:
         os.close(place)

@@ -225,4 +225,4 @@ class Qemu(Driver):
 
     @classmethod
     def salvage(cls, folder: Path, disk_layers: list[str], size: int, disk: Path) -> None:
-        (folder / _TOP).rename(disk)
+        os.link(folder / _TOP, disk, follow_symlinks=False)

@@ -1,0 +1,191 @@
+"""A notebook's kernel, and the model of its state and its undo history."""
+
+import os
+import signal
+from dataclasses import dataclass
+
+from notebook_kernel import NotebookKernel
+
+from walk.model import EMPTY, KILL_PYTHON, READ, Refused, State
+from zeish_kernel.base.deadlines import patience
+
+BUDGET = 12
+_MAX_NAMES = 12
+
+
+@dataclass
+class Place:
+    """A state in the history."""
+
+    state: State
+    snapshot: object = None
+    """Its name, or the number of its automatic snapshot, if it was given one."""
+    doubtful: bool = False
+    """Whether a kill or a fault may have kept that from being saved."""
+
+
+class Notebook:
+    ACTIONS = (
+        *["set_variable", "write_file", "snapshot", "restore", "undo"] * 3,
+        *["redo", "redo", "remove", "fork", "restart", "kill_python"],
+    )
+    UNDER_FAULTS = ("set_variable", "snapshot", "restore", "restore", "undo", "fork")
+
+    def __init__(self, name, folder, home, autosnapshot):
+        (cwd := folder / name).mkdir()
+        (cwd / f"{name}.ipynb").touch()
+        settings = {"autosnapshot": autosnapshot, "autosnapshot_count": BUDGET}
+        self.name, self.every = name, autosnapshot == "every"
+        self.kernel = NotebookKernel(cwd, f"{name}.ipynb", {"ZEISH_HOME": str(home.path)}, settings, {})
+        self.kernel.start()
+        self.here, self.past, self.future, self.names = Place(EMPTY, "template"), [], [], {}
+        self._automatic = self._named = 0
+        self._being_saved = []
+
+    def close(self):
+        self.kernel.stop()
+
+    def check(self):
+        assert State(*self.kernel.value(READ)) == self.here.state
+        self.kernel.heard.clear()
+        if self.every and not self.here.snapshot:
+            self.here.snapshot = self._next_automatic()
+
+    def settle(self):
+        """Wait until the state that a restore left has been saved."""
+        self.kernel.attempt("%snapshots")
+        self._being_saved.clear()
+
+    def recover(self):
+        """After a fault. It isn't known which automatic snapshots were taken, nor how much history was recorded."""
+        if self._has_died():
+            self.kernel.restart(now=True)
+            self.here = Place(self.here.state.without_variables())
+        self.check()
+        self.past, self.future = [], []
+        self.snapshot(None)
+
+    def _has_died(self):
+        if self.kernel.manager.is_alive() and self.kernel.attempt("%vm").status == "ok":
+            return False
+        self.kernel.manager.provisioner.process.wait(patience(120))
+        return True
+
+    def _run(self, code):
+        run = self.kernel.attempt(code)
+        if run.status != "ok":
+            raise Refused(run.error)
+        return run
+
+    def _next_automatic(self):
+        self._automatic += 1
+        return self._automatic
+
+    def _is_kept(self, place):
+        if place.doubtful or not place.snapshot:
+            return False
+        if isinstance(place.snapshot, int):
+            return place.snapshot > self._automatic - BUDGET + 2
+        return place.snapshot in (*self.names, "template")
+
+    def _step(self, place):
+        self.past.append(self.here)
+        self.here, self.future = place, []
+
+    def _leave(self):
+        left = Place(self.here.state, self._next_automatic())
+        self._being_saved.append(left)
+        return left
+
+    def _lose_variables(self):
+        after = Place(self.here.state.without_variables())
+        if self.here.snapshot:
+            self._step(after)
+        self.here = after
+
+    def _cell(self, code, after):
+        self._run(code)
+        self._step(Place(after))
+
+    def set_variable(self, random):
+        self._cell(*self.here.state.change(random, files=False))
+
+    def write_file(self, random):
+        self._cell(*self.here.state.change(random, files=True))
+
+    def snapshot(self, random):
+        self._named += 1
+        self._run(f"%snapshot {(name := f's{self._named}')}")
+        self.names[name] = self.here.state
+        self.here = Place(self.here.state, name)
+
+    def restore(self, random):
+        if not self.names:
+            return self.snapshot(random)
+        self._run(f"%restore {(name := random.choice(list(self.names)))}")
+        self.here = self._leave()
+        self._step(Place(self.names[name], name))
+
+    def remove(self, random):
+        while self.names:
+            self._run(f"%snapshots rm {(name := random.choice(list(self.names)))}")
+            del self.names[name]
+            if len(self.names) <= _MAX_NAMES:
+                return
+
+    def _move(self, magic, target):
+        """Returns whether it has moved. It must if the target's snapshot is sure to be kept."""
+        try:
+            self._run(magic)
+        except Refused as refusal:
+            if self._is_kept(target) or "SnapshotNotFound" not in str(refusal):
+                raise
+            return False
+        return True
+
+    def undo(self, random):
+        steps = min(random.choice([1, 1, 1, 2, 3]), len(self.past))
+        if steps and self._move(f"%undo {steps}", self.past[-steps]):
+            left = self._leave()
+            self.here, *skipped = self.past[-steps:]
+            del self.past[-steps:]
+            self.future.append((left, skipped))
+
+    def redo(self, random):
+        if not self.future:
+            self.undo(random)
+        if self.future and self._move("%redo", self.future[-1][0]):
+            left = self._leave()
+            self.here, skipped = self.future.pop()
+            self.past += [left, *skipped]
+
+    def fork(self, random):
+        change, _ = self.here.state.change(random, files=True)
+        try:
+            self._run(f"%%fork 2\nseen = {READ}\n{change}\nv_a = b'changed'\nseen")
+        finally:
+            self._step(Place(self.here.state))
+        for error, seen in self.kernel.value("[(run.error and str(run.error), run.value) for run in forks]"):
+            if error:
+                raise Refused(error)
+            assert State(*seen) == self.here.state
+
+    def restart(self, random):
+        self.kernel.restart()
+        self._lose_variables()
+
+    def kill_python(self, random):
+        assert "SIGKILL" in self.kernel.attempt(KILL_PYTHON).error
+        self._step(Place(self.here.state.without_variables()))
+
+    def kill(self, what):
+        """Leave it dead until `revive`."""
+        vmm = self.kernel.machines()[self.kernel.machine()].vmm_pid if what == "vmm" else None
+        os.kill(vmm or self.kernel.pid, signal.SIGKILL)
+        self.kernel.manager.provisioner.process.wait(patience(120))
+        while self._being_saved:
+            self._being_saved.pop().doubtful = True
+
+    def revive(self):
+        self.kernel.restart(now=True)
+        self._lose_variables()

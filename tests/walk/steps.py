@@ -1,0 +1,89 @@
+"""The walk itself. After each step a machine's state is the model's, or there was an error and nothing changed."""
+
+import time
+from collections import Counter
+from functools import partial
+from random import Random
+
+from walk import faults
+from walk.model import Refused
+
+ROUND = 125
+"""Each round of so many steps holds every kind of step, in a shuffled order."""
+
+
+class Walk:
+    def __init__(self, store, notebooks, box, seed):
+        self.store, self.notebooks, self.box, self.random = store, notebooks, box, Random(seed)
+        self.users = [*notebooks, box]
+        self.taken, self.refusals = Counter(), Counter()
+
+    def run(self, count):
+        deck = []
+        for number in range(1, count + 1):
+            deck = deck or self._deal(min(ROUND, count - number + 1))
+            began, (label, step) = time.monotonic(), deck.pop()
+            print(f"{number:5} {label}", end="", flush=True)
+            step()
+            self.taken[label.rpartition(" ")[2]] += 1
+            print(f" ({time.monotonic() - began:.1f} s)", flush=True)
+        for user in self.users:
+            user.check()
+        checked = faults.zeish("check")
+        assert checked.returncode == 0, checked.stdout
+
+    def _deal(self, count):
+        """The rare steps once each, then the ordinary ones as far as they fit."""
+        random = self.random
+        rare = [(fault.__name__, partial(self._under_fault, fault)) for fault in faults.FAULTS]
+        rare += [("gc", self._collect), ("sandbox kill_vmm", partial(self._kill, self.box, "vmm"))]
+        for user, what in zip(random.sample(self.notebooks, 2), ("relay", "vmm"), strict=True):
+            rare.append((f"{user.name} kill_{what}", partial(self._kill, user, what)))
+        every = [(user, action) for user in self.users for action in user.ACTIONS]
+        kinds = {action: (user, action) for user, action in random.sample(every, len(every))}
+        chosen = [*kinds.values(), *random.choices(every, k=count)]
+        ordinary = [(f"{user.name} {action}", partial(self._act, user, action)) for user, action in chosen]
+        deck = [*rare, *rare[:5] * (count // 60), *ordinary][:count]
+        return random.sample(deck, len(deck))
+
+    def _act(self, user, action):
+        getattr(user, action)(self.random)
+        user.check()
+
+    def _collect(self):
+        done = faults.zeish("gc")
+        if done.returncode:
+            raise Refused(done.stderr)
+
+    def _kill(self, user, what):
+        """Another process sweeps and collects before the restart."""
+        user.kill(what)
+        self._collect()
+        user.revive()
+        user.check()
+        if user is not self.box and user.past:
+            user.undo(self.random)
+            user.check()
+
+    def _under_fault(self, fault):
+        random = self.random
+        for user in self.users:
+            user.settle()
+        with fault(self.store, random):
+            for user in random.sample(self.users, 2):
+                action = random.choice(user.UNDER_FAULTS)
+                print(f", {user.name} {action}", end="", flush=True)
+                self._may_be_refused(fault, partial(getattr(user, action), random))
+            self._may_be_refused(fault, self._collect)
+        for user in self.users:
+            user.recover()
+            user.check()
+
+    def _may_be_refused(self, fault, work):
+        try:
+            work()
+        except Refused as refusal:
+            print(f" [{str(refusal).strip()[:150]}]", end="", flush=True)
+            assert fault is not faults.damaged_memory_files, "a cache's damage should cost nothing"
+            assert "internal error" not in str(refusal)
+            self.refusals[fault.__name__] += 1
