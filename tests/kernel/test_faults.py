@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from zeish_kernel import settings
+from zeish_kernel.base import incidents
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.kernel import origins
 from zeish_kernel.kernel.kernel import ask
@@ -167,8 +168,11 @@ async def test_a_copy_that_falls_silent_as_it_wakes_is_replaced(template, home, 
     monkeypatch.setattr(Machine, "greet", greet_and_freeze_the_first)
     with Store(home, lazy=True) as store:
         runtime = Runtime(store, settings.load(tmp_path, arguments={"workspace": "none"}), tmp_path)
+        retries = incidents.counts(home)["wake retry"]
         guest, _ = await origins.load(runtime, Workspace(runtime), template, "new")
         try:
+            assert incidents.counts(home)["wake retry"] == min(retries + 1, 100)
+            assert "didn't wake" in runtime.notices[-1]
             assert (await ask(guest.kernel, "shell", execute_request("1"))).content["status"] == "ok"
             assert guest.machine is machines[1] and machines[0].driver.process.exited.done()
         finally:

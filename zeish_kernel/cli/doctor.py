@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from zeish_kernel import settings
-from zeish_kernel.base import drivers, host_packages
+from zeish_kernel.base import drivers, host_packages, incidents
 from zeish_kernel.base.findings import Finding, as_sentence
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
@@ -76,7 +76,13 @@ def _examine(progress: Progress) -> tuple[list[Finding], Vmm | None]:
         Finding("Size", True, f"{format_size(memory)} of memory and {vcpus} CPU{'s' * (vcpus > 1)}")
     )
     findings += [*registry.provider(vmm.name).checks(), *_surroundings(home), *_installed(home, chosen.image)]
-    return findings, vmm
+    return [*findings, _incidents(home)], vmm
+
+
+def _incidents(home: Home) -> Finding:
+    counts = ", ".join(f"{kind}: {count}" for kind, count in sorted(incidents.counts(home).items()))
+    cure = f"Report any that you didn't cause, with its file from {incidents.folder(home)}."
+    return Finding("Incidents", not counts, counts or "no wake was retried, and no guest has panicked", cure)
 
 
 def _programs() -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
+from zeish_kernel.base import incidents
 from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, SnapshotDamaged
@@ -86,6 +87,8 @@ async def load(
             raise
         # Under heavy load a copy has been seen to fall silent as it woke. It holds nothing of the user's yet.
         log.warning("A machine didn't wake, so another is tried. %s", error)
+        incidents.record(runtime.home, "wake retry", f"{error.cause}\n{node.manifest.dumps()}\n")
+        runtime.notify("A machine didn't wake, so another was started. `zeish doctor` counts these.")
         return await attempt()
 
 

@@ -14,6 +14,7 @@ from hashlib import sha256
 from importlib import import_module
 from typing import Any
 
+from zeish_kernel.base import incidents
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.base.sizes import format_size
@@ -336,6 +337,7 @@ class Machine:
             log.warning("The guest's console ended with:\n%s", console[-6000:])
             if "deadlocked on memory" in panic[-1]:  # the OOM killer found nothing to kill
                 return self.out_of_memory()
+            incidents.record(self.runtime.home, "guest panic", console[-20000:])
             cause = f"The guest's Linux panicked ({panic[-1].strip()})"
             if "Attempted to kill init" in panic[-1]:
                 before = console.partition("Kernel panic")[0].strip().splitlines()[-3:-1]
