@@ -13,12 +13,10 @@ def copy_home(source: Home, template_id: str, path) -> Home:
     home = Home(path)
     home.folder("images")
     for part in ("images/names", "images/files"):
-        shutil.copytree(
-            source.path / part, home.path / part, ignore=lambda folder, names: _others(source, names)
-        )
-    for part in source.path.iterdir():
-        if part.name in ("linux", "firecracker", "probe"):
-            (home.path / part.name).symlink_to(part)
+        shutil.copytree(source.path / part, home.path / part, ignore=lambda _, names: _others(source, names))
+    for part in ("linux", "firecracker", "probe"):
+        if (source.path / part).exists():
+            shutil.copytree(source.path / part, home.path / part, ignore=shutil.ignore_patterns("package"))
     with Store(source) as ours, Store(home) as theirs:
         query = "SELECT name FROM refs WHERE kind = 'template' AND node = ?"
         ((key,),) = ours.db.connection.execute(query, (template_id,))

@@ -156,3 +156,9 @@ def test_a_home_with_a_lost_database_and_a_damaged_template_and_image(launch, ho
     assert (
         checked.returncode == 1 and "saved of test-" in checked.stdout and "for its image" in checked.stdout
     )
+    damage.flip(image)
+
+    (vmlinux,) = own.path.glob("linux/*/vmlinux")
+    damage.flip(vmlinux)
+    assert "vmlinux is damaged" in zeish(own, "snapshots", "files", "saved", tmp_path / "out").stderr
+    assert "Moved the damaged Linux" in zeish(own, "check", "--repair").stdout

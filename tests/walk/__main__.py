@@ -14,6 +14,7 @@ import warnings
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 from own_home import copy_home
 
 from walk.notebook import Notebook
@@ -42,7 +43,8 @@ def main():
             "--mount",
             *([] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]),
         ]
-        mount = 'mount -t tmpfs -o size=4g walk "$0" && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"'
+        size = min(8 << 30, psutil.virtual_memory().total * 6 // 10)
+        mount = f'mount -t tmpfs -o size={size} walk "$0" && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"'
         again = [sys.executable, "-m", "walk", *sys.argv[1:], "--disk", folder]
         return subprocess.run([*unshare, "sh", "-c", mount, folder, *again]).returncode
 

@@ -20,6 +20,8 @@ def zeish(*words):
 
 @contextmanager
 def full_disk(store, random):
+    if random.random() < 0.6:  # as on a disk that has been full for a while
+        store.release_reserve()
     filler = store.home.path.parent / "filler"
     with filler.open("wb") as file:
         for step in (1 << 28, 1 << 22, 1 << 16, 1 << 12):

@@ -73,6 +73,8 @@ class Notebook:
 
     def _run(self, code):
         run = self.kernel.attempt(code)
+        if run.stderr:
+            print(f" <{run.stderr.strip()[:300]}>", end="", flush=True)
         if run.status != "ok":
             raise Refused(run.error)
         return run
@@ -121,7 +123,7 @@ class Notebook:
 
     def restore(self, random):
         if not self.names:
-            return self.snapshot(random)
+            self.snapshot(random)
         self._run(f"%restore {(name := random.choice(list(self.names)))}")
         self.here = self._leave()
         self._step(Place(self.names[name], name))
@@ -144,6 +146,8 @@ class Notebook:
         return True
 
     def undo(self, random):
+        if not self.past:
+            self.restore(random)
         steps = min(random.choice([1, 1, 1, 2, 3]), len(self.past))
         if steps and self._move(f"%undo {steps}", self.past[-steps]):
             left = self._leave()

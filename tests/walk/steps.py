@@ -83,7 +83,7 @@ class Walk:
         try:
             work()
         except Refused as refusal:
-            print(f" [{str(refusal).strip()[:150]}]", end="", flush=True)
+            print(f" [{str(refusal).strip()[:90]}]", end="", flush=True)
             assert fault is not faults.damaged_memory_files, "a cache's damage should cost nothing"
             assert "internal error" not in str(refusal)
             self.refusals[fault.__name__] += 1

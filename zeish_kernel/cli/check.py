@@ -37,6 +37,8 @@ def _findings(store: Store, report: Report) -> Iterator[str]:
         yield f"Damaged: the cached memory file {layer[:8]}"
     for image in report.images:
         yield f"Damaged: image {image[:12]}"
+    for file in report.linux:
+        yield f"Damaged: {file}"
     for snapshot in report.snapshots:
         label = " ".join([snapshot.id[:8], *snapshot.names])
         yield f"Snapshot {label} of {snapshot.notebook} can't be restored, for its {' and '.join(snapshot.parts)}."

@@ -1,10 +1,13 @@
 """The guest's Linux. It is fetched once for a home."""
 
+import contextlib
+import hashlib
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
+from zeish_kernel.errors import ImageError
 from zeish_kernel.images import stored
 from zeish_kernel.images.records import Linux
 
@@ -21,6 +24,30 @@ def ensure(home: Home, progress: Progress = quiet) -> Linux:
         release, modules = kernel.install(home, folder, progress)
         stored.save(folder / "current.json", {"release": release, "modules": modules})
         return _describe(folder, release, modules)
+
+
+def damaged_files(found: Linux) -> list[Path]:
+    """Those that differ from when they were first used. A boot is rare, so each reads them all."""
+    folder = found.vmlinux.parent
+    digests = {}
+    for path in (found.vmlinux, found.busybox, *found.modules):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            digests[str(path.relative_to(folder))] = hashlib.file_digest(file, "sha256").hexdigest()
+    with locked(folder.parent / "lock"):
+        if not (record := stored.load(folder / "digests.json")):
+            stored.save(folder / "digests.json", record := digests)
+    return [folder / name for name, digest in record.items() if digests.get(name) != digest]
+
+
+def verified(home: Home, progress: Progress = quiet) -> Linux:
+    """Like `ensure`, for a Linux that is about to boot."""
+    if damaged := damaged_files(found := ensure(home, progress)):
+        raise ImageError(f"{damaged[0]} is damaged", "run `zeish check --repair`, and it is fetched again")
+    return found
+
+
+def fetched(home: Home) -> Linux | None:
+    return _load(home.folder("linux"))
 
 
 def _load(folder: Path) -> Linux | None:

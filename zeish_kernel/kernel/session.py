@@ -56,6 +56,8 @@ class Session:
         self._magics = magics
         self._cures = cures or Cures()
         self._tasks = Tasks()
+        self._death: MachineError | None = None
+        """Why its machine died, without the advice to restart."""
         self._inherited = False
         self._stuck = False
         """Its processes didn't end when they were told to."""
@@ -144,6 +146,7 @@ class Session:
     def _adopted(self, guest: Guest) -> None:
         def ended(error: MachineError) -> None:
             if guest is self._machines.guest:
+                self._death = self._death or (None if self.ended else error)
                 self._end(error.with_cure(self._cures.dead_machine))
 
         guest.handler, guest.on_end = self._serve_magic, ended
@@ -226,7 +229,7 @@ class Session:
         await asyncio.shield(self._closing)
 
     async def _shutdown(self, restart: bool, following: Settings | None) -> None:
-        store, died = self.runtime.store, self.ended
+        store, died = self.runtime.store, self._death
         reason = KernelStopped("The kernel has been shut down.")
         self._end(reason)
         try:

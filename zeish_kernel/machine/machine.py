@@ -114,7 +114,7 @@ class Machine:
         kind = choice.driver_class(platform.vmm.name)
         self.driver = kind(platform.vmm, platform.hardware, folder, layers, self.launcher)
         if boot:
-            kernel = await asyncio.to_thread(linux.ensure, self.runtime.home, self.runtime.progress)
+            kernel = await asyncio.to_thread(linux.verified, self.runtime.home, self.runtime.progress)
             image = catalog.by_id(self.runtime.home, platform.image)
             os.link(kernel.vmlinux, folder / driver.KERNEL)
             (folder / driver.INITRAMFS).write_bytes(initramfs.build(kernel, image))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.errors import SnapshotDamaged, StoreDamaged
-from zeish_kernel.images import catalog
+from zeish_kernel.images import catalog, linux
 from zeish_kernel.store import layer_files, memory_files, mirror, names, scopes
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.connection import damaged
@@ -39,6 +39,8 @@ class Report:
     memory_files: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
     """Ids."""
+    linux: list[str] = field(default_factory=list)
+    """Damaged files of the Linux that new machines boot."""
     snapshots: list[Affected] = field(default_factory=list)
     without_checksum: list[str] = field(default_factory=list)
     """Files from an earlier release, of which only the structure was checked."""
@@ -47,8 +49,8 @@ class Report:
 
     @property
     def clean(self) -> bool:
-        found = self.database, self.copies, self.files, self.memory_files, self.images, self.snapshots
-        return not any(found)
+        files = self.copies, self.files, self.memory_files, self.images, self.linux
+        return not (self.database or self.snapshots or any(files))
 
 
 def check(store: Store, progress: Progress = quiet, *, afresh: bool = True) -> Report:
@@ -69,6 +71,8 @@ def check(store: Store, progress: Progress = quiet, *, afresh: bool = True) -> R
             report.checked += 1
             if not catalog.is_intact(store.home, id):
                 report.images.append(id)
+        if fetched := linux.fetched(store.home):
+            report.linux = [str(path) for path in linux.damaged_files(fetched)]
         for scope in scopes.listing(store):
             for entry in names.entries(store, scope.id):
                 if parts := damaged_parts(store, entry.node, report):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
-from zeish_kernel.images import catalog
+from zeish_kernel.images import catalog, linux
 from zeish_kernel.store import gc, layer_files, memory_files
 from zeish_kernel.store.check import Report, check, damaged_parts
 from zeish_kernel.store.rebuild import rebuild, set_aside
@@ -62,6 +62,8 @@ def _mend(store: Store, report: Report) -> Iterator[str]:
     if report.images:
         aside = set_aside(store, [catalog.files(store.home)[id] for id in report.images])
         yield f"Moved {len(report.images)} damaged images to {aside}. Build or import them again."
+    if report.linux and (fetched := linux.fetched(store.home)):
+        yield f"Moved the damaged Linux to {set_aside(store, [fetched.vmlinux.parent])}. The next start fetches it."
     for name in report.without_checksum:
         _add_checksum(store, name)
     if report.without_checksum:
