@@ -1,5 +1,6 @@
 """The walk itself. After each step a machine's state is the model's, or there was an error and nothing changed."""
 
+import re
 import time
 from collections import Counter
 from functools import partial
@@ -86,4 +87,5 @@ class Walk:
             print(f" [{str(refusal).strip()[:90]}]", end="", flush=True)
             assert fault is not faults.damaged_memory_files, "a cache's damage should cost nothing"
             assert "internal error" not in str(refusal)
+            assert fault is not faults.full_disk or re.search("full|room|space", str(refusal))
             self.refusals[fault.__name__] += 1

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shutil
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
@@ -10,8 +11,8 @@ from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel import handover
-from zeish_kernel.store import gc, names
-from zeish_kernel.store.store import Store
+from zeish_kernel.store import gc, memory_files, names
+from zeish_kernel.store.store import RESERVE, Store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,8 @@ def run(args: argparse.Namespace) -> int:
     before = _space(home)
     # On a full disk the database needs this room even to record a removal.
     (home.path / "store" / "reserve").unlink(missing_ok=True)
+    if shutil.disk_usage(home.folder()).free < RESERVE // 4:
+        memory_files.delete_idle(home)
     with Store(home) as store:
         store.mirror.audit()
         swept = handover.sweep(store)

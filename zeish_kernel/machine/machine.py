@@ -249,6 +249,7 @@ class Machine:
 
     def _prepare_snapshot(self) -> None:
         import_module("numpy")
+        self._store.require_room()
         self.files.verify()
         try:
             self._store.verify(self.node)

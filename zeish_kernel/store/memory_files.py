@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked, try_lock
 from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.errors import SnapshotDamaged
@@ -244,4 +245,13 @@ def trim(store: Store, keep: int = MAX_IDLE) -> None:
                 if fd is not None and keep and path.name in known:
                     keep -= 1
                 elif fd is not None:
+                    path.unlink()
+
+
+def delete_idle(home: Home) -> None:
+    """Delete every file that no machine maps, the templates' too. This needs neither the database nor any room."""
+    for path in (home.path / "store" / "flats").glob("*/*"):
+        if not path.suffix:
+            with _holding(path, shared=False) as fd:
+                if fd is not None:
                     path.unlink()

@@ -137,6 +137,12 @@ class Store:
                 "free some space, for example with `%snapshots rm NAME` and `zeish gc`",
             ) from error
 
+    def require_room(self) -> None:
+        """Refuse a snapshot on a disk that is nearly full. What is left is for restoring."""
+        with self.needing_room():
+            if self._nearly_full():
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
     def _nearly_full(self) -> bool:
         disk = os.statvfs(self.folder)
         return disk.f_bavail * disk.f_frsize < RESERVE // 4
@@ -248,8 +254,8 @@ class Store:
 
         try:
             with self.needing_room():
-                if memory and self._nearly_full():  # what is left is for restoring
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                if memory:
+                    self.require_room()
                 disk_head = parent.disk if parent else None
                 if disk:
                     disk, disk_head = self._shorten(disk, disk_head, manifest.platform.hardware.disk)
