@@ -46,7 +46,7 @@ def size(settings: Settings, vmm: Vmm) -> tuple[int, int]:
     """Memory and CPUs. `auto` is half the host, rounded down to a power of two so that it stays the same."""
     memory = min(max(1 << (host_memory() // 2).bit_length() - 1, GIB), 64 * GIB)
     memory = min(memory, registry.provider(vmm.name).max_memory(vmm) or memory)
-    vcpus = min(max(1, (os.cpu_count() or 1) // 2), 8)
+    vcpus = 1 if drivers.is_emulated(vmm.name) else min(max(1, (os.cpu_count() or 1) // 2), 8)
     return settings.memory or memory, settings.vcpus or vcpus
 
 

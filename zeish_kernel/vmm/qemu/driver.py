@@ -135,9 +135,12 @@ class Qemu(Driver):
                 ("-serial", "chardev:console"),
             ]
         ram = f"memory-backend-file,id=ram,size={hardware.memory},mem-path={memory},share=off"
+        # With a thread for each CPU, one can go on running code that another has patched. Linux patches its own
+        # code by way of a breakpoint, and panics at a stale one: "Fatal exception in interrupt".
+        threads = ",thread=single" * (hardware.vcpus > 1)
         options = [
             ("-machine", machine),
-            ("-accel", "tcg,tb-size=256"),
+            ("-accel", f"tcg,tb-size=256{threads}"),
             ("-cpu", _CPU),
             ("-smp", str(hardware.vcpus)),
             ("-m", f"{hardware.memory >> 20}M"),
