@@ -11,6 +11,8 @@ import psutil
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager, get_kernel_spec
 
+from zeish_kernel.base.deadlines import patience
+
 BOOT_ID = "open('/proc/sys/kernel/random/boot_id').read()"
 STATE = """\
 import os, subprocess
@@ -99,8 +101,11 @@ def test_a_stuck_cell_ends_and_undo_goes_back_to_before_it(launch):
     kernel = launch(autosnapshot="every")
     kernel.run("import signal; x = 1")
     boot = kernel.value(BOOT_ID)
-    request = kernel.send("signal.signal(2, signal.SIG_IGN); print('deaf', flush=True); sum(range(10**15))")
-    kernel.until_printed(request, "deaf")
+    # `sum` never gives up the GIL, so a line printed just before it might not be sent. A prompt is waited for.
+    kernel.send("signal.signal(2, signal.SIG_IGN); input(); sum(range(10**15))", allow_stdin=True)
+    kernel.client.get_stdin_msg(timeout=patience(60))
+    kernel.client.input("")
+    time.sleep(1)
     kernel.restart()
     assert kernel.value(f"'x' in dir(), {BOOT_ID}") == (False, boot)
     kernel.run("%undo")
