@@ -107,13 +107,13 @@ class Hooks:
 class Scripted:
     """A context, the source of its kernels, and its one client."""
 
-    def __init__(self):
+    def __init__(self, gate=None):
         self.kernels, self.ran, self.heard = [], [], []
         self.starts, self.broken = 0, False
         self.may_start = asyncio.Event()
         self.may_start.set()
         self.hooks = Hooks()
-        self.context = Context(self, self.hooks, [])
+        self.context = Context(self, self.hooks, [], gate)
         self.context.frontend.listeners.append(self._hear)
 
     async def __aenter__(self):

@@ -1,13 +1,17 @@
 """A context's queue, with no machine."""
 
 import asyncio
+import contextlib
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel.scripted import Scripted, settle
 
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError
+from zeish_kernel.kernel.cell import CellTimedOut
+from zeish_kernel.kernel.envs_gate import EnvsGate
 from zeish_kernel.kernel.kernel import KernelStopped
 
 RESTARTED = KernelStopped("The context was restarted.")
@@ -97,6 +101,61 @@ async def test_a_cancel_withdraws_a_waiting_cell_and_interrupts_a_running_one(ri
     await settle()
     rig.kernel.finish()
     assert (await last).error is None and rig.ran == [("a", "alone"), ("c", "alone")]
+
+
+@pytest.mark.parametrize("turns", range(25))
+async def test_a_cell_that_is_given_up_at_any_moment_is_not_left_running(rig, turns):
+    run = asyncio.create_task(rig.context.run("a"))
+    await settle(turns)
+    run.cancel()
+    await settle()
+    assert not rig.kernel.cell and not rig.context.busy
+
+
+@pytest.mark.parametrize("obstacle", ["cell", "snapshot", "start", None])
+async def test_a_timeout_says_whether_the_cell_began(rig, obstacle):
+    async with contextlib.AsyncExitStack() as stack:
+        if obstacle == "cell":
+            rig.send("first")
+        elif obstacle == "snapshot":
+            await stack.enter_async_context(rig.context.between_cells())
+        elif obstacle == "start":
+            await rig.context.stop_kernel(RESTARTED)
+            rig.may_start.clear()
+        run = asyncio.create_task(rig.context.run("late", timeout=0.01 if obstacle else patience(0.3)))
+        with pytest.raises(CellTimedOut, match="never ran" if obstacle else "was interrupted") as late:
+            await run
+    assert bool(rig.kernel.cell) == (obstacle == "cell")
+    rig.may_start.set()
+    rig.kernel.finish()
+    await settle()
+    assert (("late", "alone") in rig.ran) == bool(late.value.execution) == (not obstacle)
+
+
+async def test_the_gate_waits_for_cells_with_envs_and_holds_back_only_those():
+    gate, saved = EnvsGate(), asyncio.Event()
+
+    async def save():
+        async with gate.closed():
+            entered.append(True)
+            await saved.wait()
+
+    async with Scripted(gate) as rig:
+        cells = [("a", {"A": "1"}), ("b", None), ("c", {"A": "1"})]
+        entered, runs = [], [asyncio.create_task(rig.context.run(code, envs=envs)) for code, envs in cells]
+        await settle()
+        saving = asyncio.create_task(save())
+        await settle()
+        assert not entered
+        for _ in "ab":
+            rig.kernel.finish()
+            await settle()
+        assert entered and [code for code, _ in rig.ran] == ["a", "b"]
+        saved.set()
+        await saving
+        await settle()
+        rig.kernel.finish()
+        assert not any(run.error for run in await asyncio.gather(*runs))
 
 
 async def test_between_cells_waits_for_the_running_one_and_holds_the_next_back(rig):

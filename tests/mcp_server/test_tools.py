@@ -51,8 +51,10 @@ async def test_a_model_can_work_rewind_and_fork(template):
         assert await call("list_sandboxes") == "Sandboxes: main\nSnapshots: base"
 
         assert "status 3" in await call("run_code", True, code="import os; os._exit(3)")
-        deaf = "x = 1; import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: pass"
-        assert "restart" in await call("run_code", True, code=deaf, timeout=15)
+        deaf = "x = 1; import signal; signal.signal(2, signal.SIG_IGN); print('so far')\nwhile True: pass"
+        late = await call("run_code", True, code=deaf, timeout=15)
+        assert late.startswith("[stdout]\nso far\n[timeout]\n") and "restart" in late
+        assert "never ran" in await call("run_code", True, code="x", timeout=0.2)
         await call("restart")
         assert await call("run_code", code="'x' in dir(), open('long').read(1)") == "[result]\n(False, 'a')"
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 from zeish_kernel import errors
+from zeish_kernel.api.records import Execution
 
 
 class SandboxException(errors.ZeishError):
@@ -38,6 +41,17 @@ class TemplateException(SandboxException):
 
 class TimeoutException(SandboxException):
     code, status_code = "timeout", 408
+    execution: Execution | None = None
+    """If it was a cell that timed out, all that it gave until then."""
+    started = True
+    """False for a cell that was still waiting for its turn, and so has done nothing."""
+    stdout = ""
+    stderr = ""
+
+    def of_cell(self, execution: Execution, started: bool) -> Self:
+        self.execution, self.started = execution, started
+        self.stdout, self.stderr = "".join(execution.logs.stdout), "".join(execution.logs.stderr)
+        return self
 
 
 class SandboxNotRunningException(TimeoutException):
@@ -74,6 +88,10 @@ class CommandExitException(SandboxException):
 
 class EmulationWarning(UserWarning):
     """The sandbox runs under QEMU's emulation, which is no security boundary."""
+
+
+class WentBackWarning(UserWarning):
+    """The sandbox ended without a pause or a kill, and has woken as its last pause left it."""
 
 
 _GUEST_KINDS: dict[str, type[SandboxException]] = {

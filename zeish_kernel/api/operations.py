@@ -163,7 +163,7 @@ class PauseSandbox(OnSandbox[r.Done]):
 
 @at("POST ~/resume", r.SandboxInfo)
 class ResumeSandbox(OnSandbox[r.SandboxInfo]):
-    """Wake a sandbox if it is paused. `timeout` only ever extends a running one's lifetime."""
+    """Wake a sandbox if it is paused, or has died since a pause. `timeout` only extends a running one's life."""
 
     timeout: Seconds | None = None
 

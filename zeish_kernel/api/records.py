@@ -105,6 +105,14 @@ class Execution(_AsJson):
 
 
 @dataclass
+class TimedOutCell:
+    """What the HTTP API adds to the error of a cell that timed out."""
+
+    execution: Execution
+    started: bool
+
+
+@dataclass
 class Context:
     """A code context: one kernel, with variables of its own, beside the sandbox's others."""
 
@@ -189,6 +197,18 @@ class SandboxInfo:
     cpu_count: int
     memory_mb: int
     vmm: str
+    went_back_to: datetime | None = None
+    """The time of its last pause, if it ended with no kill after that, and so lost what it had done since."""
+
+    @property
+    def went_back_note(self) -> str:
+        """`went_back_to` as a sentence, or nothing."""
+        if not self.went_back_to:
+            return ""
+        return (
+            f"Sandbox {self.sandbox_id} ended without a pause, and went back to its pause of "
+            f"{self.went_back_to:%Y-%m-%d %H:%M:%S} UTC: what it did after that is lost."
+        )
 
 
 @dataclass

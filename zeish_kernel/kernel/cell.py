@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel.execution import Execution
 from zeish_kernel.kernel.kernel import PendingRequest
 from zeish_kernel.kernel.message import Message
 
@@ -18,6 +19,15 @@ NO_SPACE = "No space left on device"
 
 class Interrupted(ZeishError):
     """The user interrupted work that the host was doing for a cell."""
+
+
+class CellTimedOut(ZeishError):
+    """A program's cell didn't end in its time."""
+
+    def __init__(self, cause: object = "", cure: str = "", *, execution: Execution | None = None) -> None:
+        super().__init__(cause, cure)
+        self.execution = execution
+        """What it gave until then, or None if it never began."""
 
 
 class State(Enum):
@@ -49,6 +59,8 @@ class Cell:
         """Held while the host serves one of its magics."""
         self.answered = False
         """Its reply has gone ahead of its idle."""
+        self.withdrawn = False
+        """Its sender gave up before the kernel had it, so it must not run."""
         self.out_of_disk = False
         self.lines = Tasks()
         """The host's own lines of output, on their way to the clients."""
@@ -70,13 +82,16 @@ class Cell:
         task, outer = asyncio.ensure_future(work), self.on_interrupt
         self.on_interrupt = task.cancel
         try:
-            return await task
+            result = await task
         except asyncio.CancelledError:
             if (current := asyncio.current_task()) and current.cancelling():
                 raise
             raise Interrupted("Interrupted.") from None
         finally:
             self.on_interrupt = outer
+        if self.withdrawn:  # too late to cancel the work
+            raise Interrupted("Interrupted.")
+        return result
 
     async def to_its_end(self, work: Awaitable[None]) -> None:
         """An interrupt lets the work finish, and then fails the cell, so that those behind it don't run."""

@@ -9,8 +9,9 @@ from collections.abc import AsyncIterator, Callable
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, as_error, log
 from zeish_kernel.errors import MachineError, ZeishError
-from zeish_kernel.kernel.cell import Cell, CellHooks, Interrupted, State
+from zeish_kernel.kernel.cell import Cell, CellHooks, CellTimedOut, Interrupted, State
 from zeish_kernel.kernel.cell_runner import GO_ON, CellRunner
+from zeish_kernel.kernel.envs_gate import EnvsGate
 from zeish_kernel.kernel.execution import Execution
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Kernel, KernelExited, KernelStopped
@@ -20,6 +21,9 @@ from zeish_kernel.kernel.queue import RequestQueue
 
 IDLE_SECONDS = 0.7
 """Shorter than a person's pause between cells, and longer than a batch runner's."""
+_LAST_OUTPUT_SECONDS = 1
+"""How long a cell that timed out has to stop, since its kernel sends output in batches."""
+_ENVS = "zeish_envs"
 _INFO_PATIENCE = 25
 """Frontends give up on a kernel that is silent for a minute, and a first start can take longer."""
 
@@ -27,8 +31,10 @@ _INFO_PATIENCE = 25
 class Context:
     """Requests may be submitted as soon as it is made, and run after `open`. Each gets one reply and one idle."""
 
-    def __init__(self, source: KernelSource, hooks: CellHooks, notices: list[str]) -> None:
-        """`notices` are sentences for the user, which the next cell shows."""
+    def __init__(
+        self, source: KernelSource, hooks: CellHooks, notices: list[str], gate: EnvsGate | None = None
+    ) -> None:
+        """`notices` are sentences for the user, which the next cell shows. Cells with variables pass the `gate`."""
         self.frontend = Frontend()
         self.slot = KernelSlot(source, self._heard, self._wake, self._kernel_exited)
         self.closed: ZeishError | None = None
@@ -39,6 +45,7 @@ class Context:
         self.last_count = 0
         self.hooks = hooks
         self._notices = notices
+        self._gate = gate
         self._queue = RequestQueue()
         self._lock = asyncio.Lock()
         self._control_turn = asyncio.Lock()
@@ -143,12 +150,13 @@ class Context:
         code: str,
         on_output: Callable[[Message], object] | None = None,
         envs: dict[str, str] | None = None,
+        timeout: float | None = None,
     ) -> Execution:
-        """Run a cell in its turn. A cancel withdraws or interrupts it, and doesn't wait for its end."""
+        """Run a cell in its turn. A cancel or the timeout withdraws or interrupts it, and it may not end at once."""
         request, execution = execute_request(code), Execution()
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if envs:
-            request.metadata["zeish_envs"] = envs
+            request.metadata[_ENVS] = envs
 
         async def gather(channel: str, message: Message) -> None:
             if message.parent_id == request.id and not done.done():
@@ -167,16 +175,34 @@ class Context:
         self._own.add(request.id)
         try:
             self.submit("shell", request)
-            await done
-            return execution
-        except BaseException:
-            self._queue.remove(lambda other: other is request)
-            if self.current and self.current.request is request:
-                self.interrupt()
-            raise
+            try:
+                await asyncio.wait([done], timeout=timeout)
+            finally:
+                began = done.done() or self._give_up(request)
+            if done.done():
+                done.result()
+                return execution
+            if not began:
+                raise CellTimedOut(f"The cell waited its whole {timeout:g} s for its turn, and never ran")
+            await asyncio.wait([done], timeout=patience(_LAST_OUTPUT_SECONDS))
+            raise CellTimedOut(
+                f"The cell ran past its {timeout:g} s and was interrupted", execution=execution
+            )
         finally:
             self.frontend.listeners.remove(gather)
             self._own.discard(request.id)
+            if done.done() and done.exception():
+                self._give_up(request)
+
+    def _give_up(self, request: Message) -> bool:
+        """Withdraw a cell, or interrupt it. Returns whether it had begun."""
+        if self._queue.remove(lambda other: other is request):
+            return False
+        if (cell := self.current) and cell.request is request:
+            cell.withdrawn = cell.state is State.PREPARING
+            self.interrupt()
+            return not cell.withdrawn
+        return True
 
     def say(self, text: str) -> None:
         """Show a line in the running cell, or else with the next."""
@@ -197,6 +223,8 @@ class Context:
             return
         if cell and cell.on_interrupt:
             cell.on_interrupt()
+        elif cell and cell.withdrawn:
+            return
         elif kernel := kernel or self.slot.kernel:
             with contextlib.suppress(MachineError):  # a dead kernel has nothing to interrupt
                 await kernel.interrupt()
@@ -272,11 +300,11 @@ class Context:
         reply: Message | None
         await self.frontend.status("busy", request)
         try:
-            await cell.interruptibly(self._acquire())
-            try:
+            async with contextlib.AsyncExitStack() as turn:
+                await cell.interruptibly(turn.enter_async_context(self.between_cells()))
+                if self._gate and _ENVS in request.metadata:
+                    await cell.interruptibly(turn.enter_async_context(self._gate.cell()))
                 reply = await self._run_cell(cell)
-            finally:
-                self._lock.release()
         except Exception as failure:
             error = as_error(failure)
             if self.closed and isinstance(error, MachineError):

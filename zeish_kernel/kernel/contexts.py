@@ -12,6 +12,7 @@ from zeish_kernel.base.tasks import Tasks, to_the_end
 from zeish_kernel.errors import ContextNotFound, RequestRefused, ZeishError
 from zeish_kernel.kernel.cell import CellHooks
 from zeish_kernel.kernel.context import Context
+from zeish_kernel.kernel.envs_gate import EnvsGate
 from zeish_kernel.kernel.guest import MAX_CONTEXTS, ContextInfo, Guest
 from zeish_kernel.kernel.kernel import Kernel, KernelStartFailed, KernelStopped
 
@@ -26,7 +27,8 @@ class _Entry:
     def __init__(self, owner: Contexts, info: ContextInfo, hooks: MakeHooks, notices: list[str]) -> None:
         self._owner = owner
         self.info = info
-        self.context: Context = Context(self, hooks(lambda text: self.context.say(text)), notices)
+        gate = None if info.id == DEFAULT_CONTEXT else owner.envs_gate
+        self.context: Context = Context(self, hooks(lambda text: self.context.say(text)), notices, gate)
 
     async def start(self) -> Kernel:
         try:
@@ -46,6 +48,8 @@ class Contexts:
     def __init__(self, hooks: MakeHooks, notices: list[str], repair: str) -> None:
         """`repair` is the cure for a machine in which no Python starts."""
         self.repair = repair
+        self.envs_gate = EnvsGate()
+        """For the cells of all but the default context, whose turn a snapshot has anyway."""
         self._hooks = hooks
         self._entries = {DEFAULT_CONTEXT: _Entry(self, ContextInfo(), hooks, notices)}
         self._finishing = Tasks()

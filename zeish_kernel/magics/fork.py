@@ -18,6 +18,7 @@ from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
 from zeish_kernel.magics.fork_display import ForkDisplay
 from zeish_kernel.magics.lookup import snapshot_named
+from zeish_kernel.magics.waiting import others_without_envs
 from zeish_kernel.store.gc import MAX_KEPT
 from zeish_kernel.store.records import Node, Ref
 
@@ -90,7 +91,8 @@ async def _source(session: Session, cell: Cell, name: str | None) -> Node:
     """The pinned snapshot that the clones start from."""
     store = session.runtime.store
     if name is None:
-        return await store.acquire(store.pin, (await session.timeline.save([])).id)
+        async with others_without_envs(session, cell):
+            return await store.acquire(store.pin, (await session.timeline.save([])).id)
     node = await snapshot_named(session, cell, name)
     if not node.memory:
         await store.call(store.unpin, node)

@@ -16,6 +16,7 @@ from zeish_kernel.link import Reply
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import machine as machine_view
 from zeish_kernel.magics.views import markup, tree
+from zeish_kernel.magics.waiting import others_without_envs
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node
 
@@ -60,7 +61,8 @@ class Magics:
 
     async def _save(self, name: str | None, message: str) -> Json:
         ends_step = history.ends_with_snapshot(self._cell.code)
-        name, node = await self._timeline.snapshot(name, message, ends_step=ends_step)
+        async with others_without_envs(self._session, self._cell):
+            name, node = await self._timeline.snapshot(name, message, ends_step=ends_step)
         size = format_size(await self._store.call(self._growth, node))
         return markup.line("Saved", name, f"{size} of changes, {self._took()}")
 

@@ -55,7 +55,8 @@ def _decoded(encoded: str) -> bytes:
         return b""
 
 
-def of_execution(run: Execution) -> list[Content]:
+def of_execution(run: Execution, timeout: str = "") -> list[Content]:
+    """`timeout` says why the cell didn't end by itself."""
     pictures = [encoded for result in run.results if (encoded := result.png or result.jpeg)]
     shown = [
         result.text or result.markdown or repr(result)
@@ -67,6 +68,7 @@ def of_execution(run: Execution) -> list[Content]:
         stderr="".join(run.logs.stderr),
         result="\n".join(shown),
         error=(run.error.traceback or f"{run.error.name}: {run.error.value}") if run.error else "",
+        timeout=timeout,
     )
     content = [image(_decoded(encoded)) for encoded in pictures[:MAX_IMAGES]]
     if len(pictures) > MAX_IMAGES:

@@ -9,7 +9,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult
 from pydantic import Field
 
-from zeish_kernel.api.exceptions import CommandExitException
+from zeish_kernel.api.exceptions import CommandExitException, TimeoutException
 from zeish_kernel.api.records import Button, CommandResult, Direction
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.mcp_server import content
@@ -48,7 +48,12 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
     @_tool(server)
     async def run_code(code: str, timeout: Seconds = 120, sandbox: Which = MAIN) -> CallToolResult:
         """Run Python as a Jupyter cell. Returns what it printed, its last expression, and its plots."""
-        run = await (await boxes.get(sandbox)).run_code(code, timeout=timeout)
+        try:
+            run = await (await boxes.get(sandbox)).run_code(code, timeout=timeout)
+        except TimeoutException as late:
+            if not late.execution:
+                raise
+            return _result(content.of_execution(late.execution, str(late)), True)
         return _result(content.of_execution(run), run.error is not None)
 
     @_tool(server)
@@ -70,6 +75,9 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
             done = await commands.run(command, timeout=timeout)
         except CommandExitException as failure:
             done = failure
+        except TimeoutException as late:
+            said = content.sections(stdout=late.stdout, stderr=late.stderr, error=str(late))
+            return _result([content.text(said)], True)
         said = f"{content.sections(stdout=done.stdout, stderr=done.stderr)}\n[exit code {done.exit_code}]"
         return _result([content.text(said.lstrip())], bool(done.exit_code))
 

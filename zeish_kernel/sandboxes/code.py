@@ -12,18 +12,12 @@ from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import TimeoutException
 from zeish_kernel.kernel import execution as core
-from zeish_kernel.kernel.message import Message, execute_request
+from zeish_kernel.kernel.cell import CellTimedOut
+from zeish_kernel.kernel.message import Message
+from zeish_kernel.sandboxes import old_kernel
 from zeish_kernel.sandboxes.box import Box, plain
 from zeish_kernel.sandboxes.host import Host, handles
 from zeish_kernel.sandboxes.lifecycle import frozen
-
-_SET_ENVS = """(lambda os, new: (
-    setattr(get_ipython(), "_zeish_envs", {name: os.environ.get(name) for name in new}), os.environ.update(new)
-))(__import__("os"), %r);"""
-_RESET_ENVS = """(lambda os: [
-    os.environ.pop(name, None) if old is None else os.environ.update({name: old})
-    for name, old in get_ipython()._zeish_envs.items()
-])(__import__("os"));"""
 
 
 def _result(output: core.Output) -> r.Result:
@@ -54,32 +48,17 @@ def _reporter(report: Callable[[r.CodeEvent], None]) -> Callable[[Message], None
 
 
 async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None] | None) -> core.Execution:
-    try:
-        async with asyncio.timeout(operation.timeout or None):
-            if box.live.guest.supervises:
-                context = box.live.contexts[operation.context_id or DEFAULT_CONTEXT]
-                return await context.run(operation.code, hear, operation.envs)
-            async with box.turn:
-                return await _run_on_old_guest(box, operation, hear)
-    except TimeoutError:
-        raise TimeoutException(
-            f"The cell ran past its {operation.timeout:g} s and was interrupted",
-            "raise `timeout`, or give 0 for none. If it goes on, restart its context",
-        ) from None
-
-
-async def _run_on_old_guest(
-    box: Box, operation: ops.RunCode, hear: Callable[[Message], None] | None
-) -> core.Execution:
-    """A kernel from an earlier release doesn't read a request's variables, so two more cells set and reset them."""
     context = box.live.contexts[operation.context_id or DEFAULT_CONTEXT]
-    if operation.envs:
-        context.submit("shell", execute_request(_SET_ENVS % operation.envs, store_history=False))
+    if operation.envs and not box.live.guest.supervises:
+        context.submit("shell", old_kernel.envs_request())
     try:
-        return await context.run(operation.code, hear)
-    finally:
-        if operation.envs and not context.closed:
-            context.submit("shell", execute_request(_RESET_ENVS, store_history=False))
+        return await context.run(operation.code, hear, operation.envs, operation.timeout or None)
+    except CellTimedOut as late:
+        stuck = "it goes on" if late.execution else "an earlier cell is stuck"
+        error = TimeoutException(
+            late.cause, f"raise `timeout`, or give 0 for none. If {stuck}, restart its context"
+        )
+        raise error.of_cell(_execution(late.execution or core.Execution()), bool(late.execution)) from None
 
 
 @handles(ops.RunCode)

@@ -15,6 +15,7 @@ from zeish_kernel.api.exceptions import (
     SandboxNotRunningException,
     TemplateException,
     TimeoutException,
+    WentBackWarning,
 )
 from zeish_kernel.api.records import (
     CommandResult,
@@ -73,4 +74,5 @@ __all__ = [
     "SnapshotInfo",
     "TemplateException",
     "TimeoutException",
+    "WentBackWarning",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
@@ -16,7 +17,8 @@ from tornado.websocket import WebSocketClosedError
 
 from zeish_kernel import settings
 from zeish_kernel.api import operations as ops
-from zeish_kernel.api.exceptions import SandboxException, translated
+from zeish_kernel.api.exceptions import SandboxException, TimeoutException, translated
+from zeish_kernel.api.records import TimedOutCell
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS, for_server
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import SettingsError
@@ -41,6 +43,15 @@ def _parse(operation: ops.Operation[T], text: bytes) -> T:
     except ValidationError:
         raise SandboxException("The server's answer isn't this API's", "check ZEISH_API_URL") from None
     return value
+
+
+def _refusal(status: int, body: bytes) -> SandboxException:
+    error = sockets.refusal(status, body)
+    if isinstance(error, TimeoutException):
+        with contextlib.suppress(KeyError, ValidationError):  # it was no cell, or the server is older
+            cell = ops.adapter(TimedOutCell).validate_python(json.loads(body)["error"]["cell"])
+            error.of_cell(cell.execution, cell.started)
+    return error
 
 
 async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
@@ -98,7 +109,7 @@ class Remote:
                     if response.is_success:
                         yield response
                         return
-                    refusal = sockets.refusal(response.status_code, await response.aread())
+                    refusal = _refusal(response.status_code, await response.aread())
                 stale = refusal.status_code == 401 and operation.needs == "token" and not attempt
                 if once or not (stale or refusal.code == "rate_limited"):
                     break
@@ -123,7 +134,7 @@ class Remote:
                 return
             async for line in _lines(response):
                 if line.startswith(b'{"error"'):
-                    raise sockets.refusal(response.status_code, line)
+                    raise _refusal(response.status_code, line)
                 yield _parse(operation, line)
 
     async def _duplex(self, operation: ops.Operation[Any]) -> AsyncGenerator[bytes]:

@@ -10,8 +10,9 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from tornado.web import RequestHandler
 
-from zeish_kernel.api.exceptions import AuthenticationException, SandboxException
-from zeish_kernel.api.records import SandboxState
+from zeish_kernel.api.exceptions import AuthenticationException, SandboxException, TimeoutException
+from zeish_kernel.api.operations import adapter
+from zeish_kernel.api.records import SandboxState, TimedOutCell
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.server.guard import Credentials, RateLimit, Replays
 from zeish_kernel.server.policy import Limits, ServerHost
@@ -46,7 +47,10 @@ class Service:
 
 
 def error_body(code: str, error: SandboxException) -> bytes:
-    problem = {"code": code, "message": str(error), "cause": error.cause, "cure": error.cure}
+    problem: dict[str, Any] = {"code": code, "message": str(error), "cause": error.cause, "cure": error.cure}
+    if isinstance(error, TimeoutException) and error.execution:
+        cell = TimedOutCell(error.execution, error.started)
+        problem["cell"] = adapter(TimedOutCell).dump_python(cell, mode="json")
     return json.dumps({"error": problem}).encode() + b"\n"
 
 

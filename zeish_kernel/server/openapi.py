@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from zeish_kernel.api import operations as ops
+from zeish_kernel.api.records import TimedOutCell
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.server.api import Kind, media_type, takes_idempotency_key
 from zeish_kernel.server.policy import MAX_JSON, Limits
@@ -33,6 +34,7 @@ class Problem:
     message: str
     cause: str
     cure: str
+    cell: TimedOutCell | None = None
 
 
 @dataclass

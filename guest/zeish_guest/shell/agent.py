@@ -12,7 +12,15 @@ import time
 from typing import Any
 
 from zeish_guest import local, wire
-from zeish_guest.shell import randomness, sweep, values, widgets
+from zeish_guest.shell import cell_envs, randomness, sweep, values, widgets
+
+
+def _load_item(pickled: bytes) -> Any:
+    try:
+        return values.loads(pickled)
+    except ImportError as error:
+        cure = "pass plain data, or install that module in the machine"
+        raise type(error)(f"The item can't be unpickled in the clone ({error}): {cure}.") from None
 
 
 class Agent:
@@ -36,6 +44,7 @@ class Agent:
         local.send(connection, answer, *blobs)
 
     def do_wake(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
+        cell_envs.drop()  # now, or the end of the saved cell would undo the variables that are set here
         for name in args["unset"]:
             os.environ.pop(name, None)
         os.environ.update({name: text for name, text in args["env"].items() if os.environ.get(name) != text})
@@ -62,7 +71,7 @@ class Agent:
         namespace = self._shell.user_ns
         if blobs:
             sweep.current = sweep.Sweep([], [])
-        item = values.loads(blobs[0]) if blobs else sweep.current.items[clone["index"]]
+        item = _load_item(blobs[0]) if blobs else sweep.current.items[clone["index"]]
         namespace["fork_index"] = clone["index"]
         if clone["target"]:
             bound: dict[str, Any] = {"__item__": item}
