@@ -4,9 +4,11 @@ import argparse
 import asyncio
 import logging
 import os
+import re
 import ssl
 import sys
 
+from zeish_kernel.api.shared_settings import DEFAULT_SERVER
 from zeish_kernel.base.sizes import parse_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.errors import HostError, SettingsError
@@ -27,10 +29,24 @@ def _size(text: str) -> int:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text):
+        raise argparse.ArgumentTypeError(
+            "use up to 64 letters, digits, `_`, `.` and `-`, with a letter or digit first"
+        )
+    return text
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="the address to listen on (default: loopback)")
     add("--port", type=int, default=8750, help="0 takes a free one (default: 8750)")
+    add(
+        "--name",
+        type=_name,
+        default=DEFAULT_SERVER,
+        help=f"whose paused sandboxes and snapshots it serves (default: {DEFAULT_SERVER})",
+    )
     add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate chain")
     add("--tls-key", metavar="FILE", help="its private key, unless that is in the same file")
     add("--max-machines", type=_positive, metavar="N", help="at once (default: by this host's memory)")
@@ -89,7 +105,7 @@ async def _serve(args: argparse.Namespace, key: str) -> None:
     address, port = listeners[0].getsockname()[:2]
     if not tls and not address.startswith(("127.", "::1")):
         print("zeish: The key will cross the network in clear: give --tls-cert.", file=sys.stderr)
-    service = Service(ServerHost(Home(), base, limits, key), limits, key)
+    service = Service(ServerHost(Home(), base, limits, key, args.name), limits, key)
     shown = f"[{address}]" if ":" in address else address
     print(f"Serving on {'https' if tls else 'http'}://{shown}:{port}", flush=True)
     await app.serve(service, listeners, tls)

@@ -15,21 +15,13 @@ from zeish_kernel.api.records import SandboxInfo, SandboxState
 from zeish_kernel.kernel.session import Cures, Session
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.sandboxes.origin import Origin
+from zeish_kernel.sandboxes.paused import Paused
 
 CURES = Cures(
     dead_machine="restore a snapshot, or create another sandbox",
     broken_python="undo what broke it with a command, or restore a snapshot",
 )
-
-
-@dataclass
-class Origin:
-    """What a sandbox and its clones were made with. A paused one's settings are worked out again from it."""
-
-    scope: str
-    folder: str
-    settings: dict[str, Any]
-    timeout: float
 
 
 @dataclass
@@ -39,8 +31,10 @@ class Box:
     session: Session
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held while its session is replaced."""
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held for each cell on a machine from an earlier release, with the variables set for it."""
+    recording: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while a pause writes its record, or a kill removes it."""
+    last_pause: Paused | None = None
+    """The record that it woke from."""
     expiry: asyncio.TimerHandle | None = None
     ticks: tuple[int, int] = (0, 0)
     """The guest's CPU time at the last reading: in all, and idle."""
@@ -50,7 +44,8 @@ class Box:
         if self.info.state == SandboxState.PAUSED:
             raise paused(self.info.sandbox_id)
         if ended := self.session.ended:
-            raise SandboxNotRunningException(ended.cause, ended.cure or CURES.dead_machine)
+            back = ". Connecting to it goes back to its last pause" if self.last_pause else ""
+            raise SandboxNotRunningException(ended.cause, (ended.cure or CURES.dead_machine) + back)
         return self.session
 
     @property

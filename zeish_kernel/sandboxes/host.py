@@ -22,7 +22,8 @@ from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
-from zeish_kernel.sandboxes.box import CURES, Box, Origin, paused
+from zeish_kernel.sandboxes.box import CURES, Box, paused
+from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.store.records import Node
@@ -53,14 +54,14 @@ def page(listing: Listing[T], items: Mapping[str, T]) -> Page[T]:
 class Host:
     """Use it from one event loop. As it stands it trusts its caller, as an embedding program expects."""
 
-    realm = "sandbox"
-    """The start of its scopes' names. It lists no other realm's snapshots or paused sandboxes."""
     trusts_caller = True
 
-    def __init__(self, home: Home, capacity: int | None = None) -> None:
+    def __init__(self, home: Home, capacity: int | None = None, realm: str = "sandbox") -> None:
         check_host()
+        self.realm = realm
+        """The start of its scopes' names. It lists no other realm's snapshots or paused sandboxes."""
         self.store = Store(home, lazy=True)
-        self.paused = PausedSandboxes(self.store, self.realm)
+        self.paused = PausedSandboxes(self.store, realm, server=not self.trusts_caller)
         self.boxes: dict[str, Box] = {}
         self.tasks = Tasks()
         self.capacity = capacity
@@ -68,6 +69,11 @@ class Host:
         """Machines that are starting, or are no sandbox's."""
         self.waking = asyncio.Lock()
         self._endings: OrderedDict[str, str] = OrderedDict()
+
+    @property
+    def scopes(self) -> str:
+        """A glob of its sandboxes' scopes."""
+        return f"{self.realm}-*"
 
     async def call(self, operation: Operation[T]) -> T:
         try:
@@ -160,10 +166,32 @@ class Host:
         if seconds:
             ending = f"was killed when its `timeout` of {seconds:g} s ran out"
             box.expiry = asyncio.get_running_loop().call_later(
-                seconds, lambda: self.tasks.spawn(self.remove(box, ending))
+                seconds, lambda: self.tasks.spawn(self.kill(box, ending))
             )
 
+    async def kill(self, box: Box, ending: str) -> bool:
+        """End it for good, with the snapshot of its last pause. False if it is no longer held here."""
+        async with box.recording:
+            if self.boxes.get(box.info.sandbox_id) is not box:
+                return False
+            self._forget(box, ending)
+        await asyncio.shield(self.tasks.spawn(self._destroy(box)))
+        return True
+
+    async def _destroy(self, box: Box) -> None:
+        try:
+            if box.last_pause:
+                await self.store.call(self.paused.remove, box.last_pause)
+        finally:
+            await box.session.shutdown()
+
     async def remove(self, box: Box, ending: str = "") -> None:
+        """End its machine. What a pause has saved of it stays."""
+        async with box.recording:
+            self._forget(box, ending)
+        await asyncio.shield(self.tasks.spawn(box.session.shutdown()))
+
+    def _forget(self, box: Box, ending: str) -> None:
         if box.expiry:
             box.expiry.cancel()
         if self.boxes.get(box.info.sandbox_id) is box:
@@ -172,7 +200,6 @@ class Host:
             self._endings[box.info.sandbox_id] = ending
             if len(self._endings) > _REMEMBERED:
                 self._endings.popitem(last=False)
-        await asyncio.shield(self.tasks.spawn(box.session.shutdown()))
 
     async def close(self) -> None:
         for box in list(self.boxes.values()):

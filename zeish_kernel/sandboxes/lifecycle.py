@@ -1,4 +1,4 @@
-"""Making, copying, pausing and ending sandboxes."""
+"""Making, copying and describing sandboxes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
-from zeish_kernel.api.exceptions import SandboxException, TemplateException, retyped
+from zeish_kernel.api.exceptions import TemplateException, retyped
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.images import catalog
@@ -20,11 +20,10 @@ from zeish_kernel.images.build.recipes import BUILT_IN
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.sandboxes import snapshots
-from zeish_kernel.sandboxes.box import Box, Origin, checked
+from zeish_kernel.sandboxes.box import Box, checked
 from zeish_kernel.sandboxes.host import Host, handles, page
-from zeish_kernel.sandboxes.paused import Paused
+from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.settings import Settings
-from zeish_kernel.store import names
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import new_id
 
@@ -46,7 +45,7 @@ def _info(template: str, metadata: dict[str, str]) -> r.SandboxInfo:
     return r.SandboxInfo(os.urandom(10).hex(), template, dict(metadata), now, None, running, 0, 0, "")
 
 
-def _settings(host: Host, origin: Origin, node: Node | None) -> Settings:
+def settings_of(host: Host, origin: Origin, node: Node | None) -> Settings:
     chosen = host.settings(origin)
     Policy.parse(chosen.network)
     if (node.manifest.platform.image_name if node else chosen.image) == _DESKTOP:
@@ -54,11 +53,11 @@ def _settings(host: Host, origin: Origin, node: Node | None) -> Settings:
     return chosen
 
 
-async def _start(host: Host, info: r.SandboxInfo, origin: Origin, chosen: Settings, node: Node | None) -> Box:
+async def start(host: Host, info: r.SandboxInfo, origin: Origin, chosen: Settings, node: Node | None) -> Box:
     return Box(info, origin, await host.start(info.sandbox_id, origin, chosen, node))
 
 
-def _hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
+def hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
     host.adopt(box)
     host.set_lifetime(box, box.origin.timeout if timeout is None else timeout)
     return replace(box.info)
@@ -77,7 +76,7 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
         elif template:
             given["image"] = template
         origin = Origin(f"{host.realm}-{new_id()}", os.getcwd(), given, operation.timeout)
-        chosen = _settings(host, origin, node)
+        chosen = settings_of(host, origin, node)
         origin.scope = chosen.snapshot_scope or origin.scope
         if not node and chosen.image not in BUILT_IN and chosen.image not in _templates(host):
             raise TemplateException(
@@ -85,14 +84,14 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
                 f"use a `snapshot_id`, or one of {', '.join(sorted(_templates(host)))}",
             )
         stack.enter_context(host.room_for(1))
-        box = await _start(host, _info(template or chosen.image, operation.metadata), origin, chosen, node)
+        box = await start(host, _info(template or chosen.image, operation.metadata), origin, chosen, node)
         if not node and chosen.image == _DESKTOP:
             try:
                 await box.machine.call("desktop.start", {"width": 1024, "height": 768}, seconds=120)
             except BaseException:
                 await to_the_end(box.session.shutdown())
                 raise
-        return _hold(host, box, None)
+        return hold(host, box, None)
 
 
 @contextlib.asynccontextmanager
@@ -111,92 +110,20 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
     session, clones = parent.live, []
     starting = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
 
-    async def start(node: Node) -> None:
+    async def start_one(node: Node) -> None:
         async with starting:
             info = _info(parent.info.template_id, parent.info.metadata)
-            clones.append(await _start(host, info, parent.origin, session.runtime.settings, node))
+            clones.append(await start(host, info, parent.origin, session.runtime.settings, node))
 
     with host.room_for(operation.count):
         try:
             async with frozen(session) as node, asyncio.TaskGroup() as group:
                 for _ in range(operation.count):
-                    group.create_task(start(node))
+                    group.create_task(start_one(node))
         except BaseException as error:
             await asyncio.shield(asyncio.gather(*(host.remove(box) for box in clones)))
             raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None
-        return [_hold(host, box, operation.timeout) for box in clones]
-
-
-@handles(ops.PauseSandbox)
-async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
-    if host.paused.get(operation.sandbox_id):
-        return r.Done(False)
-    box = host.box(operation.sandbox_id)
-    async with box.live.contexts.all_between_cells(), box.changing:
-        await to_the_end(_save_paused(host, box))
-    await host.remove(box)
-    return r.Done()
-
-
-async def _save_paused(host: Host, box: Box) -> None:
-    session, record = (
-        box.live,
-        Paused(replace(box.info, state=r.SandboxState.PAUSED, end_at=None), box.origin),
-    )
-    box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
-    try:
-        await session.timeline.save([record.ref])
-        host.box(box.info.sandbox_id)  # it may have been killed meanwhile
-        host.paused.put(record)
-    except BaseException:
-        box.info.state = r.SandboxState.STOPPED if session.ended else r.SandboxState.RUNNING
-        await host.store.call(names.drop, host.store, record.ref)
-        raise
-    del host.boxes[box.info.sandbox_id]
-    host.tasks.spawn(host.remove(box))
-
-
-@handles(ops.ResumeSandbox)
-async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
-    if box := host.boxes.get(operation.sandbox_id):
-        async with box.changing:  # a pause may be under way
-            pass
-    if operation.sandbox_id not in host.boxes:
-        async with host.waking:
-            if record := host.paused.get(operation.sandbox_id):
-                return await _wake(host, record, operation.timeout)
-    box = host.box(operation.sandbox_id)
-    timeout, end = operation.timeout, box.info.end_at
-    if timeout is not None and end and (not timeout or timeout > (end - datetime.now(UTC)).total_seconds()):
-        host.set_lifetime(box, timeout)
-    return replace(box.info)
-
-
-async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxInfo:
-    store = host.store
-    with host.room_for(1):
-        async with host.paused.taking(record):
-            node = await store.acquire(names.target, store, record.ref)
-            if not node:
-                raise SandboxException(
-                    "The paused sandbox's snapshot has been removed", "kill it, and create another"
-                )
-            async with store.releasing(node):
-                box = await _start(
-                    host, record.info, record.origin, _settings(host, record.origin, node), node
-                )
-                return _hold(host, box, timeout)
-
-
-@handles(ops.KillSandbox)
-async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
-    if operation.sandbox_id not in host.boxes:
-        async with host.waking:
-            if record := host.paused.get(operation.sandbox_id):
-                async with host.paused.taking(record):
-                    return r.Done()
-    await host.remove(host.box(operation.sandbox_id), "has been killed")
-    return r.Done()
+        return [hold(host, box, operation.timeout) for box in clones]
 
 
 @handles(ops.GetSandbox)

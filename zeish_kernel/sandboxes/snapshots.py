@@ -24,15 +24,15 @@ from zeish_kernel.store.records import Node, Ref
 
 @contextlib.asynccontextmanager
 async def between_cells(session: Session) -> AsyncIterator[None]:
-    """The default context is idle, and has a kernel if one will start. A cell of another may be running."""
-    async with session.default.between_cells():
+    """The default context is idle, and has a kernel if one will start. Another may run a cell with no `envs`."""
+    async with session.default.between_cells(), session.contexts.envs_gate.closed():
         with contextlib.suppress(ZeishError):
             await session.default.slot.get(for_cell=True)
         yield
 
 
 def _scopes(host: Host) -> str:
-    return "*" if host.trusts_caller else f"{host.realm}-*"
+    return "*" if host.trusts_caller else host.scopes
 
 
 async def pin(host: Host, snapshot_id: str) -> Node:
@@ -80,11 +80,11 @@ async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
                 await session.timeline.restore(node, undoable=False)
         else:
             async with host.store.releasing(node):
-                await _replace_session(host, box, node)
+                await replace_session(host, box, node)
     return replace(box.info)
 
 
-async def _replace_session(host: Host, box: Box, node: Node) -> None:
+async def replace_session(host: Host, box: Box, node: Node) -> None:
     """A session whose machine has died can't restore itself, and a stuck cell would never let it."""
     old, sandbox_id = box.session, box.info.sandbox_id
     with host.room_for(0 if old.running else 1):
@@ -99,7 +99,7 @@ async def _replace_session(host: Host, box: Box, node: Node) -> None:
 
 @handles(ops.ListSnapshots)
 async def list_snapshots(host: Host, operation: ops.ListSnapshots) -> ops.Page[r.SnapshotInfo]:
-    scopes = f"{host.realm}-*"
+    scopes = host.scopes
     if name := operation.sandbox_id:
         scopes = glob.escape((host.paused.get(name) or host.box(name)).origin.scope)
     found = await host.store.call(saved.listing, host.store, scopes)

@@ -19,8 +19,9 @@ from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.runtime import Runtime
-from zeish_kernel.sandboxes.box import Origin
+from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.server.api import Socket
+from zeish_kernel.server.policy import ServerHost
 
 
 class Start(BaseModel):
@@ -30,9 +31,9 @@ class Start(BaseModel):
     notices: list[str] = []
 
 
-def _private(text: str) -> str:
-    """A client's name for something, as one that can't be that of anything local."""
-    return "remote-" + sha256(text.encode(errors="replace")).hexdigest()[:32]
+def _private(host: ServerHost, text: str) -> str:
+    """A client's name for something, as one that can't be that of anything local, or another server's."""
+    return f"remote{host.suffix}-" + sha256(text.encode(errors="replace")).hexdigest()[:32]
 
 
 class Channels(Socket):
@@ -69,7 +70,8 @@ class Channels(Socket):
             await self.write_message(frames.encode(name, subject), binary=True)
 
     async def _serve(self, start: Start) -> None:
-        host, key, kernels = self.service.host, _private(start.key), self.service.kernels
+        host, kernels = self.service.host, self.service.kernels
+        key, scope = _private(host, start.key), _private(host, start.scope)
         before, kernels[key] = kernels.get(key), asyncio.current_task()  # type: ignore[assignment]
         try:
             if before:  # its client is gone, whether or not the socket has noticed
@@ -79,7 +81,7 @@ class Channels(Socket):
             with host.room_for(1):
                 runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
                 runtime.notices += start.notices
-                await self._run(Session(runtime, magics.serve, key=key, scope=_private(start.scope)))
+                await self._run(Session(runtime, magics.serve, key=key, scope=scope))
         except ZeishError as error:
             await self._send("refused", {"message": str(error)})
         finally:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from zeish_kernel.api.shared_settings import SHARED
+from zeish_kernel.api.shared_settings import DEFAULT_SERVER, SHARED
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.sandboxes import Host
-from zeish_kernel.sandboxes.box import Origin
+from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.settings import Settings
 
 MAX_JSON = 16 << 20
@@ -27,11 +27,15 @@ class Limits:
 class ServerHost(Host):
     """Its clients hold the key, but may reach nothing of the server's host that its settings don't give."""
 
-    realm = "api"
     trusts_caller = False
 
-    def __init__(self, home: Home, base: Settings, limits: Limits, key: str) -> None:
-        super().__init__(home, limits.machines)
+    def __init__(
+        self, home: Home, base: Settings, limits: Limits, key: str, name: str = DEFAULT_SERVER
+    ) -> None:
+        # A name has no `@`, so no realm's glob takes in another's scopes.
+        self.suffix = "" if name == DEFAULT_SERVER else f"@{name}@"
+        """What sets its stored names apart from those of a server with another name."""
+        super().__init__(home, limits.machines, "api" + self.suffix)
         self._base, self._limits, self._key = base, limits, key
 
     def settings(self, origin: Origin) -> Settings:

@@ -1,0 +1,118 @@
+"""Pausing sandboxes, waking them, and killing them in either state."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api import records as r
+from zeish_kernel.api.exceptions import SandboxException
+from zeish_kernel.base.tasks import to_the_end
+from zeish_kernel.sandboxes import lifecycle, snapshots
+from zeish_kernel.sandboxes.box import Box
+from zeish_kernel.sandboxes.host import Host, handles
+from zeish_kernel.sandboxes.paused import Paused
+from zeish_kernel.store import names
+from zeish_kernel.store.records import Node
+
+
+@handles(ops.PauseSandbox)
+async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
+    if host.paused.get(operation.sandbox_id):
+        return r.Done(False)
+    box = host.box(operation.sandbox_id)
+    async with box.live.contexts.all_between_cells(), box.changing:
+        await to_the_end(_save(host, box))
+    await host.remove(box)
+    return r.Done()
+
+
+async def _save(host: Host, box: Box) -> None:
+    """A failure leaves it running, with the snapshot of its last pause."""
+    store, session, sandbox_id = host.store, box.live, box.info.sandbox_id
+    record = host.paused.draft(box.info, box.origin, box.last_pause)
+    box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
+    try:
+        await session.timeline.save([record.ref])
+        await store.call(host.paused.sync_snapshots)
+        async with box.recording:
+            host.box(sandbox_id)  # it may have been killed meanwhile
+            await store.call(host.paused.put, record)
+            del host.boxes[sandbox_id]
+    except BaseException:
+        box.info.state = r.SandboxState.STOPPED if session.ended else r.SandboxState.RUNNING
+        await store.call(names.drop, store, record.ref)
+        raise
+    host.tasks.spawn(host.remove(box))
+
+
+@handles(ops.ResumeSandbox)
+async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
+    sandbox_id = operation.sandbox_id
+    if box := host.boxes.get(sandbox_id):
+        async with box.changing:  # a pause may be under way
+            if host.boxes.get(sandbox_id) is box and box.session.ended and box.last_pause:
+                await _revive(host, box, box.last_pause)
+    if sandbox_id not in host.boxes:
+        async with host.waking:
+            if host.paused.get(sandbox_id):
+                with host.room_for(1), host.paused.taking(sandbox_id) as record:
+                    return await _wake(host, record, operation.timeout)
+    box = host.box(sandbox_id)
+    timeout, end = operation.timeout, box.info.end_at
+    if timeout is not None and end and (not timeout or timeout > (end - datetime.now(UTC)).total_seconds()):
+        host.set_lifetime(box, timeout)
+    return replace(box.info)
+
+
+async def _snapshot(host: Host, record: Paused) -> Node:
+    """Pinned."""
+    if node := await host.store.acquire(names.target, host.store, record.ref):
+        return node
+    raise SandboxException("The paused sandbox's snapshot has been removed", "kill it, and create another")
+
+
+async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxInfo:
+    """A failure leaves it paused."""
+    async with host.store.releasing(await _snapshot(host, record)) as node:
+        chosen = lifecycle.settings_of(host, record.origin, node)
+        box = await lifecycle.start(host, replace(record.info), record.origin, chosen, node)
+        return await to_the_end(_hold_woken(host, box, record, timeout))
+
+
+async def _hold_woken(host: Host, box: Box, record: Paused, timeout: float | None) -> r.SandboxInfo:
+    try:
+        box.last_pause = await host.store.call(host.paused.mark_woken, record)
+    except BaseException:
+        await box.session.shutdown()
+        raise
+    if record.woken:
+        _went_back(box, record)
+    return lifecycle.hold(host, box, timeout)
+
+
+async def _revive(host: Host, box: Box, record: Paused) -> None:
+    """Its machine has died since it woke."""
+    async with host.store.releasing(await _snapshot(host, record)) as node:
+        await snapshots.replace_session(host, box, node)
+    _went_back(box, record)
+
+
+def _went_back(box: Box, record: Paused) -> None:
+    box.info.went_back_to = record.paused_at
+    box.session.runtime.notify(box.info.went_back_note)
+
+
+@handles(ops.KillSandbox)
+async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
+    sandbox_id = operation.sandbox_id
+    while True:  # it may be paused or woken meanwhile
+        if (box := host.boxes.get(sandbox_id)) and await host.kill(box, "has been killed"):
+            return r.Done()
+        async with host.waking:
+            if host.paused.get(sandbox_id):
+                with host.paused.taking(sandbox_id) as record:
+                    await to_the_end(host.store.call(host.paused.remove, record))
+                return r.Done()
+            host.box(sandbox_id)
