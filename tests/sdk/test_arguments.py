@@ -1,9 +1,11 @@
+import inspect
+import operator
 import subprocess
 import sys
 
 import pytest
 
-from zeish_kernel import ALL_TRAFFIC, InvalidArgumentException
+from zeish_kernel import ALL_TRAFFIC, AsyncSandbox, InvalidArgumentException, Sandbox
 from zeish_kernel.sdk.network import setting
 
 
@@ -29,6 +31,21 @@ def test_e2b_policies_become_the_network_setting(network, internet, expected):
 def test_a_policy_that_cannot_be_enforced_raises(network):
     with pytest.raises(InvalidArgumentException):
         setting(network, None)
+
+
+@pytest.mark.parametrize("kind", [Sandbox, AsyncSandbox])
+async def test_a_call_on_the_class_that_needs_a_sandbox_says_so(kind):
+    public = {name for name in dir(kind) if not name.startswith("_")}
+    methods = public - {"create", "connect", "list", "delete_snapshot", "commands", "files", "desktop"}
+    assert {"run_code", "kill", "fork", "get_host"} <= methods
+    for name in [*methods, "commands.run", "files.read", "desktop.click"]:
+        for arguments in [(), ("1", "2"), (None,), *[("1",)] * (name != "kill")]:
+            with pytest.raises(InvalidArgumentException, match=f"`{kind.__name__}.{name}` needs a sandbox"):
+                if inspect.isawaitable(result := operator.attrgetter(name)(kind)(*arguments)):
+                    await result
+    for arguments, options in [((), {}), (("default",), {}), ((), {"timeout": 5})]:
+        with pytest.raises(TypeError, match=rf"with {kind.__name__}\.create"):
+            kind(*arguments, **options)
 
 
 def test_the_relay_does_not_import_the_sdk():

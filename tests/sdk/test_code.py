@@ -1,9 +1,12 @@
 import asyncio
 import base64
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sdk.cells import UNTIL_GO, begin
 
-from zeish_kernel import AsyncSandbox, InvalidArgumentException, TimeoutException
+from zeish_guest.shell import values
+from zeish_kernel import AsyncSandbox, Execution, InvalidArgumentException, TimeoutException
 from zeish_kernel.base.deadlines import patience
 
 
@@ -39,10 +42,38 @@ os.getcwd()
 
 
 def test_case_14_the_cell_after_a_timed_out_one_runs(box):
-    box.run_code("import time; kept = 7")
-    with pytest.raises(TimeoutException, match="interrupted"):
-        box.run_code("time.sleep(10_000)", timeout=1)
+    box.run_code("import sys, time; kept = 7")
+    code = "print('so far'); print('careful', file=sys.stderr); display(5); time.sleep(10_000)"
+    for hear in ({}, {"on_stdout": str}):  # a server answers with a status, or in a stream's last line
+        with pytest.raises(TimeoutException, match="interrupted") as late:
+            box.run_code(code, timeout=patience(1), **hear)
+        assert (late.value.started, late.value.stdout, late.value.stderr) == (True, "so far\n", "careful\n")
+        assert [result.text for result in late.value.execution.results] == ["5"]
     assert box.run_code("kept", timeout=patience(20)).text == "7"
+
+    with ThreadPoolExecutor() as pool:
+        first = begin(pool, box, f"{UNTIL_GO}; 'undisturbed'")
+        try:
+            with pytest.raises(TimeoutException, match="never ran") as late:
+                box.run_code("kept = 8", timeout=0.2)
+        finally:
+            box.files.write("go", "")
+    assert (late.value.started, late.value.execution) == (False, Execution())
+    assert (first.result().text, box.run_code("kept").text) == ("'undisturbed'", "7")
+
+
+def test_map_takes_plain_data_from_any_python_and_code_only_from_its_own(box, monkeypatch):
+    theirs = box.run_code("import sys; print(*sys.version_info[:2], sep='.', end='')").logs.stdout
+    if "".join(theirs) == values.PYTHON:
+        assert box.map("item(3)", [lambda n: n + 1])[0].text == "4"
+        monkeypatch.setattr(values, "PYTHON", "3.0")
+    refusal = f"Item 1 holds a function .* Python {values.PYTHON}, .* Python {''.join(theirs)}: "
+    with pytest.raises(InvalidArgumentException, match=refusal):
+        box.map("item", [1, {"deep": [lambda n: n + 1]}])
+    plain = {"a": [1, 2.5, None, True, "é"], "b": {}}
+    whole, foreign = box.map("item", [plain, Execution])
+    assert whole.text == repr(plain)
+    assert foreign.error.name == "ModuleNotFoundError" and "pass plain data" in foreign.error.value
 
 
 async def test_commands_and_files_work_while_a_cell_runs(where):

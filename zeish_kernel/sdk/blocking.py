@@ -13,6 +13,7 @@ from zeish_kernel.sdk.desktop import AsyncDesktop
 from zeish_kernel.sdk.engine import finish
 from zeish_kernel.sdk.files import AsyncFiles
 from zeish_kernel.sdk.handle import AsyncPaginator
+from zeish_kernel.sdk.misuse import explains_class_calls, not_created
 from zeish_kernel.sdk.sandbox import AsyncSandbox
 
 P = ParamSpec("P")
@@ -129,18 +130,18 @@ def _sandboxes(pages: AsyncPaginator[SandboxInfo]) -> Paginator[SandboxInfo]:
     return Paginator(pages)
 
 
+@explains_class_calls
 class Sandbox(Twin[AsyncSandbox]):
     """Get one from `create`, `connect` or `fork`. Leaving its `with` kills it. Any thread may use it."""
 
-    def __init__(self, twin: AsyncSandbox) -> None:
-        if not isinstance(twin, AsyncSandbox):
-            raise TypeError("Start a sandbox with Sandbox.create().")
+    def __init__(self, twin: AsyncSandbox | None = None, *others: object, **options: object) -> None:
+        if not isinstance(twin, AsyncSandbox) or others or options:
+            raise not_created(self)
         super().__init__(twin)
         self.sandbox_id = twin.sandbox_id
         self.commands = Commands(twin.commands)
         self.files = Files(twin.files)
         self.desktop = Desktop(twin.desktop)
-        self.get_host = twin.get_host
         vars(self)["connect"] = self.resume
 
     create = _function(AsyncSandbox.create, _sandbox)
@@ -163,6 +164,10 @@ class Sandbox(Twin[AsyncSandbox]):
     is_running = method(AsyncSandbox.is_running)
     get_metrics = method(AsyncSandbox.get_metrics)
     forward_port = method(AsyncSandbox.forward_port)
+
+    def get_host(self, port: int) -> str:
+        """`127.0.0.1:N`, forwarded to a guest's port."""
+        return self._twin.get_host(port)
 
     def list_snapshots(self, limit: int = 100, next_token: str | None = None) -> Paginator[SnapshotInfo]:
         return Paginator(self._twin.list_snapshots(limit, next_token))

@@ -14,13 +14,15 @@ from zeish_kernel.api.exceptions import (
     InvalidArgumentException,
     SandboxException,
     SandboxNotFoundException,
+    WentBackWarning,
 )
 from zeish_kernel.base import drivers
-from zeish_kernel.sdk import engine, network, ports
+from zeish_kernel.sdk import engine, map_items, network, ports
 from zeish_kernel.sdk.commands import AsyncCommands
 from zeish_kernel.sdk.desktop import AsyncDesktop
 from zeish_kernel.sdk.files import AsyncFiles
 from zeish_kernel.sdk.handle import AsyncPaginator, Callback, Handle, backend_for, notify
+from zeish_kernel.sdk.misuse import explains_class_calls, not_created
 
 _PREFIXES = {None: "", "python": "", "bash": "%%bash\n"}
 
@@ -29,10 +31,13 @@ def _id_of(context: r.Context | str) -> str:
     return context.id if isinstance(context, r.Context) else context
 
 
+@explains_class_calls
 class AsyncSandbox:
     """Get one from `create`, `connect` or `fork`. Leaving its `async with` kills it."""
 
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, handle: Handle | None = None, *others: object, **options: object) -> None:
+        if not handle or isinstance(handle, str) or others or options:
+            raise not_created(self)
         self._handle = handle
         self.sandbox_id = handle.sandbox_id
         self.commands = AsyncCommands(handle)
@@ -127,7 +132,10 @@ class AsyncSandbox:
         timeout: float | None = None,
         request_timeout: float | None = None,
     ) -> r.Execution:
-        """Run a cell, whose error is returned. After `timeout` (300 s; 0 is none) it is interrupted."""
+        """Run a cell, whose error is returned. After `timeout` (300 s; 0 is none) it is interrupted.
+
+        The `TimeoutException` then has its output so far.
+        """
         if language not in _PREFIXES:
             raise InvalidArgumentException(
                 f"No kernel here runs {language!r}", "use python, bash or a command"
@@ -182,16 +190,7 @@ class AsyncSandbox:
         timeout: float | None = None,
     ) -> builtins.list[r.Execution]:
         """Run a cell in one throw-away clone for each `item`. A clone's failure or timeout is its result."""
-        import cloudpickle
-
-        pickled = []
-        for index, item in enumerate(items):
-            try:
-                pickled.append(cloudpickle.dumps(item))
-            except Exception as error:
-                raise InvalidArgumentException(
-                    f"Item {index} can't be pickled ({error})", "pass plain data"
-                ) from error
+        pickled = await map_items.pickled(self._handle, items)
         return await self._handle.call(
             ops.MapCode, code=code, items=pickled, on=on, jobs=jobs, timeout=timeout
         )
@@ -222,7 +221,10 @@ class AsyncSandbox:
         return (await self._handle.call(ops.PauseSandbox)).done
 
     async def resume(self, timeout: float | None = None) -> Self:
-        await self._handle.call(ops.ResumeSandbox, timeout=timeout)
+        """Wake it if it is paused. A `WentBackWarning` says that it had ended since its last pause."""
+        info = await self._handle.call(ops.ResumeSandbox, timeout=timeout)
+        if info.went_back_to:
+            warnings.warn(info.went_back_note, WentBackWarning, stacklevel=1)
         return self
 
     async def kill(self) -> bool:
