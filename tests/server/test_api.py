@@ -22,7 +22,7 @@ def server(template):
 
 def problem(response):
     (error,) = response.json().values()
-    assert set(error) == {"code", "message"}
+    assert set(error) == {"code", "message", "cause", "cure"}
     return response.status_code, error["code"]
 
 
