@@ -97,15 +97,21 @@ def test_a_pause_is_on_the_disk_when_it_returns_and_a_failed_one_changes_nothing
         real(fd)
         synced.append(status.st_ino)
 
+    def sync(store, real=Store.sync):
+        published = [entry.node.id for entry in names.entries(store, scope)]
+        real(store)
+        synced.extend(published)
+
     with Sandbox.create(timeout=0, snapshot_scope=scope) as box:
         record = home.path / "paused" / "sandbox" / f"{box.sandbox_id}.json"
         box.run_code("x = 1")
         monkeypatch.setattr(os, "fsync", fsync)
+        monkeypatch.setattr(Store, "sync", sync)
         box.pause()
-        order = [
-            synced.index(path.stat().st_ino) for path in (home.path / "store/layers", record, record.parent)
-        ]
-        assert order == sorted(order)
+        steps = iter(synced)  # each is looked for after the last
+        assert all(
+            step in steps for step in (*kept(home, scope), record.stat().st_ino, record.parent.stat().st_ino)
+        )
 
         box.connect().run_code("x = 2")
         before = record.read_bytes(), kept(home, scope)
