@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import re
 import sys
-import tokenize
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,7 @@ import nbformat
 from zeish_kernel import magics, settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
-from zeish_kernel.cli import terminal
-from zeish_kernel.errors import ZeishError
+from zeish_kernel.cli import notebook_file, terminal
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
@@ -37,30 +35,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     file = args.file.resolve()
-    notebook, notices = _read(file), list[str]()
+    notebook, notices = notebook_file.read(file), list[str]()
     chosen = settings.load(file.parent, arguments=terminal.given_settings(args), warn=notices.append)
     with Store(Home()) as store:
         runtime = Runtime(store, chosen, file.parent, file, str(file), notices=notices)
         passed = asyncio.run(
-            _execute(runtime, notebook, allow_errors=args.allow_errors, echo=file.suffix == ".ipynb")
+            _execute(runtime, notebook, allow_errors=args.allow_errors, echo=notebook_file.is_notebook(file))
         )
     if args.output:
-        nbformat.write(notebook, args.output)
+        notebook_file.write(notebook, args.output)
     return 0 if passed else 1
-
-
-def _read(file: Path) -> Any:
-    data = file.read_bytes()
-    try:
-        if file.suffix == ".ipynb":
-            return nbformat.reads(data.decode("utf-8-sig"), as_version=4)
-        with tokenize.open(file) as script:
-            return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(script.read())])
-    except (ValueError, SyntaxError, AttributeError, nbformat.ValidationError) as error:
-        cause = str(error).splitlines()[0][:100]
-        raise ZeishError(
-            f"{file.name} can't be read ({cause})", "give a notebook or a Python script"
-        ) from None
 
 
 async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo: bool) -> bool:
@@ -70,8 +54,6 @@ async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo:
             await session.start()
         runtime.progress = quiet
         cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
-        for cell in cells:
-            cell.outputs, cell.execution_count = [], None
         for number, cell in enumerate(cells, 1):
             if echo:
                 first, *rest = cell.source.strip().splitlines()
@@ -80,7 +62,8 @@ async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo:
             cell.execution_count = execution.count
             if execution.exited:
                 return number == len(cells)
-            if execution.error and not (allow_errors or "raises-exception" in cell.metadata.get("tags", [])):
+            expected = isinstance(tags := cell.metadata.get("tags"), list) and "raises-exception" in tags
+            if execution.error and not (allow_errors or expected):
                 return False
         return True
     finally:
