@@ -62,8 +62,9 @@ def unpack(message: Bytes) -> list[Bytes]:
 
 
 def load_object(data: bytes) -> dict[str, Any]:
+    """ipykernel sends a file's name that isn't UTF-8 as its raw bytes, and Jupyter's clients replace those."""
     try:
-        value = json.loads(data)
+        value = json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):

@@ -4,6 +4,7 @@ import itertools
 import os
 from hashlib import sha256
 
+import pytest
 from provisioner.client_messages import control, send, until_idle
 
 from zeish_kernel.base.deadlines import patience
@@ -53,6 +54,51 @@ def test_rich_display_and_updates(shared):
         "display_data"
     )
     assert plot["data"]["image/png"].startswith("iVBOR")
+
+
+def test_text_that_is_no_unicode_arrives_and_costs_nothing(shared):
+    shared.run("import os; kept = 1; os.mkdir('/tmp/odd'); open(b'/tmp/odd/caf\\xe9', 'w').close()")
+    assert shared.run("print(*os.listdir('/tmp/odd'))").stdout == "caf\ufffd\n"
+    assert shared.run("print('a\\ud83db')").stdout == "a?b\n"
+    assert shared.attempt("raise ValueError('a\\ud83d\\udce9')").error.startswith("ValueError: a?")
+    run = shared.run("display({'text/html': '<b>\\udce9</b>', 'text/plain': '\\ud83d'}, raw=True)")
+    assert run.shown == "?"
+    assert shared.wait(shared.client.complete("open('/tmp/odd/c")).reply["matches"]
+    assert "caf?" in shared.run("open(b'caf\\xe9', 'w').close()").stderr
+    assert shared.value("kept") == 1
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sys.stdout = open('/tmp/log', 'w'); sys.stdout.close()",
+        "with open('/tmp/log', 'w') as sys.stderr: pass\n1",
+        "sys.stdout = open('/dev/full', 'w'); print(1)",
+        "sys.stdout = sys.stderr = object()",
+        "del sys.stdout",
+        "sys.stdout.close(); sys.stderr.close()",
+    ],
+)
+def test_a_broken_stream_costs_no_reply(shared, code):
+    run = shared.attempt(f"import sys\n{code}")
+    assert run.status == ("error" if code.startswith("del") else "ok"), "IPython itself fails without one"
+    run = shared.run("print('out'); print('err', file=sys.stderr)")
+    assert (run.stdout, run.stderr) == ("out\n", "err\n")
+
+
+def test_every_request_is_answered_whatever_a_cell_has_broken(shared):
+    shared.run("import sys, threading; closed = open('/tmp/log', 'w'); closed.close()")
+    run = shared.attempt("sys.stdout = closed; 1 / 0")
+    assert run.error.startswith("ZeroDivisionError") and "sys.stdout can't be used" in run.stderr
+
+    shared.run("log = sys.stdout = open('/tmp/log', 'w'); threading.Timer(0.2, log.close).start()")
+    shared.wait(shared.client.complete("pri"))
+    assert control(shared, "kernel_info_request")["status"] == "ok"
+    shared.run("log.close()")
+
+    run = shared.attempt("get_ipython().payload_manager.write_payload({'source': 'x', 'value': object()})")
+    assert "couldn't make its reply" in run.error and run.of("error")
+    assert shared.run("print(1)").stdout == "1\n"
 
 
 def test_top_level_await(shared):

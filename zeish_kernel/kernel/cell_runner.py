@@ -110,7 +110,9 @@ class CellRunner:
         cell.state, reply = State.FINISHING, pending.reply
         if not kernel.ended.done():
             if not reply:
-                raise Interrupted("The cell was interrupted as it began or ended.")
+                raise Interrupted(
+                    "The kernel gave no reply, as when a cell is interrupted just as it begins or ends."
+                )
             await self._hooks.after(cell, reply)
             return reply
         ended: MachineError = kernel.ended.result()

@@ -10,7 +10,7 @@ import sys
 from ipykernel.kernelapp import IPKernelApp
 
 from zeish_guest import local
-from zeish_guest.shell import agent, cell_events, host, magics, randomness, streams
+from zeish_guest.shell import agent, cell_events, host, magics, randomness, replies, streams
 
 
 def prepare() -> None:
@@ -34,6 +34,7 @@ def run(arguments: list[str], preload: list[str]) -> None:
         ]
     )
     streams.install(app)
+    replies.install(app)
     assert app.shell
     magics.install(app.shell)
     host.install(app.shell, os.path.basename(folder).partition(".")[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 import threading
 import time
 from typing import Any
@@ -17,6 +18,7 @@ _BATCH = 256 * 1024
 
 _congested: mmap.mmap
 _last_cell: last_cell.Writer | None = None
+_ours: dict[str, Stream] = {}
 
 
 def open_shared(folder: str) -> None:
@@ -57,8 +59,23 @@ class Stream(OutStream):
             _wait()
         return written
 
+    def close(self) -> None:
+        """It stays open, since a closed one would fail every later cell that prints."""
+
+
+def repair() -> None:
+    """Put ours back in place of a stream of the user's that can't be flushed."""
+    for name, ours in _ours.items():
+        try:
+            if (stream := getattr(sys, name)) is not ours and stream is not None:
+                stream.flush()
+        except Exception as error:
+            setattr(sys, name, ours)
+            _ours["stderr"].write(f"sys.{name} can't be used ({error}), so it leads to the notebook again.\n")
+
 
 def install(app: Any) -> None:
+    _ours.update({name: getattr(sys, name) for name in last_cell.STREAMS})
     publisher = app.shell.display_pub
     publish = publisher.publish
 
