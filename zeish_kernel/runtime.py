@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zeish_kernel.base import time_zone
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.settings import Settings
@@ -41,6 +42,8 @@ class Runtime:
     def guest_env(self) -> dict[str, str]:
         """The only variables that enter the guest."""
         env = dict(_FIXED)
+        if zone := time_zone.of_host():
+            env["TZ"] = zone.tz
         for entry in (*_PASSED, *self.settings.envs):
             name, given, value = entry.partition("=")
             if given or name in os.environ:

@@ -25,9 +25,10 @@ $b mount --move /proc proc
 $b mount -t sysfs sys sys
 $b mount -t cgroup2 -o favordynmods cgroup sys/fs/cgroup
 $b mount -t tmpfs -o mode=755 run run
-$b mkdir -p run/zeish/disk run/lock /dev/pts /dev/shm
-$b mount -t devpts -o ptmxmode=666 pts /dev/pts
+$b mkdir -p run/zeish/disk run/lock /dev/pts /dev/shm /dev/mqueue
+$b mount -t devpts -o gid=5,mode=620,ptmxmode=666 pts /dev/pts
 $b mount -t tmpfs shm /dev/shm
+$b mount -t mqueue mqueue /dev/mqueue
 $b cp -a /lib /busybox run/zeish/
 $b mount --move /disk run/zeish/disk
 $b mount --move /dev dev

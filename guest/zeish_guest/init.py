@@ -7,21 +7,16 @@ runs out. So nothing that a user aims at their own processes can end sandboxd.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import importlib
 import os
 import pkgutil
 import signal
-import socket
-import struct
 import sys
 import traceback
 
-from zeish_guest import linux, local, services
+from zeish_guest import linux, local, services, system
 from zeish_guest.sandboxd import daemon, processes
 
-_SIOCSIFFLAGS = 0x8914
-_UP_AND_RUNNING = 0x41
 _TUNING = {
     # Background work on memory dirties pages that a snapshot would then have to store.
     "/proc/sys/vm/compaction_proactiveness": "0",
@@ -29,7 +24,6 @@ _TUNING = {
     "/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs": "86400000",
     "/proc/sys/kernel/hung_task_timeout_secs": "0",
     "/proc/sys/kernel/watchdog": "0",
-    "/proc/sys/kernel/hostname": "zeish",
     "/proc/self/oom_score_adj": "-1000",
 }
 
@@ -38,17 +32,7 @@ def _prepare() -> None:
     for path, value in _TUNING.items():
         with contextlib.suppress(OSError), open(path, "w") as file:
             file.write(value)
-    for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
-        os.symlink(f"/proc/self/fd{target}", f"/dev/{name}")
-    with socket.socket() as probe:
-        fcntl.ioctl(probe, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_AND_RUNNING))
-    for folder in ("/etc", "/root", "/home/user", "/tmp"):
-        os.makedirs(folder, exist_ok=True)
-    os.chmod("/tmp", 0o1777)
-    with contextlib.suppress(OSError), open("/etc/hosts", "a+") as hosts:
-        hosts.seek(0)
-        if "zeish" not in hosts.read():
-            hosts.write("127.0.0.1 localhost zeish\n::1 localhost\n")
+    system.prepare()
 
 
 def _start_memory_guard() -> None:

@@ -49,6 +49,75 @@ def test_commands(box):
         box.commands.connect(99999)
 
 
+def check_that_descendants_end(box):
+    run = box.commands.run
+    with pytest.raises(TimeoutException):
+        run("setsid sleep 777 & (nohup sleep 777 >/dev/null &); sleep 777", timeout=3)
+    assert run("pgrep -fc 'sleep 77[7]' || true").stdout == "0\n"
+    starter = run("setsid sleep 777 &", background=True)
+    starter.wait()
+    until(lambda: run("pgrep -fc '^sleep 777' || true").stdout == "1\n")
+    starter.kill()
+    assert run("pgrep -fc 'sleep 77[7]' || true").stdout == "0\n"
+
+
+def check_the_length_of_commands(box):
+    run = box.commands.run
+    assert run("echo ok #".ljust(100_000, "x")).stdout == "ok\n"
+    assert run("echo ok #" + "é" * 65_531).stdout == "ok\n"
+    with pytest.raises(InvalidArgumentException, match=r"100,001 characters.*100,000.*files\.write"):
+        run("x" * 100_001)
+    with pytest.raises(InvalidArgumentException, match=r"131,072 bytes.*131,071"):
+        run("é" * 65_536, background=True)
+    with pytest.raises(InvalidArgumentException, match="128 KiB in one variable"):
+        run("true", envs={"A": "é" * 70_000})
+
+
+def check_that_a_path_means_one_thing(box):
+    files, run = box.files, box.commands.run
+    home = files.write("~/t", "x").path.removesuffix("/t")
+    assert run("cat ~/t ~root/t; pwd", cwd="~").stdout == f"xx{home}\n"
+    assert files.read("~root/t") == "x"
+    assert box.run_code("import os; open(os.path.expanduser('~/t')).read()").text == "'x'"
+    files.write("~/t", "y", user="daemon")
+    assert run("cat ~/t", user="daemon").stdout == "y"
+
+    run("mkdir -p near far/deep; ln -s ../far/deep near/link; echo near > near/x; echo far > far/x")
+    assert files.read("near/link/../x") == "far\n"
+    assert files.write("near/link/../y", "").path == "/home/user/far/y"
+    assert run("pwd", cwd="near/link/..").stdout == "/home/user/far\n"
+    files.remove("near/link/../x")
+    files.remove("near/absent/../x")
+    files.remove("near/x/../x")
+    with pytest.raises(InvalidArgumentException, match="ends in"):
+        files.remove("far/deep/..")
+    files.rename("near/link/../y", "near/link/../z")
+    files.remove("near/link")
+    assert run("find near far | sort").stdout.split() == ["far", "far/deep", "far/z", "near", "near/x"]
+
+
+def check_text_that_is_no_unicode(box):
+    assert box.commands.run("mkdir odd; cd odd; touch $'caf\\xe9'; ls").stdout == "caf\ufffd\n"
+    assert [entry.name for entry in box.files.list("odd")] == ["caf?"]
+    assert box.run_code("import os; print(*os.listdir('odd'))").logs.stdout == ["caf\ufffd\n"]
+    box.files.write("names", "caf\udce9")
+    assert box.files.read("names", "bytes") == b"caf\xe9"
+    for refused in (
+        lambda: box.files.write("names", "\ud83d"),
+        lambda: box.files.read("\ud83d"),
+        lambda: box.commands.run("echo \ud83d"),
+    ):
+        with pytest.raises(InvalidArgumentException):
+            refused()
+
+
+def test_commands_and_files_act_as_in_a_shell(box):
+    check_that_descendants_end(box)
+    check_the_length_of_commands(box)
+    check_that_a_path_means_one_thing(box)
+    check_text_that_is_no_unicode(box)
+
+
 def test_files(box):
     files, odd = box.files, "d/é &?#%.txt"
     assert files.write(odd, "hi").path == f"/home/user/{odd}"

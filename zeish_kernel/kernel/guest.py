@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from zeish_guest import wire
+from zeish_kernel.base import time_zone
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.tasks import as_error
@@ -76,6 +77,8 @@ class Guest:
     async def wake(self, args: dict[str, Any], *blobs: bytes) -> Reply:
         """Connect, and have a loaded machine leave the cell that it was saved in."""
         machine = self.machine
+        if zone := time_zone.of_host():
+            args = {**args, "zones": {zone.tz: zone.rule}}
         call = asyncio.ensure_future(machine.call("wake", args, *blobs, seconds=120))
         try:
             await asyncio.sleep(0)  # so that the call is queued, and leaves with the hello

@@ -7,6 +7,7 @@ import codecs
 import contextlib
 from collections.abc import AsyncGenerator
 
+from zeish_kernel.api import command_length
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import TimeoutException
@@ -56,6 +57,7 @@ async def _kill(machine: Machine, pid: int) -> None:
 
 @handles(ops.RunCommand)
 async def run(host: Host, operation: ops.RunCommand) -> AsyncGenerator[r.CommandEvent]:
+    command_length.check(operation.cmd)
     machine, abandoned = host.box(operation.sandbox_id).machine, None
     try:
         with machine.open("commands.run") as channel:

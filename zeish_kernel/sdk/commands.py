@@ -6,10 +6,12 @@ import asyncio
 import builtins
 from typing import Literal, overload
 
+from zeish_kernel.api import command_length
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import CommandExitException, SandboxException
 from zeish_kernel.api.records import CommandEvent, CommandResult, ProcessInfo
 from zeish_kernel.sdk import engine
+from zeish_kernel.sdk.files import encoded
 from zeish_kernel.sdk.handle import Callback, Handle, notify
 
 KEPT = 64 << 20
@@ -109,6 +111,7 @@ class AsyncCommands:
         request_timeout: float | None = None,
     ) -> CommandResult | AsyncCommandHandle:
         """Run a line of bash. `timeout` kills it: 60 s by default, none in the background or with 0."""
+        command_length.check(cmd)
         events = self._handle.stream(
             ops.RunCommand,
             cmd=cmd,
@@ -138,11 +141,11 @@ class AsyncCommands:
         return await self._handle.call(ops.ListCommands)
 
     async def kill(self, pid: int) -> bool:
-        """Kill a command and its children. False if it wasn't running."""
+        """Kill a command and all that it started, even after its own end. False if it wasn't running."""
         return (await self._handle.call(ops.KillCommand, pid=pid)).done
 
     async def send_stdin(self, pid: int, data: str | bytes) -> None:
-        raw = data.encode() if isinstance(data, str) else data
+        raw = encoded(data) if isinstance(data, str) else data
         for start in range(0, len(raw), _STDIN_CHUNK):
             await self._handle.call(ops.SendStdin, pid=pid, data=raw[start : start + _STDIN_CHUNK])
 

@@ -21,6 +21,16 @@ MAX_WHOLE = 1 << 30
 _CHUNK = 1 << 20
 
 
+def encoded(text: str) -> bytes:
+    """UTF-8, in which a byte that Python had escaped, as in a file's name, is that byte again."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentException(
+            f"The text has half a surrogate pair at index {error.start}", "mend it, or give bytes"
+        ) from None
+
+
 async def _pieces(data: Any, caller: asyncio.AbstractEventLoop | None) -> AsyncIterator[Any]:
     """Runs on the engine's thread, which a slow source must not hold up."""
     if isinstance(data, str | bytes | bytearray | memoryview):
@@ -53,7 +63,7 @@ async def _chunks(data: Data, caller: asyncio.AbstractEventLoop | None) -> Async
                 f"A {type(piece).__name__} can't be written",
                 "give text, bytes, an open file or chunks of bytes",
             )
-        view = memoryview(piece.encode() if isinstance(piece, str) else piece).cast("B")
+        view = memoryview(encoded(piece) if isinstance(piece, str) else piece).cast("B")
         for start in range(0, len(view), _CHUNK):
             yield bytes(view[start : start + _CHUNK])
 

@@ -6,6 +6,7 @@ import contextlib
 import grp
 import os
 import pwd
+import stat
 import subprocess
 import threading
 import time
@@ -13,6 +14,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from zeish_guest import paths
+from zeish_guest.sandboxd.calls import Refused
 from zeish_guest.sandboxd.cgroups import Cgroup
 
 OnExit = Callable[[int], object]
@@ -58,9 +61,35 @@ def make_folder(path: str) -> None:
 
 def environment(user: str | None = None, *, from_host: bool = True) -> dict[str, str]:
     """The variables that a new process gets."""
-    home = identify(defaults.user if user is None else user)[2]
+    uid, _, home = identify(defaults.user if user is None else user)
+    name = _name_of(uid)
+    own = {"HOME": home, "USER": name, "LOGNAME": name}
     base = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
-    return {**base, "HOME": home, **defaults.image_env, **(defaults.host_env if from_host else {})}
+    env = {**base, **own, **defaults.image_env, **(defaults.host_env if from_host else {})}
+    # A HOME that the image or the host sets is meant for the image's user.
+    return env if user is None or uid == identify(defaults.user)[0] else {**env, **own}
+
+
+def _name_of(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def locate(path: str, user: str | None = None, *, creating: bool = False) -> str:
+    """The absolute path that a word of this user's command would stand for."""
+    if path == "~" or path.startswith("~/"):
+        path = environment(user)["HOME"] + path[1:]
+    return paths.resolve(os.path.expanduser(path), defaults.cwd, creating=creating)
+
+
+def locate_folder(path: str, user: str | None = None) -> str:
+    """The same for a `cwd`."""
+    with contextlib.suppress(OSError):
+        if os.path.isdir(path := locate(path, user)):
+            return path
+    raise Refused(f"{path} is no folder: make it, or give another `cwd`.", "ValueError")
 
 
 def spawn(
@@ -75,6 +104,7 @@ def spawn(
 ) -> subprocess.Popen[bytes]:
     """Start a process as the user, in a session of its own. `env` is all of its variables; `options` are Popen's."""
     uid, gid, _ = identify(defaults.user if user is None else user)
+    groups = os.getgrouplist(_name_of(uid), gid)
 
     def step_down() -> None:
         if cgroup:
@@ -82,6 +112,10 @@ def spawn(
         os.setpriority(os.PRIO_PROCESS, 0, 0)
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
             file.write(b"0")
+        for fd in (0, 1, 2):
+            if stat.S_ISFIFO(os.fstat(fd).st_mode):  # or only root could open /dev/stdout
+                os.fchown(fd, uid, gid)
+        os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import select
@@ -19,15 +20,17 @@ from zeish_guest.sandboxd.cgroups import Cgroup
 _KEPT_OUTPUT = 4 << 20
 _KEPT_COMMANDS = 64
 _PIECE_COST = 100
+_DYING_SECONDS = 5
+_TOO_MANY_VARIABLES = (
+    "Linux gives a command at most 128 KiB in one variable, and 2 MiB in all: put the data in a file."
+)
 
 
 class Command:
     """A process whose output is always drained. The newest of it is kept, and a watcher misses none."""
 
     def __init__(self, args: dict[str, Any]) -> None:
-        self.cwd = os.path.join(processes.defaults.cwd, args.get("cwd") or "")
-        if not os.path.isdir(self.cwd):
-            raise Refused(f"{self.cwd} is no folder: make it, or give another `cwd`.", "ValueError")
+        self.cwd = processes.locate_folder(args.get("cwd") or ".", args.get("user"))
         self.argv = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", args["cmd"]]
         self.envs = args.get("envs") or {}
         env = {**processes.environment(args.get("user")), **self.envs}
@@ -45,9 +48,11 @@ class Command:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
-        except Exception:
+        except Exception as error:
             self._cgroup.retire()
             os.close(self._exited)
+            if isinstance(error, OSError) and error.errno == errno.E2BIG:
+                raise Refused(_TOO_MANY_VARIABLES, "ValueError") from None
             raise
         self.ending: dict[str, Any] | None = None
         self._deadline = time.monotonic() + args["timeout"] if args.get("timeout") else None
@@ -66,10 +71,11 @@ class Command:
             threading.Thread(target=self._expire, args=(self._deadline,), daemon=True).start()
 
     def kill(self) -> bool:
-        if self.ending:
-            return False
+        """End all that it started, even if its shell has ended. Returns whether that still ran."""
+        running = not self.ending
         self._cgroup.kill()
-        return True
+        self._cgroup.wait_until_empty(_DYING_SECONDS)
+        return running
 
     def _expire(self, deadline: float) -> None:
         with self._changed:

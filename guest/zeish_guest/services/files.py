@@ -11,6 +11,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any
 
 from zeish_guest import bulk
@@ -21,11 +22,14 @@ _CHUNK = 256 << 10
 _MAX_ENTRIES = 50_000
 
 
-def _path(call: Call, name: str = "path") -> str:
-    path = str(call.args[name])
-    if path == "~" or path.startswith("~/"):
-        path = f".{path[1:]}"
-    return os.path.normpath(os.path.join(processes.defaults.cwd, path))
+def _path(call: Call, name: str = "path", *, creating: bool = False) -> str:
+    return processes.locate(str(call.args[name]), call.args.get("user"), creating=creating)
+
+
+def _refuse_parent(path: str) -> None:
+    """`rm` and `mv` refuse this too."""
+    if PurePosixPath(path).name == "..":
+        raise Refused(f"{path} ends in `..`: give the folder's own name.", "ValueError")
 
 
 def _owner(call: Call) -> tuple[int, int]:
@@ -85,7 +89,7 @@ def read(call: Call) -> None:
 @service("files.write")
 def write(call: Call) -> dict[str, Any]:
     """Takes chunks until a message with none. A transfer that is cut short leaves the old file."""
-    path, owner = os.path.realpath(_path(call)), _owner(call)
+    path, owner = os.path.realpath(_path(call, creating=True)), _owner(call)
     old = os.stat(path) if os.path.exists(path) else None
     if old and not stat.S_ISREG(old.st_mode):
         raise Refused(f"{path} is no regular file: write to another path.", "ValueError")
@@ -128,7 +132,7 @@ def info(call: Call) -> dict[str, Any]:
 
 @service("files.make_dir")
 def make_dir(call: Call) -> dict[str, Any]:
-    missing = not os.path.isdir(path := _path(call))
+    missing = not os.path.isdir(path := _path(call, creating=True))
     with _naming_a_full_disk():
         _make_folders(path, _owner(call))
     return {"done": missing}
@@ -136,7 +140,11 @@ def make_dir(call: Call) -> dict[str, Any]:
 
 @service("files.remove")
 def remove(call: Call) -> dict[str, Any]:
-    present = os.path.lexists(path := _path(call))
+    _refuse_parent(call.args["path"])
+    try:
+        present = os.path.lexists(path := _path(call))
+    except (FileNotFoundError, NotADirectoryError):
+        return {"done": False}
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif present:
@@ -146,7 +154,8 @@ def remove(call: Call) -> dict[str, Any]:
 
 @service("files.rename")
 def rename(call: Call) -> dict[str, Any]:
-    old, new = _path(call, "old_path"), _path(call, "new_path")
+    _refuse_parent(call.args["old_path"])
+    old, new = _path(call, "old_path"), _path(call, "new_path", creating=True)
     os.lstat(old)
     with _naming_a_full_disk():
         _make_folders(os.path.dirname(new), _owner(call))

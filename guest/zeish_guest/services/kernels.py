@@ -19,6 +19,7 @@ from zeish_guest.sandboxd.requests import requests
 
 _DYING_SECONDS = 30
 _BUSY_SECONDS = 2
+_ZONES = "/usr/share/zoneinfo"
 
 
 @service("kernels.start")
@@ -30,9 +31,7 @@ def start(call: Call) -> dict[str, Any]:
     name, args = call.args["context"], call.args
     spec = kernelspecs.find(args["language"])
     if name not in contexts.by_id:
-        cwd = args["cwd"] and os.path.join(defaults.cwd, args["cwd"])
-        if cwd and not os.path.isdir(cwd):
-            raise Refused(f"{cwd} is no folder: make it, or give another `cwd`.", "ValueError")
+        cwd = args["cwd"] and processes.locate_folder(args["cwd"])
         contexts.by_id[name] = Context(args["language"], cwd)
     context = contexts.by_id[name]
     with context.changing:
@@ -97,10 +96,17 @@ def stop_all(call: Call) -> dict[str, Any]:
 
 @service("wake")
 def wake(call: Call) -> dict[str, Any]:
-    """Take on a new owner's environment, and let go of the cell that a snapshot was taken in."""
+    """Take on a new owner's environment, and let go of the cell that a snapshot was taken in.
+
+    `zones` has a time zone's POSIX rule, by its name, for an image without tzdata.
+    """
     try:
         stale = [name for name in defaults.host_env if name not in call.args["env"]]
-        defaults.host_env = call.args["env"]
+        env = defaults.host_env = call.args["env"]
+        if (rule := call.args.get("zones", {}).get(env.get("TZ"))) and not os.path.exists(
+            f"{_ZONES}/{env['TZ']}"
+        ):
+            env["TZ"] = rule
         if call.args.get("cwd"):
             defaults.cwd = call.args["cwd"]
             processes.make_folder(defaults.cwd)
