@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import select
@@ -9,7 +10,7 @@ import struct
 from collections.abc import Iterator
 
 MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 2, 4, 8, 0x40, 0x80, 0x100, 0x200
-OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
+OPEN, OVERFLOW, IGNORED, IS_FOLDER = 0x20, 0x4000, 0x8000, 0x40000000
 _CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE
 _PR_SET_NAME = 15
 _EVENT = struct.Struct("iIII")
@@ -29,7 +30,8 @@ def set_name(name: str) -> None:
 
 
 class Inotify:
-    def __init__(self) -> None:
+    def __init__(self, mask: int = _CHANGES) -> None:
+        self._mask = mask
         self._fd = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
         self._labels: dict[int, str] = {}
         self._poller = select.poll()
@@ -37,7 +39,10 @@ class Inotify:
 
     def watch(self, folder: str, label: str) -> None:
         """Watching a folder again, as after a move, changes its label."""
-        self._labels[call("inotify_add_watch", self._fd, folder, _CHANGES)] = label
+        self._labels[call("inotify_add_watch", self._fd, folder, self._mask)] = label
+
+    def fileno(self) -> int:
+        return self._fd
 
     def has_events(self) -> bool:
         return bool(self._poller.poll(0))
@@ -56,6 +61,11 @@ class Inotify:
                     self._labels.pop(watch, None)
                 elif mask & OVERFLOW or watch in self._labels:
                     yield self._labels.get(watch, ""), os.fsdecode(data[at - length : at].rstrip(b"\0")), mask
+
+    def discard_events(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while len(os.read(self._fd, 1 << 20)) > 1 << 19:
+                pass
 
     def close(self) -> None:
         os.close(self._fd)

@@ -45,10 +45,10 @@ async def host_files_of(root, tmp_path):
 class LyingGuest:
     """Offers `files`, each of which it says has `size` bytes, and sends `content` for each."""
 
-    def __init__(self, files, size=1, content=b"x"):
+    def __init__(self, files, size=1, content=b"x", **lists):
         self.tasks = Tasks()
         self._content = content
-        self._answer = {"root": "/", "versions": {}, "failed": {}, "skipped": {}}
+        self._answer = {"root": "/", "versions": {}, "failed": {}, "skipped": {}, **lists}
         self._answer["files"] = [[name, name, [size, 0, 0]] for name in files]
 
     async def call(self, *args, **options):
@@ -127,6 +127,45 @@ async def test_versions_kept_side_by_side_spend_the_quota(host_files_of, root):
         await take(host_files, LyingGuest(["a.csv", "node_modules/a.csv"], 400_000, b"x" * 400_000))
     assert files_under(root / "zeish-out/nb") == {"a.csv", "a.guest-1.csv"}
     assert (root / "zeish-out/nb/a.csv").read_bytes() == bytes(400_000)
+
+
+async def test_a_file_that_keeps_changing_has_one_copy_beside_the_users(host_files_of, root):
+    (out := root / "zeish-out/nb").mkdir(parents=True)
+    (out / "a.log").write_text("mine")
+    inbound = Inbound(await host_files_of(), LyingGuest(["a.log"]), 0, move=True)
+    for _ in range(3):
+        await Outbound(inbound, print).changes()
+    assert files_under(out) == {"a.log", "a.guest-1.log"}
+    (out / "a.guest-1.log").write_text("mine too")
+    await Outbound(inbound, print).changes()
+    assert (out / "a.guest-1.log").read_text() == "mine too"
+    assert (out / "a.guest-2.log").read_text() == "x"
+
+
+async def test_a_database_is_never_put_beside_a_journal_of_another_version(host_files_of, root):
+    out, host_files = root / "zeish-out/nb", await host_files_of()
+    await take(host_files, LyingGuest(["a.db", "a.db-wal", "a.db-shm"]))
+    assert files_under(out) == {"a.db", "a.db-wal", "a.db-shm"}
+    await take(host_files, LyingGuest(["a.db"], content=b"y", databases=["a.db"]))
+    assert files_under(out) == {"a.db"}
+    (out / "a.db-wal").write_text("the user's")
+    await take(host_files, LyingGuest(["a.db"], content=b"z", databases=["a.db"]))
+    assert [(out / name).read_text() for name in ("a.db", "a.db-wal", "a.guest-1.db")] == [
+        "y",
+        "the user's",
+        "z",
+    ]
+
+    (root / "b.db-journal").write_text("the user's")
+    await take(await host_files_of(workspace="sync"), LyingGuest(["b.db"], databases=["b.db"]))
+    assert (out / "b.db").exists() and not (root / "b.db").exists()
+
+
+async def test_notes_on_open_files_are_screened(host_files_of):
+    said = await take(
+        await host_files_of(), LyingGuest(["a.h5"], open=["a.h5", 1, {}], busy=["\x1b[2J"], databases=7)
+    )
+    assert "a.h5" in said and "?[2J" in said and "\x1b" not in said
 
 
 async def test_sync_writes_nothing_where_nothing_enters_from(host_files_of, root):

@@ -26,7 +26,7 @@ class WorkspaceHooks:
         return False
 
     async def before(self, cell: Cell) -> None:
-        await self._workspace.before_cell(self._guest().machine, self._say)
+        await self._workspace.before_cell(self._guest().machine, cell, self._say)
 
     def has_work_after(self, cell: Cell) -> bool:
         return self._workspace.in_use and not (cell.pending and cell.pending.no_files)
@@ -41,7 +41,7 @@ class WorkspaceHooks:
             self._say(text)
 
     def ended(self, cell: Cell) -> None:
-        pass
+        self._workspace.cell_ended(cell)
 
     @property
     def has_idle_work(self) -> bool:
@@ -95,6 +95,7 @@ class TimelineHooks(WorkspaceHooks):
             await self.idle()
 
     def ended(self, cell: Cell) -> None:
+        super().ended(cell)
         self._machines.prestart.drop()
         self._timeline.end_step()
 

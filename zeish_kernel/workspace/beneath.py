@@ -77,6 +77,9 @@ class Draft:
         except FileNotFoundError:
             return None
 
+    def remove(self, name: str) -> None:
+        os.unlink(name, dir_fd=self._folder)
+
     def publish(self, name: str) -> os.stat_result:
         self.file.flush()
         if (old := self.occupant(name)) and stat.S_ISREG(old.st_mode):

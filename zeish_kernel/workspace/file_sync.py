@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
 
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, RequestRefused, ZeishError
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.workspace import plan, reports
+from zeish_kernel.workspace.between_cells import BetweenCells
 from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.inbound import Inbound
 from zeish_kernel.workspace.layout import Layout, within
@@ -26,35 +28,87 @@ if TYPE_CHECKING:
 
 _CLONE_GRACE = 0.1
 """A clone's body gets the guest's CPU first: most never wait for a file."""
+_PARTING_SECONDS = 10
+"""How long a restore waits for the last files of the machine that it replaces, which may be stuck."""
+_MOST_NOTICES = 20
 
 
 class _Peer:
-    def __init__(self, inbound: Inbound, *, is_clone: bool) -> None:
+    def __init__(
+        self, inbound: Inbound, take: Callable[[_Peer], Coroutine[Any, Any, None]], *, is_clone: bool
+    ) -> None:
         self.inbound = inbound
         self.lazy_files = LazyFiles(inbound)
+        self.between_cells = BetweenCells(inbound.machine, lambda: take(self))
         self.is_clone = is_clone
         self.updating = asyncio.Lock()
 
 
 class FileSync:
     def __init__(self, runtime: Runtime, layout: Layout, born: int) -> None:
+        self._runtime = runtime
         self._notify = runtime.notify
         self._host_files = HostFiles(runtime, layout)
         self._born = born
         self._peers: dict[Machine, _Peer] = {}
+        self._current: _Peer | None = None
+        """The session's machine, which is the only one whose files come out unasked."""
+        self._cells: set[object] = set()
         self._taking = asyncio.Lock()
         self._said: set[object] = set()
         self._announced = 0
         self._say: Say = runtime.notify
 
-    def attach(self, machine: Machine, reason: str) -> None:
+    async def attach(self, machine: Machine, reason: str) -> None:
+        if reason != "clone":
+            await self._part()
         inbound = Inbound(self._host_files, machine, self._born, move=reason == "new")
-        peer = self._peers[machine] = _Peer(inbound, is_clone=reason == "clone")
+        peer = self._peers[machine] = _Peer(inbound, self._take_unasked, is_clone=reason == "clone")
         peer.lazy_files.say = lambda text: self._say(text)
         machine.died.add_done_callback(lambda _: self._peers.pop(machine))
         peer.lazy_files.serve(_CLONE_GRACE if peer.is_clone else 0)
         if not peer.is_clone:
+            self._turn_to(peer)
             machine.tasks.spawn(self._get_ahead(peer))
+
+    async def _part(self) -> None:
+        """What the present machine wrote a moment ago comes out before another takes its place."""
+        old = self._current
+        self._turn_to(None)
+        if old and old.between_cells.due and not old.inbound.machine.died.done():
+            try:
+                await asyncio.wait_for(self._take_unasked(old), patience(_PARTING_SECONDS))
+            except TimeoutError:
+                self._notify(
+                    "The last files from before the restore didn't come out: %undo and %download get them."
+                )
+
+    def _turn_to(self, current: _Peer | None) -> None:
+        self._current = current
+        for peer in self._peers.values():
+            peer.between_cells.allow(peer is current and not self._cells)
+
+    def cell_ended(self, cell: object) -> None:
+        self._cells.discard(cell)
+        self._turn_to(self._current)
+
+    async def _take_changes(self, peer: _Peer, say: Say, *, in_cell: bool) -> None:
+        await peer.inbound.given()
+        async with self._taking, peer.updating:
+            await Outbound(peer.inbound, say, in_cell=in_cell).changes()
+        peer.between_cells.taken()
+
+    async def _take_unasked(self, peer: _Peer) -> None:
+        def say(text: str) -> None:
+            if len(self._runtime.notices) < _MOST_NOTICES:
+                self._notify(text)
+
+        try:
+            await self._take_changes(peer, say, in_cell=False)
+        except (ZeishError, OSError) as error:
+            peer.between_cells.taken()
+            if not peer.inbound.machine.died.done():
+                say(f"The files written between cells are not all out yet. {shown(str(error))}")
 
     def _peer(self, machine: Machine) -> _Peer:
         if machine not in self._peers:
@@ -66,14 +120,18 @@ class FileSync:
             await self._update(peer, lambda text: self._say(text))
         except ZeishError as error:
             log.info("The first cell will try the workspace again: %s", error)
+        await peer.between_cells.watch()
 
     async def _update(self, peer: _Peer, say: Say) -> None:
         async with peer.updating:
             await self._host_files.refresh()
             await peer.inbound.update(say)
 
-    async def before_cell(self, machine: Machine, say: Say) -> None:
+    async def before_cell(self, machine: Machine, cell: object, say: Say) -> None:
         peer, self._say = self._peer(machine), say
+        self._cells.add(cell)
+        # After a restore that failed late, that is an earlier machine again.
+        self._turn_to(next((one for one in reversed(self._peers.values()) if not one.is_clone), None))
         peer.lazy_files.cell_began()
         try:
             await self._update(peer, say)
@@ -125,9 +183,7 @@ class FileSync:
         peer.lazy_files.reconsider()
         try:
             if not peer.is_clone and not no_files:
-                await peer.inbound.given()
-                async with self._taking, peer.updating:
-                    await Outbound(peer.inbound, say).changes()
+                await self._take_changes(peer, say, in_cell=True)
         finally:
             peer.lazy_files.cell_ended()
 

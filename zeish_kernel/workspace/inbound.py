@@ -57,6 +57,10 @@ class Inbound:
         self._reported: set[str] = set()
         self.has_pending = True
         """It may have placeholders or gates."""
+        self.noted: set[tuple[str, str]] = set()
+        """What the user has been told about a file that comes out, and need not hear again."""
+        self.beside: dict[tuple[str, str], tuple[str, str]] = {}
+        """By a path and the version that the guest knows there: the name and version of its own beside the user's."""
 
     async def given(self) -> Given:
         async with self._learning:

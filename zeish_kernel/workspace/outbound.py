@@ -8,12 +8,12 @@ import itertools
 import os
 import stat
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from zeish_kernel.base.sizes import format_size
-from zeish_kernel.base.tasks import to_the_end
+from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import GuestError
 from zeish_kernel.workspace import beneath, reports, rules
 from zeish_kernel.workspace.host_files import HostFiles
@@ -32,6 +32,8 @@ _REASONS = {
     "special": "not a plain file",
     "environment": "an environment",
 }
+_JOURNALS = ("-wal", "-journal")
+_MOST_NOTED = 10_000
 
 
 @dataclass
@@ -46,6 +48,8 @@ class Parcel:
     """Its path from the root, on the host."""
     heard: Versions | None = None
     """Set for a file of the workspace, whose arrival the guest is to record."""
+    is_database: bool = False
+    """It is SQLite's, and needs no journal."""
 
     @property
     def size(self) -> int:
@@ -62,6 +66,12 @@ def _parcels(reply: dict[str, Any]) -> list[Parcel]:
             case _:
                 raise GuestError("The guest's list of files makes no sense", cure="restart the kernel")
     return parcels
+
+
+def _paths(reply: dict[str, Any], name: str) -> set[str]:
+    """A guest from an earlier release gives no such list."""
+    listed = reply.get(name)
+    return {path for path in listed if isinstance(path, str)} if isinstance(listed, list) else set()
 
 
 class Allowance:
@@ -100,11 +110,15 @@ class Allowance:
 class Outbound:
     """One transfer out. Only one may run at a time for a kernel, or they would each spend the quota."""
 
-    def __init__(self, inbound: Inbound, say: Say) -> None:
+    def __init__(self, inbound: Inbound, say: Say, *, in_cell: bool = True) -> None:
+        """Unless it is `in_cell`, its words are read later, so it says nothing that passes."""
+        self._in_cell = in_cell
         self._inbound, self._host_files, self._layout = inbound, inbound.host_files, inbound.host_files.layout
         self._say = say
         self._skipped: dict[str, str] = {}
         self._both_changed: list[str] = []
+        self._open: set[str] = set()
+        self._busy: set[str] = set()
         self.saved: list[Parcel] = []
 
     async def _list(self, service: str, args: dict[str, Any]) -> list[Parcel]:
@@ -112,6 +126,9 @@ class Outbound:
         for path, why in table(reply, "skipped").items():
             self._skipped[path] = _REASONS.get(why, _REASONS["special"])
         parcels = _parcels(reply)
+        self._open, self._busy, databases = (_paths(reply, name) for name in ("open", "busy", "databases"))
+        for parcel in parcels:
+            parcel.is_database = parcel.path in databases
         if parcels:
             await self._host_files.refresh()
         return parcels
@@ -166,7 +183,7 @@ class Outbound:
             return False
         if status and not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IWUSR):
             return False
-        if not self._may_replace(path, status, heard.own):
+        if not self._may_replace(path, status, heard.own) or self._has_users_journal(path):
             self._both_changed.append(path)
             return False
         return True
@@ -179,11 +196,26 @@ class Outbound:
             or bool(self._host_files.ledger.find(path, version_of(status)))
         )
 
+    def _has_users_journal(self, path: str) -> bool:
+        """Such a database has changes on the host, and SQLite would apply them to any file of its name."""
+        for journal in (path + suffix for suffix in _JOURNALS):
+            with suppress(OSError):
+                status = beneath.status(self._layout.root, journal)
+                if (
+                    status
+                    and status.st_size
+                    and not self._host_files.ledger.find(journal, version_of(status))
+                ):
+                    return True
+        return False
+
     def _replaces(self, parcel: Parcel) -> bool:
         """Otherwise it will lie beside the user's version, whose room it doesn't get."""
         old, heard = self._host_files.source(parcel.to), parcel.heard
         if not old or heard is None:
             return True
+        if parcel.is_database and self._has_users_journal(parcel.to):
+            return False
         return old.version in heard or bool(self._host_files.ledger.find(parcel.to, old.version))
 
     async def _take(self, parcels: list[Parcel]) -> None:
@@ -203,7 +235,8 @@ class Outbound:
                     places.add(parcel.to)
                 else:
                     self._skipped[parcel.path] = full
-        meter = Meter(self._say, "Copying files out", sum(parcel.size for parcel in accepted))
+        total = sum(parcel.size for parcel in accepted)
+        meter = Meter(self._say if self._in_cell else log.debug, "Copying files out", total)
         for at in range(0, len(accepted), _BATCH):
             await self._receive(accepted[at : at + _BATCH], meter)
         if passed := [p.path for p in parcels if p.heard is not None and p.path in self._skipped]:
@@ -214,10 +247,28 @@ class Outbound:
                 f"Changed both here and on the host: {reports.some(self._both_changed)}. "
                 f"The host's version stays, and this kernel's is in {self._layout.out}/."
             )
+        saved = {parcel.path for parcel in self.saved}
+        self._inbound.noted -= {("busy", path) for path in saved}
+        if names := self._news("open", self._open & saved):
+            self._say(
+                f"Still open in the kernel, so the copy may be unfinished: {names}. "
+                "Each change comes out, and closing the file makes it whole."
+            )
+        if self._in_cell and (names := self._news("busy", self._busy)):
+            self._say(
+                f"Still open and being written, so not copied out yet: {names}. "
+                "The host has the last whole version, if any, until the writing or the transaction ends."
+            )
+
+    def _news(self, topic: str, paths: set[str]) -> str:
+        noted = self._inbound.noted
+        news = [path for path in paths if (topic, path) not in noted]
+        noted.update((topic, path) for path in news[: max(0, _MOST_NOTED - len(noted))] if len(path) <= 4096)
+        return reports.some(news)
 
     async def _pieces(self, parcels: list[Parcel]) -> AsyncIterator[tuple[object, bytes]]:
         with self._inbound.machine.open("workspace.read", 4 << 20) as channel:
-            await channel.send({"files": [[parcel.path, parcel.size] for parcel in parcels]})
+            await channel.send({"files": [[parcel.path, parcel.size] for parcel in parcels], "exact": True})
             async for data, blobs in channel:
                 states = data.get("states")
                 for piece in zip(states if isinstance(states, list) else [], blobs, strict=False):
@@ -245,13 +296,20 @@ class Outbound:
             while state == "more":
                 word, piece = await anext(pieces, (None, b""))
                 state, left = str(word), left - len(piece)
-                if left < 0 or state not in ("more", "end", "failed") or (state == "more" and not piece):
+                if (
+                    left < 0
+                    or state not in ("more", "end", "failed", "changed")
+                    or (state == "more" and not piece)
+                ):
                     raise GuestError(
                         "The guest sent something else than the file it offered", cure="restart the kernel"
                     )
                 meter.add(len(piece))
                 if state == "failed":
                     self._skipped[parcel.path] = "it couldn't be read"
+                elif state == "changed":
+                    self._busy.add(parcel.path)
+                    return False
                 if draft and parcel.path not in self._skipped:
                     try:
                         await to_the_end(asyncio.to_thread(self._write, draft, parcel, piece, state == "end"))
@@ -275,14 +333,10 @@ class Outbound:
         old = draft.occupant(name)
         seen = (heard.own if in_place else heard.out) if heard is not None else ""
         # A collected or downloaded file replaces the last of its name, as the guest never hears of either.
-        if heard is not None and not self._may_replace(parcel.to, old, seen):
-            stem, suffix = os.path.splitext(name)
-            names = (f"{stem}.guest-{number}{suffix}" for number in itertools.count(1))
-            name = next(name for name in names if not draft.occupant(name))
-            self._say(
-                f"{rules.shown(parcel.to)} changed on the host too: this kernel's is {rules.shown(name)}."
-            )
-            draft.publish(name)
+        if heard is not None and not (
+            self._may_replace(parcel.to, old, seen) and self._clear_journals(draft, parcel)
+        ):
+            self._publish_beside(draft, parcel, seen)
         elif heard is not None:
             earlier = old and self._host_files.ledger.find(parcel.to, version_of(old))
             created = not in_place or not old or bool(earlier and earlier.created)
@@ -292,3 +346,27 @@ class Outbound:
         else:
             draft.publish(name)
         self.saved.append(parcel)
+
+    def _clear_journals(self, draft: beneath.Draft, parcel: Parcel) -> bool:
+        """Remove those that a guest left for an earlier version of a database. False if one is the user's."""
+        if not parcel.is_database:
+            return True
+        if self._has_users_journal(parcel.to):
+            return False
+        for journal in (parcel.to + suffix for suffix in (*_JOURNALS, "-shm")):
+            status = draft.occupant(name := os.path.basename(journal))
+            if status and self._host_files.ledger.find(journal, version_of(status)):
+                draft.remove(name)
+        return True
+
+    def _publish_beside(self, draft: beneath.Draft, parcel: Parcel, seen: str) -> None:
+        """A file that keeps changing replaces its own last copy, if the user has left that alone."""
+        name, version = self._inbound.beside.get((parcel.to, seen), ("", ""))
+        if not (name and (last := draft.occupant(name)) and version_of(last) == version):
+            stem, suffix = os.path.splitext(os.path.basename(parcel.to))
+            names = (f"{stem}.guest-{number}{suffix}" for number in itertools.count(1))
+            name = next(name for name in names if not draft.occupant(name))
+            self._say(
+                f"{rules.shown(parcel.to)} changed on the host too: this kernel's is {rules.shown(name)}."
+            )
+        self._inbound.beside[parcel.to, seen] = name, version_of(draft.publish(name))

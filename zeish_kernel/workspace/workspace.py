@@ -53,12 +53,16 @@ class Workspace:
             from zeish_kernel.workspace.file_sync import FileSync
 
             self._sync = self._sync or FileSync(self._runtime, self._layout, self._born)
-            self._sync.attach(machine, reason)
+            await self._sync.attach(machine, reason)
 
-    async def before_cell(self, machine: Machine, say: Say) -> None:
-        """It is cancelled if the user interrupts."""
+    async def before_cell(self, machine: Machine, cell: object, say: Say) -> None:
+        """It is cancelled if the user interrupts. From now until `cell_ended`, no file comes out unasked."""
         if self._sync:
-            await self._sync.before_cell(machine, say)
+            await self._sync.before_cell(machine, cell, say)
+
+    def cell_ended(self, cell: object) -> None:
+        if self._sync:
+            self._sync.cell_ended(cell)
 
     async def after_cell(self, machine: Machine, say: Say, *, no_files: bool = False) -> None:
         """The cell's reply waits for this. It is cancelled if the user interrupts.

@@ -7,19 +7,25 @@ import glob
 import os
 import stat
 import threading
-from collections.abc import Iterator
+import time
 from typing import Any
 
+from zeish_guest import paths
 from zeish_guest.sandboxd import contexts
 from zeish_guest.sandboxd.calls import Call, hub, on_wake, service
 from zeish_guest.sandboxd.processes import defaults
-from zeish_guest.workspace import changes
+from zeish_guest.workspace import changes, sqlite
+from zeish_guest.workspace.offer import PIECE, Offer
 from zeish_guest.workspace.record import BARE, JOURNAL, mark
 from zeish_guest.workspace.replica import Replica
 from zeish_guest.workspace.waiters import waiters
 
-_PIECE = 256 * 1024
+_POLL_SECONDS = 2
+"""How often an idle machine looks at the files that are open for writing."""
+_RETRY_SECONDS = 30
+_BLIND_SECONDS = 120
 _starting = threading.Lock()
+_offering = threading.Lock()
 _started: Replica | None = None
 
 
@@ -111,7 +117,41 @@ def changed(call: Call) -> dict[str, Any]:
     replica = _replica()
     with replica.lock:
         files, skipped = replica.changes.find()
-    return {"files": [[path, path, now] for path, now in files.items()], "skipped": skipped}
+        replica.last_found = files
+    return {**_offer(replica, [(path, path, now) for path, now in files.items()]), "skipped": skipped}
+
+
+def _offer(replica: Replica, files: list[tuple[str, str, list[int]]]) -> dict[str, Any]:
+    with _offering:
+        offer = replica.offer = Offer(replica.root, replica.changes.writers)
+        for file in files:
+            offer.add(*file)
+        return offer.listing()
+
+
+@service("workspace.watch")
+def watch(call: Call) -> dict[str, Any]:
+    """Answers once `workspace.changes` is worth a call."""
+    replica = _replica()
+    with replica.lock:
+        blind = replica.changes.blind
+        files, skipped = ({}, {}) if blind else replica.changes.find(reporting=False)
+    if skipped or any(replica.last_found.get(path) != now for path, now in files.items()):
+        return {}
+    if blind or files:
+        # What couldn't go last time may become free with no event, as when a lock is released.
+        for _ in range((_BLIND_SECONDS if blind else _RETRY_SECONDS) // _POLL_SECONDS):
+            time.sleep(_POLL_SECONDS)
+            with replica.lock:
+                if call.ended or replica.changes.written():
+                    break
+        return {}
+    while not call.ended:
+        replica.changes.wait_for_event(_POLL_SECONDS)
+        with replica.lock:
+            if not replica.changes.none():
+                break
+    return {}
 
 
 @service("workspace.find")
@@ -131,49 +171,42 @@ def find(call: Call) -> dict[str, Any]:
         here, base = BARE + cwd, cwd
         found = [name for pattern in globs for name in glob.glob(pattern, root_dir=here, recursive=True)]
         tops = [os.path.join(cwd, name) for name in found]
-    files: dict[str, list[Any]] = {}
+    files: dict[str, tuple[str, str, list[int]]] = {}
     skipped = {}
-    for top in map(os.path.normpath, tops):
+    with replica.lock:
+        changed = replica.changes.find(reporting=False)[0]
+    for top in (paths.resolve(top, cwd, creating=True) for top in tops):
         prefix = BARE if globs and top.startswith(f"{replica.root}/") else ""
         for full, status, why in changes.walk(prefix + top):
             full = full.removeprefix(prefix)
             path, name = full.removeprefix(f"{replica.root}/"), full.removeprefix(f"{base}/")
             if name == full:
                 name = "/" + os.path.relpath(full, os.path.dirname(top))
-            if globs and not replica.changes.differs(path, status):
+            if globs and path not in changed and not replica.changes.differs(path, status):
                 continue
             if why:
                 skipped[path] = why
-            elif stat.S_ISREG(status.st_mode):
-                files.setdefault(path, [path, name, mark(status)])
-    return {"files": list(files.values()), "skipped": skipped}
+            elif stat.S_ISREG(status.st_mode) and not sqlite.database_of(full):
+                files.setdefault(path, (path, name, mark(status)))
+    return {**_offer(replica, list(files.values())), "skipped": skipped}
 
 
 @service("workspace.read")
 def read(call: Call) -> None:
-    """Send the first `size` bytes of each of `files`, as blobs. Each blob's state is more, end or failed."""
-    root = _replica().root
+    """Send the first `size` bytes of each of `files`, as blobs. Each blob's state is more, end or failed.
+
+    With `exact`, a file that is no longer as it was listed ends with the state changed.
+    """
+    offer = _replica().offer
     states: list[str] = []
     blobs: list[bytes] = []
     held = 0
     for path, size in call.args["files"]:
-        for state, piece in _pieces(os.path.join(root, path), size):
+        for state, piece in offer.pieces(path, size, exact=bool(call.args.get("exact"))):
             states.append(state)
             blobs.append(piece)
             held += len(piece)
-            if held >= _PIECE:
+            if held >= PIECE:
                 call.send({"states": states}, *blobs)
                 states, blobs, held = [], [], 0
     call.send({"states": states}, *blobs)
-
-
-def _pieces(path: str, size: int) -> Iterator[tuple[str, bytes]]:
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            while (piece := file.read(min(size, _PIECE)) or b"") and len(piece) < size:
-                size -= len(piece)
-                yield "more", piece
-    except OSError:
-        yield "failed", b""
-    else:
-        yield "end", piece

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
+from collections.abc import Iterable
 from typing import Any
 
 from zeish_guest import local
@@ -13,11 +15,19 @@ BARE = f"{local.RUN}/bare"
 """The root filesystem again, where no gate stands and opening a placeholder doesn't wait."""
 FOLDER = "/var/lib/zeish/workspace"
 JOURNAL = f"{FOLDER}/journal-1"
+_TICK = 10_000_000
 
 
 def mark(status: os.stat_result) -> list[int]:
     """What differs once a file has been changed."""
     return [status.st_size, status.st_mtime_ns, status.st_ino]
+
+
+def outlast_tick(marks: Iterable[list[int]]) -> None:
+    """Files' times come from a coarse clock. After this, any write to one of these changes its mark."""
+    now = time.time_ns()
+    if recent := [mtime for _, mtime, _ in marks if now - _TICK < mtime <= now]:
+        time.sleep((max(recent) + _TICK - now) / 1e9)
 
 
 class Record:

@@ -14,8 +14,10 @@ from typing import Any
 from zeish_guest import linux
 from zeish_guest.sandboxd import processes
 from zeish_guest.sandboxd.calls import Refused
+from zeish_guest.workspace import sqlite
 from zeish_guest.workspace.changes import Changes
 from zeish_guest.workspace.gates import Gate
+from zeish_guest.workspace.offer import Offer
 from zeish_guest.workspace.placeholders import Placeholders
 from zeish_guest.workspace.record import BARE, FOLDER, Record, mark
 from zeish_guest.workspace.waiters import waiters
@@ -36,6 +38,9 @@ class Replica:
         self._owner = processes.identify(processes.defaults.user)[:2]
         self._gates: dict[str, Gate] = {}
         self._behind_gates: dict[str, set[str]] = {}
+        self.offer = Offer("/", {})
+        self.last_found: dict[str, list[int]] = {}
+        """The changes that the host last heard of."""
         if self.record.facts:
             self._resume()
 
@@ -48,7 +53,7 @@ class Replica:
         self.changes = Changes(self.record)
         for path, now in self.changes.find(reporting=False)[0].items():
             # A crash kept this file's time but not its content, which must not pass for the user's edit.
-            if (known := self.record.marks.get(path)) and known[1:] == now[1:]:
+            if (known := self.record.marks.get(path)) and known[0] != now[0] and known[1:] == now[1:]:
                 os.unlink(f"{BARE}{self.root}/{path}")
                 self.record.set("versions", path, None)
         for path in list(self.record.gates):
@@ -71,6 +76,9 @@ class Replica:
         """Take the files as they are for old ones, so that only later writes go out."""
         for path, now in self.changes.find()[0].items():
             self.record.set("marks", path, now)
+            with contextlib.suppress(OSError):
+                log = path + sqlite.WAL
+                self.record.set("marks", log, mark(os.lstat(f"{BARE}{self.root}/{log}")))
         self.record.save()
 
     def apply(self, steps: list[dict[str, Any]], blobs: list[bytes], gate: str | None) -> dict[str, str]:
@@ -102,8 +110,12 @@ class Replica:
         elif op == "dismiss":
             self.changes.dismiss(path)
         elif op == "taken":
-            record.set("marks", path, step["mark"])
+            for original, taken in self.offer.originals.get(path, {path: step["mark"]}).items():
+                record.set("marks", original, taken)
             record.set("versions", path, step["version"])
+        elif path.endswith(sqlite.COMPANIONS) and path.rpartition("-")[0] in self.changes.writers:
+            # The host's journal is of the host's copy, and would wreck the database that is open here.
+            record.set("versions", path, step.get("version"))
         elif op == "remove":
             self._clear(path, full, replacing=False)
             record.set("marks", path, None)
@@ -171,11 +183,19 @@ class Replica:
         except (FileNotFoundError, NotADirectoryError):
             return
         stem, suffix = os.path.splitext(full)
-        if not self.changes.differs(path, status):
-            os.unlink(full)
+        # An open database's journals go with it, or SQLite would apply them to the file that takes its place.
+        is_open = path in self.changes.writers
+        ends = ["", *(end for end in sqlite.COMPANIONS if is_open and os.path.lexists(full + end))]
+        log = os.lstat(full + sqlite.WAL) if sqlite.WAL in ends else None
+        logged = log and log.st_size and self.changes.differs(path + sqlite.WAL, log)
+        if not (logged or self.changes.differs(path, status)):
+            for end in ends:
+                os.unlink(full + end)
         elif replacing:
             names = (f"{stem}.guest-{number}{suffix}" for number in itertools.count(1))
-            os.rename(full, next(name for name in names if not os.path.lexists(name)))
+            name = next(name for name in names if not os.path.lexists(name))
+            for end in ends:
+                os.rename(full + end, name + end)
         if suffix == ".py":
             # Python trusts its cache if the size and the whole second are the same.
             folder, name = map(glob.escape, os.path.split(stem))
