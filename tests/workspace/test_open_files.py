@@ -1,6 +1,7 @@
 """Files that stay open across cells, and files that are written while no cell runs."""
 
 import contextlib
+import hashlib
 import sqlite3
 import uuid
 
@@ -8,6 +9,9 @@ import pytest
 from notebook_kernel import NotebookKernel
 from provisioner.client_messages import send, until_idle
 from server.running import until
+
+from zeish_kernel import Sandbox
+from zeish_kernel.workspace.outbound import Outbound
 
 SETUP = "import ctypes, mmap, os, sqlite3, threading, time, numpy as np; from pathlib import Path as P"
 
@@ -114,6 +118,18 @@ def test_a_database_whose_writer_was_killed_comes_out_as_it_was_committed(shared
     assert rows(out / "killed.db") == 100
 
 
+def test_a_database_that_cannot_be_copied_comes_out_with_its_log(shared, out):
+    run = shared.run(
+        "os.system('cd /var/lib/zeish/workspace; rm -rf copies; touch copies'); db = sqlite3.connect('pair.db')\n"
+        f"db.executescript('PRAGMA journal_mode=wal; CREATE TABLE t (x)'); {FILL}; db.commit()"
+    )
+    assert "Still open" in run.stderr
+    assert sorted(path.name for path in out.glob("pair.db*")) == ["pair.db", "pair.db-wal"]
+    shared.run(f"os.remove('/var/lib/zeish/workspace/copies'); {FILL}; db.commit()")
+    assert ([path.name for path in out.glob("pair.db*")], rows(out / "pair.db")) == (["pair.db"], 200)
+    shared.run("db.close()")
+
+
 def test_the_hosts_journal_stays_out_of_an_open_database(shared, root):
     with contextlib.closing(sqlite3.connect(root / "both.db")) as db:
         db.executescript("PRAGMA journal_mode=wal; CREATE TABLE t (x)")
@@ -197,6 +213,34 @@ def test_only_the_present_machines_files_come_out_and_all_by_shutdown(launch):
     kernel.stop()
     assert (text(out / "final.txt"), text(out / "exit.txt"), rows(out / "a.db")) == ("early", "early", 0)
     assert not (out / "clone.txt").exists()
+
+
+@pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
+def test_open_files_cost_a_cell_no_call_and_a_transfer_yields_to_cells(template, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    out, calls, changes = tmp_path / "zeish-out/console", [], Outbound.changes
+    monkeypatch.setattr(Outbound, "changes", lambda self: calls.append(1) or changes(self))
+    with Sandbox.create(timeout=0, workspace="copy") as box:
+        assert not box.run_code(
+            f"{SETUP}\nm = np.memmap('m.bin', mode='w+', shape=9); log = open('log', 'w')\n"
+            "db = sqlite3.connect('a.db'); db.executescript('PRAGMA journal_mode=wal; CREATE TABLE t (x)')"
+        ).error
+
+        def cells_ask_for_nothing():
+            calls.clear()
+            return [box.run_code("m[0]").error for _ in range(5)] == [None] * 5 and not calls
+
+        until(cells_ask_for_nothing)
+
+        digest = box.commands.run(
+            "head -c 24M /dev/urandom > /tmp/big; md5sum /tmp/big; mv /tmp/big ."
+        ).stdout[:32]
+        until(lambda: list(out.glob(".zeish-*")) or (out / "big").exists())
+        saved = box.create_snapshot()
+        Sandbox.delete_snapshot(saved.snapshot_id)
+        box.run_code("pass")
+        assert hashlib.md5((out / "big").read_bytes()).hexdigest() == digest
+        assert sorted(path.name for path in out.iterdir()) == ["a.db", "big", "log", "m.bin"]
 
 
 def test_a_boot_keeps_a_database_that_changed_only_in_its_log(launch):

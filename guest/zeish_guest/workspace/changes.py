@@ -56,7 +56,7 @@ class Changes:
         self.writers: dict[str, Access] = {}
         """The files that were open for writing at the last `find`."""
         self._polled: dict[str, list[int]] = {}
-        """Their marks then. A write through a memory map raises no event, but changes the file's time."""
+        """The marks of those that can be mapped. A write through a map raises no event, but changes the time."""
         self.blind = False
         self._reported: set[str] = set()
         self.suspect_all()
@@ -109,11 +109,11 @@ class Changes:
         return not (self.blind or self._suspects or self._written_or_opened())
 
     def wait_for_event(self, seconds: float) -> None:
-        """This alone needs no lock."""
+        """It waits longer with many files to poll, so that an idle machine stays idle. This alone needs no lock."""
         poller = select.poll()
         for inotify in (self._inotify, self._opens):
             poller.register(inotify, select.POLLIN)
-        poller.poll(seconds * 1000)
+        poller.poll(seconds * 1000 * (1 + len(self._polled) // _FEW))
 
     def find(self, *, reporting: bool = True) -> tuple[dict[str, list[int]], dict[str, str]]:
         """The marks of the plain files that differ from the record, and what is newly objected to."""
@@ -140,18 +140,21 @@ class Changes:
         (self._reported if reporting else self._suspects).update(skipped)
         return files, skipped
 
+    def _mappable(self) -> set[str]:
+        return {path for path, access in self.writers.items() if access == Access.UPDATING}
+
     def _find_writers(self) -> None:
         self._opened = False
         self._opens.discard_events()
         self.writers = writers.below(self._record.facts["root"])
         self._suspects.update(self._written_silently())
-        new = self.writers.keys() - self._polled.keys()
+        new = self._mappable() - self._polled.keys()
         self._suspects.update(path for path in new if path in self._record.marks)
 
     def _poll_writers(self, files: dict[str, list[int]]) -> None:
         """Each is polled against a mark that has been judged, so that no write falls between the two."""
         polled = {}
-        for path in self.writers:
+        for path in self._mappable():
             if path in files:
                 polled[path] = files[path]
             elif path in self._polled and path not in self._suspects:
@@ -160,7 +163,7 @@ class Changes:
                 polled[path] = self._record.marks[path]
         outlast_tick(files[path] for path in files.keys() & polled.keys())
         for path in files.keys() & polled.keys():
-            if self.writers[path] == Access.UPDATING and not path.endswith(sqlite.COMPANIONS):
+            if not path.endswith(sqlite.COMPANIONS):
                 # Through a map, only the first write to a page since it was saved changes the file's time.
                 with contextlib.suppress(OSError), open(f"{self._root}/{path}", "rb") as file:
                     os.fdatasync(file)
