@@ -69,8 +69,8 @@ def test_writes_through_a_memory_map_come_out(shared, root, out):
 
 
 def test_a_map_needs_no_descriptor_and_a_descriptor_may_be_mapped_later(shared, root, out):
-    for name in ("c.bin", "later.bin"):
-        (root / name).write_bytes(bytes(4096))
+    (root / "c.bin").write_bytes(bytes(4096))
+    (root / "later.bin").write_bytes(bytes(2 << 20))  # so large that it arrives as a placeholder
     shared.run(
         "libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p\n"
         "with open('c.bin', 'r+b') as f: address = libc.mmap(None, 4096, 3, 1, f.fileno(), 0)\n"
