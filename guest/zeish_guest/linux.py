@@ -24,6 +24,15 @@ def call(name: str, *args: object) -> int:
     return result
 
 
+def writeback_failed(folder: str) -> bool:
+    """Whether a filesystem has failed to write something since this was last asked."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        return bool(_libc.syncfs(fd))
+    finally:
+        os.close(fd)
+
+
 def set_name(name: str) -> None:
     """Set the name that `ps` shows for this process, and that `pkill` and `killall` match."""
     call("prctl", _PR_SET_NAME, name, 0, 0, 0)

@@ -13,9 +13,9 @@ from zeish_kernel.images import catalog
 from zeish_kernel.store.store import Store
 
 
-def fill(path, reserve):
+def fill(path, reserve, wait=30):
     """Take every byte, once the store has done the tidying that follows a snapshot."""
-    deadline = time.monotonic() + patience(30)
+    deadline = time.monotonic() + patience(wait)
     while not reserve.exists() and time.monotonic() < deadline:
         time.sleep(0.1)
     with contextlib.suppress(OSError), path.open("ab", buffering=0) as file:
@@ -51,3 +51,10 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
         kernel.run(f"%restore {name}")
         assert kernel.value("x, open('/root/x').read()") == (name, "old" if name == "new" else name)
     assert kernel.value("held.count(1)") == 100 << 20
+
+    kernel.run("%snapshots")
+    fill(small / "filler", small / "home/store/reserve", wait=0)
+    kernel.attempt("import os\nwith open('/root/big', 'wb') as file: file.write(held[: 20 << 20])\nos.sync()")
+    (small / "filler").unlink()
+    told = kernel.attempt("%snapshot after").stderr + kernel.attempt("pass").stderr
+    assert "Files written since its last snapshot may be damaged" in told

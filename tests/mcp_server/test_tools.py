@@ -31,6 +31,8 @@ async def test_a_model_can_work_rewind_and_fork(template):
         flood = await call("run_code", True, code="print('a' * 10**5); 1 / 0")
         assert len(flood) < MAX_TEXT + 500 and "characters cut" in flood and "ZeroDivisionError" in flood
         assert await call("run_command", True, command="echo no; exit 2") == "[stdout]\nno\n[exit code 2]"
+        late = await call("run_command", True, command="echo so far; sleep 10000", timeout=5)
+        assert late.startswith("[stdout]\nso far\n[error]\n")
 
         await call("write_file", path="long", text="a" + "é" * MAX_TEXT)
         assert (await call("read_file", path="long")).endswith(

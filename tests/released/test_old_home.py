@@ -6,11 +6,13 @@ These tests are in one file so that one worker runs them, and fills each release
 import contextlib
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager
 from released.old_home import OldHome
+from sdk.cells import begin
 from server.running import Server, until
 
 from zeish_kernel import Sandbox, SandboxException, SandboxQuery
@@ -183,6 +185,19 @@ def test_an_old_sandboxd_serves_code_commands_files_and_forks(old, old_box):
         assert clone.pause() and clone.resume().run_code("x").text == "43"
         assert clone.commands.run("cat new.txt").stdout == "written"
         assert [command.pid for command in clone.commands.list()] == [old.paused["embedded"]["pid"]]
+
+
+def test_an_old_sandboxd_keeps_a_cells_envs_out_of_its_copies(old, embedded):
+    envs, seen = {"TOKEN": "once"}, "__import__('os').environ.get('TOKEN')"
+    with (
+        Sandbox.create(old.paused["embedded"]["snapshot"], timeout=0, magics=True) as box,
+        ThreadPoolExecutor() as pool,
+    ):
+        assert not box.run_code(f"%%fork\n{seen} or 'absent'", envs=envs).error
+        assert box.run_code("forks[0].value").text == "'absent'"
+        cell = begin(pool, box, f"print(flush=True); __import__('time').sleep(2); {seen}", envs=envs)
+        with box.fork()[0] as clone:
+            assert [run.text for run in (cell.result(), clone.run_code(seen))] == ["'once'", None]
 
 
 def test_an_old_sandboxd_stops_with_its_python_until_a_restore(old, old_box):

@@ -26,7 +26,8 @@ class Place:
 
 class Notebook:
     ACTIONS = (
-        *["set_variable", "write_file", "snapshot", "restore", "undo"] * 3,
+        *["set_variable", "write_file"] * 6,
+        *["snapshot", "restore", "undo"] * 3,
         *["redo", "redo", "remove", "fork", "restart", "kill_python"],
     )
     UNDER_FAULTS = ("set_variable", "snapshot", "restore", "restore", "undo", "fork")

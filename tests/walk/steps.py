@@ -9,7 +9,7 @@ from random import Random
 from walk import faults
 from walk.model import Refused
 
-ROUND = 125
+ROUND = 200
 """Each round of so many steps holds every kind of step, in a shuffled order."""
 
 
@@ -44,7 +44,7 @@ class Walk:
         kinds = {action: (user, action) for user, action in random.sample(every, len(every))}
         chosen = [*kinds.values(), *random.choices(every, k=count)]
         ordinary = [(f"{user.name} {action}", partial(self._act, user, action)) for user, action in chosen]
-        deck = [*rare, *rare[:5] * (count // 60), *ordinary][:count]
+        deck = [*rare, *rare[:5] * (count // 100), *ordinary][:count]
         return random.sample(deck, len(deck))
 
     def _act(self, user, action):

@@ -26,7 +26,10 @@ class WorkspaceHooks:
         return False
 
     async def before(self, cell: Cell) -> None:
-        await self._workspace.before_cell(self._guest().machine, cell, self._say)
+        machine = self._guest().machine
+        if not cell.silent and history.counts(cell.code):  # going back must still work
+            await machine.report_damage()
+        await self._workspace.before_cell(machine, cell, self._say)
 
     def has_work_after(self, cell: Cell) -> bool:
         return self._workspace.in_use and not (cell.pending and cell.pending.no_files)

@@ -260,7 +260,7 @@ class Session:
         if not restart and not self.workspace.in_use:
             return False
         machine, following = self.machine, following or self.runtime.settings
-        with contextlib.suppress(ZeishError, TimeoutError):
+        try:
             if self._stuck:
                 raise TimeoutError
             await self._end_processes(reason)
@@ -269,6 +269,10 @@ class Session:
                 if not await handover.needs_boot(runtime, machine.platform):
                     await machine.snapshot(Moment, [handover.ref(self._key)])
                     return True
+        except TimeoutError:
+            log.warning("The kernel didn't finish in time, so its last files may not have come out.")
+        except ZeishError as error:
+            log.info("The kernel wasn't wound down. %s", error)
         if restart:
             with contextlib.suppress(ZeishError):
                 await machine.call("sync", seconds=20)

@@ -65,6 +65,7 @@ class Machine:
         self.network = Network(self, policy)
         self._pins: list[Node] = []
         self.files = SharedFiles(self._store, self.folder, platform)
+        self._damage_reported = False
         self._busy = asyncio.Lock()  # the link is connecting, or quiet for a snapshot
         self._stopping: asyncio.Task[None] | None = None
         resets = choice.driver_class(platform.vmm.name).link_resets
@@ -212,7 +213,7 @@ class Machine:
 
     async def _snapshot(self, moment: Callable[[], Moment], refs: Sequence[Ref], node_id: str | None) -> Node:
         # The first snapshot imports NumPy, which takes as long as the guest's sync.
-        await asyncio.gather(self.call("sync", seconds=600), self._store.call(self._prepare_snapshot))
+        await asyncio.gather(self._sync_disk(), self._store.call(self._prepare_snapshot))
         from zeish_kernel.store.pages import PageWriter
 
         store = self._store
@@ -246,6 +247,22 @@ class Machine:
                 await store.call(store.unpin, self._pins.pop(1))
             await self.driver.settle()
         return node
+
+    async def report_damage(self) -> None:
+        """Raise, once, if a file that the machine runs on has been damaged."""
+        if not self._damage_reported and not self.files.untouched:
+            try:
+                await self._store.call(self.files.verify)
+            except SnapshotDamaged:
+                self._damage_reported = True
+                raise
+
+    async def _sync_disk(self) -> None:
+        if (await self.call("sync", seconds=600)).data.get("write_failed"):
+            self.runtime.notify(
+                "Some writes to the machine's disk have failed, as they do while the host's disk is full. "
+                "Files written since its last snapshot may be damaged: free some space, and go back to one."
+            )
 
     def _prepare_snapshot(self) -> None:
         import_module("numpy")

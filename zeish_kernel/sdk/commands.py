@@ -8,7 +8,7 @@ from typing import Literal, overload
 
 from zeish_kernel.api import command_length
 from zeish_kernel.api import operations as ops
-from zeish_kernel.api.exceptions import CommandExitException, SandboxException
+from zeish_kernel.api.exceptions import CommandExitException, SandboxException, TimeoutException
 from zeish_kernel.api.records import CommandEvent, CommandResult, ProcessInfo
 from zeish_kernel.sdk import engine
 from zeish_kernel.sdk.files import encoded
@@ -24,17 +24,21 @@ async def _gather(
     stdout: list[str] = []
     stderr: list[str] = []
     size, code = 0, None
-    async with events:
-        async for event in events:
-            code = event.exit_code
-            for text, kept, callback in (
-                (event.stdout, stdout, on_stdout),
-                (event.stderr, stderr, on_stderr),
-            ):
-                if text:
-                    if (size := size + len(text) + 50) <= KEPT:
-                        kept.append(text)
-                    await notify(callback, text)
+    try:
+        async with events:
+            async for event in events:
+                code = event.exit_code
+                for text, kept, callback in (
+                    (event.stdout, stdout, on_stdout),
+                    (event.stderr, stderr, on_stderr),
+                ):
+                    if text:
+                        if (size := size + len(text) + 50) <= KEPT:
+                            kept.append(text)
+                        await notify(callback, text)
+    except TimeoutException as late:
+        late.stdout, late.stderr = "".join(stdout), "".join(stderr)
+        raise
     if code is None:
         raise SandboxException("The command's output ended before it did", "connect to it again")
     if size > KEPT:

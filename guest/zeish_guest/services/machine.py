@@ -6,6 +6,7 @@ import os
 import time
 from typing import Any
 
+from zeish_guest import linux
 from zeish_guest.sandboxd.calls import Call, service
 from zeish_guest.sandboxd.processes import defaults
 
@@ -27,7 +28,7 @@ def clock(call: Call) -> dict[str, Any]:
 def sync(call: Call) -> dict[str, Any]:
     """Make the disk whole without the memory, so that a snapshot's files can be read by themselves."""
     os.sync()
-    return {}
+    return {"write_failed": linux.writeback_failed("/run/zeish/disk")}
 
 
 @service("usage")

@@ -12,7 +12,7 @@ from typing import Any
 from IPython.core.error import InputRejected
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
-from zeish_guest import wire
+from zeish_guest import paths, wire
 from zeish_guest.shell import fork_line, sweep, values
 from zeish_guest.shell.host import MagicError, request
 
@@ -40,7 +40,7 @@ def _path(line: str, usage: str) -> str:
         raise MagicError(f"Something is missing: write {usage}.")
     if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
         text = text[1:-1]
-    return os.path.abspath(os.path.expanduser(text))
+    return paths.resolve(os.path.expanduser(text), os.getcwd(), creating=True)
 
 
 def _label(item: Any) -> str:
