@@ -12,6 +12,9 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.images import catalog
 from zeish_kernel.store.store import Store
 
+# On a tmpfs, unlike a disk, the guest's first use of a page takes room.
+TOUCH_MEMORY = "import mmap\nmmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()"
+
 
 def fill(path, reserve, wait=30):
     """Take every byte, once the store has done the tidying that follows a snapshot."""
@@ -34,8 +37,7 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
         catalog.adopt(store.home, small / "image", python=image.python, env=image.env, workdir="", user="")
         _, start = transfer.import_(store, tmp_path / "start.zeish", "start")
     kernel = launch(env={"ZEISH_HOME": str(small / "home")}, snapshot=start.id)
-    # On a tmpfs, unlike a disk, the guest's first use of a page takes room.
-    kernel.run("import mmap\nmmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()")
+    kernel.run(TOUCH_MEMORY)
     for name in ("older", "old"):
         kernel.run(f"x = {name!r}\nopen('/root/x', 'w').write(x)\n%snapshot {name}")
     kernel.run("x = 'new'\nheld = bytes([1]) * (100 << 20)")
@@ -52,9 +54,12 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
         assert kernel.value("x, open('/root/x').read()") == (name, "old" if name == "new" else name)
     assert kernel.value("held.count(1)") == 100 << 20
 
-    kernel.run("%snapshots")
-    fill(small / "filler", small / "home/store/reserve", wait=0)
-    kernel.attempt("import os\nwith open('/root/big', 'wb') as file: file.write(held[: 20 << 20])\nos.sync()")
+    kernel.stop()
     (small / "filler").unlink()
-    told = kernel.attempt("%snapshot after").stderr + kernel.attempt("pass").stderr
+    kernel = launch(env={"ZEISH_HOME": str(small / "home")}, snapshot=start.id)
+    kernel.run(TOUCH_MEMORY)
+    fill(small / "filler", small / "home/store/reserve", wait=0)
+    kernel.run("import os\nwith open('/root/big', 'wb') as file: file.write(b'x' * (4 << 20))\nos.sync()")
+    (small / "filler").unlink()
+    told = kernel.run("%snapshot after").stderr + kernel.run("pass").stderr
     assert "Files written since its last snapshot may be damaged" in told

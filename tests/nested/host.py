@@ -183,7 +183,7 @@ def _make_disk(path: Path, seed: Mapping[str, Path]) -> None:
 def _make_reflink_disk(path: Path) -> None:
     """XFS, for `/reflink`. Without xfsprogs the disk stays blank, and the tests that want it skip."""
     with path.open("wb") as disk:
-        disk.truncate(2 << 30)
+        disk.truncate(6 << 30)
     if mkfs := program("mkfs.xfs"):
         subprocess.run([mkfs, "-q", "-m", "reflink=1", path], check=True, capture_output=True)
 

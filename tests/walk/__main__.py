@@ -1,6 +1,7 @@
 """Two notebooks and a sandbox share one home, and take random steps with kills, a full disk and damaged files.
 
-The home is a copy of the tests' one. It lies on a tmpfs of the walk's own, unless --disk names a filesystem to fill.
+The home is a copy of the tests' one. Unless --disk names a filesystem to fill, it lies on one of the walk's own:
+ext4 for root, and otherwise a tmpfs.
 """
 
 import argparse
@@ -44,7 +45,9 @@ def main():
             *([] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]),
         ]
         size = min(8 << 30, psutil.virtual_memory().total * 6 // 10)
-        mount = f'mount -t tmpfs -o size={size} walk "$0" && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"'
+        disk = f'truncate -s {size} "$0/disk" && mkfs.ext4 -q -m 0 "$0/disk" && mount -o loop "$0/disk" "$0"'
+        mounted = f'{{ {disk}; }} 2> /dev/null || mount -t tmpfs -o size={size} walk "$0"'
+        mount = f'{mounted} && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"'
         again = [sys.executable, "-m", "walk", *sys.argv[1:], "--disk", folder]
         return subprocess.run([*unshare, "sh", "-c", mount, folder, *again]).returncode
 

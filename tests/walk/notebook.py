@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from dataclasses import dataclass
 
 from notebook_kernel import NotebookKernel
@@ -67,13 +68,25 @@ class Notebook:
         self.snapshot(None)
 
     def _has_died(self):
-        if self.kernel.manager.is_alive() and self.kernel.attempt("%vm").status == "ok":
-            return False
-        self.kernel.manager.provisioner.process.wait(patience(120))
-        return True
+        try:
+            self._run("%vm")
+        except Refused:
+            self.kernel.manager.provisioner.process.wait(patience(120))
+            return True
+        return False
+
+    def _attempt(self, code):
+        """A full tmpfs can end a machine at any moment, and its relay with it."""
+        request, deadline = self.kernel.send(code), time.monotonic() + patience(120)
+        while self.kernel.manager.is_alive():
+            try:
+                return self.kernel.wait(request, timeout=5)
+            except TimeoutError:
+                assert time.monotonic() < deadline, f"No reply to {code!r}"
+        raise Refused("The relay has ended, which only a full disk excuses.")
 
     def _run(self, code):
-        run = self.kernel.attempt(code)
+        run = self._attempt(code)
         if run.stderr:
             print(f" <{run.stderr.strip()[:300]}>", end="", flush=True)
         if run.status != "ok":

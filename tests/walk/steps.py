@@ -38,7 +38,10 @@ class Walk:
         random = self.random
         rare = [(fault.__name__, partial(self._under_fault, fault)) for fault in faults.FAULTS]
         rare += [("gc", self._collect), ("sandbox kill_vmm", partial(self._kill, self.box, "vmm"))]
-        for user, what in zip(random.sample(self.notebooks, 2), ("relay", "vmm"), strict=True):
+        # Each of these costs a boot, so the shortest walks have only the first.
+        for user, what in zip(
+            random.sample(self.notebooks, 2), ("relay", "vmm")[: 1 + count // 40], strict=False
+        ):
             rare.append((f"{user.name} kill_{what}", partial(self._kill, user, what)))
         every = [(user, action) for user in self.users for action in user.ACTIONS]
         kinds = {action: (user, action) for user, action in random.sample(every, len(every))}

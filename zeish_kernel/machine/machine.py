@@ -362,6 +362,8 @@ class Machine:
                 cause = f"The guest's init ended ({' '.join(before)[-300:]})"
         elif code in (-signal.SIGKILL, 128 + signal.SIGKILL):
             cause = "The VMM was killed, by someone or because the host ran out of memory (see `memory`)"
+        elif code in (-signal.SIGBUS, 128 + signal.SIGBUS):
+            cause = "The VMM couldn't get a page of its memory file, which is cut short or on a full tmpfs"
         elif code:
             cause = f"The VMM ended with status {code} ({self._console_tail()})"
         else:
