@@ -1,5 +1,6 @@
 """Damaged layers and memory files are refused, never used, and never given a checksum that holds."""
 
+import errno
 import os
 import resource
 import time
@@ -112,6 +113,19 @@ def test_check_finds_decay_that_left_no_trace_in_the_times(store):
     assert (report.memory_files, report.files) == ([node.memory], [layer.name])
     damage.flip(layer)
     assert content_of(store, node) == content
+
+
+def test_a_file_that_cannot_be_read_counts_as_damaged(store, monkeypatch):
+    node, _ = save(ModelMachine(store), "a")
+    bad, checksum = damage.top_layer(store, node, "disk"), layer_files.checksum
+
+    def read(path):
+        if path == bad:
+            raise OSError(errno.EIO, "Input/output error")
+        return checksum(path)
+
+    monkeypatch.setattr(layer_files, "checksum", read)
+    assert check(store).files == [bad.name]
 
 
 def test_no_merge_hides_damage(store):

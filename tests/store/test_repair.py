@@ -14,6 +14,7 @@ import pytest
 from store_model import ModelMachine, content_of
 
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.cli import main
 from zeish_kernel.errors import SnapshotError, StoreDamaged
 from zeish_kernel.store import gc, names, scopes
@@ -71,6 +72,7 @@ HARMS = {
     "a new one": lambda filled: (filled.path.unlink(), filled.sql("CREATE TABLE other (n)")),
     "no rows": lambda filled: filled.sql("DELETE FROM refs; DELETE FROM nodes; DELETE FROM layers"),
     "no names": lambda filled: filled.sql("DELETE FROM refs"),
+    "a wrong format": lambda filled: damage.flip(filled.path, 60),
     "a table gone": lambda filled: filled.sql("DROP TABLE refs"),
     "a wrong link": lambda filled: filled.sql("UPDATE nodes SET memory = 'other' WHERE parent IS NULL"),
     "an old backup": lambda filled: shutil.copyfile(filled.notebook.with_name("backup"), filled.path),
@@ -172,6 +174,40 @@ def test_a_database_of_the_first_format_that_has_been_emptied_is_no_new_one(fill
     filled.sql("DROP TABLE unmirrored; PRAGMA user_version = 1")
     assert main(["gc"]) == 1
     assert set(os.listdir(filled.home.path / "store/layers")) == filled.files
+
+
+def test_a_process_of_an_earlier_release_may_go_on_changing_the_database(filled, capsys):
+    shutil.rmtree(filled.home.path / "store/mirror")
+    filled.sql("DROP TABLE unmirrored; PRAGMA user_version = 1")
+    earlier = OwnedFolder(filled.home.path / "store/owners")
+    assert main(["gc"]) == 0
+    filled.sql("DELETE FROM refs WHERE name = 'b'")
+    del filled.saved["b"]
+    assert main(["gc"]) == main(["check"]) == 0
+
+    filled.path.rename(whole := filled.path.with_name("whole"))
+    assert main(["check", "--repair"]) == 1 and "earlier release" in capsys.readouterr().err
+    whole.rename(filled.path)
+    earlier.remove()
+    assert main(["gc"]) == 0
+    filled.path.unlink()
+    assert main(["check", "--repair"]) == 0
+    assert filled.contents() == filled.saved
+
+
+def test_a_layer_that_the_mirror_saw_on_disk_is_not_taken_for_a_power_cuts(filled):
+    filled.sql("UPDATE layers SET boot = 'an earlier one'")
+    assert main(["gc"]) == 0
+    assert filled.contents() == filled.saved
+
+
+def test_a_changed_value_is_not_copied_to_the_mirror_when_a_parent_is_collected(filled):
+    filled.sql("""UPDATE nodes SET manifest = replace(manifest, '"vcpus": 1', '"vcpus": 3')""")
+    assert main(["snapshots", "rm", "b"]) == 0
+    assert main(["gc"]) == 1
+    assert main(["check", "--repair"]) == 0
+    with Store(filled.home) as store:
+        assert {store.node(id).manifest.platform.hardware.vcpus for id in store.mirror.keys("nodes")} == {1}
 
 
 def test_a_new_home_is_clean(tmp_path):

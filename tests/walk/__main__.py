@@ -22,6 +22,7 @@ from walk.notebook import Notebook
 from walk.sandbox import Box
 from walk.steps import Walk
 from zeish_kernel import kernelspec, settings
+from zeish_kernel.base import incidents
 from zeish_kernel.base.home import Home
 from zeish_kernel.kernel import origins
 from zeish_kernel.runtime import Runtime
@@ -75,6 +76,7 @@ def walk(folder, steps, seed):
         one.run(steps)
     print(f"{steps} steps of seed {seed} matched the model, in {time.monotonic() - began:.0f} s.")
     print(f"Steps: {dict(one.taken.most_common())}\nRefused under a fault: {dict(one.refusals)}")
+    print(f"Incidents: {dict(incidents.counts(home))}")
     return 0
 
 

@@ -46,8 +46,8 @@ def is_held(path: Path) -> bool:
 class OwnedFolder:
     """A new folder in `parent` that counts as in use until `remove`, or until this process dies."""
 
-    def __init__(self, parent: Path) -> None:
-        self.path = parent / os.urandom(8).hex()
+    def __init__(self, parent: Path, suffix: str = "") -> None:
+        self.path = parent / (os.urandom(8).hex() + suffix)
         with locked(parent / ".lock", shared=True):
             self.path.mkdir(0o700)
             try:

@@ -6,6 +6,7 @@ A stamp that is missing or can't be written costs only another verification.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
@@ -17,6 +18,8 @@ from pathlib import Path
 
 from zeish_kernel.base.home import Home
 
+UNREADABLE = (errno.EIO, errno.EBADMSG, errno.EUCLEAN)
+"""How a bad sector, or a filesystem's own checksum, shows."""
 _LENGTH = 160
 """All are one length, so that renewing one needs no free space."""
 _SECOND = 10**9
@@ -57,9 +60,13 @@ class Stamps:
             if self.holds(path, checksum):
                 return True
             before = path.stat()
-            if matches(path):
-                _write(stamp, before, checksum)
-                return True
+            try:
+                if matches(path):
+                    _write(stamp, before, checksum)
+                    return True
+            except OSError as error:
+                if error.errno not in UNREADABLE:
+                    raise
         return False
 
     def put(self, path: Path, checksum: str) -> None:

@@ -88,6 +88,7 @@ async def _prepare(runtime: Runtime, name: str, node: Node | None) -> dict[str, 
         raise choice.mismatch(node, "it holds only a disk")
     await choice.loader(runtime, node)
     await runtime.store.call(names.add, runtime.store, held, node.id)
+    await runtime.store.call(runtime.store.sync)
     return {"snapshot": node.id}
 
 

@@ -13,7 +13,7 @@ import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from zeish_kernel.base.locks import locked
+from zeish_kernel.base.locks import abandoned, locked
 from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.base.tasks import as_error, log
 from zeish_kernel.errors import MachineError, SnapshotDamaged, SnapshotError, SnapshotNotFound, ZeishError
@@ -25,8 +25,10 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.machine.salvage import salvage
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
+from zeish_kernel.store.rebuild import set_aside
 from zeish_kernel.store.records import Node, Platform, Ref
 from zeish_kernel.store.store import Store
+from zeish_kernel.vmm import driver
 from zeish_kernel.workspace import Workspace
 
 _NOTE_FILE = "restart-"
@@ -108,32 +110,39 @@ def sweep(store: Store, key: str = "") -> int:
     swept = 0
     # One at a time, so that a session never starts while another process is storing its disk.
     with locked(store.folder / "sweep.lock"):
-        for folder in folders.dead(store.home):
+        for folder in abandoned(folders.parent(store.home)):
             record, notes = folders.Record.read(folder), list(folder.glob(f"{_NOTE_FILE}*"))
             owner = notes[0].name.removeprefix(_NOTE_FILE) if notes else record and record.heir
             try:
-                if record and owner and record.boot in ("", boot_id()):
+                folders.release(folder)
+                if owner and (not record or record.boot in ("", boot_id())):
                     _hand_over(store, folder, record, owner, notes[0].read_bytes() if notes else b"")
             except (ZeishError, OSError) as failure:
                 error = as_error(failure)
-                if owner == key:
+                if key and owner == key:
                     cause = f"The last kernel's disk is safe, but can't be used yet. {error.cause}"
                     raise type(error)(cause, error.cure) from failure
-                log.warning("A killed kernel's disk is left in %s for now. %s", folder, error)
+                log.warning("A dead machine's folder %s is left for now. %s", folder, error)
             else:
                 folders.delete(store.home, folder)
                 swept += 1
     return swept
 
 
-def _hand_over(store: Store, folder: Path, record: folders.Record, key: str, text: bytes) -> None:
+def _hand_over(store: Store, folder: Path, record: folders.Record | None, key: str, text: bytes) -> None:
     note = Note.loads(text) or Note(History().dumps(), None)
     try:
+        if not record:
+            raise SnapshotDamaged("Its machine's record is damaged.")
         salvage(store, folder, record, ref(key))
         note.last_words = _KILLED
     except (SnapshotDamaged, SnapshotNotFound, FileNotFoundError) as error:
         names.drop(store, ref(key))
-        note.last_words = f"This is a fresh machine, because its disk couldn't be kept ({error})."
+        for name in (driver.IMAGE, driver.MEMORY):
+            (folder / folders.WORK / name).unlink(missing_ok=True)
+        cause = error.cause if isinstance(error, ZeishError) else error
+        aside = set_aside(store, [folder])
+        note.last_words = f"{cause}, so this is a fresh machine. What is left of the old disk is in {aside}."
     store.set_note(f"restart:{key}", note.dumps())
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -11,9 +10,8 @@ from pathlib import Path
 
 from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
-from zeish_kernel.base.locks import abandoned, is_held
+from zeish_kernel.base.locks import is_held
 from zeish_kernel.base.stamps import Stamps
-from zeish_kernel.errors import ZeishError
 from zeish_kernel.store import memory_files
 from zeish_kernel.vmm import driver, registry
 
@@ -78,14 +76,3 @@ def delete(home: Home, folder: Path) -> None:
     """Delete a released folder."""
     Stamps(home).unlink_all(folder / WORK / "shared")
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def dead(home: Home) -> Iterator[Path]:
-    """The folders of machines whose process has died, released."""
-    for folder in abandoned(parent(home)):
-        try:
-            release(folder)
-        except ZeishError as error:
-            logging.getLogger("zeish").warning("%s", error)
-        else:
-            yield folder

@@ -19,6 +19,8 @@ _CHECK_THREAD = bool(os.environ.get("ZEISH_TEST_CHECKS"))
 
 def format_of(connection: Connection) -> int:
     found = int(connection.execute("PRAGMA user_version")[0][0])
+    if not 0 <= found < 256:
+        raise damaged(connection.path, f"no release has format {found}")
     if found > FORMAT:
         raise SnapshotError(f"The store at {connection.path} has format {found}", "upgrade zeish-kernel")
     return found

@@ -96,9 +96,22 @@ def _drop_dead_pins(store: Store) -> None:
                 db.execute("DELETE FROM pins WHERE owner = ?", (owner,))
 
 
+def _confirm_what_goes(store: Store, now: float) -> None:
+    """A changed value must neither age a reference out, nor be copied over its row's good copy."""
+    db = store.db.connection
+    for kind, lifetime in LIFETIMES.items():
+        query = "SELECT serial || '-' || node FROM refs WHERE kind = ? AND used < ?"
+        for (key,) in db.execute(query, (kind, now - lifetime)):
+            store.mirror.confirm("refs", key)
+    for (node,) in db.execute(
+        "SELECT id FROM nodes WHERE parent NOT IN (SELECT node FROM refs WHERE kind != 'auto')"
+    ):
+        store.mirror.confirm("nodes", node)
+
+
 def _forget(store: Store) -> None:
+    _confirm_what_goes(store, now := time.time())
     with store.db.transaction(durable=True) as db:
-        now = time.time()
         _drop_dead_pins(store)
         for kind, lifetime in LIFETIMES.items():
             db.execute(f"DELETE FROM refs WHERE kind = ? AND used < ? AND {_UNUSED}", (kind, now - lifetime))

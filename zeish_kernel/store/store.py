@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
-from zeish_kernel.base.locks import OwnedFolder
+from zeish_kernel.base.locks import OwnedFolder, is_held
 from zeish_kernel.base.stamps import Stamps, boot_id
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
 from zeish_kernel.store import layer_files
@@ -32,6 +32,9 @@ MAX_DISK_DEPTH = 8
 """A VMM opens each layer of a disk at its start, and walks them at each read."""
 RESERVE = 64 << 20
 """Space held back, and given up when the disk fills, so that machines can go on and restore."""
+
+_MIRRORS = "-m"
+"""Ends the name of an owner whose release keeps the mirror up to date."""
 
 _THREADS = ThreadPoolExecutor(8, "zeish-store")
 """Apart from asyncio's own, which waits for the lock would use up."""
@@ -67,12 +70,16 @@ class Store:
         self.owners = home.folder("store", "owners")
         self.stamps = Stamps(home)
         self.db = Database(self.folder / "store.db", self._opened, lambda: bool(os.listdir(self.files)))
-        self.mirror = Mirror(self.db)
+        self.mirror = Mirror(self.db, self.used_by_earlier_release)
         with self.needing_room():
             if not lazy:
                 self.db.open()
-            self._own = OwnedFolder(self.owners)
+            self._own = OwnedFolder(self.owners, _MIRRORS)
         self.owner = self._own.path.name
+
+    def used_by_earlier_release(self) -> bool:
+        """Whether a process that knows nothing of the mirror is still running. No new one can open the store."""
+        return any(is_held(owner) for owner in self.owners.glob("[!.]*") if not owner.name.endswith(_MIRRORS))
 
     def close(self) -> None:
         self._own.remove()
@@ -378,6 +385,11 @@ class Store:
         lost = f"""WITH RECURSIVE lost(id) AS (
             {suspect} UNION SELECT layers.id FROM layers JOIN lost ON layers.parent = lost.id)"""
         with self.db.transaction(durable=True) as db:
+            for id, file in db.execute("SELECT id, file FROM layers WHERE boot != :boot", boot):
+                if (copy := self.mirror.read("layers", id)) and copy[3] == file and copy[5] is None:
+                    db.execute(
+                        "UPDATE layers SET boot = NULL WHERE id = ?", (id,)
+                    )  # the mirror saw its fsync
             db.execute(f"{lost} DELETE FROM nodes WHERE memory IN lost OR disk IN lost", boot)
             db.execute(f"{lost} DELETE FROM layers WHERE id IN lost", boot)
 

@@ -1,0 +1,75 @@
+"""What becomes of a killed session's folder, with plain files where its machine would be."""
+
+import time
+from random import Random
+
+import damage
+import pytest
+from store_model import DISK, PLATFORM, ModelMachine, flatten
+
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.stamps import boot_id
+from zeish_kernel.errors import HostError, StoreFull
+from zeish_kernel.kernel import handover
+from zeish_kernel.machine import folders
+from zeish_kernel.store import gc
+from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
+from zeish_kernel.store.records import Manifest, Moment
+from zeish_kernel.store.store import Store
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setattr(gc, "RESERVE", 4096)
+    with Store(Home(tmp_path / "home")) as store:
+        yield store
+
+
+@pytest.fixture
+def killed(store):
+    """The folder, and its disk's content. The snapshot that it started from has been collected."""
+    machine, folder = ModelMachine(store), folders.parent(store.home) / "killed"
+    for seed in range(9):
+        machine.write(Random(seed))
+    origin = machine.snapshot()
+    (shared := folder / folders.WORK / "shared").mkdir(parents=True)
+    layers = [f"shared/{name}" for name in store.link_disk(origin.disk, shared)]
+    with Qcow2Writer(folder / folders.WORK / "top.qcow2", DISK) as top:
+        top.add(0, b"w" * CLUSTER)
+        top.finish()
+    manifest = Manifest(PLATFORM, Moment("disk")).dumps()
+    facts = "", "kernel", 1, "qemu", "default", 0, 0, origin.id, layers
+    folders.Record(*facts, manifest=manifest, boot=boot_id()).write(folder)
+    (folder / "restart-key").touch()
+    machine.stop()
+    gc.collect(store)
+    return folder, b"w" * CLUSTER + machine.content[1][CLUSTER:]
+
+
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [
+        ((folders, "release"), HostError("It can't be unmounted")),
+        ((Store, "publish"), StoreFull("It is full")),
+    ],
+)
+def test_a_disk_that_cannot_be_stored_yet_stops_its_own_restart_only(store, killed, monkeypatch, step, error):
+    def fail(*args, **options):
+        raise error
+
+    with monkeypatch.context() as patch:
+        patch.setattr(*step, fail)
+        assert handover.receive(store, "another") == (None, None)
+        with pytest.raises(type(error), match="disk is safe"):
+            handover.receive(store, "key")
+    node, _ = handover.receive(store, "key")
+    assert flatten(store, "disk", node.disk, DISK) == killed[1] and not killed[0].exists()
+
+
+@pytest.mark.parametrize("part", ["vm/shared/*", "machine.json"])
+def test_a_damaged_folder_is_set_aside_and_the_restart_says_where(store, killed, part):
+    time.sleep(0.02)  # a ctime moves in ticks
+    damage.cut(next(killed[0].glob(part)))
+    node, note = handover.receive(store, "key")
+    (top,) = store.home.path.glob("damaged/*/killed/vm/top.qcow2")
+    assert node is None and "fresh machine" in note.last_words and str(top.parents[2]) in note.last_words
