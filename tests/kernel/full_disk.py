@@ -59,7 +59,8 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
     kernel = launch(env={"ZEISH_HOME": str(small / "home")}, snapshot=start.id)
     kernel.run(TOUCH_MEMORY)
     fill(small / "filler", small / "home/store/reserve", wait=0)
-    kernel.run("import os\nwith open('/root/big', 'wb') as file: file.write(b'x' * (4 << 20))\nos.sync()")
+    kernel.run("import os\nwith open('/root/small', 'wb', 0) as file: file.write(b'x'); os.fsync(file)")
+    kernel.run("with open('/root/big', 'wb') as file: file.write(b'x' * (12 << 20))\nos.sync()")
     (small / "filler").unlink()
     told = kernel.run("%snapshot after").stderr + kernel.run("pass").stderr
     assert "Files written since its last snapshot may be damaged" in told

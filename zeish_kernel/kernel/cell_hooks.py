@@ -27,6 +27,7 @@ class WorkspaceHooks:
 
     async def before(self, cell: Cell) -> None:
         machine = self._guest().machine
+        machine.driver.hold_room()
         if not cell.silent and history.counts(cell.code):  # going back must still work
             await machine.report_damage()
         await self._workspace.before_cell(machine, cell, self._say)

@@ -130,6 +130,8 @@ class Machine:
         )
         if lack := self.launcher.support.no_jail:
             self.announce(f"VMMs here run without a jail, because {lack.cause}. {lack.cure}")
+        if role == "kernel":
+            self.driver.hold_room()
         self.record.vmm_pid = self.driver.process.pid
         self.record.write(self._own.path)
 
@@ -212,6 +214,7 @@ class Machine:
         return await to_the_end(self._snapshot(moment, refs, node_id))
 
     async def _snapshot(self, moment: Callable[[], Moment], refs: Sequence[Ref], node_id: str | None) -> Node:
+        self._store.require_room()
         # The first snapshot imports NumPy, which takes as long as the guest's sync.
         await asyncio.gather(self._sync_disk(), self._store.call(self._prepare_snapshot))
         from zeish_kernel.store.pages import PageWriter
@@ -266,7 +269,6 @@ class Machine:
 
     def _prepare_snapshot(self) -> None:
         import_module("numpy")
-        self._store.require_room()
         self.files.verify()
         try:
             self._store.verify(self.node)

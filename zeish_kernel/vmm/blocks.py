@@ -4,6 +4,8 @@ The private file stays on top for the machine's whole life, so its chain never g
 out the clusters that a dirty bitmap marks. No header names a backing file: the graph is spelled out.
 """
 
+import contextlib
+import ctypes
 import errno
 import json
 import os
@@ -18,6 +20,20 @@ NODE = "disk"
 _DELTA = "delta.qcow2"
 # The store does its own fsync, after the reply.
 _NO_FSYNC = {"no-flush": True}
+_HEADROOM, _KEEP_SIZE = 8 << 20, 1
+_libc = ctypes.CDLL(None)
+
+
+def hold_room(top: Path) -> None:
+    """Set host space aside after the end of a private file, where its next clusters will go, if there is any."""
+    with (
+        contextlib.suppress(OSError),
+        open(os.open(top, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file,
+    ):
+        end = os.fstat(file.fileno()).st_size
+        start = max(0, end - _HEADROOM)  # a new file's tables are sparse
+        size = end + _HEADROOM - start
+        _libc.fallocate(file.fileno(), _KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(size))
 
 
 def _node(name: str, file: str, backing: str | None, *, writable: bool) -> dict[str, Any]:

@@ -66,6 +66,13 @@ class Driver(ABC):
     async def connect(self) -> socket.socket:
         """A new non-blocking byte stream to sandboxd, which the caller closes. OSError means try again."""
 
+    def hold_room(self) -> None:
+        """Set some of the host's space aside for the disk's next writes, where that can be done.
+
+        A guest writes its journal unasked, and one failed write there ends its filesystem.
+        """
+        return None
+
     def prepare_capture(self) -> None:
         """Import what the first `capture` would. A relay calls it on a thread, while the user reads."""
         return None

@@ -14,6 +14,7 @@ from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import MachineError, SnapshotError, ZeishError
 from zeish_kernel.store.layer import write_at
 from zeish_kernel.store.records import Hardware, Vmm
+from zeish_kernel.vmm import blocks
 from zeish_kernel.vmm.driver import Driver
 from zeish_kernel.vmm.firecracker import api, fuse_disk, requests, sockets, versions
 from zeish_kernel.vmm.firecracker.diff import Diff
@@ -130,6 +131,9 @@ class Firecracker(Driver):
             except MachineError as error:
                 if not attempts_left:
                     raise SnapshotError(f"The snapshot wasn't taken. {error.cause}", error.cure) from error
+
+    def hold_room(self) -> None:
+        blocks.hold_room(self.folder / fuse_disk.TOP)  # a raw disk has no such file
 
     async def settle(self) -> None:
         async with self._in_use:

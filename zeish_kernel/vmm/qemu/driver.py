@@ -189,6 +189,9 @@ class Qemu(Driver):
 
         return PrivatePages(*mapping)
 
+    def hold_room(self) -> None:
+        blocks.hold_room(self.folder / _TOP)
+
     def prepare_capture(self) -> None:
         importlib.import_module(f"{__package__}.written_pages")
 
