@@ -10,6 +10,7 @@ from zeish_kernel.archive import transfer
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.images import catalog
+from zeish_kernel.store import memory_files
 from zeish_kernel.store.store import Store
 
 # On a tmpfs, unlike a disk, the guest's first use of a page takes room.
@@ -29,7 +30,7 @@ def fill(path, reserve, wait=30):
 
 def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, template, tmp_path):
     (small := tmp_path / "small").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3g", "small", small], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=5g", "small", small], check=True)
     image = catalog.by_id(home, template.manifest.platform.image)
     with Store(home) as source, Store(Home(small / "home")) as store:
         transfer.export(source, template, "start", tmp_path / "start.zeish", image=False)
@@ -57,7 +58,10 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
     kernel.stop()
     (small / "filler").unlink()
     kernel = launch(env={"ZEISH_HOME": str(small / "home")}, snapshot=start.id)
-    kernel.run(TOUCH_MEMORY)
+    with Store(Home(small / "home")) as store, memory_files.path_of(store, start.memory).open("r+b") as file:
+        os.posix_fallocate(
+            file.fileno(), 0, start.manifest.platform.hardware.memory
+        )  # no page needs room now
     fill(small / "filler", small / "home/store/reserve", wait=0)
     kernel.run("import os\nwith open('/root/small', 'wb', 0) as file: file.write(b'x'); os.fsync(file)")
     kernel.run("with open('/root/big', 'wb') as file: file.write(b'x' * (12 << 20))\nos.sync()")

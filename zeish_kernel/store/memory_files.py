@@ -147,7 +147,10 @@ def discard_spill(link: Path) -> None:
 
 
 def prepare(store: Store, node: Node) -> None:
-    """Have a file for a pinned node, by the cheapest way: a reflink, a patch, or a sparse copy."""
+    """Have a file for a pinned node, by the cheapest way: a reflink, a patch, or a sparse copy.
+
+    One that won't fit is never begun: running machines suffer from a full disk, however briefly it is so.
+    """
     assert node.memory
     folder = _folder(store)
     with locked(folder / f"{node.memory}.lock"):
@@ -156,6 +159,8 @@ def prepare(store: Store, node: Node) -> None:
         draft = store.scratch()
         try:
             if not _derive(store, node, draft):
+                if not store.has_room(_size(store, node.memory)):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 with draft.open("wb") as file:
                     draft.chmod(0o600)
                     _fill(store, node, file.fileno())
@@ -165,6 +170,12 @@ def prepare(store: Store, node: Node) -> None:
         finally:
             draft.unlink(missing_ok=True)
     trim(store)
+
+
+def _size(store: Store, layer: str) -> int:
+    """No less than the space that a layer's file takes."""
+    with store.chain("memory", layer) as chain:
+        return min(len(chain.blocks()) * chain.block_size, sum(one.bytes for one in store.layers(layer)))
 
 
 def _fill(store: Store, node: Node, fd: int) -> None:
@@ -198,7 +209,7 @@ def _derive(store: Store, node: Node, draft: Path) -> bool:
                     blocks = between.blocks()
             except SnapshotDamaged:  # perhaps on the other file's branch alone
                 continue
-        if len(blocks) * between.block_size >= whole:
+        if (patch := len(blocks) * between.block_size) >= whole or not store.has_room(patch):
             continue
         if not (_reflink(folder / name, draft) or (name not in templates and _take(folder / name, draft))):
             continue

@@ -131,7 +131,7 @@ class Store:
     @contextmanager
     def needing_room(self) -> Iterator[None]:
         """Turn a full disk into `StoreFull`."""
-        if self._nearly_full():
+        if not self.has_room():
             self.release_reserve()
         try:
             yield
@@ -147,12 +147,13 @@ class Store:
     def require_room(self) -> None:
         """Refuse a snapshot on a disk that is nearly full. What is left is for restoring."""
         with self.needing_room():
-            if self._nearly_full():
+            if not self.has_room():
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    def _nearly_full(self) -> bool:
+    def has_room(self, size: int = 0) -> bool:
+        """Whether the disk wouldn't be nearly full with `size` more bytes on it."""
         disk = os.statvfs(self.folder)
-        return disk.f_bavail * disk.f_frsize < RESERVE // 4
+        return disk.f_bavail * disk.f_frsize - size >= RESERVE // 4
 
     def release_reserve(self) -> None:
         (self.folder / "reserve").unlink(missing_ok=True)
