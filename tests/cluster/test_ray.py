@@ -85,7 +85,7 @@ def leftovers(cluster, name):
     return [
         *folders.parent(home).glob("[!.]*"),
         *home.path.glob("cluster/*/*"),
-        *home.path.glob("store/owners/*/*"),
+        *(path for path in home.path.glob("store/owners/*/*") if path.suffix != ".pin"),
     ]
 
 

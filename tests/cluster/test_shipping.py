@@ -73,7 +73,7 @@ async def move(source, sink, node):
 
 
 def staged(endpoint):
-    return list(endpoint.store.owners.glob("*/*"))
+    return [path for path in endpoint.store.owners.glob("*/*") if path.suffix != ".pin"]
 
 
 async def test_only_new_layers_move_however_either_store_has_folded(here, there):

@@ -137,6 +137,28 @@ def test_a_running_process_moves_to_the_rebuilt_database_and_keeps_what_it_stand
     assert content_of(store, machine.snapshot(Ref("scope", "name", "after"))) == machine.content
 
 
+def test_after_a_rebuild_a_running_process_keeps_only_what_it_uses_and_only_while_it_does(store):
+    machine = ModelMachine(store)
+    unused, used = machine.snapshot(), machine.snapshot()
+    store.pin(used.id), store.pin(used.id)
+    last = [machine.snapshot() for _ in range(3)][-1]
+    store.sync()
+    os.truncate(store.db.path, 0)
+    env = {**os.environ, "ZEISH_HOME": str(store.home.path)}
+    subprocess.run([sys.executable, "-m", "zeish_kernel", "check", "--repair"], env=env, check=True)
+
+    def kept():
+        gc.collect(store)
+        nodes = {node for (node,) in store.db.connection.execute("SELECT id FROM nodes")}
+        return nodes & {unused.id, used.id, last.id}
+
+    assert kept() == {used.id, last.id}
+    store.unpin(used)
+    assert kept() == {used.id, last.id}
+    store.unpin(used)
+    assert kept() == {last.id}
+
+
 def test_files_that_no_snapshot_is_found_for_are_set_aside_and_not_deleted(filled, capsys):
     shutil.rmtree(filled.home.path / "store/mirror")
     filled.path.unlink()

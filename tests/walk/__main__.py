@@ -46,7 +46,7 @@ def main():
             *([] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]),
         ]
         size = min(8 << 30, psutil.virtual_memory().total * 6 // 10)
-        disk = f'truncate -s {size} "$0/disk" && mkfs.ext4 -q -m 0 "$0/disk" && mount -o loop "$0/disk" "$0"'
+        disk = 'truncate -s 16G "$0/disk" && mkfs.ext4 -q -m 0 "$0/disk" && mount -o loop "$0/disk" "$0"'
         mounted = f'{{ {disk}; }} 2> /dev/null || mount -t tmpfs -o size={size} walk "$0"'
         mount = f'{mounted} && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"'
         again = [sys.executable, "-m", "walk", *sys.argv[1:], "--disk", folder]

@@ -1,6 +1,7 @@
 """The walk itself. After each step a machine's state is the model's, or there was an error and nothing changed."""
 
 import re
+import shutil
 import time
 from collections import Counter
 from functools import partial
@@ -8,6 +9,7 @@ from random import Random
 
 from walk import faults
 from walk.model import Refused
+from walk.notebook import BUDGET
 
 ROUND = 200
 """Each round of so many steps holds every kind of step, in a shuffled order."""
@@ -28,10 +30,19 @@ class Walk:
             step()
             self.taken[label.rpartition(" ")[2]] += 1
             print(f" ({time.monotonic() - began:.1f} s)", flush=True)
+            if not deck:
+                self._check_budgets()
         for user in self.users:
             user.check()
         checked = faults.zeish("check")
         assert checked.returncode == 0, checked.stdout
+
+    def _check_budgets(self):
+        """No kill or repair may leave anything behind that holds automatic snapshots for good."""
+        query = "SELECT count(*) FROM refs WHERE kind = 'auto' GROUP BY scope"
+        counts = [count for (count,) in self.store.db.connection.execute(query)]
+        print(f"      automatic: {counts}, disk: {shutil.disk_usage(self.store.folder).used >> 20} MiB")
+        assert max(counts, default=0) <= 2 * BUDGET  # those in use, and the newest, come on top of the budget
 
     def _deal(self, count):
         """The rare steps once each, then the ordinary ones as far as they fit."""

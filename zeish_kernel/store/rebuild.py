@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.locks import is_held, locked
 from zeish_kernel.errors import SnapshotError, StoreDamaged
-from zeish_kernel.store import mirror, schema
+from zeish_kernel.store import mirror, pin_files, schema
 from zeish_kernel.store.connection import Connection
 from zeish_kernel.store.database import format_of
 from zeish_kernel.store.mirror import Row
@@ -123,10 +123,9 @@ def _fill(store: Store, db: Connection, rows: dict[str, list[Row]]) -> list[str]
     for statement in _DROP_LOOSE_ENDS:
         while db.execute(statement).rowcount:
             pass
-    for owner in store.owners.glob("[!.]*"):
-        if is_held(owner) and owner.name != store.owner:
-            # Which nodes it was using isn't known. `unpin` doesn't match this name, so all stay until it ends.
-            db.execute("INSERT INTO pins SELECT ?, id FROM nodes", (f"{owner.name}/.",))
+    for owner in filter(is_held, store.owners.glob("[!.]*")):
+        pins = [(owner.name, node) for node in pin_files.nodes(owner)]
+        db.executemany("INSERT INTO pins SELECT ?, id FROM nodes WHERE id = ?", pins)
     store.mirror.mark(db, {(table, key) for table in schema.MIRRORED for key in store.mirror.keys(table)})
     db.execute("COMMIT")
     return sorted(name for _, name in before - set(db.execute(names)))

@@ -18,7 +18,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder, is_held
 from zeish_kernel.base.stamps import Stamps, boot_id
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
-from zeish_kernel.store import layer_files
+from zeish_kernel.store import layer_files, pin_files
 from zeish_kernel.store.connection import Connection, damaged
 from zeish_kernel.store.database import Database
 from zeish_kernel.store.layer_files import Sealed, seal
@@ -179,14 +179,20 @@ class Store:
         """Keep a node, whatever becomes of its names, until as many calls of `unpin`."""
         with self.needing_room(), self.db.transaction() as db:
             node = self.node(node_id)
-            db.execute("INSERT INTO pins VALUES (?, ?)", (self.owner, node_id))
+            self._add_pin(db, node)
         return node
+
+    def _add_pin(self, db: Connection, node: Node) -> None:
+        pin_files.add(self._own.path, node.id)
+        db.execute("INSERT INTO pins VALUES (?, ?)", (self.owner, node.id))
 
     def unpin(self, node: Node) -> None:
         one = "SELECT rowid FROM pins WHERE owner = ? AND node = ? LIMIT 1"
         # After a failure the pin stays until this process ends, which does no harm.
         with contextlib.suppress(SnapshotError, OSError), self.needing_room(), self.db.transaction() as db:
             db.execute(f"DELETE FROM pins WHERE rowid = ({one})", (self.owner, node.id))
+        with contextlib.suppress(OSError):
+            pin_files.remove(self._own.path, node.id)
 
     def layers(self, head: str | None) -> list[Layer]:
         """The chain that ends at `head`, oldest first."""
@@ -289,7 +295,7 @@ class Store:
                     db.execute("INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, NULL)", row)
                     if state is not None:
                         db.execute("INSERT INTO states VALUES (?, ?)", (node.id, state))
-                    db.execute("INSERT INTO pins VALUES (?, ?)", (self.owner, node.id))
+                    self._add_pin(db, node)
                     for ref in refs:
                         names.add(self, ref, node.id)
                 return node
