@@ -174,6 +174,7 @@ def _start(folder: Path, linux: Linux, port: socket.socket) -> subprocess.Popen[
         engine = ["-accel", "kvm", "-cpu", "host"]
     else:
         engine = ["-accel", "tcg", "-cpu", "Westmere,+rdrand"]
+        line += " clearcpuid=cx16"  # QEMU 7.2 gets its flags wrong, and Linux panics
         # Left to calibrate its counter under emulation, a guest often hangs.
         line += (
             f" tsc=reliable tsc_early_khz={round(float(re.findall(r'bogomips.*: (.*)', cpuinfo)[0]) * 500)}"

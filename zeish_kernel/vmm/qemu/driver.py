@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from zeish_kernel.vmm.qemu.written_pages import WrittenPages
 
 OLDEST = (7, 2)
+_SOUND_CMPXCHG16B = (8, 0)
 _READ_ONLY_MEMORY = (8, 2)
 # x86-64-v2, which NumPy needs. Newer models advertise fast `rep movsb`, which emulation runs bytewise.
 _CPU = "Westmere-v1,+rdrand,+rdtscp"
@@ -98,6 +99,10 @@ class Qemu(Driver):
     async def boot(self, command_line: str) -> None:
         # Left to calibrate its counter under emulation, a guest hangs in one boot of three.
         line = f"{command_line} zeish.link=serial reboot=t tsc_early_khz={_tsc_khz()} tsc=reliable"
+        if _numbers(self.vmm.version) < _SOUND_CMPXCHG16B:
+            # Between two interrupts, that instruction can leave a register's bits in the flags. Linux runs it at
+            # each allocation, and panics. Programs still have it: NumPy won't load without.
+            line += " clearcpuid=cx16"
         await self._start("-kernel", driver.KERNEL, "-initrd", driver.INITRAMFS, "-append", line, "-S")
         await self._qmp.execute("cont")
 
