@@ -58,7 +58,7 @@ def kernel(cluster, tmp_path_factory):
 
 def fork_on_both(kernel, cluster, count=2, seconds=60):
     """Returns once a clone sleeps on each node."""
-    body = "try:\n    print('asleep', flush=True); time.sleep(9999)\nfinally:\n    print('woken')"
+    body = "try:\n    print('asleep', flush=True); [time.sleep(1) for _ in range(9999)]\nfinally:\n    print('woken')"
     request = kernel.send(f"%%fork --on ray {count}\n{body}")
     kernel.until(
         lambda m: (

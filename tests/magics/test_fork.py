@@ -79,7 +79,8 @@ def test_a_clones_failure_is_its_result_and_never_the_parents(kernel):
 
 def test_clones_run_at_once_and_an_interrupt_reaches_every_one(kernel):
     request = kernel.send(
-        "%%fork --jobs 3 5\nimport time\ntry:\n    if fork_index: print('up', flush=True); time.sleep(600)\n"
+        "%%fork --jobs 3 5\nimport time\ntry:\n"
+        "    if fork_index: print('up', flush=True); [time.sleep(1) for _ in range(600)]\n"
         "finally:\n    print('down')\n'done'"
     )
     for index in (1, 2, 3):

@@ -48,7 +48,7 @@ async def test_the_async_manager_runs_interrupts_and_shuts_down(template, tmp_pa
         await client.wait_for_ready(timeout=patience(120))
         await client.execute_interactive(WHERE, output_hook=collect(printed), timeout=patience(60))
         assert_in_a_machine("".join(printed))
-        client.execute("import time; print('asleep', flush=True); time.sleep(3600)")
+        client.execute("import time; print('asleep', flush=True); [time.sleep(1) for _ in range(3600)]")
         while (await client.get_iopub_msg(timeout=patience(60)))["msg_type"] != "stream":
             pass
         await manager.interrupt_kernel()
@@ -90,7 +90,7 @@ def test_argv_alone_as_vs_code_runs_it(template, tmp_path):
             client.kernel_info(reply=True, timeout=patience(120))
             client.execute_interactive(WHERE, output_hook=collect(printed), timeout=patience(120))
             assert_in_a_machine("".join(printed))
-            client.execute("import time; print('asleep', flush=True); time.sleep(3600)")
+            client.execute("import time; print('asleep', flush=True); [time.sleep(1) for _ in range(3600)]")
             while client.get_iopub_msg(timeout=patience(60))["msg_type"] != "stream":
                 pass
             relay.send_signal(signal.SIGINT)

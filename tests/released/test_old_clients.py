@@ -37,7 +37,7 @@ def test_the_relay(release, today, server, launch):
         kernel.run(code)
     assert kernel.value("x, forks[0].value") == (1, 11)
 
-    request = kernel.send("print('asleep', flush=True); time.sleep(10_000)")
+    request = kernel.send("print('asleep', flush=True); [time.sleep(1) for _ in range(10_000)]")
     kernel.until_printed(request, "asleep")
     kernel.manager.interrupt_kernel()
     assert kernel.wait(request).reply["ename"] == "KeyboardInterrupt"

@@ -37,7 +37,7 @@ def test_a_kernel_runs_on_the_server(server, launch):
     assert "<script>" not in shown.of("display_data")[0]["data"]["text/html"]
     assert kernel.run("%snapshots rm base").status == "ok"
 
-    request = kernel.client.execute("print('asleep', flush=True); time.sleep(10_000)")
+    request = kernel.client.execute("print('asleep', flush=True); [time.sleep(1) for _ in range(10_000)]")
     while kernel.client.get_iopub_msg(timeout=240)["msg_type"] != "stream":
         pass
     kernel.manager.interrupt_kernel()
