@@ -195,6 +195,7 @@ def test_only_the_present_machines_files_come_out_and_all_by_shutdown(launch):
         "    while True: print('line', file=log); time.sleep(0.05)\n"
         "threading.Thread(target=keep_writing, daemon=True).start(); time.sleep(0.2)"
     )
+    until(lambda: text(out / "log.txt"))  # caught in the middle of a write, it follows the reply
     logged = len(text(out / "log.txt"))
     until(lambda: len(text(out / "log.txt")) > logged)
     write("last.txt")
