@@ -1,8 +1,10 @@
 """Files that stay open across cells, and files that are written while no cell runs."""
 
+import asyncio
 import contextlib
 import hashlib
 import sqlite3
+import threading
 import uuid
 
 import pytest
@@ -11,6 +13,9 @@ from provisioner.client_messages import send, until_idle
 from server.running import until
 
 from zeish_kernel import Sandbox
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.workspace import reports
 from zeish_kernel.workspace.outbound import Outbound
 
 SETUP = "import ctypes, mmap, os, sqlite3, threading, time, numpy as np; from pathlib import Path as P"
@@ -254,3 +259,26 @@ def test_a_boot_keeps_a_database_that_changed_only_in_its_log(launch):
     kernel.restart(now=True)
     kernel.run("pass")
     assert rows(kernel.cwd / "zeish-out/console/a.db") == 100
+
+
+@pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
+def test_a_transfer_that_yields_to_a_cell_still_says_what_it_left_out(template, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    listed, cell_ran, call = threading.Event(), threading.Event(), Machine.call
+
+    async def slow_to_answer(self, service, *rest, **options):
+        reply = await call(self, service, *rest, **options)
+        if service == "workspace.changes" and reply.data["skipped"]:
+            listed.set()
+            await asyncio.to_thread(cell_ran.wait, patience(60))
+        return reply
+
+    said = []
+    monkeypatch.setattr(Machine, "call", slow_to_answer)
+    monkeypatch.setattr(reports, "by_reason", lambda say, what, reasons: said.extend(reasons))
+    with Sandbox.create(timeout=0, workspace="copy") as box:
+        box.commands.run("touch .hidden")
+        until(listed.is_set)
+        box.run_code("pass")
+        cell_ran.set()
+        until(lambda: said == [".hidden"], 5)

@@ -121,10 +121,16 @@ class Outbound:
         self._busy: set[str] = set()
         self.saved: list[Parcel] = []
 
-    async def _list(self, service: str, args: dict[str, Any]) -> list[Parcel]:
+    async def _ask(self, service: str, args: dict[str, Any]) -> dict[str, Any]:
         reply = (await self._inbound.machine.call(service, args, limit=64 << 20, seconds=None)).data
-        for path, why in table(reply, "skipped").items():
-            self._skipped[path] = _REASONS.get(why, _REASONS["special"])
+        skipped = table(reply, "skipped").items()
+        reasons = {path: _REASONS.get(why, _REASONS["special"]) for path, why in skipped}
+        reports.by_reason(self._say, "Not copied out", reasons)
+        return reply
+
+    async def _list(self, service: str, args: dict[str, Any]) -> list[Parcel]:
+        # The guest names what it leaves out only once, so a transfer that yields to a cell must still say it.
+        reply = await asyncio.shield(self._ask(service, args))
         parcels = _parcels(reply)
         self._open, self._busy, databases = (_paths(reply, name) for name in ("open", "busy", "databases"))
         for parcel in parcels:
@@ -237,14 +243,19 @@ class Outbound:
                     self._skipped[parcel.path] = full
         total = sum(parcel.size for parcel in accepted)
         meter = Meter(self._say if self._in_cell else log.debug, "Copying files out", total)
-        for at in range(0, len(accepted), _BATCH):
-            await self._receive(accepted[at : at + _BATCH], meter)
-        if passed := [p.path for p in parcels if p.heard is not None and p.path in self._skipped]:
-            await self._inbound.apply([{"op": "dismiss", "path": path} for path in passed])
+        try:
+            for at in range(0, len(accepted), _BATCH):
+                await self._receive(accepted[at : at + _BATCH], meter)
+            if passed := [p.path for p in parcels if p.heard is not None and p.path in self._skipped]:
+                await self._inbound.apply([{"op": "dismiss", "path": path} for path in passed])
+        finally:
+            self._report()
+
+    def _report(self) -> None:
         reports.by_reason(self._say, "Not copied out", self._skipped)
-        if self._both_changed:
+        if both := {parcel.name for parcel in self.saved}.intersection(self._both_changed):
             self._say(
-                f"Changed both here and on the host: {reports.some(self._both_changed)}. "
+                f"Changed both here and on the host: {reports.some(both)}. "
                 f"The host's version stays, and this kernel's is in {self._layout.out}/."
             )
         saved = {parcel.path for parcel in self.saved}
