@@ -5,7 +5,7 @@ import contextlib
 import signal
 import sys
 
-from nested import host
+from nested.host import NestedHost, NestedHostError
 from zeish_kernel.base.home import Home
 
 
@@ -15,18 +15,20 @@ def main() -> int:
         "--up", action="store_true", help="keep a nested host up for other commands, until Ctrl-C"
     )
     parser.add_argument("--root", action="store_true", help="run as its root, not as its unprivileged user")
+    parser.add_argument("--vmm", default="firecracker", help="the driver, which has a nested host to itself")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="may start with NAME=value words")
     arguments = parser.parse_args()
     if arguments.up == bool(arguments.command):
         parser.error("give either a command or --up")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    host = NestedHost(arguments.vmm)
     try:
-        with contextlib.nullcontext() if host.is_up() and not arguments.up else host.nested_host(Home()):
+        with contextlib.nullcontext() if host.is_up() and not arguments.up else host.running(Home()):
             if arguments.up:
                 print("The nested host is up.", flush=True)
                 signal.pause()
             return host.run(arguments.command, _show, root=arguments.root)
-    except host.NestedHostError as error:
+    except NestedHostError as error:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:

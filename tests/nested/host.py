@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from nested import CACHE, CHECKOUT, PYTHONPATH
+from nested import CACHE, CHECKOUT, PYTHONPATH, binary
 from nested.system import program, root_filesystem
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import is_held, locked
@@ -26,10 +26,9 @@ from zeish_kernel.images import catalog
 from zeish_kernel.images.linux import ensure as ensure_linux
 from zeish_kernel.images.records import Linux
 
-RUNNING = CACHE / "running"
 HOME = "/disk/home"
 ENVIRONMENT = {
-    "PATH": f"{Path(sys.executable).parent}:/usr/bin",
+    "PATH": f"{Path(sys.executable).parent}:/disk/bin:/usr/bin",
     "HOME": "/disk/tester",
     "USER": "tester",
     "TMPDIR": "/disk/tmp",
@@ -38,7 +37,6 @@ ENVIRONMENT = {
     "PYTHONPATH": PYTHONPATH,
     "ZEISH_HOME": HOME,
     "ZEISH_TEST_HOME": HOME,
-    "ZEISH_VMM": "firecracker",
     "ZEISH_PRELOAD": "false",
     "ZEISH_PATIENCE": "20",
 }
@@ -48,83 +46,94 @@ class NestedHostError(Exception):
     """The nested host didn't boot, died or fell silent."""
 
 
-@contextmanager
-def nested_host(home: Home, *, memory_gib: int = 6) -> Iterator[None]:
-    """Keep the checkout's nested host up. Its own home starts with the Linux and the images of `home`."""
-    linux = ensure_linux(home, print)
-    catalog.ensure(home, "default", print)
-    seed = {name: home.path / name for name in ("linux", "images/files", "images/names")}
-    root = root_filesystem(linux)
-    with locked(CACHE / "host.lock", waiting=lambda: print("Waiting for another nested host to stop.")):
-        shutil.rmtree(RUNNING, ignore_errors=True)
-        RUNNING.mkdir(mode=0o700)
-        _make_initramfs(RUNNING / "initramfs", linux)
-        _make_disk(RUNNING / "disk", seed)
-        _make_reflink_disk(RUNNING / "reflink")
-        (RUNNING / "root").symlink_to(root)
-        with (RUNNING / "console").open("wb") as console:
-            qemu = subprocess.Popen(
-                _qemu(linux, memory_gib),
-                cwd=RUNNING,
-                stdin=subprocess.DEVNULL,
-                stdout=console,
-                stderr=console,
-            )
+class NestedHost:
+    """The checkout's nested host for one driver. Those of several drivers can run at once."""
+
+    def __init__(self, vmm: str) -> None:
+        self.vmm = vmm
+        self.folder = CACHE / vmm
+        self._lock = CACHE / f"{vmm}.lock"
+
+    @contextmanager
+    def running(self, home: Home, *, memory_gib: int = 6) -> Iterator[None]:
+        """Keep it up. Its own home starts with the Linux and the images of `home`."""
+        linux, folder = ensure_linux(home, print), self.folder
+        catalog.ensure(home, "default", print)
+        seed = {f"home/{name}": home.path / name for name in ("linux", "images/files", "images/names")}
+        root = root_filesystem(linux)
+        with locked(self._lock, waiting=lambda: print("Waiting for another nested host to stop.")):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(mode=0o700)
+            _make_initramfs(folder / "initramfs", linux)
+            _make_disk(folder / "disk", seed, binary.for_nested_host())
+            _make_reflink_disk(folder / "reflink")
+            (folder / "root").symlink_to(root)
+            with (folder / "console").open("wb") as console:
+                qemu = subprocess.Popen(
+                    _qemu(linux, memory_gib),
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=console,
+                    stderr=console,
+                )
+            try:
+                while not (folder / "port").exists() and qemu.poll() is None:
+                    time.sleep(0.05)
+                if self.run(["test", "-w", "/dev/kvm"], lambda output: None, silence=300):
+                    raise self._error("has no usable /dev/kvm")
+                yield
+            finally:
+                qemu.kill()
+                qemu.wait()
+                for name in ("disk", "reflink", "port"):
+                    (folder / name).unlink(missing_ok=True)
+
+    def is_up(self) -> bool:
+        return is_held(self._lock)
+
+    def run(
+        self,
+        argv: Sequence[str],
+        output: Callable[[bytes], object],
+        *,
+        env: Mapping[str, str] | None = None,
+        root: bool = False,
+        silence: float | None = None,
+    ) -> int:
+        """Run `argv` on a fresh copy of the checkout, and return its exit status.
+
+        Whatever it leaves running is killed. `silence` is how many seconds it may go without output.
+        """
+        names, archive = _pack_checkout()
+        request = {
+            "id": uuid.uuid4().hex,
+            "argv": list(argv),
+            "env": {**ENVIRONMENT, "ZEISH_VMM": self.vmm, **(env or {})},
+            "root": root,
+        }
+        request |= {"checkout": str(CHECKOUT), "names": names, "tar": base64.b64encode(archive).decode()}
+        folder = os.open(self.folder, os.O_PATH)
         try:
-            while not (RUNNING / "port").exists() and qemu.poll() is None:
-                time.sleep(0.05)
-            if run(["test", "-w", "/dev/kvm"], lambda output: None, silence=300):
-                raise NestedHostError(f"The nested host has no usable /dev/kvm.\n{_console()}")
-            yield
+            with locked(self.folder / "command.lock"), socket.socket(socket.AF_UNIX) as port:
+                port.settimeout(silence)
+                # A socket's path holds only 107 bytes, and the checkout may be anywhere.
+                port.connect(f"/proc/self/fd/{folder}/port")
+                port.sendall(b"\n" + json.dumps(request).encode() + b"\n")
+                for line in port.makefile("rb"):
+                    if request["id"].encode() in line:
+                        reply = json.loads(line)
+                        if "status" in reply:
+                            return reply["status"]
+                        output(base64.b64decode(reply["output"]))
+        except OSError as error:
+            raise self._error(f"doesn't answer ({error})") from error
         finally:
-            qemu.kill()
-            qemu.wait()
-            for name in ("disk", "reflink", "port"):
-                (RUNNING / name).unlink(missing_ok=True)
+            os.close(folder)
+        raise self._error("died")
 
-
-def is_up() -> bool:
-    return is_held(CACHE / "host.lock")
-
-
-def run(
-    argv: Sequence[str],
-    output: Callable[[bytes], object],
-    *,
-    env: Mapping[str, str] | None = None,
-    root: bool = False,
-    silence: float | None = None,
-) -> int:
-    """Run `argv` on a fresh copy of the checkout, and return its exit status.
-
-    Whatever it leaves running is killed. `silence` is how many seconds it may go without output.
-    """
-    names, archive = _pack_checkout()
-    request = {
-        "id": uuid.uuid4().hex,
-        "argv": list(argv),
-        "env": {**ENVIRONMENT, **(env or {})},
-        "root": root,
-    }
-    request |= {"checkout": str(CHECKOUT), "names": names, "tar": base64.b64encode(archive).decode()}
-    folder = os.open(RUNNING, os.O_PATH)
-    try:
-        with locked(CACHE / "command.lock"), socket.socket(socket.AF_UNIX) as port:
-            port.settimeout(silence)
-            # A socket's path holds only 107 bytes, and the checkout may be anywhere.
-            port.connect(f"/proc/self/fd/{folder}/port")
-            port.sendall(b"\n" + json.dumps(request).encode() + b"\n")
-            for line in port.makefile("rb"):
-                if request["id"].encode() in line:
-                    reply = json.loads(line)
-                    if "status" in reply:
-                        return reply["status"]
-                    output(base64.b64decode(reply["output"]))
-    except OSError as error:
-        raise NestedHostError(f"The nested host doesn't answer ({error}).\n{_console()}") from error
-    finally:
-        os.close(folder)
-    raise NestedHostError(f"The nested host died.\n{_console()}")
+    def _error(self, what: str) -> NestedHostError:
+        console = (self.folder / "console").read_text(errors="replace")[-3000:]
+        return NestedHostError(f"The nested host {what}. Its console ends:\n{console}")
 
 
 def _qemu(linux: Linux, memory_gib: int) -> list[str]:
@@ -170,10 +179,13 @@ def _make_initramfs(path: Path, linux: Linux) -> None:
         path.write_bytes(subprocess.check_output(pack, input=names.encode(), cwd=tree))
 
 
-def _make_disk(path: Path, seed: Mapping[str, Path]) -> None:
-    with tempfile.TemporaryDirectory(dir=RUNNING) as scratch:
+def _make_disk(path: Path, seed: Mapping[str, Path], programs: Mapping[str, Path]) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        Path(scratch, "bin").mkdir()
+        for name, source in programs.items():
+            shutil.copy(source, Path(scratch, "bin", name))
         for name, source in seed.items():
-            shutil.copytree(source, Path(scratch, "home", name), symlinks=True, copy_function=_link_or_copy)
+            shutil.copytree(source, Path(scratch, name), symlinks=True, copy_function=_link_or_copy)
         options = ["-q", "-t", "ext4", "-m", "0", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard"]
         subprocess.run(
             [program("mke2fs"), *options, "-d", scratch, path, "32G"], check=True, capture_output=True
@@ -211,7 +223,3 @@ def _pack_checkout() -> tuple[list[str], bytes]:
             compileall.compile_dir(CHECKOUT / name, quiet=2)
             archive.add(CHECKOUT / name, name, filter=readable)
     return names, packed.getvalue()
-
-
-def _console() -> str:
-    return "Its console ends:\n" + (RUNNING / "console").read_text(errors="replace")[-3000:]

@@ -10,7 +10,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from nested import CHECKOUT, PYTHONPATH, host
+from nested import CHECKOUT, PYTHONPATH
+from nested.host import NestedHost
 from zeish_kernel.base.home import Home
 from zeish_kernel.vmm.firecracker.probe import probe
 
@@ -93,9 +94,9 @@ def _run_here(argv: list[str], home: Home, show: Callable[[bytes], object]) -> b
 
 
 def _run_nested(argv: list[str], home: Home, show: Callable[[bytes], object]) -> bytes:
-    record = bytearray()
+    record, host = bytearray(), NestedHost("firecracker")
     path = f"/disk/tmp/record-{os.urandom(8).hex()}"
-    with contextlib.nullcontext() if host.is_up() else host.nested_host(home):
+    with contextlib.nullcontext() if host.is_up() else host.running(home):
         host.run([*argv, f"--record={path}"], show, env=ENVIRONMENT, silence=TEST_SECONDS + 300)
         host.run(["sh", "-c", f"cat {path} 2> /dev/null"], record.extend, silence=60)
     return bytes(record)

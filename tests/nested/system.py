@@ -20,11 +20,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nested import CACHE
-from nested.binary import SHA256, firecracker
 from zeish_kernel.base.locks import locked
 from zeish_kernel.images.records import Linux
 
 REQUIRED = {
+    "qemu-system-x86_64": "qemu-system-x86",
     "qemu-storage-daemon": "qemu-system-common",
     "qemu-img": "qemu-utils",
     "fusermount3": "fuse3",
@@ -46,6 +46,9 @@ OPENED_LATER = (
     "librt.so.1",
     "libutil.so.1",
 )
+# What QEMU's `microvm` boots with.
+FIRMWARE = [f"/usr/share/qemu/{name}.bin" for name in ("bios-microvm", "kvmvapic", "linuxboot_dma", "pvh")]
+FIRMWARE += ["/usr/share/seabios/bios-microvm.bin", "/usr/share/qemu/qboot.rom"]
 
 FILES = {
     "/etc/passwd": "root:x:0:0::/root:/bin/sh\ntester:x:1000:1000::/disk/tester:/bin/sh\n",
@@ -66,7 +69,7 @@ def root_filesystem(linux: Linux) -> Path:
         raise RuntimeError(f"The nested host needs more packages: apt-get install {' '.join(missing)}")
     installed = Path(sysconfig.get_path("purelib")).glob("*.dist-info")
     stamps = [(str(path), path.stat().st_mtime) for path in sorted([*programs.values(), *installed])]
-    key = repr((stamps, linux.release, SHA256, sys.version, Path(__file__).read_bytes()))
+    key = repr((stamps, linux.release, sys.version, Path(__file__).read_bytes()))
     image = CACHE / f"root-{hashlib.sha256(key.encode()).hexdigest()[:16]}.squashfs"
     CACHE.mkdir(parents=True, exist_ok=True)
     with locked(CACHE / "root.lock"):
@@ -91,13 +94,12 @@ def _build(image: Path, linux: Linux, programs: dict[str, Path]) -> None:
         for name, path in programs.items():
             mode = 0o4755 if name == "fusermount3" else 0o755
             tree.write(f"/usr/bin/{name}", path.read_bytes(), mode)
-        tree.write("/usr/bin/firecracker", firecracker().read_bytes(), 0o755)
         tree.write("/usr/bin/busybox", linux.busybox.read_bytes(), 0o755)
         for applet in subprocess.check_output([linux.busybox, "--list"], text=True).split():
             tree.link(f"/usr/bin/{applet}", "busybox")
         for folder in ("/bin", "/sbin", "/usr/sbin"):
             tree.link(folder, "/usr/bin")
-        for path in (*_python(), *_libraries(programs.values())):
+        for path in (*_python(), *_libraries(programs.values()), *map(Path, FIRMWARE)):
             tree.copy(path)
         _add_modules(tree, linux)
     if packer.returncode:
