@@ -92,8 +92,13 @@ def kernel(launch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = [
+        item
+        for item in items
+        if not (only := item.get_closest_marker("only_on")) or os.environ["ZEISH_VMM"] in only.args
+    ]
     for item in items:
         if "template" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.vm)
-    # The nested host takes longest, so one worker starts on it at once.
+    # The nested hosts take longest, so the workers start on them at once.
     items.sort(key=lambda item: not item.get_closest_marker("nested"))

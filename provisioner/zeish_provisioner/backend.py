@@ -23,7 +23,7 @@ from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Listener
 from zeish_kernel.kernel.message import Message, placeholder_info
 from zeish_kernel.kernel.session import Session
-from zeish_kernel.machine.choice import check_host
+from zeish_kernel.machine.choice import announce_emulation, check_host
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_provisioner.outputs import Screen
@@ -78,11 +78,15 @@ class Local:
 
     async def start(self) -> None:
         await self._session.start()
+        self._announce_emulation()
         # What the first snapshot needs is loaded once the first cell has had the host to itself.
         await asyncio.sleep(1)
         for module in ("magics.handlers", "store.gc"):
             await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
         await asyncio.to_thread(self._session.machine.driver.prepare_capture)
+
+    def _announce_emulation(self) -> None:
+        announce_emulation(self._session.runtime, self._session.machine.platform.vmm)
 
     def _progress(self, step: str) -> None:
         print(f"zeish: {step}", file=sys.stderr, flush=True)
@@ -105,9 +109,12 @@ class Local:
         if not now or now.trait_values() != self._settings.trait_values():
             return False
         try:
-            return not _upgraded_since(self._started) and await self._session.is_current()
+            current = not _upgraded_since(self._started) and await self._session.is_current()
         except (ZeishError, OSError):
             return False
+        if current:  # otherwise the next relay will
+            self._announce_emulation()
+        return current
 
     async def shutdown(self, *, restart: bool) -> None:
         await self._session.shutdown(restart=restart, following=self._settings_now() if restart else None)

@@ -8,6 +8,7 @@ import pytest
 from zeish_kernel.vmm.jail import support
 
 
+@pytest.mark.every_driver
 @pytest.mark.skipif(bool(support.find().no_jail), reason="this host can't give a jail")
 def test_the_vmm_is_confined_and_holds_shared_files_only_for_reading(kernel):
     kernel.run("%snapshot here")
@@ -15,7 +16,7 @@ def test_the_vmm_is_confined_and_holds_shared_files_only_for_reading(kernel):
     record = max(kernel.machines().values(), key=lambda record: record.started)
     process = Path(f"/proc/{record.vmm_pid}")
     status = dict(line.split(":\t", 1) for line in (process / "status").read_text().splitlines())
-    assert record.vmm in status["Name"]
+    assert record.vmm.partition("-")[0] in status["Name"]
     assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapPrm"], 16)) == ("2", "1", 0)
     for kind in ("user", "mnt", "net", "pid", "ipc"):
         assert os.readlink(process / "ns" / kind) != os.readlink(f"/proc/self/ns/{kind}")

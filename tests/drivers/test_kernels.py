@@ -1,6 +1,7 @@
 """A machine outlives its kernels and carries several, on whichever driver ZEISH_VMM names."""
 
 import asyncio
+import os
 
 import pytest
 
@@ -63,3 +64,18 @@ def test_a_notebook_undoes_a_crash_and_restarts_with_no_boot(launch):
     kernel.restart()
     assert kernel.value(state) == (False, "on disk", boot) and kernel.pid != relay
     assert kernel.value("__import__('os').environ['CHANGED']") == "yes"
+
+
+async def test_fifty_restores_in_a_row(template):
+    async with await AsyncSandbox.create(timeout=0) as box:
+        await box.run_code("import os; turns = []; log = open('log', 'ab+', 0)")
+        saved = await box.create_snapshot()
+        descriptors = []
+        for _ in range(50):
+            await box.restore(saved)
+            assert (
+                await box.run_code("turns.append(log.write(b'.')); turns, os.path.getsize('log')")
+            ).text == "([1], 1)"
+            descriptors.append(len(os.listdir("/proc/self/fd")))
+        await AsyncSandbox.delete_snapshot(saved.snapshot_id)
+    assert min(descriptors[-10:]) < min(descriptors[:10]) + 20

@@ -6,7 +6,9 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
+from zeish_kernel.base import drivers
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.machine import folders
 
@@ -27,7 +29,7 @@ def test_the_guest_has_its_own_linux_and_sees_nothing_of_the_host(launch, tmp_pa
     assert "hunter2" not in seen and kernel.manager.session.key.decode() not in seen
 
     vm = kernel.run("%vm").shown
-    assert os.environ["ZEISH_VMM"] in vm.lower()
+    assert drivers.title(os.environ["ZEISH_VMM"]) in vm
     assert ("not treat as a security boundary" in vm) == (os.environ["ZEISH_VMM"] == "qemu")
 
 
@@ -72,3 +74,8 @@ def test_a_killed_vmm_explains_itself_and_a_restart_keeps_the_disk_and_the_ports
     kernel.restart(now=True)
     assert kernel.value("open('/root/kept').read(), 'x' in dir()") == ("on disk", False)
     assert kernel.manager.ports == ports
+
+
+@pytest.mark.only_on("qemu", "qemu-kvm", "cloud-hypervisor")
+def test_a_guest_that_panics_ends_its_machine_and_says_so(kernel):
+    assert "panicked (sysrq" in kernel.attempt("open('/proc/sysrq-trigger', 'wb', 0).write(b'c')").error

@@ -4,6 +4,8 @@ import hashlib
 import os
 from random import Random
 
+import pytest
+
 from zeish_kernel.store import gc
 from zeish_kernel.store.store import Store
 
@@ -21,6 +23,7 @@ def digests():
 """
 
 
+@pytest.mark.every_driver
 def test_machines_match_a_plain_model(kernel):
     random, model, saved = Random(int(os.environ.get("ZEISH_TEST_SEED", 5))), bytearray(SIZE), {}
     kernel.run(GUEST)

@@ -22,6 +22,7 @@ class Loopback(world.Server):
     address_family = socket.AF_INET
 
 
+@pytest.mark.every_driver
 @pytest.mark.skipif(bool(checks.lack(support.find())), reason="this host can't give a tap")
 def test_a_listed_port_and_the_filter_answer_after_a_restore_and_in_a_clone(launch):
     with world.serve(Loopback(("127.0.0.1", 0), world.Echo)) as server:

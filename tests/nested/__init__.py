@@ -1,4 +1,4 @@
-"""The nested host: an emulated x86 host with SVM, where the real Firecracker runs without hardware KVM."""
+"""The nested host: an emulated x86 host with SVM, where the real VMMs run without hardware KVM."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
 import os
 
-# These need a working Firecracker, so they run only as part of the inner run.
-collect_ignore = [] if os.environ.get("ZEISH_VMM") == "firecracker" else ["inside"]
+# These need KVM, so they run only as part of an inner run.
+collect_ignore = ["inside"] if os.environ["ZEISH_VMM"] == "qemu" else []

@@ -216,7 +216,11 @@ def _pack_checkout() -> tuple[list[str], bytes]:
         return entry
 
     folders = ["zeish_kernel", "guest", "provisioner", "tests", "benchmarks", "notebooks", "scripts"]
-    names = [name for name in (*folders, "pyproject.toml") if (CHECKOUT / name).exists()]
+    names = [
+        name
+        for name in (*folders, "pyproject.toml", "README.md", ".cache/wheel")
+        if (CHECKOUT / name).exists()
+    ]
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for name in names:

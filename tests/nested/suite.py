@@ -1,6 +1,5 @@
-"""Runs the tests that need the real Firecracker: on this host's KVM if that works, else nested."""
+"""Runs the tests of a driver that needs KVM: on this host's KVM if that works, else nested."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -10,13 +9,13 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from nested import CHECKOUT, PYTHONPATH
+from nested import CHECKOUT, PYTHONPATH, binary, wheel
 from nested.host import NestedHost
+from zeish_kernel.base import kvm
 from zeish_kernel.base.home import Home
-from zeish_kernel.vmm.firecracker.probe import probe
 
 FOLDERS = ("tests/drivers", "tests/nested/inside")
-ENVIRONMENT = {"ZEISH_VMM": "firecracker", "ZEISH_PRELOAD": "false", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+ENVIRONMENT = {"ZEISH_PRELOAD": "false", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 # Under emulation the other installed plugins would take minutes to import.
 PYTEST = (
     *(sys.executable, "-m", "pytest", "-p", "pytest_asyncio.plugin", "-p", "pytest_timeout"),
@@ -32,21 +31,21 @@ class Result:
     detail: str = ""
 
 
-def collect() -> list[str]:
+def collect(vmm: str, marks: str = "") -> list[str]:
     """The inner tests' ids. Collecting here also compiles their rewritten assertions for the nested host."""
     done = subprocess.run(
-        [*PYTEST, "--collect-only", "-q", *FOLDERS],
+        [*PYTEST, "--collect-only", "-q", "-m", marks, *FOLDERS],
         cwd=CHECKOUT,
-        env=_environment(),
+        env=_environment(vmm),
         capture_output=True,
         text=True,
     )
     if done.returncode:
-        raise RuntimeError(f"The tests for Firecracker can't be collected:\n{done.stdout}{done.stderr}")
+        raise RuntimeError(f"The tests for {vmm} can't be collected:\n{done.stdout}{done.stderr}")
     return [line for line in done.stdout.partition("\n\n")[0].splitlines() if "::" in line]
 
 
-def run(ids: Sequence[str], home: Home, show: Callable[[bytes], object]) -> dict[str, Result]:
+def run(vmm: str, ids: Sequence[str], home: Home, show: Callable[[bytes], object]) -> dict[str, Result]:
     """A result for every id. A test that never reported has failed."""
     argv = [*PYTEST, "-p", "nested.record", "-v", "--durations=10", f"--timeout={TEST_SECONDS}", *ids]
     output = bytearray()
@@ -55,13 +54,13 @@ def run(ids: Sequence[str], home: Home, show: Callable[[bytes], object]) -> dict
         output.extend(chunk)
         show(chunk)
 
-    verdict = asyncio.run(probe(home, print))
-    if verdict.vmm:
-        keep(f"Firecracker {verdict.vmm.version} runs on this host's KVM.\n".encode())
-        record = _run_here(argv, home, keep)
+    wheel.build()
+    if obstacle := kvm.obstacle():
+        keep(f"{vmm} runs in the nested host, because {obstacle.cause}.\n".encode())
+        record = _run_nested(vmm, argv, home, keep)
     else:
-        keep(f"Firecracker runs in the nested host, because {verdict.reason}.\n".encode())
-        record = _run_nested(argv, home, keep)
+        keep(f"{vmm} runs on this host's KVM.\n".encode())
+        record = _run_here(vmm, argv, home, keep)
     missing = Result(
         "failed", f"The test never finished. The run ends:\n{output[-4000:].decode(errors='replace')}"
     )
@@ -81,9 +80,12 @@ def read(record: Iterable[bytes]) -> dict[str, Result]:
     return results
 
 
-def _run_here(argv: list[str], home: Home, show: Callable[[bytes], object]) -> bytes:
-    environment = {**_environment(), "ZEISH_TEST_HOME": str(home.path)}
-    with tempfile.NamedTemporaryFile() as record:
+def _run_here(vmm: str, argv: list[str], home: Home, show: Callable[[bytes], object]) -> bytes:
+    environment = {**_environment(vmm), "ZEISH_TEST_HOME": str(home.path)}
+    with tempfile.NamedTemporaryFile() as record, tempfile.TemporaryDirectory() as programs:
+        for name, program in binary.named().items():
+            os.symlink(program, f"{programs}/{name}")
+        environment["PATH"] = os.pathsep.join([programs, environment["PATH"]])
         argv = [*argv, f"--record={record.name}"]
         with subprocess.Popen(
             argv, cwd=CHECKOUT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -93,8 +95,8 @@ def _run_here(argv: list[str], home: Home, show: Callable[[bytes], object]) -> b
         return record.read()
 
 
-def _run_nested(argv: list[str], home: Home, show: Callable[[bytes], object]) -> bytes:
-    record, host = bytearray(), NestedHost("firecracker")
+def _run_nested(vmm: str, argv: list[str], home: Home, show: Callable[[bytes], object]) -> bytes:
+    record, host = bytearray(), NestedHost(vmm)
     path = f"/disk/tmp/record-{os.urandom(8).hex()}"
     with contextlib.nullcontext() if host.is_up() else host.running(home):
         host.run([*argv, f"--record={path}"], show, env=ENVIRONMENT, silence=TEST_SECONDS + 300)
@@ -102,6 +104,6 @@ def _run_nested(argv: list[str], home: Home, show: Callable[[bytes], object]) ->
     return bytes(record)
 
 
-def _environment() -> dict[str, str]:
+def _environment(vmm: str) -> dict[str, str]:
     outer = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    return {**outer, **ENVIRONMENT, "PYTHONPATH": PYTHONPATH}
+    return {**outer, **ENVIRONMENT, "PYTHONPATH": PYTHONPATH, "ZEISH_VMM": vmm}

@@ -35,7 +35,7 @@ REQUIRED = {
 OPTIONAL = (
     *("sh", "bash", "cp", "env", "mount", "umount", "setpriv", "unshare", "nsenter", "prlimit", "strace"),
     *("bwrap", "nft", "ip", "tc", "pasta", "slirp4netns"),
-    *("e2fsck", "debugfs", "mkfs.ext4", "unsquashfs"),
+    *("e2fsck", "debugfs", "mkfs.ext4", "unsquashfs", "sqfstar"),
 )
 # Wheels and the C library open these by name at run time, so no program's list of libraries has them.
 OPENED_LATER = (

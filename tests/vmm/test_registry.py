@@ -4,6 +4,7 @@ import ast
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
 from zeish_kernel.store.records import Hardware, Platform, Vmm
 from zeish_kernel.vmm import registry
+from zeish_kernel.vmm.jail import support
 
 PROVIDER = """
 from zeish_kernel.store.records import Vmm
@@ -115,23 +117,39 @@ async def test_a_snapshot_loads_on_its_own_driver_if_the_setting_allows(
         assert verdict.vmm.name == saved.vmm.name
 
 
+@pytest.mark.parametrize("name", ["hard", "soft"])
+async def test_an_imported_snapshot_is_loaded_only_in_the_jail(declare, home, monkeypatch, name):
+    declare("hard", 1)
+    declare("soft", 2, emulated=True)
+    lack = support.Lack("this host has no bwrap", "Install bubblewrap.")
+    monkeypatch.setattr(support, "find", lambda home: support.Support(lack, lack))
+    verdict = await registry.for_snapshot(home, "auto", quiet, replace(saved_by(name), imported=True))
+
+    assert not verdict.vmm and "only in the jail" in verdict.reason and verdict.cure == lack.cure
+    assert (await registry.for_snapshot(home, "auto", quiet, saved_by(name))).vmm
+
+
+def test_auto_tries_the_real_drivers_in_this_order():
+    assert list(drivers.declared()) == ["firecracker", "cloud-hypervisor", "qemu-kvm", "qemu"]
+
+
 @pytest.mark.parametrize("name", drivers.declared())
 def test_each_real_driver_has_its_code(name):
     assert registry.provider(name).driver_class().isolation
 
 
-@pytest.mark.parametrize(("wanted", "expected"), [("qemu", []), ("auto", ["probe", "provider"])])
-def test_a_start_on_emulation_leaves_firecracker_unimported(tmp_path, wanted, expected):
+@pytest.mark.parametrize(("wanted", "expected"), [("qemu", []), ("auto", ["provider"] * 3)])
+def test_a_start_on_emulation_leaves_the_other_drivers_unimported(tmp_path, wanted, expected):
     code = f"""
-import asyncio, sys
+import asyncio, re, sys
 import zeish_provisioner.backend
 from zeish_kernel.base.home import Home
 from zeish_kernel.machine import choice
 if {wanted!r} == "auto":
-    from zeish_kernel.vmm.firecracker import probe
-    probe.KVM = {str(tmp_path / "absent")!r}
+    from zeish_kernel.base import kvm
+    kvm.DEVICE = {str(tmp_path / "absent")!r}
 choice.driver_class(asyncio.run(choice.choose(Home({str(tmp_path)!r}), {wanted!r}, print)).vmm.name)
-print(*sorted(name.split(".")[-1] for name in sys.modules if ".firecracker." in name))
+print(*sorted(name.split(".")[-1] for name in sys.modules if re.search(r"vmm.(fire|cloud|qemu_kvm).*[.]", name)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == expected
 

@@ -16,24 +16,25 @@ class Program(NamedTuple):
     pacman: str
 
 
+QEMU = Program(
+    "qemu-system-x86_64",
+    "machines where Firecracker doesn't run, and image builds where user namespaces are restricted",
+    False,
+    "qemu-system-x86",
+    "qemu-system-x86-core",
+    "qemu-base",
+)
 PROGRAMS = (
-    Program(
-        "qemu-system-x86_64",
-        "machines without KVM",
-        False,
-        "qemu-system-x86",
-        "qemu-system-x86-core",
-        "qemu-base",
-    ),
+    QEMU,
     Program(
         "qemu-storage-daemon",
-        "Firecracker's shared disks",
+        "disks that clones share",
         False,
         "qemu-system-common qemu-utils",
         "qemu-img",
         "qemu-img",
     ),
-    Program("fusermount3", "Firecracker's shared disks", False, "fuse3", "fuse3", "fuse3"),
+    Program("fusermount3", "disks that clones share", False, "fuse3", "fuse3", "fuse3"),
     Program("mke2fs", "a machine's disk", True, "e2fsprogs", "e2fsprogs", "e2fsprogs"),
     Program("setpriv", "ending a machine with its kernel", True, "util-linux", "util-linux", "util-linux"),
     Program("sqfstar", "building images", True, "squashfs-tools", "squashfs-tools", "squashfs-tools"),

@@ -1,6 +1,8 @@
 """Finds the host's programs."""
 
 import shutil
+import subprocess
+from pathlib import Path
 
 from zeish_kernel.errors import HostError
 
@@ -18,3 +20,15 @@ def require(program: str, package: str, purpose: str = "") -> str:
         f"{purpose} needs `{program}`" if purpose else f"This host has no {program}",
         f"install {package} (`zeish doctor` gives the command)",
     )
+
+
+def first_line(program: Path, flag: str) -> str:
+    """What a program prints for a flag such as `--version`."""
+    try:
+        answer = subprocess.run(
+            [program, flag], stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        cause = error.strerror if isinstance(error, OSError) else f"{flag} failed"
+        raise HostError(f"{program} doesn't run ({cause})", "replace or remove it") from error
+    return answer.stdout.decode(errors="replace").partition("\n")[0]

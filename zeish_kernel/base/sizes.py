@@ -1,7 +1,10 @@
 """Sizes as people type and read them."""
 
+import contextlib
 import re
+from pathlib import Path
 
+CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt])i?b?", re.IGNORECASE)
 
 
@@ -20,12 +23,28 @@ def format_size(size: float) -> str:
     return f"{size:.{1 if size < 10 else 0}f}".removesuffix(".0") + f" {unit}"
 
 
-def host_memory(field: str = "MemTotal") -> int:
-    """A figure of /proc/meminfo, in bytes, held to this process's cgroup limit."""
+def _meminfo(field: str) -> int:
     with open("/proc/meminfo") as meminfo:
-        size = next(int(line.split()[1]) for line in meminfo if line.startswith(f"{field}:")) << 10
+        return next(int(line.split()[1]) for line in meminfo if line.startswith(f"{field}:")) << 10
+
+
+def host_memory() -> int:
+    """In bytes, held to a container's limit."""
     try:
-        with open("/sys/fs/cgroup/memory.max") as limit:
-            return min(size, int(limit.read()))
+        return min(_meminfo("MemTotal"), int((CGROUPS / "memory.max").read_text()))
     except (OSError, ValueError):
-        return size
+        return _meminfo("MemTotal")
+
+
+def available_memory() -> int:
+    """The bytes that this process may still take before the OOM killer runs: the host's, or a cgroup's."""
+    free = _meminfo("MemAvailable")
+    own = Path(OWN_CGROUP.read_text().rpartition("0::/")[2].strip())
+    for group in (CGROUPS / each for each in (own, *own.parents)):
+        with contextlib.suppress(OSError, ValueError):  # it has no limit
+            limit, used = (int((group / name).read_text()) for name in ("memory.max", "memory.current"))
+            cache = re.findall(
+                r"^(?:in)?active_file (\d+)", (group / "memory.stat").read_text(), re.MULTILINE
+            )
+            free = min(free, max(0, limit - used + sum(map(int, cache))))
+    return free

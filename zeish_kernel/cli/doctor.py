@@ -2,18 +2,22 @@
 
 import argparse
 import asyncio
+import contextlib
+import os
+import platform
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 
 from zeish_kernel import settings
-from zeish_kernel.base import drivers, host_packages, incidents
+from zeish_kernel.base import drivers, host_packages, incidents, kvm
 from zeish_kernel.base.findings import Finding, as_sentence
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import format_size
-from zeish_kernel.cli import terminal
+from zeish_kernel.cli import self_test, terminal
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.images import catalog
 from zeish_kernel.machine import choice
@@ -26,31 +30,46 @@ _ESSENTIAL = ("Host", "Settings", "VMM")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--test",
+        action="store_true",
+        help="also start, snapshot, restore and fork a kernel, and time each step",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    essential = {*_ESSENTIAL, *(program.name for program in host_packages.PROGRAMS if program.required)}
     with terminal.progress() as progress:
         findings, vmm = _examine(progress)
-    essential = {*_ESSENTIAL, *(program.name for program in host_packages.PROGRAMS if program.required)}
-    usable = all(finding.ok for finding in findings if finding.name in essential)
+        usable = all(finding.ok for finding in findings if finding.name in essential)
+        results = self_test.run(Home(), progress) if args.test and usable else []
+    passed = usable and all(result.ok for result in results)
     if args.json:
-        terminal.print_json(
-            {"ok": usable, "vmm": vmm and vmm.name, "findings": [asdict(f) for f in findings]}
+        report = {"ok": passed, "vmm": vmm and vmm.name, "findings": [asdict(f) for f in findings]}
+        terminal.print_json({**report, "tests": list(map(asdict, results))} if args.test else report)
+        return 0 if passed else 1
+    width = max(len(finding.name) for finding in findings)
+    for previous, finding in zip([None, *findings], findings, strict=False):
+        mark = "ok" if finding.ok else "FAIL" if finding.name in essential else "no"
+        # Without KVM, every VMM that needs it has the same to say.
+        repeated = previous and (previous.detail, previous.cure) == (finding.detail, finding.cure)
+        print(f"{mark:4}  {finding.name:{width}}  {'the same' if repeated else finding.detail}")
+        if finding.cure and not finding.ok and not repeated:
+            print(f"{'':{width + 8}}{finding.cure}")
+    if args.test:
+        print(
+            "",
+            *(self_test.table(results) if usable else ["Nothing was tested: mend what failed first."]),
+            sep="\n",
         )
-    else:
-        width = max(len(finding.name) for finding in findings)
-        for finding in findings:
-            mark = "ok" if finding.ok else "FAIL" if finding.name in essential else "no"
-            print(f"{mark:4}  {finding.name:{width}}  {finding.detail}")
-            if finding.cure and not finding.ok:
-                print(f"{'':{width + 8}}{finding.cure}")
-    return 0 if usable else 1
+    return 0 if passed else 1
 
 
 def _examine(progress: Progress) -> tuple[list[Finding], Vmm | None]:
     home, findings, step = Home(), [], "Host"
     try:
         choice.check_host()
+        findings.append(Finding("Host", True, _host()))
         free = shutil.disk_usage(home.folder()).free
         cure = f"Free {format_size(_ROOM)}, or set ZEISH_HOME to a folder on a larger disk."
         findings.append(Finding("Home", free > _ROOM, f"{home.path}, with {format_size(free)} free", cure))
@@ -70,13 +89,25 @@ def _examine(progress: Progress) -> tuple[list[Finding], Vmm | None]:
     memory, vcpus = choice.size(chosen, vmm)
     findings.append(Finding("VMM", True, f"{choice.describe(vmm)}, because {reason}"))
     isolation = f"Each machine has {choice.driver_class(vmm.name).isolation}."
-    cure = f"For code that you don't trust, use a host where {drivers.strictest().title} works."
+    cure = "For code that you don't trust, make KVM work: see the rows above."
     findings.append(Finding("Isolation", not drivers.is_emulated(vmm.name), isolation, cure))
     findings.append(
         Finding("Size", True, f"{format_size(memory)} of memory and {vcpus} CPU{'s' * (vcpus > 1)}")
     )
-    findings += [*registry.provider(vmm.name).checks(), *_surroundings(home), *_installed(home, chosen.image)]
+    findings += asyncio.run(registry.provider(vmm.name).checks(home))
+    findings += [*_surroundings(home), *_installed(home, chosen.image)]
     return [*findings, _incidents(home)], vmm
+
+
+def _host() -> str:
+    """What a bug report needs."""
+    system = "an unknown system"
+    with contextlib.suppress(OSError):
+        system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    software = f"zeish-kernel {version('zeish-kernel')} on Python {platform.python_version()}"
+    return (
+        f"{software}, {system}, Linux {platform.release()}, {os.cpu_count()} of {kvm.cpu().get('model name')}"
+    )
 
 
 def _incidents(home: Home) -> Finding:

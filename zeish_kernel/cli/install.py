@@ -81,7 +81,7 @@ async def _prepare(runtime: Runtime, name: str, node: Node | None) -> dict[str, 
     """Returns what to add to the kernelspec's settings."""
     held = Ref(SCOPE, "held", name)
     if not node:
-        await origins.template(runtime)
+        choice.announce_emulation(runtime, (await origins.template(runtime)).manifest.platform.vmm)
         await runtime.store.call(names.drop, runtime.store, held)
         return {}
     if not node.memory:

@@ -16,6 +16,7 @@ from zeish_kernel.cli import notebook_file, terminal
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 
@@ -53,6 +54,7 @@ async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo:
         with terminal.progress() as runtime.progress:
             await session.start()
         runtime.progress = quiet
+        choice.announce_emulation(runtime, session.machine.platform.vmm)
         cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
         for number, cell in enumerate(cells, 1):
             if echo:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-from zeish_kernel.base.sizes import format_size, host_memory
+from zeish_kernel.base.sizes import available_memory, format_size
 from zeish_kernel.fork.clone import Clone, OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.message import Message
@@ -53,13 +53,13 @@ class LocalRunner:
         self._workspace = workspace
         self._node = node
         self._share = clone_share(node.manifest.platform.hardware.memory)
-        self.capacity = max(1, min(runtime.settings.max_clones, host_memory("MemAvailable") // self._share))
+        self.capacity = max(1, min(runtime.settings.max_clones, available_memory() // self._share))
         # Starting all at once would only make every one of them late.
         self._starting = asyncio.Semaphore(len(os.sched_getaffinity(0)))
         self._running = 0
 
     async def run(self, task: Task, on_output: OnOutput, interrupted: asyncio.Event) -> Outcome:
-        while self._running and host_memory("MemAvailable") < 2 * self._share and not interrupted.is_set():
+        while self._running and available_memory() < 2 * self._share and not interrupted.is_set():
             await asyncio.sleep(0.2)
         self._running += 1
         try:

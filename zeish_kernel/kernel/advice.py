@@ -1,15 +1,33 @@
-"""The cure for a cell that failed because of the machine's size."""
+"""The cure for a cell that failed because of the machine's size or its CPU."""
 
 from __future__ import annotations
 
 import shutil
 
+from zeish_kernel.base import drivers, emulation
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.kernel.cell import NO_SPACE, Cell
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.store.records import Vmm
 
 _NEARLY_NOTHING = 16 << 20
+
+
+def illegal_instruction(vmm: Vmm) -> tuple[str, str]:
+    """The cause and the cure of a death by SIGILL."""
+    cause = "The kernel's Python was killed by SIGILL: a library used an instruction that"
+    if not drivers.is_emulated(vmm.name):
+        return f"{cause} this host's CPU lacks", "install a build of it for older CPUs"
+    if vmm.cpu.startswith(f"{emulation.X86_64_V2} "):
+        return (
+            f"{cause} this machine's emulated CPU lacks (it is from an older snapshot, and has no AVX2)",
+            "start a new kernel, or run `%vm reset`, for a CPU that has it",
+        )
+    return (
+        f"{cause} the emulated CPU lacks (it is x86-64-v3: AVX2, but no AVX-512)",
+        "install a build of it for x86-64-v3, or use a host with KVM",
+    )
 
 
 def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:

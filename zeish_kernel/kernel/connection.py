@@ -9,6 +9,7 @@ from dataclasses import replace
 from zeish_guest import last_cell, wire
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, MachineError
+from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import KernelExited, Listener, PendingRequest
 from zeish_kernel.kernel.message import Json, Message, error_content
@@ -199,6 +200,8 @@ def exit_error(machine: Machine, ending: Json) -> KernelExited:
         error = machine.out_of_memory()
         return KernelExited(error.cause, error.cure)
     code = ending.get("code")
+    if code == -signal.SIGILL:
+        return KernelExited(*advice.illegal_instruction(machine.platform.vmm))
     how = f"exited with status {code!r:.20}"
     if isinstance(code, int) and -code in signal.valid_signals() and -code < signal.SIGRTMIN:
         how = f"was killed by {signal.Signals(-code).name}"

@@ -17,6 +17,7 @@ from zeish_kernel.kernel.handover import LiveNote
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.prestart import Prestart
+from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Moment, Node, Ref
 from zeish_kernel.workspace import Workspace
@@ -100,6 +101,8 @@ class MachineSlot:
         if inside:
             inside.state = State.REPLACED
         self.adopt(new)
+        if new.machine.platform.vmm.name != old.machine.platform.vmm.name:
+            choice.announce_emulation(self._runtime, new.machine.platform.vmm)
         self.last_step = node.manifest.moment.count, node.manifest.moment.code
         await frontend.close_comms(known, alive)
 

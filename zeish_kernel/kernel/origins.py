@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 from zeish_kernel.base import incidents
 from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.tasks import log
-from zeish_kernel.errors import GuestError, SnapshotDamaged
+from zeish_kernel.errors import GuestError, MachineError, SnapshotDamaged, SnapshotMismatch
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.guest import PRELOAD, ContextInfo, Guest
 from zeish_kernel.kernel.kernel import Listener, ask
@@ -26,8 +27,10 @@ from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.records import Moment, Node, Platform, Ref
 from zeish_kernel.store.store import Store
+from zeish_kernel.vmm import registry
 from zeish_kernel.workspace import Workspace
 
+T = TypeVar("T")
 # Each takes a path through ipykernel that imports or compiles something at its first use.
 _WARM_UP = ("print(1)", "display(1)", "raise ValueError", "!true")
 
@@ -113,15 +116,35 @@ async def boot(runtime: Runtime, workspace: Workspace, disk: Node) -> Guest:
         return guest
 
 
-async def template(runtime: Runtime) -> Node:
-    """The pinned template for these settings. It is built once, however many ask at the same time."""
+async def from_template(runtime: Runtime, start: Callable[[Node], Awaitable[T]]) -> T:
+    """Give `start` the template. One from earlier that doesn't load is built again: the host may have changed."""
+    asked = time.time()
+    async with runtime.store.releasing(await template(runtime)) as node:
+        try:
+            return await start(node)
+        except (MachineError, SnapshotMismatch) as error:
+            if node.created >= asked:
+                raise
+            log.warning("The template is built again. %s.", error.cause)
+    async with runtime.store.releasing(await template(runtime, broken=node.id)) as node:
+        return await start(node)
+
+
+async def template(runtime: Runtime, *, broken: str = "") -> Node:
+    """The pinned template for these settings. It is built once, however many ask at the same time.
+
+    `broken` is the id of one to replace.
+    """
     Policy.parse(runtime.settings.network)  # a mistake there shouldn't wait for an image's build
     platform, store = await choice.platform(runtime), runtime.store
     preload = PRELOAD if runtime.settings.preload else ()
     facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
-    key = sha256(repr((facts, platform.linux, preload, initramfs.code_digest())).encode()).hexdigest()[:32]
+    host = registry.provider(platform.vmm.name).host_facts()
+    key = sha256(repr((facts, host, platform.linux, preload, initramfs.code_digest())).encode()).hexdigest()[
+        :32
+    ]
     ref = Ref("", "template", key)
-    if node := await store.acquire(_whole_template, store, ref):
+    if node := await store.acquire(_whole_template, store, ref, broken):
         return node
     lock = os.open(runtime.home.folder("cache") / f"template-{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -129,14 +152,17 @@ async def template(runtime: Runtime) -> Node:
             runtime.progress("Waiting for another process to warm the template")
             while not try_lock(lock):
                 await asyncio.sleep(0.1)
-        built = await store.acquire(_whole_template, store, ref)
+        built = await store.acquire(_whole_template, store, ref, broken)
         return built or await _build(runtime, platform, preload, ref)
     finally:
         os.close(lock)
 
 
-def _whole_template(store: Store, ref: Ref) -> Node | None:
+def _whole_template(store: Store, ref: Ref, broken: str) -> Node | None:
     if node := names.target(store, ref):
+        if node.id == broken:
+            store.unpin(node)
+            return None
         try:
             store.verify(node)
         except BaseException as error:

@@ -130,18 +130,19 @@ class Session:
 
     async def _load(self, origin: Node | None) -> Guest:
         runtime, store = self.runtime, self.runtime.store
-        if origin or runtime.settings.snapshot:
-            node = await store.acquire(store.pin, origin.id if origin else runtime.settings.snapshot)
-        else:
-            node = await origins.template(runtime)
-        async with store.releasing(node):
+
+        async def start(node: Node) -> Guest:
             if not node.memory:
                 guest = await origins.boot(runtime, self.workspace, node)
             else:
-                reason = "clone" if origin else "new"
-                guest, _ = await origins.load(runtime, self.workspace, node, reason)
-        self.timeline.history.current = node.id
-        return guest
+                guest, _ = await origins.load(runtime, self.workspace, node, "clone" if origin else "new")
+            self.timeline.history.current = node.id
+            return guest
+
+        if not (saved := origin.id if origin else runtime.settings.snapshot):
+            return await origins.from_template(runtime, start)
+        async with store.releasing(await store.acquire(store.pin, saved)) as node:
+            return await start(node)
 
     def _adopted(self, guest: Guest) -> None:
         def ended(error: MachineError) -> None:

@@ -8,10 +8,11 @@ import sys
 from dataclasses import replace
 
 from zeish_guest import wire
-from zeish_kernel.base import drivers
+from zeish_kernel.base import drivers, kvm
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import host_memory
+from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import HostError, SnapshotMismatch
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.runtime import Runtime
@@ -46,7 +47,7 @@ def size(settings: Settings, vmm: Vmm) -> tuple[int, int]:
     """Memory and CPUs. `auto` is half the host, rounded down to a power of two so that it stays the same."""
     memory = min(max(1 << (host_memory() // 2).bit_length() - 1, GIB), 64 * GIB)
     memory = min(memory, registry.provider(vmm.name).max_memory(vmm) or memory)
-    vcpus = 1 if drivers.is_emulated(vmm.name) else min(max(1, (os.cpu_count() or 1) // 2), 8)
+    vcpus = 1 if drivers.is_emulated(vmm.name) else kvm.default_vcpus()
     return settings.memory or memory, settings.vcpus or vcpus
 
 
@@ -54,15 +55,14 @@ async def platform(runtime: Runtime) -> Platform:
     """What a new machine would be made of. The image and Linux are built if they are missing."""
     home, settings, progress = runtime.home, runtime.settings, runtime.progress
     vmm, reason = await choose(home, settings.vmm, progress)
-    if settings.vmm == "auto" and not (said := home.folder("cache") / f"announced-{vmm.name}").exists():
+    said = home.folder("cache") / f"announced-{vmm.name}"
+    if settings.vmm == "auto" and not drivers.is_emulated(vmm.name) and not said.exists():
         isolation = driver_class(vmm.name).isolation
         runtime.notify(f"Kernels here run on {describe(vmm)}, because {reason}. Each has {isolation}.")
         said.touch()
     image = await asyncio.to_thread(catalog.ensure, home, settings.image, progress)
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
-    # The card doesn't depend on the policy, so one template serves all, and a snapshot follows today's.
-    card = () if support.find(home).no_tap else ("net",)
-    hardware = Hardware(*size(settings, vmm), settings.disk, ("image", "disk", "link", *card))
+    hardware = Hardware(*size(settings, vmm), settings.disk, support.find(home).devices)
     return Platform(vmm, hardware, image.id, image.name, kernel.release, wire.VERSION)
 
 
@@ -70,10 +70,29 @@ def describe(vmm: Vmm) -> str:
     return f"{drivers.title(vmm.name)} {vmm.version}"
 
 
-def mismatch(node: Node, cause: str) -> SnapshotMismatch:
+def announce_emulation(runtime: Runtime, vmm: Vmm) -> None:
+    """Say, in one line with this host's cure, that a kernel is emulated. One who asked for that is told in the log."""
+    if not drivers.is_emulated(vmm.name):
+        return
+    asked = runtime.settings.vmm == vmm.name
+    if obstacle := kvm.obstacle():
+        why = f"as {obstacle.summary}"
+    elif asked:
+        why = 'as the `vmm` setting asks: set it to "auto"'
+    else:
+        why = "as no VMM passed its probe on KVM, or its snapshot was made so: `zeish doctor` says which"
+    line = f"This kernel is emulated, which is slow and no security boundary, {why}."
+    if asked:
+        log.warning("%s", line)
+    else:
+        runtime.notify(line)
+
+
+def mismatch(node: Node, cause: str, cure: str = "") -> SnapshotMismatch:
+    files = f"`zeish snapshots files {node.id[:8]} FOLDER` still gives its files back"
     return SnapshotMismatch(
         f"Snapshot {node.id[:8]} can't be loaded, because {cause}",
-        f"`zeish snapshots files {node.id[:8]} FOLDER` still gives its files back",
+        f"{cure[0].lower()}{cure[1:].removesuffix('.')}. As it is, {files}" if cure else files,
         reason=cause,
     )
 
@@ -86,5 +105,5 @@ async def loader(runtime: Runtime, node: Node) -> Platform:
         raise mismatch(node, "a newer zeish-kernel saved it")
     verdict = await registry.for_snapshot(runtime.home, runtime.settings.vmm, runtime.progress, saved)
     if not verdict.vmm:
-        raise mismatch(node, verdict.reason)
+        raise mismatch(node, verdict.reason, verdict.cure)
     return replace(saved, vmm=verdict.vmm)

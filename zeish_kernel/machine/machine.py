@@ -35,7 +35,7 @@ from zeish_kernel.vmm.launch import Launcher
 
 # The guest is one trust domain, so it pays for no defence of one of its processes against another.
 _COMMAND_LINE = (
-    "console=ttyS0 quiet loglevel=3 panic=-1 oops=panic pci=off mitigations=off init_on_alloc=0 "
+    "console=ttyS0 quiet loglevel=3 panic=-1 oops=panic mitigations=off init_on_alloc=0 "
     "no_timer_check cryptomgr.notests transparent_hugepage=madvise apparmor=0 audit=0"
 )
 _CLOCK_TOLERANCE = 0.5
@@ -128,8 +128,11 @@ class Machine:
         self.driver.process.exited.add_done_callback(
             lambda exited: self._fail(self._exit_error(exited.result()))
         )
+        self.tasks.spawn(self._follow_clock())
         if lack := self.launcher.support.no_jail:
             self.announce(f"VMMs here run without a jail, because {lack.cause}. {lack.cure}")
+        if self.driver.notice:
+            self.announce(self.driver.notice)
         if role == "kernel":
             self.driver.hold_room()
         self.record.vmm_pid = self.driver.process.pid
@@ -173,6 +176,22 @@ class Machine:
         except MachineError as error:
             self._fail(error)
             raise self.died.result() from None
+        await self._set_clock(lag)
+
+    async def _follow_clock(self) -> None:
+        """A guest's clock stands still while the host sleeps, and so does the host's monotonic one."""
+        offset = time.time() - time.monotonic()
+        while True:
+            await asyncio.sleep(1)
+            if (lag := abs((now := time.time() - time.monotonic()) - offset)) >= _CLOCK_TOLERANCE:
+                offset = now
+                with contextlib.suppress(
+                    GuestError
+                ):  # it is too busy to answer, and the next snapshot sets it
+                    await self._set_clock(lag)
+
+    async def _set_clock(self, lag: float) -> None:
+        """`lag` is how wrong it may be."""
         for _ in range(3):
             if lag < _CLOCK_TOLERANCE:
                 break

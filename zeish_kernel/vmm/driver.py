@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -21,13 +22,23 @@ KERNEL = "shared/vmlinux"
 INITRAMFS = "shared/initramfs"
 TAP = "tap0"
 GUEST_MAC = "06:00:0a:00:02:0f"
+MAX_STATE = 16 << 20
+# With asynchronous page faults, a task sleeps until KVM says that its page has come. No snapshot holds that promise.
+KVM_LINUX_OPTIONS = "no-kvmapf"
+
+
+def read_state(path: Path) -> bytes:
+    """The device state that a VMM wrote in its folder."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+        return file.read(MAX_STATE)
 
 
 class Driver(ABC):
     """One VMM process and its helpers.
 
     When `boot` or `load` is called, `folder/shared` holds `IMAGE`, `MEMORY` and the disk's layers,
-    all read-only, and for a boot `KERNEL` and `INITRAMFS`. After any failure the caller calls `stop`.
+    all read-only, and for a boot `KERNEL` and `INITRAMFS`, with `MEMORY` all zeros.
+    After any failure the caller calls `stop`.
     """
 
     isolation: ClassVar[str]
@@ -38,6 +49,9 @@ class Driver(ABC):
 
     process: Process
     """The VMM itself, once started. Its output is the guest's console."""
+
+    notice = ""
+    """Once started, what the user should hear of a thing that this host lacks."""
 
     def __init__(
         self, vmm: Vmm, hardware: Hardware, folder: Path, disk_layers: list[str], launcher: Launcher

@@ -124,6 +124,7 @@ class Launcher:
         self.support = support.find(home)
         self.jailed = not self.support.no_jail
         self.tap = tap and not self.support.no_tap
+        self.has_proc = not (self.jailed and self.support.no_proc)
         self.network_namespace = -1
         """With a tap and once launched, a descriptor of the VMM's namespace, until `close`."""
 
@@ -133,10 +134,15 @@ class Launcher:
         *,
         fds: Sequence[int] = (),
         kvm: bool = False,
+        proc: bool = False,
+        tap_up: bool = False,
         helper: bool = False,
         memory_on_stdin: bool = False,
     ) -> Process:
         """Run a VMM in the machine's folder. `fds` keep their numbers, and `kvm` asks for /dev/kvm.
+
+        `proc` asks for a /proc, and needs `has_proc`.
+        With `tap_up` the tap is up from the start. It has no address and no way out until the filter stands.
 
         A `helper` serves the VMM from outside its jail, as a disk server that mounts must.
 
@@ -146,8 +152,8 @@ class Launcher:
         """
         if helper or not self.jailed:
             return await Process.spawn(argv, self.folder, fds)
-        jail = [*command.namespaces(tap=self.tap), *command.system()]
-        jail += command.files(self.folder, argv[0], kvm=kvm)
+        jail = [*command.namespaces(tap=self.tap, tap_up=tap_up), *command.system()]
+        jail += command.files(self.folder, argv[0], kvm=kvm, proc=proc)
         if memory_on_stdin:
             argv = ["/bin/sh", "-c", f'exec "$@" <{driver.MEMORY} {spare_fd(fds)}>&1', "sh", *argv]
         ours, theirs = socket.socketpair()

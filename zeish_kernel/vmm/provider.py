@@ -55,6 +55,10 @@ class Provider(ABC):
         """Let go of what a dead machine holds outside its folder. That may be another driver's machine."""
         return None
 
-    def checks(self) -> list[Finding]:
+    def host_facts(self) -> tuple[str, ...]:
+        """What else of this host a template rests on, besides its `Vmm`. A new one is built when these change."""
+        return ()
+
+    async def checks(self, home: Home) -> list[Finding]:
         """What `zeish doctor` adds when this driver is the chosen one."""
         return []

@@ -8,6 +8,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError
 from zeish_kernel.store.records import Platform, Vmm
+from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.provider import Provider, Verdict
 
 
@@ -51,6 +52,9 @@ async def for_snapshot(home: Home, wanted: str, progress: Progress, saved: Platf
     if drivers.is_emulated(name) and drivers.demands_kvm(wanted):
         allowed = drivers.title(wanted)
         return Verdict(None, f"{drivers.title(name)} saved it and the `vmm` setting allows only {allowed}")
+    # Its device state is a stranger's, and may name the host's files or attack the code that reads it.
+    if saved.imported and (lack := support.find(home).no_jail):
+        return Verdict(None, f"an imported snapshot is loaded only in the jail, and {lack.cause}", lack.cure)
     verdict = await provider(name).for_snapshot(home, progress, saved)
     if verdict.vmm and (reason := provider(name).driver_class().mismatch(saved.vmm, verdict.vmm)):
         return Verdict(None, reason)

@@ -1,4 +1,4 @@
-"""Both kinds of disk, written as Firecracker writes them: through the raw file."""
+"""Both kinds of disk, written as a VMM writes them: through the raw file."""
 
 import os
 import shutil
@@ -10,12 +10,14 @@ import pytest
 
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
-from zeish_kernel.vmm.firecracker import fuse_disk
-from zeish_kernel.vmm.firecracker.disk import FILE
+from zeish_kernel.vmm.disks import fuse_disk
+from zeish_kernel.vmm.disks.disk import FILE
+from zeish_kernel.vmm.disks.fuse_disk import FuseDisk, release
+from zeish_kernel.vmm.disks.raw_disk import RawDisk
 from zeish_kernel.vmm.firecracker.driver import Firecracker
-from zeish_kernel.vmm.firecracker.fuse_disk import FuseDisk, release
-from zeish_kernel.vmm.firecracker.raw_disk import RawDisk
 from zeish_kernel.vmm.launch import Launcher
+
+pytestmark = pytest.mark.only_on("firecracker")  # no VMM runs here
 
 SIZE = 16 << 30
 FAR = SIZE // CLUSTER - 1

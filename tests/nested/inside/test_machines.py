@@ -1,4 +1,4 @@
-"""What only Firecracker's machines do: raw disks, a disk server, Diffs, and a link that resets."""
+"""What QEMU's machines don't do: raw disks, a disk server, Diffs, and a link that resets."""
 
 import asyncio
 import os
@@ -19,8 +19,13 @@ from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.records import Moment
 from zeish_kernel.store.store import Store
-from zeish_kernel.vmm.firecracker.disk import FILE
-from zeish_kernel.vmm.firecracker.fuse_disk import SERVER, fuse_mounts
+from zeish_kernel.vmm.disks import serving
+from zeish_kernel.vmm.disks.disk import FILE
+from zeish_kernel.vmm.disks.fuse_disk import SERVER, fuse_mounts
+from zeish_kernel.vmm.firecracker import diff
+from zeish_kernel.vmm.jail import support
+
+pytestmark = pytest.mark.only_on("firecracker", "cloud-hypervisor")
 
 REREAD = "os.sync(), open('/proc/sys/vm/drop_caches', 'w').write('1'), open('/root/f').read()"
 
@@ -59,14 +64,20 @@ def test_a_host_without_the_server_uses_raw_disks_whose_snapshots_load_anywhere(
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root mounts without fusermount3")
-def test_a_host_that_forbids_the_mount_uses_raw_disks(launch, tmp_path):
+def test_a_host_that_forbids_the_mount_uses_raw_disks_and_says_so(launch, home, tmp_path, monkeypatch):
     # Without new privileges fusermount3 isn't root, as in a container or a hardened service.
     server = tmp_path / SERVER
     server.write_text(f'#!/bin/sh\nexec setpriv --no-new-privs {shutil.which(SERVER)} "$@"\n')
     server.chmod(0o755)
-    kernel = launch(env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    finding = asyncio.run(serving.check(home))
+    assert not finding.ok and "FUSE" in finding.cure
+    for said in home.path.glob("cache/announced-*"):
+        said.unlink()
+    kernel = launch()
 
-    kernel.run("import os\nopen('/root/f', 'w').write('kept')")
+    first = kernel.run("import os\nopen('/root/f', 'w').write('kept')")
+    assert "gets a copy of its disk, as the FUSE mount failed" in first.stderr
     assert kernel.value(REREAD)[-1] == "kept"
     assert mounts(folder_of(kernel)) == []
 
@@ -117,6 +128,7 @@ async def test_calls_under_way_outlive_every_reset_of_the_link(start):
         await source.stop()
 
 
+@pytest.mark.only_on("firecracker")
 async def test_a_snapshot_that_was_not_published_loses_no_page(start, monkeypatch):
     machine = await start()
     store = machine.runtime.store
@@ -135,11 +147,25 @@ async def test_a_snapshot_that_was_not_published_loses_no_page(start, monkeypatc
         patch.setattr(store, "publish", full)
         await machine.snapshot(Moment)
     assert dropped
+    # The pages that wait in memory must move to the disk with the next.
+    monkeypatch.setattr(diff, "available_memory", lambda: 1 << 20)
     assert dropped <= await store.call(newest_pages, await machine.snapshot(Moment))
 
     node = await machine.snapshot(Moment)
     assert not dropped <= await store.call(newest_pages, node)
     assert await memory_total(await start(node)) == await memory_total(machine)
+    assert (machine.folder / "diff").exists()
+
+
+async def test_a_jail_that_can_have_no_proc_still_saves_and_loads(start, monkeypatch):
+    monkeypatch.setattr(
+        support, "find", lambda home=None: support.Support(no_proc=support.Lack("covered", ""))
+    )
+    machine = await start()
+    copy = await start(await machine.snapshot(Moment))
+
+    assert await memory_total(copy) == await memory_total(machine)
+    assert copy.launcher.jailed and not os.path.exists(f"/proc/{copy.driver.process.pid}/root/proc")
 
 
 @pytest.mark.parametrize("fault", ["cancelled", "no place for the disk's layer"])

@@ -13,10 +13,11 @@ from zeish_kernel.images import linux
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.records import Hardware
-from zeish_kernel.vmm import driver
+from zeish_kernel.vmm import driver, registry
 from zeish_kernel.vmm.firecracker.driver import Firecracker
-from zeish_kernel.vmm.firecracker.programs import find
 from zeish_kernel.vmm.launch import Launcher, Process
+
+pytestmark = pytest.mark.only_on("firecracker")
 
 HARDWARE = Hardware(192 << 20, 1, 1 << 20, ("image", "disk", "link", "net"))
 INIT = b"""#!/busybox sh
@@ -36,14 +37,14 @@ ip address add 10.0.2.2/24 dev {driver.TAP} && exec "$@"
 
 
 class WithTap(Launcher):
-    async def launch(self, argv, *, fds=(), kvm=False, helper=False):
+    async def launch(self, argv, *, fds=(), helper=False, **jail):
         namespace = [] if helper else ["unshare", "--map-root-user", "--net", "sh", "-c", TAP, "sh"]
         return await Process.spawn([*namespace, *argv], self.folder, fds)
 
 
 @pytest.fixture
 async def machine(home, tmp_path):
-    vmm = find(home, quiet, download=False)
+    vmm = (await registry.choose(home, "firecracker", quiet)).vmm
     made = []
 
     def make() -> Firecracker:

@@ -6,17 +6,24 @@ import socket
 
 import pytest
 
+from zeish_kernel.base import sizes
 from zeish_kernel.errors import HostError, MachineError, SnapshotError
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PAGE, PageWriter
+from zeish_kernel.vmm.disks.fuse_disk import fuse_mounts
 from zeish_kernel.vmm.firecracker import diff
-from zeish_kernel.vmm.firecracker.api import Api, Unreachable
 from zeish_kernel.vmm.firecracker.diff import Diff
 from zeish_kernel.vmm.firecracker.driver import Firecracker
-from zeish_kernel.vmm.firecracker.fuse_disk import fuse_mounts
-from zeish_kernel.vmm.firecracker.sockets import connect_vsock
+from zeish_kernel.vmm.kvm.api import Api, Unreachable
+from zeish_kernel.vmm.kvm.sockets import connect_vsock
 
 SIZE = 8 << 20
+
+
+def placed(folder) -> Diff:
+    changes = Diff(folder, SIZE, inherit=True)
+    changes.place(os.getpid())
+    return changes
 
 
 def pages_of(changes: Diff, layer) -> dict[int, bytes]:
@@ -32,11 +39,11 @@ def pages_of(changes: Diff, layer) -> dict[int, bytes]:
 
 
 def test_a_diff_tells_written_zeros_from_holes_and_gathers_until_cleared(tmp_path):
-    changes = Diff(tmp_path, SIZE)
-    os.pwrite(changes.fd, b"a" * PAGE + bytes(PAGE) + b"b" * PAGE, 255 * PAGE)
+    changes = placed(tmp_path)
+    os.pwrite(changes.file.fd, b"a" * PAGE + bytes(PAGE) + b"b" * PAGE, 255 * PAGE)
     assert pages_of(changes, tmp_path / "1") == {255: b"a", 256: b"\0", 257: b"b"}
 
-    os.pwrite(changes.fd, b"c" * PAGE, 255 * PAGE)
+    os.pwrite(changes.file.fd, b"c" * PAGE, 255 * PAGE)
     assert pages_of(changes, tmp_path / "2") == {255: b"c", 256: b"\0", 257: b"b"}
 
     changes.clear()
@@ -45,9 +52,9 @@ def test_a_diff_tells_written_zeros_from_holes_and_gathers_until_cleared(tmp_pat
 
 
 def test_a_diff_ends_where_the_guests_memory_does(tmp_path):
-    changes = Diff(tmp_path, SIZE)
-    os.pwrite(changes.fd, b"x" * 3 * PAGE, SIZE - PAGE)
-    os.pwrite(changes.fd, b"y", 2 * SIZE)
+    changes = placed(tmp_path)
+    os.pwrite(changes.file.fd, b"x" * 3 * PAGE, SIZE - PAGE)
+    os.pwrite(changes.file.fd, b"y", 2 * SIZE)
 
     assert pages_of(changes, tmp_path / "layer") == {SIZE // PAGE - 1: b"x"}
     changes.close()
@@ -56,7 +63,46 @@ def test_a_diff_ends_where_the_guests_memory_does(tmp_path):
 def test_a_file_with_coarse_holes_is_never_a_diff(tmp_path, monkeypatch):
     monkeypatch.setattr(diff.os, "lseek", lambda *arguments: 2 << 20)
     with pytest.raises(HostError, match="shmem_enabled"):
-        Diff(tmp_path, SIZE)
+        placed(tmp_path)
+
+
+def test_a_diff_moves_to_the_disk_while_the_host_is_short_of_memory(tmp_path, monkeypatch):
+    changes = placed(tmp_path)
+    in_memory = changes.file
+    os.pwrite(in_memory.fd, b"a" * PAGE + bytes(PAGE), PAGE)
+    with monkeypatch.context() as patch:
+        patch.setattr(diff, "available_memory", lambda: 1 << 20)
+        changes.place(os.getpid())
+    assert (changes.file.name, os.fstat(in_memory.fd).st_blocks) == ("diff", 0)
+
+    changes.place(os.getpid())
+    assert pages_of(changes, tmp_path / "layer") == {1: b"a", 2: b"\0"}
+    changes.clear()
+    changes.place(os.getpid())
+    assert changes.file == in_memory
+    changes.close()
+
+
+def test_with_no_memory_and_no_disk_to_use_a_snapshot_is_refused(tmp_path, monkeypatch):
+    changes = Diff(tmp_path, SIZE, inherit=True)
+    monkeypatch.setattr(diff, "available_memory", lambda: 1 << 20)
+    monkeypatch.setattr(diff.os, "lseek", lambda *arguments: 2 << 20)
+    with pytest.raises(SnapshotError, match="only 1 MiB free"):
+        changes.place(os.getpid())
+    changes.close()
+
+
+def test_free_memory_is_the_least_that_any_cgroup_above_leaves(tmp_path, monkeypatch):
+    (tmp_path / "own").write_text("0::/user.slice/jupyter\n")
+    for group, limit in (("user.slice", 1000), ("user.slice/jupyter", "max")):
+        (tmp_path / group).mkdir()
+        stat = "anon 850\ninactive_file 30\nactive_file 20\n"
+        for name, text in (("max", limit), ("current", 900), ("stat", stat)):
+            (tmp_path / group / f"memory.{name}").write_text(f"{text}\n")
+    monkeypatch.setattr(sizes, "CGROUPS", tmp_path)
+    monkeypatch.setattr(sizes, "OWN_CGROUP", tmp_path / "own")
+
+    assert sizes.available_memory() == 150
 
 
 @pytest.mark.parametrize("swap", [lambda path: path.symlink_to(__file__), os.mkfifo], ids=["link", "pipe"])
@@ -119,7 +165,7 @@ async def test_a_link_to_another_socket_is_not_followed(listen, tmp_path):
     with pytest.raises(OSError, match="non-socket"):
         await connect_vsock(tmp_path / "link", 1024)
     with pytest.raises(Unreachable):
-        await Api(tmp_path / "link").request("GET", "/version")
+        await Api(tmp_path / "link", "VMM").request("GET", "/version")
     assert heard == []
 
 
@@ -127,6 +173,7 @@ async def test_a_link_to_another_socket_is_not_followed(listen, tmp_path):
     ("answer", "message"),
     [
         (b'HTTP/1.1 400 \r\n\r\n{"fault_message": "No such\\ndrive."}', "refused `GET /x`: No such drive.$"),
+        (b'HTTP/1.1 500 \r\n\r\n["It failed", "No such file"]', "`GET /x`: It failed: No such file$"),
         (b"HTTP/1.1 200 \r\n\r\n[1]", "isn't a JSON object"),
         (b"", "didn't answer `GET /x`"),
     ],
@@ -135,4 +182,4 @@ async def test_the_apis_failures_become_ours(listen, monkeypatch, answer, messag
     monkeypatch.setenv("ALL_PROXY", "unusable://")
     path, _ = await listen(answer)
     with pytest.raises(MachineError, match=message):
-        await Api(path).request("GET", "/x")
+        await Api(path, "VMM").request("GET", "/x")

@@ -2,20 +2,28 @@
 
 import hashlib
 import io
+import os
+import shutil
+import socketserver
+import ssl
+import subprocess
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import certifi
 import pytest
 
+from zeish_kernel.base import kvm
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
-from zeish_kernel.vmm.firecracker import download
-from zeish_kernel.vmm.firecracker.download import PINNED, Release
-from zeish_kernel.vmm.firecracker.programs import cpu_name, find, find_for
+from zeish_kernel.vmm.firecracker import download, programs
+from zeish_kernel.vmm.firecracker.download import Release
+from zeish_kernel.vmm.firecracker.provider import PROVIDER
 
+OPENSSL = shutil.which("openssl")
 pytestmark = pytest.mark.usefixtures("on_path")
 
 
@@ -27,6 +35,11 @@ class Site(ThreadingHTTPServer):
         self.archives: dict[str, bytes] = {}
         self.downloads = 0
         self.cut = False
+        self.tls = None
+
+    def get_request(self):
+        connection, address = super().get_request()
+        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection, address
 
     def publish(self, version: str, program: bytes, member: str = "") -> Release:
         release = Release(version, "", f"http://127.0.0.1:{self.server_port}")
@@ -69,51 +82,73 @@ def files(home):
     return sorted(str(path.relative_to(home.path)) for path in home.path.rglob("*") if path.is_file())
 
 
-def test_path_comes_first(empty_home, on_path, script, site):
-    program = on_path(script("1.15.1", "9.0.0"))
-    vmm = find(empty_home, quiet, download=True, release=site.publish("1.17.0", script("1.17.0")))
+@pytest.fixture
+def find(empty_home, monkeypatch):
+    def pinned(release):
+        monkeypatch.setattr(download, "PINNED", release)
+        return programs.pinned(empty_home, quiet)
 
-    assert (vmm.name, vmm.version, vmm.format, vmm.program) == (
-        "firecracker",
-        "1.15.1",
-        "9.0.0",
-        str(program),
-    )
-    assert site.downloads == 0
+    return pinned
 
 
-def test_many_starts_download_once_and_keep_only_the_binary(empty_home, script, site):
+def test_many_starts_download_once_and_keep_only_the_binary(empty_home, script, site, find):
     release = site.publish("1.17.0", script("1.17.0"))
     with ThreadPoolExecutor(4) as pool:
-        (vmm,) = set(pool.map(lambda _: find(empty_home, quiet, download=True, release=release), range(4)))
+        (vmm,) = set(pool.map(lambda _: find(release), range(4)))
 
     assert vmm.version == "1.17.0"
-    assert find(empty_home, quiet, download=False, release=release) == vmm
+    assert find(release) == vmm
     assert site.downloads == 1
     assert files(empty_home) == ["firecracker/1.17.0/firecracker", "firecracker/1.17.0/lock"]
 
 
-@pytest.mark.parametrize(
-    ("version", "cause"), [("1.16.0", "vsock dead"), ("1.7.0", "older"), ("x", "version")]
-)
-def test_an_unusable_one_on_path_gives_way_to_the_download(empty_home, on_path, script, site, version, cause):
-    on_path(script(version))
+def test_a_download_trusts_the_systems_authorities(script, site, find, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "private", tmp_path / "trusted/company.pem"
+    certificate.parent.mkdir()
+    request = [OPENSSL, "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=company"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(request, check=True, capture_output=True)
+    site.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    site.tls.load_cert_chain(certificate, key)
     release = site.publish("1.17.0", script("1.17.0"))
-    with pytest.raises(HostError, match=f"{cause}.*isn't downloaded"):
-        find(empty_home, quiet, download=False, release=release)
+    release = replace(release, site=release.site.replace("http:", "https:"))
+    with pytest.raises(HostError, match="CERTIFICATE_VERIFY_FAILED"):
+        find(release)
 
-    steps = []
-    assert find(empty_home, steps.append, download=True, release=release).version == "1.17.0"
-    assert cause in steps[0]
+    # OpenSSL looks here for the system's folder. httpx by itself would heed only the other variable.
+    subprocess.run([OPENSSL, "rehash", certificate.parent], check=True)
+    monkeypatch.setenv("SSL_CERT_DIR", str(certificate.parent))
+    monkeypatch.setenv("SSL_CERT_FILE", certifi.where())
+    assert find(release).version == "1.17.0"
 
 
-def test_without_one_the_error_says_where_to_get_it(empty_home):
-    with pytest.raises(HostError, match=f"isn't on PATH.*{PINNED.url}"):
-        find(empty_home, quiet, download=False)
+def test_a_download_goes_through_a_socks_proxy(script, site, find, monkeypatch):
+    class Socks(socketserver.BaseRequestHandler):
+        def handle(self):
+            for answer in (b"\5\0", b"\5\0\0\1" + bytes(6)):
+                heard.append(self.request.recv(99))
+                self.request.sendall(answer)
+            Handler(self.request, self.client_address, site)
+
+    heard = []
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    release = site.publish("1.17.0", script("1.17.0"))
+    monkeypatch.setenv("all_proxy", "socks4://user:hunter2@127.0.0.1:1")
+    with pytest.raises(HostError, match="socks5 URL") as refusal:
+        find(release)
+    assert "hunter2" not in str(refusal.value)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Socks) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{proxy.server_address[1]}")
+        assert find(release).version == "1.17.0"
+        proxy.shutdown()
+    assert heard[1].endswith(site.server_port.to_bytes(2))
 
 
 @pytest.mark.parametrize("fault", ["sha256", "404", "complete message", "larger", "holds no", "refused"])
-def test_a_failed_download_says_why_and_leaves_nothing(empty_home, script, site, monkeypatch, fault):
+def test_a_failed_download_says_why_and_leaves_nothing(empty_home, script, site, find, monkeypatch, fault):
     release = site.publish("1.17.0", script("1.17.0"), "other" if fault == "holds no" else "")
     site.cut = fault == "complete message"
     if fault == "sha256":
@@ -127,22 +162,30 @@ def test_a_failed_download_says_why_and_leaves_nothing(empty_home, script, site,
         site.server_close()
 
     with pytest.raises(HostError, match=f"{fault}.*put `firecracker` on PATH"):
-        find(empty_home, quiet, download=True, release=release)
+        find(release)
     assert files(empty_home) == ["firecracker/1.17.0/lock"]
 
 
-def test_an_old_snapshot_finds_the_release_that_was_kept_for_it(empty_home, on_path, script, site):
-    old = find(empty_home, quiet, download=True, release=site.publish("1.15.1", script("1.15.1", "9.0.0")))
-    new = find(empty_home, quiet, download=True, release=site.publish("1.17.0", script("1.17.0")))
+def test_an_old_snapshot_finds_the_release_that_was_kept_for_it(empty_home, on_path, script, site, find):
+    old = find(site.publish("1.15.1", script("1.15.1", "9.0.0")))
+    new = find(site.publish("1.17.0", script("1.17.0")))
     on_path(b"not a program")
 
-    assert find_for(empty_home, replace(old, program="/bin/false")) == old
-    assert find_for(empty_home, new) == new
-    assert find_for(empty_home, replace(old, version="1.12.1", format="6.0.0")) is None
-    assert find_for(empty_home, replace(old, cpu="another")) is None
+    assert programs.find_for(PROVIDER.downloads(empty_home), replace(old, program="/bin/false")) == old
+    assert programs.find_for(PROVIDER.downloads(empty_home), new) == new
+    assert (
+        programs.find_for(PROVIDER.downloads(empty_home), replace(old, version="1.12.1", format="6.0.0"))
+        is None
+    )
+    assert programs.find_for(PROVIDER.downloads(empty_home), replace(old, cpu="another")) is None
 
 
-def test_a_cpus_name_follows_its_instructions_and_not_the_host_kernel():
+def test_a_cpus_name_follows_its_instructions_and_not_the_host_kernel(tmp_path, monkeypatch):
+    def cpu_name(text):
+        (tmp_path / "cpuinfo").write_text(text)
+        return kvm.cpu_name()
+
+    monkeypatch.setattr(kvm, "CPUINFO", tmp_path / "cpuinfo")
     cpuinfo = (
         "vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 85\nmodel name\t: Xeon  Gold\nflags\t\t: {}\n"
     )

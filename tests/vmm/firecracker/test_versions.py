@@ -63,7 +63,7 @@ def test_sizes_that_no_release_takes(change, cure):
     [("1.12.1", "enable_diff_snapshots"), ("1.13.0", "track_dirty_pages"), ("1.17.0", "track_dirty_pages")],
 )
 def test_a_load_asks_for_dirty_tracking_by_the_releases_own_name(version, field):
-    body = requests.load(Version.parse(version), 7).body
+    body = requests.load(Version.parse(version), "state").body
     assert body.keys() == {"snapshot_path", "mem_backend", "resume_vm", field}
     assert body[field] is True
 

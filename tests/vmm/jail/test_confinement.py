@@ -55,7 +55,7 @@ async def test_it_writes_only_to_its_own_folder_and_sees_no_other(folder, tap, m
         "cat ../secret",
         f"test -e /proc/{os.getpid()}",
     ):
-        code, said = await run(folder, script, tap=tap, kvm=True, memory_on_stdin=True)
+        code, said = await run(folder, script, tap=tap, kvm=True, proc=True, memory_on_stdin=True)
         assert code in (1, 2) and "bwrap" not in said, script
     assert (folder / "shared/memory").read_text() == "shared"
 
@@ -82,7 +82,7 @@ async def test_a_flood_of_output_is_bounded_and_stop_ends_the_program_itself(fol
 
 
 @pytest.mark.parametrize(
-    ("imported", "devices", "cause"), [(True, (), "needs a jail"), (False, ("net",), "needs a tap")]
+    ("imported", "devices", "cause"), [(True, (), "only in the jail"), (False, ("net",), "needs a tap")]
 )
 async def test_firecracker_snapshots_that_need_what_the_host_lacks_are_refused(
     home, monkeypatch, tmp_path, imported, devices, cause

@@ -6,7 +6,7 @@ from zeish_kernel import magics, settings
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
-from zeish_kernel.vmm.qemu import userfault
+from zeish_kernel.vmm.pages import userfault
 
 
 @pytest.mark.usefixtures("template")

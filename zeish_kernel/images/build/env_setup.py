@@ -10,8 +10,10 @@ from pathlib import Path
 
 import certifi
 
+from zeish_kernel.base import host_packages
 from zeish_kernel.base.addresses import endpoint
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.programs import which
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, SettingsError
 from zeish_kernel.images import linux
@@ -78,6 +80,11 @@ def _needs_vm(progress: Progress) -> bool:
     if obstacle and choice == "bubblewrap":
         raise HostError(
             f"bubblewrap can't run here ({obstacle})", "unset ZEISH_IMAGE_BUILDER to build in a VM"
+        )
+    if obstacle and not which(host_packages.QEMU.name):
+        raise HostError(
+            f"bubblewrap can't run here ({obstacle}), so an image is built in a VM, and this host has no QEMU",
+            host_packages.cure([host_packages.QEMU]),
         )
     if obstacle:
         progress(f"Building in a VM, which is slow without KVM, because bubblewrap can't run ({obstacle})")

@@ -16,7 +16,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from zeish_kernel.base import cpio
+from zeish_kernel.base import cpio, emulation, kvm
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
@@ -82,18 +83,32 @@ class Vm(BuildEnv):
             raise ImageError(f"mke2fs failed ({last_words(done.stderr)})", "check the free disk space")
         with ExitStack() as stack:
             stack.enter_context(serve(stack.enter_context(_listen(folder))))
-            self._port, far_end = map(stack.enter_context, socket.socketpair())
-            self._lines = stack.enter_context(self._port.makefile("rb"))
-            self._qemu = stack.enter_context(_start(folder, linux, far_end))
-            stack.callback(self._qemu.kill)
-            far_end.close()
-            self._port.settimeout(_BOOT_SECONDS)
-            self._require("true")
+            use_kvm = not kvm.obstacle()
+            try:
+                stack.enter_context(self._boot(linux, use_kvm=use_kvm))
+            except ImageError as error:
+                if not use_kvm:
+                    raise
+                # Only a boot can tell whether KVM works.
+                progress(f"{error.cause}. It is tried without KVM, which is slow")
+                stack.enter_context(self._boot(linux, use_kvm=False))
             self._port.settimeout(None)
             self._require(_SET_UP)
             self._post(tree, "/work/root")
             self._require(_MOUNT)
             self._stack = stack.pop_all()
+
+    def _boot(self, linux: Linux, *, use_kvm: bool) -> ExitStack:
+        """Returns what stops it."""
+        with ExitStack() as stack:
+            self._port, far_end = map(stack.enter_context, socket.socketpair())
+            self._lines = stack.enter_context(self._port.makefile("rb"))
+            qemu = stack.enter_context(_start(self._folder, linux, far_end, use_kvm=use_kvm))
+            stack.callback(qemu.kill)
+            far_end.close()
+            self._port.settimeout(patience(40) if use_kvm else _BOOT_SECONDS)
+            self._require("true")
+            return stack.pop_all()
 
     def give(self, files: Mapping[str, Path]) -> None:
         parcel = Tree()
@@ -161,36 +176,22 @@ def _listen(folder: Path) -> socket.socket:
         os.close(fd)
 
 
-def _start(folder: Path, linux: Linux, port: socket.socket) -> subprocess.Popen[bytes]:
+def _start(folder: Path, linux: Linux, port: socket.socket, *, use_kvm: bool) -> subprocess.Popen[bytes]:
     program = require("qemu-system-x86_64", "QEMU", "Building an image without bubblewrap")
     files = {f"{number:02}.ko": module.read_bytes() for number, module in enumerate(linux.modules)}
     files |= {"init": _INIT.encode(), "busybox": linux.busybox.read_bytes()}
     (folder / "initramfs").write_bytes(cpio.of_programs(files))
     (folder / "forward.py").write_text(_FORWARD)
-    cpuinfo = Path("/proc/cpuinfo").read_text()
     line = "console=ttyS0 quiet panic=-1 reboot=t"
-    # Without the CPU's flag, a /dev/kvm is one of the kinds that can't run a stock kernel.
-    if os.access("/dev/kvm", os.R_OK | os.W_OK) and re.search(r"\b(vmx|svm)\b", cpuinfo):
-        engine = ["-accel", "kvm", "-cpu", "host"]
+    if use_kvm:
+        engine = ["-accel", "kvm", "-cpu", "host", "-smp", str(min(os.cpu_count() or 1, 8))]
     else:
-        engine = ["-accel", "tcg", "-cpu", "Westmere,+rdrand"]
-        line += " clearcpuid=cx16"  # QEMU 7.2 gets its flags wrong, and Linux panics
-        # Left to calibrate its counter under emulation, a guest often hangs.
-        line += (
-            f" tsc=reliable tsc_early_khz={round(float(re.findall(r'bogomips.*: (.*)', cpuinfo)[0]) * 500)}"
-        )
+        engine, line = emulation.options(vcpus=1), f"{line} {emulation.linux_options()}"
     memory = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 >> 20, 4096)
     forward = f"{shlex.quote(sys.executable)} -IS forward.py".replace(",", ",,")
     argv = [require("setpriv", "util-linux", "Building an image"), "--pdeathsig", "KILL", program, *engine]
     argv += ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"]
-    argv += [
-        "-machine",
-        "microvm,pit=on,rtc=on",
-        "-m",
-        f"{memory}M",
-        "-smp",
-        str(min(os.cpu_count() or 1, 8)),
-    ]
+    argv += ["-machine", "microvm,pit=on,rtc=on", "-m", f"{memory}M"]
     argv += ["-sandbox", "on", "-kernel", str(linux.vmlinux), "-initrd", "initramfs", "-append", line]
     for disk in ("mailbox", "scratch"):
         argv += ["-drive", f"id={disk},file={disk},format=raw,if=none,cache=unsafe"]

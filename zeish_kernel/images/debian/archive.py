@@ -4,7 +4,6 @@ import hashlib
 import lzma
 import os
 import shutil
-import ssl
 import subprocess
 import tempfile
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 import httpx
 from debian.deb822 import Release
 
+from zeish_kernel.base import downloads
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
@@ -32,13 +32,11 @@ class Archive:
         self._cache = home.folder("cache", "debian")
         self._mirrors = mirrors
         self._progress = progress
-        # The system's trust store, unlike httpx's own, knows a company's CA.
-        self._tls = ssl.create_default_context()
 
     def index(self) -> Index:
         self._progress("Reading Debian's package index")
         index = Index()
-        with self._client() as client:
+        with downloads.client() as client:
             for url, suite in self._mirrors.suites():
                 release = self._release(client, url, suite)
                 digest = next((e["sha256"] for e in release.get("SHA256", []) if e["name"] == _INDEX), None)
@@ -55,14 +53,11 @@ class Archive:
     def download(self, packages: list[Package]) -> list[Path]:
         """The packages' files in the cache, in the same order."""
         files: list[Path] = []
-        with self._client() as client, ThreadPoolExecutor(6) as pool:
+        with downloads.client() as client, ThreadPoolExecutor(6) as pool:
             for file in pool.map(lambda package: self._fetch(client, package.url, package.sha256), packages):
                 self._progress(f"Downloading Debian packages: {len(files) + 1}/{len(packages)}")
                 files.append(file)
         return files
-
-    def _client(self) -> httpx.Client:
-        return httpx.Client(verify=self._tls, follow_redirects=True, timeout=60)
 
     def _release(self, client: httpx.Client, url: str, suite: str) -> Release:
         url = f"{url}/dists/{suite}/InRelease"

@@ -18,8 +18,11 @@ from zeish_kernel.images.scratch import scratch
 
 SUITE = "trixie"
 APT_FOLDER = Path("/etc/apt")
+_PYTHON_APT = r"^BaseURI: (https?://\S+/debian)/?$"
 TOOL_DEFAULTS = (
-    ("/usr/share/python-apt/templates/Debian.info", r"^BaseURI: (https?://\S+/debian)/?$"),
+    # Ubuntu has one of these. python-apt 3 renamed the file.
+    ("/usr/share/python-apt/templates/debian.info", _PYTHON_APT),
+    ("/usr/share/python-apt/templates/Debian.info", _PYTHON_APT),
     ("/usr/sbin/debootstrap", r'^DEF_MIRROR="(https?://\S+)"'),
     ("/usr/bin/debootstrap", r'^DEF_MIRROR="(https?://\S+)"'),
     ("/usr/bin/mmdebstrap", r"""["'](https?://[\w.]+/debian)["']"""),

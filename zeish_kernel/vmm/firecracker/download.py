@@ -30,7 +30,7 @@ class Release:
         return f"release-v{self.version}-x86_64/firecracker-v{self.version}-x86_64"
 
 
-PINNED = Release("1.17.0", "06094a1108ae9e82aa4c23a775aa92758f53f1175d422270d9d6162cb9ade558")
+PINNED = Release("1.16.1", "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6")
 
 
 def install(release: Release, program: Path, progress: Progress) -> None:
@@ -63,11 +63,11 @@ def install(release: Release, program: Path, progress: Progress) -> None:
 def _fetch(release: Release) -> bytes:
     import httpx
 
+    from zeish_kernel.base import downloads
+
     archive = bytearray()
     try:
-        with httpx.stream(
-            "GET", release.url, follow_redirects=True, timeout=httpx.Timeout(30, connect=10)
-        ) as reply:
+        with downloads.client() as client, client.stream("GET", release.url) as reply:
             if reply.status_code != 200:
                 raise _failure(release, f"the server answered {reply.status_code}")
             for chunk in reply.iter_bytes():

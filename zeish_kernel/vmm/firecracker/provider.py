@@ -1,46 +1,52 @@
-"""Firecracker on this host. A start that ends up on another driver imports only this and the probe."""
+"""Firecracker on this host. A start that ends up on another driver imports only this."""
 
 from __future__ import annotations
 
 import asyncio
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
-from zeish_kernel.base.findings import Finding, as_sentence
+from zeish_kernel.base.findings import Finding
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.programs import which
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.store.records import Platform, Vmm
 from zeish_kernel.vmm.driver import Driver
-from zeish_kernel.vmm.firecracker.probe import probe
-from zeish_kernel.vmm.jail import support
-from zeish_kernel.vmm.provider import Provider, Verdict
+from zeish_kernel.vmm.kvm.provider import Finder, KvmProvider
+from zeish_kernel.vmm.provider import Verdict
 
 
-class FirecrackerProvider(Provider):
-    """Finds a Firecracker that really runs a guest here."""
+class FirecrackerProvider(KvmProvider):
+    """Tries the one on PATH, then the pinned release, then any that an earlier zeish-kernel downloaded."""
+
+    name = program = "firecracker"
+    card_needs_tap = True
 
     def driver_class(self) -> type[Driver]:
         from zeish_kernel.vmm.firecracker.driver import Firecracker
 
         return Firecracker
 
-    async def probe(self, home: Home, progress: Progress, *, fresh: bool = False) -> Verdict:
-        return await probe(home, progress, fresh=fresh)
+    def describe(self, home: Home, progress: Progress) -> Vmm:
+        from zeish_kernel.vmm.firecracker import programs
+
+        return programs.for_new_machines(Path(which(self.program) or self.program))
+
+    def finders(self, home: Home) -> Sequence[Finder]:
+        from zeish_kernel.vmm.firecracker import programs
+
+        on_path: list[Finder] = [self.describe] if which(self.program) else []
+        return [*on_path, programs.pinned, *programs.earlier(self.downloads(home))]
+
+    def downloads(self, home: Home) -> list[Path]:
+        return sorted(home.path.glob("firecracker/*/firecracker"), reverse=True)
 
     async def for_snapshot(self, home: Home, progress: Progress, saved: Platform) -> Verdict:
-        host = support.find(home)
-        # Its saved state names the host's files that Firecracker will open.
-        if saved.imported and host.no_jail:
-            return Verdict(None, f"an imported Firecracker snapshot needs a jail, and {host.no_jail.cause}")
-        if "net" in saved.hardware.devices and host.no_tap:
-            return Verdict(None, f"its network card needs a tap on Firecracker, and {host.no_tap.cause}")
-        verdict = await probe(home, progress)
-        if not verdict.vmm:
-            return replace(verdict, reason=f"Firecracker saved it and {verdict.reason}")
-        if self.driver_class().mismatch(saved.vmm, verdict.vmm):
+        verdict = await super().for_snapshot(home, progress, saved)
+        if verdict.vmm and self.driver_class().mismatch(saved.vmm, verdict.vmm):
             from zeish_kernel.vmm.firecracker.programs import find_for
 
-            if kept := await asyncio.to_thread(find_for, home, saved.vmm):
+            if kept := await asyncio.to_thread(find_for, self.downloads(home), saved.vmm):
                 return Verdict(kept, f"this host has kept Firecracker {kept.version}")
         return verdict
 
@@ -50,18 +56,14 @@ class FirecrackerProvider(Provider):
         return versions.max_memory(versions.Version.parse(vmm.version))
 
     def release(self, folder: Path) -> None:
-        from zeish_kernel.vmm.firecracker import fuse_disk
+        from zeish_kernel.vmm.disks import fuse_disk
 
         fuse_disk.release(folder)
 
-    def checks(self) -> list[Finding]:
-        from zeish_kernel.vmm.firecracker import fuse_disk
+    async def checks(self, home: Home) -> list[Finding]:
+        from zeish_kernel.vmm.disks import serving
 
-        if lack := fuse_disk.lack():
-            return [
-                Finding("Disks", False, f"copied for each clone, as {lack.cause}", as_sentence(lack.cure))
-            ]
-        return [Finding("Disks", True, "shared copy-on-write")]
+        return [await serving.check(home)]
 
 
 PROVIDER = FirecrackerProvider()

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 from zeish_kernel.store.records import Hardware
 from zeish_kernel.vmm import driver
-from zeish_kernel.vmm.firecracker import disk, versions
+from zeish_kernel.vmm.disks import disk
+from zeish_kernel.vmm.firecracker import versions
 from zeish_kernel.vmm.firecracker.versions import Version
-
-VSOCK = "vsock"
+from zeish_kernel.vmm.kvm.sockets import VSOCK
 
 # Firecracker ends when the guest resets through the keyboard controller, which has nothing else to find.
-_PLATFORM = "zeish.link=vsock reboot=k pci=off i8042.noaux i8042.nokbd swiotlb=noforce"
+_PLATFORM = (
+    f"zeish.link=vsock reboot=k pci=off i8042.noaux i8042.nokbd swiotlb=noforce {driver.KVM_LINUX_OPTIONS}"
+)
 
 
 class Request(NamedTuple):
@@ -50,9 +52,9 @@ def _drive(name: str, path: str) -> dict[str, object]:
     return {"drive_id": name, "path_on_host": path, "is_root_device": False}
 
 
-def load(version: Version, state_fd: int) -> Request:
+def load(version: Version, state: str) -> Request:
     body = {
-        "snapshot_path": _inherited(state_fd),
+        "snapshot_path": state,
         "mem_backend": {"backend_type": "File", "backend_path": driver.MEMORY},
         versions.dirty_tracking_field(version): True,
         "resume_vm": True,
@@ -60,10 +62,6 @@ def load(version: Version, state_fd: int) -> Request:
     return Request("PUT", "/snapshot/load", body)
 
 
-def create(state_fd: int, diff_fd: int) -> Request:
-    files = {"snapshot_path": _inherited(state_fd), "mem_file_path": _inherited(diff_fd)}
+def create(state: str, diff: str) -> Request:
+    files = {"snapshot_path": state, "mem_file_path": diff}
     return Request("PUT", "/snapshot/create", {"snapshot_type": "Diff", **files})
-
-
-def _inherited(fd: int) -> str:
-    return f"/proc/self/fd/{fd}"

@@ -1,8 +1,10 @@
 """What differs between Firecracker's releases. Its API rejects unknown fields, so none is guessed."""
 
+import os
 import re
 from typing import NamedTuple, Self
 
+from zeish_kernel.base import kvm
 from zeish_kernel.errors import HostError, SettingsError
 from zeish_kernel.store.records import Hardware, Vmm
 
@@ -38,6 +40,15 @@ def refusal(version: Version) -> str | None:
         return f"Firecracker {version} is older than {OLDEST}, the oldest that is supported"
     if version == (1, 16, 0):
         return "Firecracker 1.16.0 can leave vsock dead after it loads a snapshot"
+    return None
+
+
+def host_refusal(version: Version) -> str | None:
+    """Why this release starts no new machine on this host, as a clause. It still loads what it saved earlier."""
+    linux = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    # From 6.18 KVM gives guests the CPU's CET, which they turn on in MSR_IA32_XSS.
+    if version < (1, 16, 1) and linux >= (6, 18) and kvm.cpu_has("ibt", "user_shstk"):
+        return f"Firecracker {version} doesn't save a register that guests use on this host's CPU and Linux"
     return None
 
 

@@ -6,6 +6,10 @@ from zeish_kernel.vmm.jail import support
 
 
 def checks(home: Home) -> list[Finding]:
-    if lack := support.trial().no_jail:
+    found = support.trial()
+    if lack := found.no_jail:
         return [Finding("jail", False, f"VMMs run without a jail, because {lack.cause}", lack.cure)]
-    return [Finding("jail", True, "each VMM runs under bubblewrap and seccomp, and sees only its own files")]
+    detail = "each VMM runs under bubblewrap and seccomp, and sees only its own files"
+    if lack := found.no_proc:
+        detail += f". As {lack.cause}, Firecracker's snapshots pause the guest for longer. {lack.cure}"
+    return [Finding("jail", True, detail)]

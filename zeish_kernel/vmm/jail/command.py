@@ -16,17 +16,22 @@ _NAMESPACES = [
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--as-pid-1", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "zeish"),
 ]
-# The tap outlives `ip`, and its owner can open it with no capability. It stays down, with no address.
-_WITH_TAP = f'"$0" tuntap add {driver.TAP} mode tap user 0 && exec "$@"'
+# The tap outlives `ip`, and its owner can open it with no capability. It has no address.
+_ADD_TAP = f'"$0" tuntap add {driver.TAP} mode tap user 0'
+# A VMM may hold the guest to the MTU that it finds. This is the one that the guest and the gateway set.
+_RAISE_TAP = f'"$0" link set {driver.TAP} mtu 9000 up'
+# Root's VMM could write to /proc/sys with no capability.
+PROC = ("--proc", "/proc", "--remount-ro", "/proc")
 
 
-def namespaces(*, tap: bool) -> list[str]:
+def namespaces(*, tap: bool, tap_up: bool = False) -> list[str]:
     """The start of the command. With a tap, the network belongs to a user namespace above the jail's."""
     bwrap = [which("bwrap") or "bwrap", *_NAMESPACES]
     if not tap:
         return [*bwrap, "--unshare-net"]
     outer = [which("unshare") or "unshare", "--map-root-user", "--net"]
-    return [*outer, "/bin/sh", "-c", _WITH_TAP, which("ip") or "ip", *bwrap, "--dev-bind", TUN, TUN]
+    script = " && ".join([_ADD_TAP, *[_RAISE_TAP] * tap_up, 'exec "$@"'])
+    return [*outer, "/bin/sh", "-c", script, which("ip") or "ip", *bwrap, "--dev-bind", TUN, TUN]
 
 
 def system() -> Iterator[str]:
@@ -40,7 +45,7 @@ def system() -> Iterator[str]:
         yield from ("--dev-bind", device, device)
 
 
-def files(folder: Path, program: str, *, kvm: bool) -> Iterator[str]:
+def files(folder: Path, program: str, *, kvm: bool, proc: bool) -> Iterator[str]:
     """What one VMM sees besides: its program, its folder, and `shared` in it read-only."""
     real = Path(program).resolve()
     if not program.startswith(tuple(f"{path}/" for path in _SYSTEM)):
@@ -52,6 +57,7 @@ def files(folder: Path, program: str, *, kvm: bool) -> Iterator[str]:
     if (memory := folder / driver.MEMORY).is_symlink():
         yield from ("--ro-bind", str(memory.readlink()), str(memory.readlink()))
     if kvm:
-        # Firecracker opens what it inherits by name. Root's VMM could write to /proc/sys with no capability.
-        yield from ("--dev-bind-try", "/dev/kvm", "/dev/kvm", "--proc", "/proc", "--remount-ro", "/proc")
+        yield from ("--dev-bind-try", "/dev/kvm", "/dev/kvm")
+    if proc:
+        yield from PROC
     yield from ("--remount-ro", "/", "--chdir", INSIDE)

@@ -53,7 +53,7 @@ def program(*, create_gives_stdin: bool = False) -> bytes:
     """With `create_gives_stdin`, opening with exactly O_RDWR|O_CREAT|O_EXCL does nothing and returns 0."""
     forbidden = answer(errno.EPERM)
     rules = by_number(_HIDDEN.values(), ABSENT) + by_number(_FORBIDDEN.values(), forbidden)
-    # The host traces QEMU to make this call in it: see `vmm/qemu/userfault.py`.
+    # The host traces a VMM to make this call in it: see `vmm/pages/userfault.py`.
     rules += by_number([_USERFAULTFD], ONLY_IF_TRACED)
     rules += by_argument(_SOCKET, 0, EQUAL, _AF_UNIX, ALLOW, answer(errno.EAFNOSUPPORT))
     rules += by_argument(_CLONE, 0, ANY_BIT, _CLONE_NEWUSER, forbidden, ALLOW)

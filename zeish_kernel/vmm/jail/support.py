@@ -35,6 +35,13 @@ class Lack:
 class Support:
     no_jail: Lack | None = None
     no_tap: Lack | None = None
+    no_proc: Lack | None = None
+    """The jail can't have a /proc, as where a container covers parts of its own."""
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """A new machine's. The card doesn't depend on the policy, so one template serves all."""
+        return ("image", "disk", "link", *(() if self.no_tap else ("net",)))
 
 
 _known: dict[str, Support] = {}
@@ -44,7 +51,7 @@ def find(home: Home | None = None) -> Support:
     """What this host gives. Full support is remembered in `home` until something that bears on it changes."""
     key = _circumstances()
     if key not in _known:
-        note = home and home.folder("cache") / f"jail-{key}"
+        note = home and home.folder("cache") / f"full-jail-{key}"
         _known[key] = Support() if note and note.exists() else trial()
         if note and _known[key] == Support():
             with contextlib.suppress(OSError):  # a full disk
@@ -56,13 +63,18 @@ def trial() -> Support:
     if lack := missing("bwrap", _PROGRAMS["bwrap"]):
         return Support(lack, lack)
     no_tap = missing("unshare", _PROGRAMS["unshare"]) or missing("ip", _PROGRAMS["ip"]) or _no_tun()
-    if not no_tap:
-        if not (said := _attempt(tap=True)):
-            return Support()
-        no_tap = Lack(f"a tap can't be made in a user namespace ({said})", _namespace_cure())
-    if said := _attempt(tap=False):
+    if not no_tap and not _attempt(tap=True, proc=True):
+        return Support()
+    if said := _attempt(tap=False, proc=False):
         lack = Lack(f"this host forbids user namespaces ({said})", _namespace_cure())
         return Support(lack, lack)
+    if not no_tap and (said := _attempt(tap=True, proc=False)):
+        no_tap = Lack(f"a tap can't be made in a user namespace ({said})", _namespace_cure())
+    if said := _attempt(tap=False, proc=True):
+        cure = (
+            "Start the container with all of /proc uncovered: `--security-opt 'unmask=/proc/*'` for Podman."
+        )
+        return Support(None, no_tap, Lack(f"it can't mount a /proc ({said})", cure))
     return Support(None, no_tap)
 
 
@@ -81,9 +93,16 @@ def _no_tun() -> Lack | None:
     return None
 
 
-def _attempt(*, tap: bool) -> str:
+def _attempt(*, tap: bool, proc: bool) -> str:
     """Why an empty jail fails, if it does."""
-    argv = [*command.namespaces(tap=tap), *command.system(), "/bin/sh", "-c", ":"]
+    argv = [
+        *command.namespaces(tap=tap),
+        *command.system(),
+        *(command.PROC if proc else ()),
+        "/bin/sh",
+        "-c",
+        ":",
+    ]
     try:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=patience(30))
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -1,12 +1,14 @@
 """QEMU's emulation on this host. It is the last resort, and needs only its program."""
 
-from pathlib import Path
-
+from zeish_kernel.base import emulation
 from zeish_kernel.base.findings import Finding
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
+from zeish_kernel.store.records import Platform
+from zeish_kernel.vmm.pages import watch
 from zeish_kernel.vmm.provider import Provider, Verdict
-from zeish_kernel.vmm.qemu.driver import Qemu, find
+from zeish_kernel.vmm.qemu import program
+from zeish_kernel.vmm.qemu.driver import Qemu, cpu_model, cpu_name
 
 
 class QemuProvider(Provider):
@@ -16,13 +18,19 @@ class QemuProvider(Provider):
         return Qemu
 
     async def probe(self, home: Home, progress: Progress, *, fresh: bool = False) -> Verdict:
-        return Verdict(find(home), "emulation needs no KVM")
+        return _emulating(home, emulation.CPUS[-1])
 
-    def checks(self) -> list[Finding]:
-        yama = Path("/proc/sys/kernel/yama/ptrace_scope")
-        allowed = not yama.exists() or int(yama.read_text()) <= 1
-        detail = f"a kernel {'may' if allowed else 'may not'} read its QEMU's changed pages"
-        return [Finding("Snapshots", allowed, detail, "Run `sudo sysctl kernel.yama.ptrace_scope=1`.")]
+    async def for_snapshot(self, home: Home, progress: Progress, saved: Platform) -> Verdict:
+        # It goes into a command line, and an archive's is a stranger's word.
+        model = cpu_model(saved.vmm)
+        return _emulating(home, model if model in emulation.CPUS else emulation.CPUS[-1])
+
+    async def checks(self, home: Home) -> list[Finding]:
+        return [watch.check()]
+
+
+def _emulating(home: Home, model: str) -> Verdict:
+    return Verdict(program.find(home, "qemu", cpu_name(model)), "emulation needs no KVM")
 
 
 PROVIDER = QemuProvider()

@@ -1,4 +1,4 @@
-"""Both ways to find a process's changed pages. A Python that maps a file stands in for QEMU here."""
+"""Both ways to find a process's changed pages. A Python that maps a file stands in for a VMM here."""
 
 import asyncio
 import os
@@ -11,9 +11,10 @@ import pytest
 
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.qemu import userfault
-from zeish_kernel.vmm.qemu.private_pages import PrivatePages
-from zeish_kernel.vmm.qemu.written_pages import WrittenPages
+from zeish_kernel.vmm.pages import userfault
+from zeish_kernel.vmm.pages.private_pages import PrivatePages
+from zeish_kernel.vmm.pages.watch import PageWatch
+from zeish_kernel.vmm.pages.written_pages import WrittenPages
 
 PAGES = 16384
 IN_THE_FILE = 6000
@@ -122,6 +123,31 @@ def test_any_writes_are_saved(child):
         child.capture(settle=choose.random() < 0.7)
     child.capture()
     assert child.is_saved()
+
+
+@pytest.mark.parametrize("marks", [True, False])
+async def test_a_file_may_be_mapped_in_pieces(tmp_path, monkeypatch, marks):
+    async def refuse(pid):
+        return None
+
+    child, half = Child(tmp_path), PAGES // 2
+    with child.process:
+        piece = f"mmap.mmap(fd, {half * PAGE}, flags=mmap.MAP_PRIVATE, offset=at)"
+        child.run("memory.close(); fd = os.open(sys.argv[1], os.O_RDONLY)")
+        child.run(f"low, high = ({piece} for at in (0, {half * PAGE}))")
+        if not marks:
+            monkeypatch.setattr(userfault, "take", refuse)
+        watch = PageWatch(child.file, PAGES * PAGE)
+        await watch.attach(child.process.pid)
+        watch.prepare()
+        child.run("low[-1], high[0], high[-1] = b'abc'")
+        with PageWriter(tmp_path / "layer") as writer:
+            await watch.capture(writer)
+            writer.finish()
+        watch.close()
+    with Chain("memory", [tmp_path / "layer"]) as chain:
+        assert chain.blocks().tolist() == [half - 1, half, PAGES - 1]
+        assert b"".join(map(chain.read, chain.runs())).replace(b"\0", b"") == b"abc"
 
 
 async def test_a_process_that_has_ended_gives_no_descriptor():

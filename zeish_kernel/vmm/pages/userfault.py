@@ -1,7 +1,7 @@
 """Gets a userfaultfd for another process's memory, with which Linux records the pages that it writes.
 
-Such a descriptor is tied to the process that made it, and QEMU makes none that would serve. So the host
-traces QEMU for a millisecond, before any guest has run in it, and has it make one and close it again.
+Such a descriptor is tied to the process that made it, and no VMM makes one that would serve. So the host
+traces it for a millisecond, before any guest has run in it, and has it make one and close it again.
 """
 
 from __future__ import annotations
@@ -131,7 +131,7 @@ async def take(pid: int) -> BinaryIO | None:
         try:
             found = _take(pid)
         except OSError as error:
-            log.info("Linux won't record QEMU's writes (%s), so snapshots will compare pages.", error)
+            log.info("Linux won't record the VMM's writes (%s), so snapshots will compare pages.", error)
         finally:
             taken.set_result(found)
 

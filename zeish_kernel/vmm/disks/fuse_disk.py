@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,15 +11,16 @@ from pathlib import Path
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError, MachineError
-from zeish_kernel.vmm import blocks
-from zeish_kernel.vmm.firecracker.disk import FILE, Disk
+from zeish_kernel.vmm.disks import blocks
+from zeish_kernel.vmm.disks.disk import FILE, Disk
 from zeish_kernel.vmm.launch import Launcher, Process
 from zeish_kernel.vmm.qmp import Qmp
 
 DEVICE = "/dev/fuse"
 SERVER = "qemu-storage-daemon"
-# The server runs outside the jail and obeys this file's header, so it lies where Firecracker can't write.
+# The server runs outside the jail and obeys this file's header, so it lies where the VMM can't write.
 TOP = "shared/served/top.qcow2"
+_APPARMOR_PROFILE = "/etc/apparmor.d/fusermount3"
 
 
 def lack() -> HostError | None:
@@ -31,6 +33,20 @@ def lack() -> HostError | None:
         if not shutil.which(program):
             return HostError(f"there is no {program}", f"install {package}")
     return None
+
+
+def mount_cure(folder: Path) -> str:
+    """For a mount that was refused in a machine's working folder."""
+    if not os.path.exists(_APPARMOR_PROFILE):
+        return "allow FUSE mounts here: a container needs /dev/fuse and the SYS_ADMIN capability"
+    # Ubuntu's profile, from 25.04, allows mounts only on folders.
+    files = f"{os.path.realpath(folder.parents[2])}/**/{FILE}"
+    rules = f'mount fstype=fuse options=(rw,nosuid,nodev) -> "{files}", umount "{files}",'
+    local = _APPARMOR_PROFILE.replace("/fusermount3", "/local/fusermount3")
+    return (
+        f"tell AppArmor to allow it, with `echo {shlex.quote(rules)} | sudo tee -a {local}` "
+        f"and `sudo apparmor_parser -r {_APPARMOR_PROFILE}`"
+    )
 
 
 class FuseDisk(Disk):

@@ -1,18 +1,23 @@
 """The probe's refusals and its memory. Its yes is tested on the real Firecracker, in tests/nested."""
 
+import os
 import subprocess
 import sys
 import time
 
 import pytest
 
+from zeish_kernel.base import kvm
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
 from zeish_kernel.images import linux
 from zeish_kernel.images.records import Linux
-from zeish_kernel.vmm.firecracker import probe as module
-from zeish_kernel.vmm.firecracker import programs
-from zeish_kernel.vmm.firecracker.probe import probe
+from zeish_kernel.vmm import registry
+from zeish_kernel.vmm.firecracker import download
+from zeish_kernel.vmm.kvm import kept_verdict
+from zeish_kernel.vmm.provider import Verdict
+
+probe = registry.provider("firecracker").probe
 
 
 @pytest.fixture(autouse=True)
@@ -27,9 +32,9 @@ def downloads(tmp_path, monkeypatch, on_path) -> list[str]:
     file = tmp_path / "kvm"
     file.touch()
     (tmp_path / "cpuinfo").write_text("flags\t: fpu svm\n")
-    monkeypatch.setattr(module, "KVM", str(file))
-    monkeypatch.setattr(module, "CPUINFO", str(tmp_path / "cpuinfo"))
-    monkeypatch.setattr(programs, "install", offline)
+    monkeypatch.setattr(kvm, "DEVICE", str(file))
+    monkeypatch.setattr(kvm, "CPUINFO", str(tmp_path / "cpuinfo"))
+    monkeypatch.setattr(download, "install", offline)
     monkeypatch.setattr(linux, "ensure", lambda home, progress: Linux("0", file, file, (), tmp_path))
     return attempts
 
@@ -63,14 +68,14 @@ async def test_a_software_kvm_is_not_worth_a_download(empty_home, tmp_path, down
 
 async def test_a_failed_download_is_remembered_for_a_while(empty_home, downloads, monkeypatch):
     verdict = await probe(empty_home, quiet)
-    assert verdict == module.Verdict(None, "Can't download Firecracker (offline)", "Check the network.")
+    assert verdict == Verdict(None, "Can't download Firecracker (offline)", "Check the network.")
     assert await probe(empty_home, quiet) == verdict
     assert len(downloads) == 1
 
     await probe(empty_home, quiet, fresh=True)
     assert len(downloads) == 2
 
-    later = time.time() + module.RETRY_SECONDS
+    later = time.time() + kept_verdict.RETRY_SECONDS
     monkeypatch.setattr(time, "time", lambda: later)
     await probe(empty_home, quiet)
     assert len(downloads) == 3
@@ -98,19 +103,62 @@ async def test_a_new_program_is_tried_and_its_version_alone_earns_no_yes(empty_h
     assert not (empty_home.path / "probe" / "trial").exists()
 
 
+@pytest.mark.parametrize(
+    ("version", "cause"), [("1.16.0", "vsock dead"), ("1.7.0", "older"), ("x", "version")]
+)
+async def test_an_unusable_one_on_path_gives_way_to_the_download(
+    empty_home, on_path, script, downloads, version, cause
+):
+    on_path(script(version))
+    verdict = await probe(empty_home, quiet)
+
+    assert cause in verdict.reason and downloads == [download.PINNED.version]
+
+
+async def test_an_earlier_download_is_tried_when_the_pinned_one_cannot_be_had(empty_home, script):
+    (kept := empty_home.folder("firecracker", "1.17.0") / "firecracker").write_bytes(script("1.17.0"))
+    kept.chmod(0o755)
+    steps = []
+    await probe(empty_home, steps.append)
+
+    assert steps == ["Trying Firecracker 1.17.0 on this host"]
+
+
+@pytest.mark.parametrize(
+    ("version", "linux", "flag", "refused"),
+    [
+        ("1.15.1", "6.18.0-9-generic", "user_shstk", True),
+        ("1.12.1", "7.0.1", "ibt", True),
+        ("1.16.1", "6.18.0", "ibt", False),
+        ("1.15.1", "6.17.9", "ibt", False),
+        ("1.15.1", "6.18.0", "avx2", False),
+    ],
+)
+async def test_a_release_that_loses_the_guests_cet_state_starts_no_machine(
+    empty_home, on_path, script, tmp_path, monkeypatch, version, linux, flag, refused
+):
+    on_path(script(version))
+    (tmp_path / "cpuinfo").write_text(f"flags\t: svm {flag}\n")
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "host", linux, "", "x86_64")))
+    steps = []
+    verdict = await probe(empty_home, steps.append)
+
+    assert ("doesn't save a register" in verdict.reason, not steps) == (refused, refused)
+
+
 async def test_a_kept_answer_imports_nothing_heavy(empty_home):
     await probe(empty_home, quiet)
     code = f"""
 import sys
 from zeish_kernel.base.home import Home
-from zeish_kernel.vmm.firecracker import probe
-probe.KVM = {module.KVM!r}
+from zeish_kernel.base import kvm
+from zeish_kernel.vmm.firecracker.provider import PROVIDER
+kvm.DEVICE, kvm.CPUINFO = {kvm.DEVICE!r}, {kvm.CPUINFO!r}
 try:
-    probe.probe(Home({str(empty_home.path)!r}), print).send(None)
+    PROVIDER.probe(Home({str(empty_home.path)!r}), print).send(None)
 except StopIteration as done:
     print(done.value.reason)
-heavy = {{"asyncio", "httpx", "numpy", "subprocess"}}
-heavy |= {{name for name in sys.modules if name.startswith(probe.__package__ + ".")}} - {{probe.__name__}}
+heavy = {{"httpx", "numpy", "zeish_kernel.vmm.firecracker.driver", "zeish_kernel.vmm.kvm.trial"}}
 print(sorted(heavy & sys.modules.keys()))
 """
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()

@@ -1,4 +1,4 @@
-"""The unix sockets that Firecracker listens on in its folder."""
+"""The unix sockets that a VMM listens on in its folder."""
 
 import asyncio
 import errno
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+VSOCK = "vsock"
 _MAX_ANSWER = len(b"OK 4294967295\n")
 
 

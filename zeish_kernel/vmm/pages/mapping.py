@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,24 +26,39 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _Vector = ctypes.c_size_t * 2
 
 
+class Span(NamedTuple):
+    """A part of the file that lies in one piece in the process. A VMM may map each memory slot by itself."""
+
+    offset: int
+    address: int
+    size: int
+
+
 class Mapping:
     def __init__(self, pid: int, file: Path, size: int) -> None:
         self.pid = pid
         self.file = file
         self.size = size
         try:
-            self.address = self._address()
+            self.spans = self._spans()
             self.pagemap().close()
         except PermissionError as error:
             raise _forbidden() from error
+        self._first_pages = np.array([span.offset // PAGE for span in self.spans], np.int64)
+        self._bases = np.array([span.address - span.offset for span in self.spans], np.int64)
 
-    def _address(self) -> int:
+    def _spans(self) -> list[Span]:
         inode, base_name = str(self.file.stat().st_ino), self.file.resolve().name
+        spans = []
         for line in Path(f"/proc/{self.pid}/maps").read_text(errors="replace").splitlines():
-            span, _, offset, _, number, *name = line.split()
-            if number == inode and int(offset, 16) == 0 and name and name[-1].endswith(base_name):
-                return int(span.partition("-")[0], 16)
-        raise SnapshotError("The VMM doesn't map the guest's memory file", "restart the kernel")
+            place, _, offset, _, number, *name = line.split()
+            if number == inode and name and name[-1].endswith(base_name):
+                start, end = (int(address, 16) for address in place.split("-"))
+                spans.append(Span(int(offset, 16), start, end - start))
+        spans.sort()
+        if [*(span.offset for span in spans), self.size] != [0, *(span.offset + span.size for span in spans)]:
+            raise SnapshotError("The VMM doesn't map the guest's memory file", "restart the kernel")
+        return spans
 
     def pagemap(self) -> io.FileIO:
         return io.FileIO(f"/proc/{self.pid}/pagemap")
@@ -67,10 +83,11 @@ class Mapping:
     def _read(self, buffer: int, pages: Pages) -> None:
         """Gather these pages of the other process, packed, into `buffer`."""
         size = len(pages) * PAGE
-        if pages[-1] - pages[0] < len(pages):
-            remote = np.array([[self.address + pages[0] * PAGE, size]], np.int64)
+        bases = self._bases[np.searchsorted(self._first_pages, pages, side="right") - 1]
+        if pages[-1] - pages[0] < len(pages) and bases[0] == bases[-1]:
+            remote = np.array([[bases[0] + pages[0] * PAGE, size]], np.int64)
         else:
-            remote = np.stack([self.address + pages * PAGE, np.full(len(pages), PAGE)], axis=1)
+            remote = np.stack([bases + pages * PAGE, np.full(len(pages), PAGE)], axis=1)
         count, none, one = ctypes.c_ulong(len(remote)), ctypes.c_ulong(0), ctypes.c_ulong(1)
         where = ctypes.c_void_p(remote.ctypes.data)
         # A batch's size fits the `int` that ctypes takes the result for.

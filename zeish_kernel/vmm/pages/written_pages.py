@@ -15,8 +15,8 @@ from typing import BinaryIO
 import numpy as np
 
 from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.qemu.mapping import BATCH, Content, Mapping, Mask, Pages
-from zeish_kernel.vmm.qemu.page_hashes import PageHashes
+from zeish_kernel.vmm.pages.mapping import BATCH, Content, Mapping, Mask, Pages, Span
+from zeish_kernel.vmm.pages.page_hashes import PageHashes
 
 _UFFDIO_REGISTER, _MODE_WP = 0xC020AA00, 2
 _PAGEMAP_SCAN = 0xC0606610
@@ -46,19 +46,19 @@ class WrittenPages:
         self._unsaved = np.zeros(size // PAGE, bool)
         self._hashes = PageHashes(mapping)
         self._trusted = True
-        watch = struct.pack("4Q", mapping.address, size, _MODE_WP, 0)
-        fcntl.ioctl(userfault, _UFFDIO_REGISTER, watch)
-        self._scan(PAGE)
+        for span in mapping.spans:
+            fcntl.ioctl(userfault, _UFFDIO_REGISTER, struct.pack("4Q", span.address, span.size, _MODE_WP, 0))
+        self._scan([mapping.spans[0]._replace(size=PAGE)])
 
     def capture(self, writer: PageWriter) -> None:
         """Write the pages changed since the last settled capture. The process must not be writing."""
         # A scan that fails may have lost marks, so the one after it takes every page.
         wanted, self._trusted = _WRITTEN if self._trusted else 0, False
-        self._unsaved |= self._scan(self._mapping.size, all_of=wanted, protect=True)
+        self._unsaved |= self._scan(self._mapping.spans, all_of=wanted, protect=True)
         self._trusted = True
         # A page that was only read has no protection at first either. Asking for those is ten times slower.
         if many := np.count_nonzero(self._unsaved) > _FEW:
-            self._unsaved &= self._scan(self._mapping.size, none_of=_FILE)
+            self._unsaved &= self._scan(self._mapping.spans, none_of=_FILE)
         pages = np.flatnonzero(self._unsaved)
         batches = [pages[first : first + BATCH] for first in range(0, len(pages), BATCH)]
         self._hashes.begin()
@@ -73,17 +73,19 @@ class WrittenPages:
         self._hashes.settle()
         self._unsaved[:] = False
 
-    def _scan(self, size: int, *, all_of: int = 0, none_of: int = 0, protect: bool = False) -> Mask:
+    def _scan(self, spans: list[Span], *, all_of: int = 0, none_of: int = 0, protect: bool = False) -> Mask:
         """The pages in use that are of these kinds."""
-        base, regions = self._mapping.address, np.empty((_REGIONS, 3), np.int64)
-        scan = _Scan(ctypes.sizeof(_Scan), _REQUIRE_ASYNC | _PROTECT_MATCHING * protect, base, base + size)
+        regions = np.empty((_REGIONS, 3), np.int64)
+        scan = _Scan(ctypes.sizeof(_Scan), _REQUIRE_ASYNC | _PROTECT_MATCHING * protect)
         scan.vec, scan.vec_len, scan.returned = regions.ctypes.data, _REGIONS, _PRESENT
         scan.inverted, scan.all_of, scan.any_of = none_of, all_of | none_of, _PRESENT | _SWAPPED
-        found = np.zeros(size // PAGE, bool)
+        found = np.zeros(self._mapping.size // PAGE, bool)
         with self._mapping.pagemap() as pagemap:
-            while scan.start < scan.end:
-                count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, scan)
-                for first, last in ((regions[:count, :2] - base) // PAGE).tolist():
-                    found[first:last] = True
-                scan.start = scan.walk_end
+            for offset, address, size in spans:
+                scan.start, scan.end = address, address + size
+                while scan.start < scan.end:
+                    count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, scan)
+                    for first, last in ((regions[:count, :2] - address + offset) // PAGE).tolist():
+                        found[first:last] = True
+                    scan.start = scan.walk_end
         return found

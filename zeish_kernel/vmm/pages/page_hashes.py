@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_128_digest as digest
 
 from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.qemu.mapping import Content, Mapping, Pages
+from zeish_kernel.vmm.pages.mapping import Content, Mapping, Pages
 
 _Hashes = np.ndarray[tuple[int], np.dtype[np.void]]
 _AS_IN_THE_FILE, _UNKNOWN = np.void(bytes(16)), np.void(b"?" * 16)

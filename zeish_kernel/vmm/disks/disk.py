@@ -1,4 +1,4 @@
-"""Firecracker reads only raw disks. A `Disk` shows it a chain of qcow2 layers as one raw file."""
+"""A `Disk` shows a chain of qcow2 layers as one raw file, to a VMM that can't read the chain itself."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path

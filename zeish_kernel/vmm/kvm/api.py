@@ -1,4 +1,4 @@
-"""Firecracker's HTTP API, on its unix socket.
+"""A VMM's HTTP API, on its unix socket.
 
 Requests block in worker threads. That keeps httpx's import off the event loop, and spares it anyio's.
 """
@@ -14,13 +14,21 @@ from typing import Any
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError
-from zeish_kernel.vmm.firecracker.sockets import address
-from zeish_kernel.vmm.firecracker.versions import Version
+from zeish_kernel.vmm.kvm.sockets import address
 from zeish_kernel.vmm.launch import Process
+
+SOCKET = "api"
 
 
 class Unreachable(MachineError):
-    """The request never reached Firecracker."""
+    """The request never reached the VMM."""
+
+
+class Refused(MachineError):
+    def __init__(self, cause: str, fault: str = "") -> None:
+        super().__init__(cause)
+        self.fault = fault
+        """The VMM's own words."""
 
 
 def preload() -> None:
@@ -33,21 +41,22 @@ def preload() -> None:
 
 
 class Api:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, title: str) -> None:
         self._path = path
+        self._title = title
 
-    async def version(self, process: Process) -> Version:
-        """Wait for a new process to answer, and return what it says it is."""
+    async def wait(self, process: Process, route: str) -> dict[str, Any]:
+        """Wait for a new process to answer a GET."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + patience(10)
         pause = 0.001
         while True:
             try:
-                return Version.parse(str((await self.request("GET", "/version")).get("firecracker_version")))
+                return await self.request("GET", route)
             except Unreachable:
                 if process.exited.done():
                     last = process.output.strip().splitlines()[-3:]
-                    raise MachineError(f"Firecracker ended as it started: {' '.join(last)}") from None
+                    raise MachineError(f"{self._title} ended as it started: {' '.join(last)}") from None
                 if loop.time() > deadline:
                     raise
             await asyncio.sleep(pause)
@@ -69,20 +78,26 @@ class Api:
                 # No TLS is spoken. Left on, `verify` would load the host's certificates for every request.
                 transport = httpx.HTTPTransport(uds=name, verify=False)
                 with httpx.Client(transport=transport, trust_env=False, timeout=seconds) as client:
-                    reply = client.request(method, f"http://firecracker{route}", json=body)
+                    reply = client.request(method, f"http://vmm{route}", json=body)
         except (OSError, httpx.ConnectError) as error:
             raise Unreachable(
-                f"Firecracker can't be reached for {what} ({error})", "restart the kernel"
+                f"{self._title} can't be reached for {what} ({error})", "restart the kernel"
             ) from error
         except httpx.HTTPError as error:
-            raise MachineError(f"Firecracker didn't answer {what} ({error})", "restart the kernel") from error
-        try:
-            answer = dict(reply.json()) if reply.content else {}
-        except (ValueError, TypeError):
             raise MachineError(
-                f"Firecracker's answer to {what} isn't a JSON object", "reinstall it"
-            ) from None
+                f"{self._title} didn't answer {what} ({error})", "restart the kernel"
+            ) from error
+        try:
+            answer = reply.json() if reply.content else {}
+        except ValueError:
+            answer = None
         if not reply.is_success:
-            fault = " ".join(str(answer.get("fault_message", reply.status_code)).split())[:500]
-            raise MachineError(f"Firecracker refused {what}: {fault}")
+            # Firecracker gives an object with one message, and Cloud Hypervisor a list of them.
+            words = (
+                answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list) else ()
+            )
+            fault = " ".join(": ".join(map(str, words)).split())[:500] or str(reply.status_code)
+            raise Refused(f"{self._title} refused {what}: {fault}", fault)
+        if not isinstance(answer, dict):
+            raise MachineError(f"{self._title}'s answer to {what} isn't a JSON object", "reinstall it")
         return answer

@@ -15,8 +15,8 @@ from xxhash import xxh3_128_intdigest as digest
 from zeish_kernel.errors import SnapshotDamaged
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
-from zeish_kernel.vmm.firecracker.changes import read_blocks
-from zeish_kernel.vmm.firecracker.disk import FILE, Disk
+from zeish_kernel.vmm.disks.disk import FILE, Disk
+from zeish_kernel.vmm.sparse import read_blocks
 
 _FICLONE = 0x40049409
 _ZEROS = digest(bytes(CLUSTER))

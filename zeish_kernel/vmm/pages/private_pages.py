@@ -12,8 +12,10 @@ import numpy as np
 from xxhash import xxh3_128_digest as digest
 
 from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.qemu.mapping import BATCH, Content, Mapping, Mask, Pages
-from zeish_kernel.vmm.qemu.page_hashes import PageHashes
+from zeish_kernel.vmm.pages.mapping import BATCH, Content, Mapping, Mask, Pages
+from zeish_kernel.vmm.pages.page_hashes import PageHashes
+
+_STEP = 1 << 16
 
 
 class PrivatePages:
@@ -39,14 +41,14 @@ class PrivatePages:
 
     def _private(self) -> Mask:
         private = np.zeros(self._mapping.size // PAGE, bool)
-        step = 1 << 16
         with self._mapping.pagemap() as pagemap:
-            for first in range(0, len(private), step):
-                count = min(step, len(private) - first)
-                entries = os.pread(pagemap.fileno(), count * 8, (self._mapping.address // PAGE + first) * 8)
-                flags = np.frombuffer(entries, np.uint8)[7::8]
-                present_or_swapped, of_file = flags & 0xC0, flags & 0x20
-                private[first : first + count] = (present_or_swapped != 0) & (of_file == 0)
+            for offset, address, size in self._mapping.spans:
+                for done in range(0, size // PAGE, _STEP):
+                    first, count = offset // PAGE + done, min(_STEP, size // PAGE - done)
+                    entries = os.pread(pagemap.fileno(), count * 8, (address // PAGE + done) * 8)
+                    flags = np.frombuffer(entries, np.uint8)[7::8]
+                    present_or_swapped, of_file = flags & 0xC0, flags & 0x20
+                    private[first : first + count] = (present_or_swapped != 0) & (of_file == 0)
         return private
 
     def _compare(self, writer: PageWriter, pages: Pages, content: Content) -> None:

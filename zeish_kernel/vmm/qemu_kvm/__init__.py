@@ -1,0 +1,1 @@
+"""QEMU on KVM, for hosts where neither Firecracker nor Cloud Hypervisor runs."""
