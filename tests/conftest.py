@@ -91,12 +91,12 @@ def kernel(launch):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    items[:] = [
-        item
-        for item in items
-        if not (only := item.get_closest_marker("only_on")) or os.environ["ZEISH_VMM"] in only.args
-    ]
+def pytest_collection_modifyitems(config, items):
+    def is_for_this_driver(item):
+        return all(os.environ["ZEISH_VMM"] in only.args for only in item.iter_markers("only_on"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_for_this_driver(item)])
+    items[:] = filter(is_for_this_driver, items)
     for item in items:
         if "template" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.vm)

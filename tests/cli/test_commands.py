@@ -4,6 +4,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
+from zeish_kernel.store.store import Store
+
 SIZE = ("--memory", "2G", "--vcpus", "1")
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 
@@ -37,6 +39,17 @@ def test_doctor_says_which_vmm_and_why(zeish, template):
     assert report["ok"] and report["vmm"] == ("firecracker" if findings["Firecracker"]["ok"] else "qemu")
     assert findings["Firecracker"]["detail"] in findings["VMM"]["detail"]
     assert all(finding["cure"] for finding in findings.values() if not finding["ok"])
+
+
+def test_doctor_tests_a_kernel_and_leaves_nothing(zeish, template, home):
+    printed = zeish("doctor", "--test", ZEISH_MEMORY="2G", ZEISH_VCPUS="1").stdout
+    rows = {line[6:31].strip(): line for line in printed.partition("\n\n")[2].splitlines()[1:]}
+
+    assert {"Start", "Restore", "Fork of 2", "Isolation", "Jail"} < rows.keys()
+    assert all(line.startswith("ok ") for line in rows.values())
+    assert (rows["Start"].count(" ms"), rows["Restore"].count(" ms")) == (2, 1)
+    with Store(home) as store:
+        assert not store.db.connection.execute("SELECT 1 FROM refs WHERE scope GLOB 'doctor-*'").fetchall()
 
 
 def test_doctor_gives_the_command_for_a_missing_program(zeish, tmp_path):

@@ -1,12 +1,19 @@
 """What a new user does: install the package somewhere else, and start for the first time."""
 
+import io
 import json
 import os
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
+from zeish_kernel import cli
+from zeish_kernel.base import host_packages
+from zeish_kernel.images.debian import mirrors
 from zeish_kernel.store.store import Store
 
 CHECKOUT = Path(__file__).parents[2]
@@ -57,3 +64,32 @@ def test_two_first_starts_build_the_template_once(zeish, template, home, tmp_pat
     forget()
     assert [run.stdout for run in runs] == ["1\n"] * 2
     assert sorted("Booting image" in run.stderr for run in runs) == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("release", "command"),
+    [
+        ({"ID": "fedora"}, "dnf install -y qemu-system-x86-core qemu-img fuse3 "),
+        ({"ID": "endeavouros", "ID_LIKE": "arch"}, "pacman -S --needed --noconfirm qemu-base qemu-img "),
+        (
+            {"ID": "ubuntu", "ID_LIKE": "debian"},
+            "apt-get install -y --no-install-recommends qemu-system-x86 ",
+        ),
+    ],
+)
+def test_a_bare_host_is_given_one_command_for_its_packages_and_a_mirror(
+    tmp_path, monkeypatch, capsys, release, command
+):
+    for manager in ("apt-get", "dnf", "pacman"):
+        (tmp_path / manager).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("ZEISH_DEBIAN_MIRROR", raising=False)
+    monkeypatch.setattr(host_packages, "which", lambda program: None)
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
+    monkeypatch.setattr(mirrors, "APT_FOLDER", tmp_path)
+    monkeypatch.setattr(mirrors, "TOOL_DEFAULTS", ())
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+
+    assert cli.main(["install"]) == 1
+    said = capsys.readouterr().err.splitlines()[-1]
+    assert command in said and said.endswith(" debootstrap`.")

@@ -1,5 +1,6 @@
 """Real builds, from a small base, under both kinds of confinement."""
 
+import os
 import shutil
 from contextlib import closing
 from types import SimpleNamespace
@@ -7,14 +8,19 @@ from types import SimpleNamespace
 import pytest
 from images.making import entry, layer, layout, serving, zeish_image
 
+from zeish_kernel.base import kvm
 from zeish_kernel.base.progress import quiet
-from zeish_kernel.errors import ImageError, SettingsError
+from zeish_kernel.errors import HostError, ImageError, SettingsError
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.images.build import bubblewrap, env_setup
 from zeish_kernel.images.build.build_env import INPUTS
 from zeish_kernel.images.tree import Tree
 
 PATH = {"PATH": "/bin"}
+NO_KVM = """#!/bin/sh
+case "$*" in *"-accel kvm"*) echo "KVM is busy"; exit 1 ;; esac
+exec {} "$@"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +44,28 @@ def site(request, home, tiny, tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             if request.param == "vm":
                 patch.setattr(bubblewrap, "obstacle", lambda: "user namespaces are forbidden")
+                # A host whose KVM looks fine, and fails.
+                (broken := folder / "qemu-system-x86_64").write_text(NO_KVM.format(shutil.which(broken.name)))
+                broken.chmod(0o755)
+                patch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+                patch.setattr(kvm, "obstacle", lambda: None)
             patch.setenv("PIP_INDEX_URL", mirror.url.replace("//", "//me:hunter2@"))
-            build_env = env_setup.open_one(home, tree, PATH, folder, quiet)
+            build_env = env_setup.open_one(home, tree, PATH, folder, (steps := []).append)
         with closing(build_env):
+            assert any("(KVM is busy). It is tried without" in step for step in steps) == (
+                request.param == "vm"
+            )
             assert type(build_env).__name__.lower() == request.param
             yield SimpleNamespace(build_env=build_env, mirror=mirror, private=private, folder=folder)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_a_host_with_neither_namespaces_nor_qemu_is_told_what_to_install(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(bubblewrap, "obstacle", lambda: "user namespaces are forbidden")
+    (tmp_path / "apt-get").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(HostError, match=r"forbidden.*has no QEMU: run .*apt-get install .* qemu-system-x86`"):
+        env_setup.open_one(home, Tree(), PATH, tmp_path, quiet)
 
 
 def test_a_step_sees_no_host_file_or_secret(site, monkeypatch):

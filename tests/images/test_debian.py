@@ -147,6 +147,15 @@ def test_a_host_without_apt_uses_a_tools_default_or_is_asked(empty_home, tmp_pat
     assert mirrors.choose(empty_home, quiet) == Mirrors("https://mine.test/d")
 
 
+@pytest.mark.parametrize("name", ["Debian.info", "debian.info"])
+def test_ubuntu_has_a_mirror_from_either_python_apt(tmp_path, monkeypatch, name):
+    (tmp_path / name).write_text("Suite: trixie\nBaseURI: https://tool.test/debian/\n")
+    moved = [(tmp_path / os.path.basename(file), pattern) for file, pattern in mirrors.TOOL_DEFAULTS]
+    monkeypatch.setattr(mirrors, "TOOL_DEFAULTS", moved)
+    monkeypatch.setattr(mirrors, "APT_FOLDER", tmp_path)
+    assert "https://tool.test/debian" in mirrors.configured()
+
+
 def test_linux_is_an_elf_with_its_modules_in_load_order(home):
     found = linux.ensure(home)
     for file in (found.vmlinux, found.busybox, *found.modules):

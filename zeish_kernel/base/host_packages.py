@@ -1,6 +1,7 @@
 """The system packages that this host lacks, and the command that installs them."""
 
 import os
+import platform
 import shutil
 from typing import NamedTuple
 
@@ -46,11 +47,23 @@ PROGRAMS = (
     Program("ip", "the guest's network", False, "iproute2", "iproute", "iproute2"),
     Program("nft", "the guest's network", False, "nftables", "nftables", "nftables"),
 )
+DEBOOTSTRAP = Program(
+    "debootstrap", "its default Debian mirror, as this host names none", False, *["debootstrap"] * 3
+)
 _INSTALLERS = {
-    "apt": ("apt-get", "apt-get update && apt-get install -y --no-install-recommends"),
     "dnf": ("dnf", "dnf install -y"),
     "pacman": ("pacman", "pacman -S --needed --noconfirm"),
+    "apt": ("apt-get", "apt-get update && apt-get install -y --no-install-recommends"),
 }
+_FAMILIES = {"debian": "apt", "ubuntu": "apt", "fedora": "dnf", "arch": "pacman"}
+
+
+def _system_names() -> list[str]:
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return []
+    return [release["ID"], *release.get("ID_LIKE", "").split()]
 
 
 def missing() -> list[Program]:
@@ -59,7 +72,10 @@ def missing() -> list[Program]:
 
 def command(programs: list[Program]) -> str | None:
     """A shell command that installs them, if this host's package manager is known."""
-    for column, (manager, install) in _INSTALLERS.items():
+    # Each of these systems can install the others' package managers too.
+    own = [_FAMILIES[name] for name in _system_names() if name in _FAMILIES]
+    for column in (*own, *_INSTALLERS):
+        manager, install = _INSTALLERS[column]
         if shutil.which(manager):
             packages = " ".join(dict.fromkeys(getattr(program, column) for program in programs))
             sudo = "" if os.geteuid() == 0 else "sudo "

@@ -14,6 +14,7 @@ from zeish_kernel.base import host_packages
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, terminal
 from zeish_kernel.errors import HostError, SettingsError
+from zeish_kernel.images.debian import mirrors
 from zeish_kernel.kernel import origins
 from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
@@ -92,14 +93,17 @@ async def _prepare(runtime: Runtime, name: str, node: Node | None) -> dict[str, 
     return {"snapshot": node.id}
 
 
+def _lacking() -> list[host_packages.Program]:
+    return host_packages.missing() + ([] if mirrors.is_named() else [host_packages.DEBOOTSTRAP])
+
+
 def _system_packages(*, unasked: bool) -> None:
-    lacking = host_packages.missing()
-    command = host_packages.command(lacking)
-    if lacking and command and (unasked or sys.stdin.isatty()):
+    lacking = _lacking()
+    if lacking and (command := host_packages.command(lacking)):
         print(f"Some system packages are missing. This installs them:\n  {command}", file=sys.stderr)
-        if unasked or input("Run it now? [y/N] ").strip().lower() in ("y", "yes"):
+        if unasked or (sys.stdin.isatty() and input("Run it now? [y/N] ").strip().lower() in ("y", "yes")):
             subprocess.run(command, shell=True, check=False)
-            lacking = host_packages.missing()
+            lacking = _lacking()
     if any(program.required for program in lacking):
         programs = ", ".join(program.name for program in lacking)
         raise HostError(f"This host lacks {programs}", host_packages.cure(lacking))

@@ -2,6 +2,9 @@
 
 import asyncio
 import os
+import re
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -93,3 +96,15 @@ async def test_firecracker_snapshots_that_need_what_the_host_lacks_are_refused(
     node = SimpleNamespace(id="0123456789", manifest=SimpleNamespace(platform=platform))
     with pytest.raises(SnapshotMismatch, match=f"01234567 .*{cause}.*it is so"):
         await choice.loader(Runtime(SimpleNamespace(home=home), Settings(), tmp_path), node)
+
+
+def test_a_container_that_covers_parts_of_proc_is_noticed_and_still_gets_a_jail():
+    code = """
+from zeish_kernel.vmm.jail import support
+found = support.trial()
+print(found.no_jail, found.no_proc and found.no_proc.cure)
+"""
+    # Linux gives no new /proc below a user namespace whose own has a part covered, as Podman's has.
+    cover = 'mount --bind /dev/null /proc/uptime && exec "$@"'
+    argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", cover, "sh", sys.executable, "-c", code]
+    assert re.fullmatch(r"None .*unmask=/proc.*\n", subprocess.check_output(argv, text=True))

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from debian.deb822 import Deb822
 
+from zeish_kernel.base import host_packages
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import HostError, ImageError
@@ -54,10 +55,15 @@ def choose(home: Home, progress: Progress) -> Mirrors:
     if found is None:
         raise HostError(
             "This host names no Debian mirror to get the guest's Linux from",
-            "set ZEISH_DEBIAN_MIRROR to one (the URL that holds dists/ and pool/), or install "
-            "debootstrap, whose default is then used",
+            f"{host_packages.cure([host_packages.DEBOOTSTRAP])}, whose default is then used, "
+            "or set ZEISH_DEBIAN_MIRROR to one (the URL that holds dists/ and pool/)",
         )
     return found
+
+
+def is_named() -> bool:
+    """Whether `choose` finds one with no download."""
+    return bool(os.environ.get("ZEISH_DEBIAN_MIRROR") or from_sources(_host_lists()) or _from_tools())
 
 
 def configured() -> list[str]:
