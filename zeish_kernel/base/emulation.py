@@ -5,7 +5,9 @@ from zeish_kernel.errors import HostError
 
 # These grow from an old model, as newer ones advertise fast `rep movsb`, which emulation runs bytewise.
 X86_64_V2 = "Westmere-v1,+rdrand,+rdtscp"
-X86_64_V3 = f"{X86_64_V2},+xsave,+avx,+avx2,+fma,+f16c,+bmi1,+bmi2,+abm,+movbe"
+# Linux turns AVX on only if CPUID reaches level 13, which describes its registers.
+# Without xsaveopt, QEMU 7.2 then faults on the control bit that it sets, and the boot hangs.
+X86_64_V3 = f"{X86_64_V2},level=13,+xsave,+xsaveopt,+avx,+avx2,+fma,+f16c,+bmi1,+bmi2,+abm,+movbe"
 CPUS = (X86_64_V2, X86_64_V3)
 """All that a release has used. A snapshot keeps its own, and new machines get the last."""
 
