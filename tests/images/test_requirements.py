@@ -9,7 +9,7 @@ import pytest
 from images.making import entry, layer, wheel
 
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.build import host_pip, requirements
+from zeish_kernel.images.build import host_pip, requirements, steps
 from zeish_kernel.images.build.build_env import INPUTS
 from zeish_kernel.images.build.interpreter import Interpreter
 
@@ -84,3 +84,13 @@ def test_the_hosts_pip_runs_no_setup_script(tmp_path):
     done = download(tmp_path, "app")
     assert "may not run on the host" in done.stdout + done.stderr
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("version", "kept"), [((5, 5), False), ((6, 29), True), ((7, 4), True), ((8, 0), False)]
+)
+def test_an_ipykernel_that_the_guest_does_not_know_is_replaced(version, kept):
+    python = Interpreter("/python", (3, 13, 0), False, 41, frozenset({"ipykernel", "cloudpickle"}), version)
+    said = []
+    assert steps.kernel_needs(python, said.append) == ([] if kept else ["ipykernel>=6.29,<8"])
+    assert bool(said) != kept

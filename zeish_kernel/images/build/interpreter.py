@@ -1,6 +1,7 @@
 """Finding an image's Python, and what it can run."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from zeish_kernel.errors import ImageError
@@ -16,12 +17,18 @@ try:
     libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
 except (OSError, ValueError):
     libc = ""
+try:
+    from importlib.metadata import version
+    ipykernel = version("ipykernel")
+except Exception:
+    ipykernel = ""
 print("\\n" + json.dumps({
     "path": sys.executable,
     "version": list(sys.version_info[:3]),
     "implementation": platform.python_implementation(),
     "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
     "libc": libc,
+    "ipykernel": ipykernel,
     "modules": [m[1] for m in pkgutil.iter_modules() if m[1] in ("pip", "ipykernel", "cloudpickle")],
 }))
 """
@@ -36,6 +43,8 @@ class Interpreter:
     """The x of glibc 2.x. None means musl."""
     modules: frozenset[str]
     """Which of pip, ipykernel and cloudpickle it has."""
+    ipykernel: tuple[int, ...] = ()
+    """Its first two numbers, if it gives any."""
 
     def pip_options(self) -> list[str]:
         """What makes another Python's pip choose wheels for this one."""
@@ -96,6 +105,7 @@ def _parse(output: str) -> Interpreter:
             free_threaded=bool(facts["free_threaded"]),
             glibc=min(int(facts["libc"].split(".")[1]), 200) if facts["libc"] else None,
             modules=frozenset(facts["modules"]),
+            ipykernel=tuple(map(int, re.findall(r"\d{1,6}", facts.get("ipykernel", ""))[:2])),
         )
         if not found.path.startswith("/") or not found.path.isprintable():
             raise ValueError

@@ -13,7 +13,9 @@ from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.build.requirements import Requirements
 from zeish_kernel.images.build.wheels import Pip
 
-_KERNEL_NEEDS = ("ipykernel", "cloudpickle")
+# The guest's code hooks into ipykernel, and has been tried with these.
+_OLDEST_IPYKERNEL, _UNKNOWN_IPYKERNEL = (6, 29), (8,)
+_KERNEL_NEEDS = {"ipykernel": "ipykernel>=6.29,<8", "cloudpickle": "cloudpickle"}
 _APT_NAME = re.compile(r"[a-z0-9][\w+.:~=/*-]*")
 _APT = """
 command -v apt-get > /dev/null || { echo 'the image has no apt-get'; exit 127; }
@@ -73,7 +75,7 @@ def carry_out(home: Home, build_env: BuildEnv, plan: Plan, wanted_python: str | 
 
     # Only now, because any step may have brought or replaced the Python.
     python, pip = _with_pip(home, build_env, wanted_python, folder)
-    if missing := [name for name in _KERNEL_NEEDS if name not in python.modules]:
+    if missing := kernel_needs(python, build_env.progress):
         pip.install(Requirements(missing))
     build_env.run(
         "Compiling Python files", [python.path, "-Wignore", "-c", _COMPILE], "repair the image's Python"
@@ -84,6 +86,16 @@ def carry_out(home: Home, build_env: BuildEnv, plan: Plan, wanted_python: str | 
         "add the library that it lacks with --apt or --run, or a working version with --pip",
     )
     return python.path
+
+
+def kernel_needs(python: interpreter.Interpreter, progress: Progress) -> list[str]:
+    """The requirements that it doesn't meet."""
+    usable = set(python.modules)
+    if python.ipykernel and not _OLDEST_IPYKERNEL <= python.ipykernel < _UNKNOWN_IPYKERNEL:
+        found = ".".join(map(str, python.ipykernel))
+        progress(f"Replacing the image's ipykernel {found}, as a kernel needs {_KERNEL_NEEDS['ipykernel']}")
+        usable.discard("ipykernel")
+    return [line for name, line in _KERNEL_NEEDS.items() if name not in usable]
 
 
 def _with_pip(
