@@ -99,6 +99,13 @@ async def test_when_all_refuse_each_reason_is_given_once(declare, home):
         ("hard", saved_by("hard"), None),
         ("hard", saved_by("soft"), "SOFT saved it and the `vmm` setting allows only HARD"),
         ("other", saved_by("soft"), "SOFT saved it and the `vmm` setting allows only OTHER"),
+        ("hard", saved_by("other"), None),
+        ("other", replace(saved_by("hard"), imported=True), None),
+        (
+            "hard",
+            replace(saved_by("other"), imported=True),
+            "it is an imported snapshot of OTHER, and the `vmm` setting asks for HARD",
+        ),
         ("auto", saved_by("hard", "2.0"), "the versions differ"),
         ("auto", saved_by("later"), "later saved it and this zeish-kernel has no such driver"),
     ],

@@ -27,6 +27,7 @@ from zeish_kernel.machine import folders
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
 from zeish_kernel.store.store import Store
+from zeish_kernel.vmm.jail import support
 
 _STATE = """
 import os, random, subprocess, zlib
@@ -48,7 +49,7 @@ _REACH = """
 import contextlib, socket
 for address in ('127.0.0.1', '198.19.254.129', '198.19.254.2'):
     with contextlib.suppress(OSError):
-        socket.create_connection((address, {port}), 1).close()
+        socket.create_connection((address, {port}), 10).close()
 """
 
 
@@ -129,6 +130,8 @@ def _isolation(kernel: TimedKernel, secret: str) -> None:
 
 
 def _jail(kernel: TimedKernel, home: Home) -> None:
+    if lack := support.find(home).no_jail:
+        raise MachineError(f"The VMM has no jail, because {lack.cause}. {lack.cure}")
     ours = (
         record for _, record in folders.running(home) if record.pid == kernel.pid and record.role == "kernel"
     )
@@ -155,7 +158,6 @@ def _in_a_machine(home: Home, progress: Progress) -> Iterator[Result]:
     own = {
         "snapshot_scope": scope,
         "workspace": "none",
-        "network": "none",
         "autosnapshot": "off",
         "magics": "true",
     }

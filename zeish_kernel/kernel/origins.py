@@ -17,7 +17,7 @@ from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, MachineError, SnapshotDamaged, SnapshotMismatch
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.guest import PRELOAD, ContextInfo, Guest
-from zeish_kernel.kernel.kernel import Listener, ask
+from zeish_kernel.kernel.kernel import KernelStopped, Listener, ask
 from zeish_kernel.kernel.message import Message, execute_request
 from zeish_kernel.link import Reply
 from zeish_kernel.machine import choice, initramfs
@@ -123,7 +123,7 @@ async def from_template(runtime: Runtime, start: Callable[[Node], Awaitable[T]])
         try:
             return await start(node)
         except (MachineError, SnapshotMismatch) as error:
-            if node.created >= asked:
+            if node.created >= asked or isinstance(error, KernelStopped):
                 raise
             log.warning("The template is built again. %s.", error.cause)
     async with runtime.store.releasing(await template(runtime, broken=node.id)) as node:

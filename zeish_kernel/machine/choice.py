@@ -24,6 +24,7 @@ from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.registry import Choice
 
 GIB = 1 << 30
+EMULATED = "This kernel is emulated, which is slow and no security boundary"
 
 
 def check_host() -> None:
@@ -79,9 +80,11 @@ def announce_emulation(runtime: Runtime, vmm: Vmm) -> None:
         why = f"as {obstacle.summary}"
     elif asked:
         why = 'as the `vmm` setting asks: set it to "auto"'
+    elif refusal := registry.last_refusal(runtime.home):
+        why = f"as {refusal.reason}: {refusal.cure}"
     else:
-        why = "as no VMM passed its probe on KVM, or its snapshot was made so: `zeish doctor` says which"
-    line = f"This kernel is emulated, which is slow and no security boundary, {why}."
+        why = "as its snapshot was made so: `%vm reset` gives a machine on KVM"
+    line = f"{EMULATED}, {why}."
     if asked:
         log.warning("%s", line)
     else:

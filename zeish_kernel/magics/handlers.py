@@ -89,7 +89,10 @@ class Magics:
         await self._went("Went forward", _place(await self._timeline.redo()))
 
     async def do_reset(self, fields: Fields) -> None:
-        await self._timeline.restore(await origins.template(self._session.runtime))
+        async def restore(template: Node) -> None:
+            await self._timeline.restore(await self._store.acquire(self._store.pin, template.id))
+
+        await origins.from_template(self._session.runtime, restore)
         await self._went("Reset", "to a fresh machine")
 
     async def do_snapshots(self, fields: Fields) -> Reply:

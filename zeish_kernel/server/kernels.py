@@ -13,11 +13,13 @@ from zeish_guest.wire import ProtocolError
 from zeish_kernel import magics
 from zeish_kernel.api import frames
 from zeish_kernel.api.exceptions import SandboxException
+from zeish_kernel.base import drivers
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.server.api import Socket
@@ -81,6 +83,10 @@ class Channels(Socket):
             with host.room_for(1):
                 runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
                 runtime.notices += start.notices
+                if drivers.is_emulated(chosen.vmm):
+                    runtime.notify(
+                        f"{choice.EMULATED}, as its server runs so: use a server on a host with KVM."
+                    )
                 await self._run(Session(runtime, magics.serve, key=key, scope=scope))
         except ZeishError as error:
             await self._send("refused", {"message": str(error)})

@@ -47,6 +47,10 @@ class Provider(ABC):
         """The VMM with the best chance to load what `saved` wrote. `Driver.mismatch` has the last word."""
         return await self.probe(home, progress)
 
+    def kept_verdict(self, home: Home) -> Verdict | None:
+        """The last probe's answer, if it still holds."""
+        return None
+
     def max_memory(self, vmm: Vmm) -> int | None:
         """The most that `memory = "auto"` may give, if this VMM has a limit."""
         return None

@@ -44,6 +44,12 @@ async def choose(home: Home, wanted: str, progress: Progress) -> Choice:
     raise HostError(f"No VMM works here, because {', and '.join(refusals)}", "run `zeish doctor`")
 
 
+def last_refusal(home: Home) -> Verdict | None:
+    """If every driver that has kept an answer said no, the last one's: it asks least of a host."""
+    kept = [verdict for name in drivers.declared() if (verdict := provider(name).kept_verdict(home))]
+    return kept[-1] if kept and not any(verdict.vmm for verdict in kept) else None
+
+
 async def for_snapshot(home: Home, wanted: str, progress: Progress, saved: Platform) -> Verdict:
     """The VMM that loads what `saved` wrote, if this host has one and the `vmm` setting allows it."""
     name = saved.vmm.name
@@ -52,6 +58,11 @@ async def for_snapshot(home: Home, wanted: str, progress: Progress, saved: Platf
     if drivers.is_emulated(name) and drivers.demands_kvm(wanted):
         allowed = drivers.title(wanted)
         return Verdict(None, f"{drivers.title(name)} saved it and the `vmm` setting allows only {allowed}")
+    known = drivers.declared()
+    if saved.imported and drivers.demands_kvm(wanted) and known[name].rank > known[wanted].rank:
+        theirs, ours = drivers.title(name), drivers.title(wanted)
+        cause = f"it is an imported snapshot of {theirs}, and the `vmm` setting asks for {ours}"
+        return Verdict(None, cause, f'if you trust it, set `vmm` to "{name}"')
     # Its device state is a stranger's, and may name the host's files or attack the code that reads it.
     if saved.imported and (lack := support.find(home).no_jail):
         return Verdict(None, f"an imported snapshot is loaded only in the jail, and {lack.cause}", lack.cure)

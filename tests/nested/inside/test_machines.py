@@ -1,6 +1,7 @@
 """What QEMU's machines don't do: raw disks, a disk server, Diffs, and a link that resets."""
 
 import asyncio
+import ctypes
 import os
 import shutil
 import signal
@@ -24,6 +25,7 @@ from zeish_kernel.vmm.disks.disk import FILE
 from zeish_kernel.vmm.disks.fuse_disk import SERVER, fuse_mounts
 from zeish_kernel.vmm.firecracker import diff
 from zeish_kernel.vmm.jail import support
+from zeish_kernel.vmm.kvm.api import Refused
 
 pytestmark = pytest.mark.only_on("firecracker", "cloud-hypervisor")
 
@@ -184,3 +186,29 @@ async def test_the_guest_runs_on_after_a_capture_that_fails(start, tmp_path, fau
     await machine.connect()
 
     assert await memory_total(await start(await machine.snapshot(Moment))) == total
+
+
+@pytest.mark.only_on("cloud-hypervisor")
+async def test_a_snapshot_waits_for_a_vcpu_that_is_held_up(start):
+    machine = await start()
+    total = await memory_total(machine)
+    threads = Path(f"/proc/{machine.driver.process.pid}/task").iterdir()
+    (vcpu,) = (int(thread.name) for thread in threads if (thread / "comm").read_text() == "vcpu0\n")
+    ptrace, seize, interrupt, detach = ctypes.CDLL(None).ptrace, 0x4206, 0x4207, 17
+    refusals, request = [], machine.driver.api.request
+
+    async def hold_up_the_first_pause(method, route, body=None):
+        if not route.endswith("pause") or refusals:
+            return await request(method, route, body)
+        assert ptrace(seize, vcpu, 0, 0) == ptrace(interrupt, vcpu, 0, 0) == 0
+        try:
+            return await request(method, route, body)
+        except Refused as error:
+            refusals.append(error)
+            raise
+        finally:
+            ptrace(detach, vcpu, 0, 0)
+
+    machine.driver.api.request = hold_up_the_first_pause
+    copy = await start(await machine.snapshot(Moment))
+    assert refusals and [await memory_total(machine), await memory_total(copy)] == [total, total]

@@ -1,9 +1,11 @@
 """The files and sockets that are shared with a Firecracker, which may be hostile."""
 
 import asyncio
+import errno
 import os
 import socket
 
+import psutil
 import pytest
 
 from zeish_kernel.base import sizes
@@ -83,12 +85,36 @@ def test_a_diff_moves_to_the_disk_while_the_host_is_short_of_memory(tmp_path, mo
     changes.close()
 
 
+def test_a_move_that_failed_leaves_no_stale_page_for_a_later_snapshot(tmp_path, monkeypatch):
+    def fill_the_disk(fd, data, offset):
+        os.pwrite(fd, data, offset)
+        raise OSError(errno.ENOSPC, "full")
+
+    changes = placed(tmp_path)
+    os.pwrite(changes.file.fd, b"a" * PAGE, 0)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(diff, "available_memory", lambda: 1 << 20)
+        patch.setattr(diff, "write_at", fill_the_disk)
+        changes.place(os.getpid())
+    changes.place(os.getpid())
+    changes.clear()
+
+    monkeypatch.setattr(diff, "available_memory", lambda: 1 << 20)
+    changes.place(os.getpid())
+    assert (changes.file.name, pages_of(changes, tmp_path / "layer")) == ("diff", {})
+    changes.close()
+
+
 def test_with_no_memory_and_no_disk_to_use_a_snapshot_is_refused(tmp_path, monkeypatch):
     changes = Diff(tmp_path, SIZE, inherit=True)
     monkeypatch.setattr(diff, "available_memory", lambda: 1 << 20)
     monkeypatch.setattr(diff.os, "lseek", lambda *arguments: 2 << 20)
     with pytest.raises(SnapshotError, match="only 1 MiB free"):
         changes.place(os.getpid())
+
+    monkeypatch.setattr(diff, "available_memory", lambda: 2 * psutil.Process().memory_info().rss)
+    changes.place(os.getpid())
+    assert changes.fds == [changes.file.fd]
     changes.close()
 
 

@@ -7,11 +7,16 @@ import time
 
 import pytest
 
+from zeish_kernel import settings
 from zeish_kernel.base import kvm
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
 from zeish_kernel.images import linux
 from zeish_kernel.images.records import Linux
+from zeish_kernel.machine import choice
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.store.records import Hardware, Platform, Vmm
+from zeish_kernel.store.store import Store
 from zeish_kernel.vmm import registry
 from zeish_kernel.vmm.firecracker import download
 from zeish_kernel.vmm.kvm import kept_verdict
@@ -75,10 +80,21 @@ async def test_a_failed_download_is_remembered_for_a_while(empty_home, downloads
     await probe(empty_home, quiet, fresh=True)
     assert len(downloads) == 2
 
-    later = time.time() + kept_verdict.RETRY_SECONDS
-    monkeypatch.setattr(time, "time", lambda: later)
+    # The second refusal holds for four times as long as the first.
+    now = time.time()
+    for waits, attempts in ((3, 2), (4, 3)):
+        monkeypatch.setattr(time, "time", lambda waits=waits: now + waits * kept_verdict.RETRY_SECONDS)
+        await probe(empty_home, quiet)
+        assert len(downloads) == attempts
+
+
+async def test_an_emulated_kernel_gives_the_cure_of_the_probe_that_failed(empty_home, tmp_path):
     await probe(empty_home, quiet)
-    assert len(downloads) == 3
+    with Store(empty_home, lazy=True) as store:
+        runtime = Runtime(store, settings.load(tmp_path, arguments={"vmm": "auto"}), tmp_path)
+        choice.announce_emulation(runtime, Vmm("qemu", "", "", "", ""))
+    (line,) = runtime.notices
+    assert "is emulated" in line and "(offline): Check the network" in line
 
 
 @pytest.mark.parametrize("damage", [b"", b"[]", b"{}", b"\xff"])
@@ -144,6 +160,11 @@ async def test_a_release_that_loses_the_guests_cet_state_starts_no_machine(
     verdict = await probe(empty_home, steps.append)
 
     assert ("doesn't save a register" in verdict.reason, not steps) == (refused, refused)
+    saved = Vmm("firecracker", version, "11.0.0", kvm.cpu_name(), "")
+    loader = await registry.for_snapshot(
+        empty_home, "auto", quiet, Platform(saved, Hardware(1, 1, 1, ()), "", "", "", 1)
+    )
+    assert loader.vmm.version == version
 
 
 async def test_a_kept_answer_imports_nothing_heavy(empty_home):
@@ -151,6 +172,10 @@ async def test_a_kept_answer_imports_nothing_heavy(empty_home):
     code = f"""
 import sys
 from zeish_kernel.base.home import Home
+from zeish_kernel import settings
+from zeish_kernel.machine import choice
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.store.store import Store
 from zeish_kernel.base import kvm
 from zeish_kernel.vmm.firecracker.provider import PROVIDER
 kvm.DEVICE, kvm.CPUINFO = {kvm.DEVICE!r}, {kvm.CPUINFO!r}

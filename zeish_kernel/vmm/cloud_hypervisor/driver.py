@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import SnapshotError
 from zeish_kernel.store.records import Hardware, Vmm
 from zeish_kernel.vmm import driver
@@ -63,7 +65,7 @@ class CloudHypervisor(ApiDriver):
     async def save(self, memory: PageWriter, disk: Path) -> bytes:
         self._pages.prepare()
         snapshot_files.clear(self.folder)
-        await self._put("pause")
+        await self._pause()
         try:
             await self._write_state()
             await self._pages.capture(memory)
@@ -73,6 +75,19 @@ class CloudHypervisor(ApiDriver):
                 await self._put("resume")
         await self.disk.finish(disk)
         return snapshot_files.read_state(self.folder)
+
+    async def _pause(self) -> None:
+        """It gives up on a vCPU that takes over a second, as one may in a page fault on the host.
+
+        That vCPU stops all the same, in a machine that can't be resumed until a pause has succeeded.
+        """
+        deadline = time.monotonic() + patience(60)
+        while True:
+            try:
+                return await self._put("pause")
+            except api.Refused as error:
+                if "signalling vCPUs" not in error.fault or time.monotonic() > deadline:
+                    raise
 
     async def _write_state(self) -> None:
         try:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 PAGE = 4096
 _SHARE_OF_FREE_MEMORY = 4
 """A Diff may take a quarter: other machines may be saving too."""
+_LEAST_MARGIN = 1.25
+"""Where the disk is no choice."""
 
 
 class File(NamedTuple):
@@ -66,6 +68,8 @@ class Diff:
             chosen = self._in_memory
         elif self._on_disk:
             chosen = self._on_disk
+        elif self._in_memory and most * _LEAST_MARGIN <= free:
+            chosen = self._in_memory
         elif self._in_memory:
             raise SnapshotError(
                 f"A snapshot may hold {format_size(most)} of this machine's memory twice, "
@@ -78,8 +82,9 @@ class Diff:
                 "put ZEISH_HOME on ext4, XFS or Btrfs, "
                 "or write `never` to /sys/kernel/mm/transparent_hugepage/shmem_enabled",
             )
+        if self._used != chosen:
+            self._empty(chosen.fd)  # a move that failed may have left pages there, which are stale by now
         if self._used and self._used != chosen:
-            self._empty(chosen.fd)
             for first, data in read_blocks(self._used.fd, self._size, PAGE):
                 write_at(chosen.fd, data, first * PAGE)
             self._empty(self._used.fd)

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
+from zeish_kernel.base import kvm
 from zeish_kernel.base.findings import Finding
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.programs import which
@@ -43,7 +44,10 @@ class FirecrackerProvider(KvmProvider):
 
     async def for_snapshot(self, home: Home, progress: Progress, saved: Platform) -> Verdict:
         verdict = await super().for_snapshot(home, progress, saved)
-        if verdict.vmm and self.driver_class().mismatch(saved.vmm, verdict.vmm):
+        if verdict.vmm and not self.driver_class().mismatch(saved.vmm, verdict.vmm):
+            return verdict
+        # A release that may start no new machine here still loads what it saved.
+        if not kvm.obstacle() and not self.missing_tap(home, saved):
             from zeish_kernel.vmm.firecracker.programs import find_for
 
             if kept := await asyncio.to_thread(find_for, self.downloads(home), saved.vmm):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
@@ -17,7 +18,9 @@ from zeish_kernel.store.records import Vmm
 from zeish_kernel.vmm.provider import Verdict
 
 # A failed download or a slow boot may be the moment's fault and not the host's.
+# Each further no holds for longer, since a start that goes on to another driver waits for the attempt.
 RETRY_SECONDS = 600
+_LONGEST_WAIT = 24 * 3600
 _KEEP_SECONDS = 30 * 24 * 3600
 
 
@@ -31,7 +34,7 @@ class KeptVerdict:
         key = self._key()
         try:
             note = json.loads(self._file(key).read_bytes())
-            if note["key"] != key or not (note["vmm"] or 0 <= time.time() - note["time"] < RETRY_SECONDS):
+            if note["key"] != key or not (note["vmm"] or 0 <= time.time() - note["time"] < note["wait"]):
                 return None
             return Verdict(Vmm(**note["vmm"]) if note["vmm"] else None, note["reason"], note["cure"])
         except (OSError, ValueError, KeyError, TypeError):
@@ -41,11 +44,15 @@ class KeptVerdict:
         key = self._key()
         note = self._file(key)
         draft = note.with_suffix(".draft")
+        wait = RETRY_SECONDS
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            if not (last := json.loads(note.read_bytes()))["vmm"]:
+                wait = min(4 * last["wait"], _LONGEST_WAIT)
         try:
             for old in note.parent.glob("*.json"):
                 if time.time() - old.stat().st_mtime > _KEEP_SECONDS:
                     old.unlink()
-            draft.write_text(json.dumps({"key": key, "time": time.time(), **asdict(verdict)}))
+            draft.write_text(json.dumps({"key": key, "time": time.time(), "wait": wait, **asdict(verdict)}))
             draft.replace(note)
         except OSError:
             # On a full disk the answer still stands. The next start finds it again.
