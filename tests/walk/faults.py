@@ -11,6 +11,8 @@ import damage
 
 from zeish_kernel.store import memory_files
 
+_damaged_caches = {}
+
 
 def zeish(*words):
     done = subprocess.run([sys.executable, "-m", "zeish_kernel", *words], capture_output=True, text=True)
@@ -55,7 +57,16 @@ def damaged_memory_files(store, random):
         with contextlib.suppress(FileNotFoundError):
             if (path := memory_files.path_of(store, layer)).stat().st_nlink == 1:
                 damage.flip(path, random.randrange(1 << 20, 200 << 20))
+                _damaged_caches[path] = path.stat().st_ctime_ns
     yield
+
+
+def remove_unused_caches():
+    """A cached file's damage is found at its next use. These have had none since, so it is still there."""
+    for path, damaged in _damaged_caches.items():
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_ctime_ns == damaged:
+                path.unlink()
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class Walk:
                 self._check_budgets()
         for user in self.users:
             user.check()
+        faults.remove_unused_caches()
         checked = faults.zeish("check")
         assert checked.returncode == 0, checked.stdout
 
