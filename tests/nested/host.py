@@ -22,6 +22,7 @@ from nested import CACHE, CHECKOUT, PYTHONPATH, binary
 from nested.system import program, root_filesystem
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import is_held, locked
+from zeish_kernel.base.microvm import MACHINE
 from zeish_kernel.images import catalog
 from zeish_kernel.images.linux import ensure as ensure_linux
 from zeish_kernel.images.records import Linux
@@ -148,7 +149,7 @@ def _qemu(linux: Linux, memory_gib: int) -> list[str]:
     return [
         *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64"),
         *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio"),
-        *("-accel", "tcg,tb-size=1024", "-M", "microvm,pit=on,rtc=on", "-cpu", "EPYC,+svm,+npt,+nrip-save"),
+        *("-accel", "tcg,tb-size=1024", "-M", MACHINE, "-cpu", "EPYC,+svm,+npt,+nrip-save"),
         *("-m", f"{memory_gib}G", "-kernel", str(linux.vmlinux), "-initrd", "initramfs"),
         *("-append", " ".join(command_line)),
         *("-drive", "id=root,file=root,format=raw,if=none,readonly=on"),

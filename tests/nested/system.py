@@ -47,8 +47,9 @@ OPENED_LATER = (
     "libutil.so.1",
 )
 # What QEMU's `microvm` boots with.
-FIRMWARE = [f"/usr/share/qemu/{name}.bin" for name in ("bios-microvm", "kvmvapic", "linuxboot_dma", "pvh")]
-FIRMWARE += ["/usr/share/seabios/bios-microvm.bin", "/usr/share/qemu/qboot.rom"]
+FIRMWARE = [
+    f"/usr/share/qemu/{name}" for name in ("qboot.rom", "kvmvapic.bin", "linuxboot_dma.bin", "pvh.bin")
+]
 
 FILES = {
     "/etc/passwd": "root:x:0:0::/root:/bin/sh\ntester:x:1000:1000::/disk/tester:/bin/sh\n",

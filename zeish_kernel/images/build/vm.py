@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from zeish_kernel.base import cpio, emulation, kvm
+from zeish_kernel.base import cpio, emulation, kvm, microvm
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
@@ -191,7 +191,7 @@ def _start(folder: Path, linux: Linux, port: socket.socket, *, use_kvm: bool) ->
     forward = f"{shlex.quote(sys.executable)} -IS forward.py".replace(",", ",,")
     argv = [require("setpriv", "util-linux", "Building an image"), "--pdeathsig", "KILL", program, *engine]
     argv += ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"]
-    argv += ["-machine", "microvm,pit=on,rtc=on", "-m", f"{memory}M"]
+    argv += ["-machine", microvm.MACHINE, "-m", f"{memory}M"]
     argv += ["-sandbox", "on", "-kernel", str(linux.vmlinux), "-initrd", "initramfs", "-append", line]
     for disk in ("mailbox", "scratch"):
         argv += ["-drive", f"id={disk},file={disk},format=raw,if=none,cache=unsafe"]

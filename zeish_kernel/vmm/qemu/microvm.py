@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.microvm import MACHINE
 from zeish_kernel.errors import MachineError
 from zeish_kernel.store.records import Hardware, Vmm
 from zeish_kernel.vmm import driver
@@ -90,7 +91,7 @@ class Microvm(Driver):
 
     async def _start(self, *extra: str) -> None:
         hardware = self.hardware
-        machine = "microvm,pit=on,rtc=on,memory-backend=ram,suppress-vmdesc=on"
+        machine = f"{MACHINE},memory-backend=ram,suppress-vmdesc=on"
         fds = [self._qmp.far_end.fileno(), self._guest_link.fileno()]
         memory, console, on_stdin = driver.MEMORY, [("-serial", "stdio")], False
         if numbers(self.vmm.version) >= _READ_ONLY_MEMORY:
