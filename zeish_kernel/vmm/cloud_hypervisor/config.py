@@ -35,6 +35,7 @@ def for_load(hardware: Hardware) -> dict[str, object]:
 
 def _disk(name: str, path: str, *, readonly: bool) -> dict[str, object]:
     # Left to guess the format, it would obey a qcow2 header that the guest wrote.
-    facts = {"id": name, "path": path, "readonly": readonly, "image_type": "Raw", "sparse": False}
+    facts = {"id": name, "path": path, "readonly": readonly, "image_type": "Raw"}
+    facts["sparse"] = not readonly  # or it allocates the whole of a raw disk at each start
     # Without a queue in the host's kernel, no read is still on its way into memory when the guest is paused.
     return {**facts, "disable_io_uring": True, "disable_aio": True}
