@@ -28,6 +28,20 @@ def spec(display_name: str, config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def exists(name: str) -> bool:
+    from jupyter_client.kernelspec import KernelSpecManager
+
+    return name.lower() in KernelSpecManager().find_kernel_specs()
+
+
+def settings_of(name: str) -> dict[str, Any]:
+    """Empty if there is no such kernelspec."""
+    from jupyter_client.kernelspec import KernelSpecManager
+
+    metadata = KernelSpecManager().get_kernel_spec(name).metadata if exists(name) else {}
+    return dict(metadata.get("kernel_provisioner", {}).get("config", {}))
+
+
 def install(name: str, content: dict[str, Any], *, prefix: str | None = None) -> Path:
     """Install for this user, or under `prefix`. Returns the kernelspec's folder."""
     from jupyter_client.kernelspec import KernelSpecManager

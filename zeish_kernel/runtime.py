@@ -9,6 +9,7 @@ from pathlib import Path
 from zeish_kernel.base import time_zone
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress, quiet
+from zeish_kernel.images.projects import Project
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.store import Store
 
@@ -30,10 +31,18 @@ class Runtime:
     progress: Progress = quiet
     notices: list[str] = field(default_factory=list)
     """Sentences for the user, shown with the next cell."""
+    project: Project | None = None
+    """A local notebook's, which may have kept packages."""
 
     @property
     def home(self) -> Home:
         return self.store.home
+
+    def image(self) -> str:
+        """The name of the one that a new machine gets."""
+        if self.project and self.project.kept(self.settings.image):
+            return self.project.kept_image
+        return self.settings.image
 
     def notify(self, text: str) -> None:
         if text not in self.notices:

@@ -55,7 +55,8 @@ def main() -> None:
             sockets.close()
 
     logging.basicConfig(format="zeish: %(message)s")
-    status = asyncio.new_event_loop().run_until_complete(serve())
+    # Windows' default loop can't watch ZMQ's sockets.
+    status = asyncio.SelectorEventLoop().run_until_complete(serve())
     # An image build in a thread would hold up an ordinary exit. What it leaves is swept by the next.
     sys.stderr.flush()
     os._exit(status)

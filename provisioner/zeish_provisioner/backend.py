@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import importlib
 import json
 import os
 import sys
-import time
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol
 
-from zeish_kernel import magics, settings
+from zeish_kernel import settings
 from zeish_kernel.api.shared_settings import server_address
-from zeish_kernel.base.home import Home
-from zeish_kernel.base.progress import paced
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.errors import SettingsError, ZeishError
+from zeish_kernel.errors import HostError, SettingsError, ZeishError
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Listener
 from zeish_kernel.kernel.message import Message, placeholder_info
-from zeish_kernel.kernel.session import Session
-from zeish_kernel.machine.choice import announce_emulation, check_host
-from zeish_kernel.runtime import Runtime
-from zeish_kernel.store.store import Store
-from zeish_provisioner.outputs import Screen
 
 LoadSettings = Callable[[list[str]], settings.Settings]
 """Reads the settings as they are now, and adds its warnings to the list."""
@@ -52,78 +43,6 @@ class Backend(Protocol):
         """After `restart`: whether a new relay would be just like this one, so that this one may go on."""
 
     async def shutdown(self, *, restart: bool) -> None: ...
-
-
-class Local:
-    """A kernel whose machines run on this host."""
-
-    def __init__(self, load_settings: LoadSettings, key: str) -> None:
-        notices: list[str] = []
-        self._load_settings = load_settings
-        self._settings = load_settings(notices)
-        check_host()
-        folder = Path.cwd()
-        notebook = _notebook(folder)
-        self._store = Store(Home(), lazy=True)
-        label, progress = str(notebook or folder), paced(self._progress)
-        runtime = Runtime(self._store, self._settings, folder, notebook, label, progress, notices)
-        self._session = Session(runtime, magics.serve, key=key)
-        self._loop = asyncio.get_running_loop()
-        self._started = time.time()
-        self.listeners = self._session.default.frontend.listeners
-        self.finished = self._session.finished
-        self.screen = Screen(self._settings.outputs)
-        self.submit = self._session.default.submit
-        self.interrupt = self._session.default.interrupt
-
-    async def start(self) -> None:
-        await self._session.start()
-        self._announce_emulation()
-        # What the first snapshot needs is loaded once the first cell has had the host to itself.
-        await asyncio.sleep(1)
-        for module in ("magics.handlers", "store.gc"):
-            await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
-        await asyncio.to_thread(self._session.machine.driver.prepare_capture)
-
-    def _announce_emulation(self) -> None:
-        announce_emulation(self._session.runtime, self._session.machine.platform.vmm)
-
-    def _progress(self, step: str) -> None:
-        print(f"zeish: {step}", file=sys.stderr, flush=True)
-        context = self._session.default
-        self._loop.call_soon_threadsafe(lambda: context.say(step) if context.current else None)
-
-    async def restart(self) -> bool:
-        self.screen = Screen(self._settings.outputs)
-        return await self._session.restart()
-
-    def _settings_now(self) -> settings.Settings | None:
-        """None if they can't be read, which the next relay will say."""
-        try:
-            return self._load_settings([])
-        except (ZeishError, OSError):
-            return None
-
-    async def is_current(self) -> bool:
-        now = self._settings_now()
-        if not now or now.trait_values() != self._settings.trait_values():
-            return False
-        try:
-            current = not _upgraded_since(self._started) and await self._session.is_current()
-        except (ZeishError, OSError):
-            return False
-        if current:  # otherwise the next relay will
-            self._announce_emulation()
-        return current
-
-    async def shutdown(self, *, restart: bool) -> None:
-        await self._session.shutdown(restart=restart, following=self._settings_now() if restart else None)
-        self._store.close()
-
-
-def _upgraded_since(moment: float) -> bool:
-    ours = (module for name, module in list(sys.modules.items()) if name.startswith("zeish_"))
-    return any(os.stat(module.__file__).st_mtime > moment for module in ours if module.__file__)
 
 
 class Unusable:
@@ -197,12 +116,20 @@ def create(connection_file: Path, secret: bytes, config: str | None, spec_file: 
     def load_settings(notices: list[str]) -> settings.Settings:
         return settings.load(Path.cwd(), spec=_spec_settings(config, spec_file), warn=notices.append)
 
+    notebook = _notebook(Path.cwd())
     try:
         if address := server_address():
             from zeish_provisioner.remote import Remote
 
             notices: list[str] = []
-            return Remote(address, load_settings(notices), notices, key, _notebook(Path.cwd()) or Path.cwd())
-        return Local(load_settings, key)
+            return Remote(address, load_settings(notices), notices, key, notebook)
+        if sys.platform != "linux":
+            raise HostError(
+                "Machines run only on Linux on x86-64",
+                "run `zeish serve` on such a host, and set ZEISH_API_URL and ZEISH_API_KEY here",
+            )
+        from zeish_provisioner.local import Local
+
+        return Local(load_settings, key, notebook)
     except ZeishError as error:
         return Unusable(error)

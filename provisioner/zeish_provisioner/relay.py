@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import sys
 import time
 from dataclasses import replace
 from datetime import datetime
@@ -39,11 +40,9 @@ class Relay:
 
     async def run(self) -> int:
         """Serve until shutdown or the kernel's death. Returns the exit status."""
-        backend, loop = self._backend, asyncio.get_running_loop()
+        backend = self._backend
         backend.listeners.append(self._deliver)
-        loop.add_signal_handler(signal.SIGINT, backend.interrupt)
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, self._request_stop, False)
+        self._hear_signals()
         self._watch_parent()
         self._listen()
         starting = asyncio.create_task(self._start())
@@ -61,6 +60,15 @@ class Relay:
             return 0
         log.error("%s", death)
         return 1
+
+    def _hear_signals(self) -> None:
+        if (
+            sys.platform != "win32"
+        ):  # there an interrupt is always a message, and nothing asks a process to end
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGINT, self._backend.interrupt)
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                loop.add_signal_handler(number, self._request_stop, False)
 
     def _listen(self) -> None:
         self._stopping = False

@@ -22,22 +22,26 @@ from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
 from zeish_provisioner.backend import Unusable
 from zeish_provisioner.outputs import Screen
+from zeish_provisioner.remote_workspace import RemoteWorkspace
 
 _NO_WORKSPACE = (
-    "This kernel runs on {}, so the files beside the notebook are not in it. "
-    'Set workspace = "none" to hide this note.'
+    "The server at {} is of an earlier release, so the files beside the notebook are not in this kernel. "
+    'Upgrade it, or set workspace = "none" to hide this note.'
 )
 _LOST = "The connection to the server was lost: restart the kernel. Its disk and its snapshots are kept."
 
 
 class Remote:
     def __init__(
-        self, address: tuple[str, str], chosen: Settings, notices: list[str], key: str, place: Path
+        self, address: tuple[str, str], chosen: Settings, notices: list[str], key: str, notebook: Path | None
     ) -> None:
-        """`place` is the notebook or the folder whose snapshots these are."""
         self._url, self._secret = address
-        if chosen.workspace != "none":
-            notices.append(_NO_WORKSPACE.format(self._url.removesuffix("/api/v1")))
+        place = notebook or Path.cwd()
+        self._outbox: asyncio.Queue[tuple[str, Message | Json | bytes]] = asyncio.Queue()
+        self._workspace = RemoteWorkspace(
+            chosen, Path.cwd(), notebook, lambda message: self._outbox.put_nowait((frames.CALL, message))
+        )
+        unserved = [_NO_WORKSPACE.format(self._url.removesuffix("/api/v1"))] * (chosen.workspace != "none")
         self._start = {
             "key": key,
             "scope": chosen.snapshot_scope or f"{getpass.getuser()}@{socket.gethostname()}:{place}",
@@ -45,10 +49,10 @@ class Remote:
             "settings": for_server(
                 chosen, {}, ["magics", "autosnapshot", *["snapshot"] * bool(chosen.snapshot)]
             ),
-            "notices": notices,
+            "notices": notices + unserved,
+            "workspace": self._workspace.offer(notices),
         }
         self._fallback = Unusable(MachineError("The kernel has not reached its server."))
-        self._outbox: asyncio.Queue[tuple[str, Message | Json]] = asyncio.Queue()
         self._tasks = Tasks()
         self._reading: asyncio.Task[None] | None = None
         self.listeners = self._fallback.listeners
@@ -95,10 +99,13 @@ class Remote:
                 if isinstance(subject, Message):
                     for listener in self.listeners:
                         await listener(name, subject)
+                elif isinstance(subject, bytes):
+                    self._workspace.calls.received(subject)
                 elif name == "ended":
                     death = KernelExited(str(subject.get("message")), clean=subject.get("clean") is True)
         finally:
             connection.close()
+            await self._workspace.close(death)
             self.finished.set_result(death)
 
     def submit(self, channel: str, message: Message) -> None:

@@ -49,5 +49,5 @@ async def test_a_call_on_the_class_that_needs_a_sandbox_says_so(kind):
 
 
 def test_the_relay_does_not_import_the_sdk():
-    code = "import sys, zeish_provisioner.backend; print({'pydantic', 'httpx', 'tornado'} & set(sys.modules))"
+    code = "import sys, zeish_provisioner.local; print({'pydantic', 'httpx', 'tornado'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,10 +1,17 @@
 """The ordinary kernelspec, with ZEISH_API_URL set."""
 
+import asyncio
+import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from forwarded import SERVER, Link
 from server.running import KEY, Server, until
+
+from zeish_kernel import kernelspec
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +35,7 @@ def test_a_kernel_runs_on_the_server(server, launch):
     assert (
         "the-clients" in first.stdout and "only-the-servers" not in first.stdout and KEY not in first.stdout
     )
-    assert "files beside the notebook are not in it" in first.stderr and machines(server) == 1
+    assert "not in this kernel" not in first.stderr and machines(server) == 1
 
     for code in ("%snapshot base", "x = 2", "%restore base"):
         assert kernel.run(code).status == "ok"
@@ -50,6 +57,49 @@ def test_a_kernel_runs_on_the_server(server, launch):
     assert kernel.run("print(open('note').read(), 'x' in dir())").stdout == "kept\n False\n"
     kernel.stop()
     until(lambda: machines(server) == 0)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_a_client_without_linux_has_its_files_data_and_ports(server, launch, tmp_path, platform):
+    python = [sys.executable, "-P", str(Path(__file__).with_name("without_linux.py")), platform]
+    install = [*python, "zeish_kernel", "install", "--name", platform, "--prefix", tmp_path]
+    subprocess.run(install, env={**os.environ, **server.env}, check=True)
+    spec = json.loads((tmp_path / f"share/jupyter/kernels/{platform}/kernel.json").read_text())
+    spec["argv"][:3] = python
+    kernelspec.install(platform, spec)
+    big, root, disk = os.urandom(3 << 20), tmp_path / "project", tmp_path / "disk"
+    for path, content in {root / "big.bin": big, root / "own.csv": b"hers", disk / "far.csv": b"far"}.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
+    (root / ".env").write_text("WORD=mine")
+    (root / "data").symlink_to(disk)
+    settings = {"data_folders": disk, "env_file": ".env", "manager": {"kernel_name": platform}}
+    kernel = launch(cwd=root, env=server.env, **settings)
+
+    run = kernel.run(
+        "import os; from pathlib import Path as P\n"
+        "P('copy.dat').write_bytes(P('big.bin').read_bytes()); P('own.csv').write_text('changed')\n"
+        "P('a.csv').write_text(P('data/far.csv').read_text() + os.environ['WORD']); assert not P('.env').exists()"
+    )
+    assert "zeish-out/console/own.csv" in run.stderr
+    assert [(root / name).read_bytes() for name in ("copy.dat", "own.csv", "a.csv")] == [
+        big,
+        b"hers",
+        b"farmine",
+    ]
+    link = Link(kernel)
+    kernel.run(f"{SERVER}\n%snapshot serving")
+    kernel.run("P('a.csv').write_text('later')")
+    assert "Put back: a.csv" in kernel.run("%restore serving").stderr
+    assert (root / "a.csv").read_text() == "farmine"
+    assert (link.ask().text, asyncio.run(link.echo("hello"))) == ("first None", "first hello")
+    kernel.run("%%fork --collect *.txt\nP('made.txt').write_text(P('data/far.csv').read_text())")
+    assert (root / "zeish-out/console/fork-0/made.txt").read_text() == "far"
+    assert "workspace" in kernel.attempt("%upload .env").error
+    assert "this host" in kernel.attempt("%vm keep").error
+    kernel.run("%snapshots rm serving\nimport atexit; atexit.register(P('last.txt').write_text, 'word')")
+    kernel.stop()
+    assert (root / "last.txt").read_text() == "word"
 
 
 def test_a_refusal_shows_in_each_cell(server, launch):

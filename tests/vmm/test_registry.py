@@ -149,7 +149,7 @@ def test_each_real_driver_has_its_code(name):
 def test_a_start_on_emulation_leaves_the_other_drivers_unimported(tmp_path, wanted, expected):
     code = f"""
 import asyncio, re, sys
-import zeish_provisioner.backend
+import zeish_provisioner.local
 from zeish_kernel.base.home import Home
 from zeish_kernel.machine import choice
 if {wanted!r} == "auto":

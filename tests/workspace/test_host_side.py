@@ -1,80 +1,18 @@
 """The host's rules, with no machine: what is on offer, and what a lying guest can make it write."""
 
-import contextlib
 import os
 
 import pytest
+from workspace.lying_guest import LyingGuest, files_under, take
 
-from zeish_kernel import settings
-from zeish_kernel.base.home import Home
-from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import GuestError, SettingsError
-from zeish_kernel.link import Reply
-from zeish_kernel.runtime import Runtime
-from zeish_kernel.store.store import Store
 from zeish_kernel.workspace import plan, rules, tree
-from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.inbound import Inbound, at_once
 from zeish_kernel.workspace.layout import Layout
 from zeish_kernel.workspace.outbound import Outbound
 
 
-@pytest.fixture
-def root(tmp_path):
-    (tmp_path / "project/.git").mkdir(parents=True)
-    (tmp_path / "outside").mkdir()
-    return tmp_path / "project"
-
-
-@pytest.fixture
-async def host_files_of(root, tmp_path):
-    made = []
-
-    async def make(folder=root, **arguments):
-        runtime = Runtime(store, settings.load(folder, arguments=arguments), folder, folder / "nb.ipynb")
-        made.append(HostFiles(runtime, Layout.of(runtime)))
-        await made[-1].refresh()
-        return made[-1]
-
-    with Store(Home(tmp_path / "home"), lazy=True) as store:
-        yield make
-    for host_files in made:
-        await host_files.close()
-
-
-class LyingGuest:
-    """Offers `files`, each of which it says has `size` bytes, and sends `content` for each."""
-
-    def __init__(self, files, size=1, content=b"x", **lists):
-        self.tasks = Tasks()
-        self._content = content
-        self._answer = {"root": "/", "versions": {}, "failed": {}, "skipped": {}, **lists}
-        self._answer["files"] = [[name, name, [size, 0, 0]] for name in files]
-
-    async def call(self, *args, **options):
-        return Reply(self._answer, [])
-
-    def open(self, *args):
-        return contextlib.nullcontext(self)
-
-    async def send(self, args):
-        self._asked = len(args["files"])
-
-    async def __aiter__(self):
-        yield Reply({"states": ["end"] * self._asked}, [self._content] * self._asked)
-
-
-async def take(host_files, guest):
-    said = []
-    await Outbound(Inbound(host_files, guest, 0, move=True), said.append).changes()
-    return "\n".join(said)
-
-
-def files_under(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.mark.parametrize("mode", ["copy", "sync"])
+@pytest.mark.parametrize("mode", ["copy", "sync", "add"])
 async def test_bad_names_write_nothing(host_files_of, root, tmp_path, mode):
     names = ["../outside/a.csv", f"{tmp_path}/outside/a.csv", "a/../../b.csv", ".git/hooks/x", "a//b.csv", ""]
     names += [
@@ -97,7 +35,7 @@ async def test_a_link_in_the_output_folder_is_not_followed(host_files_of, root, 
     (tmp_path / "outside/a.csv").write_text("mine")
     (root / link).parent.mkdir(parents=True, exist_ok=True)
     (root / link).symlink_to(tmp_path / ("outside/a.csv" if link.endswith("csv") else "outside"))
-    host_files = await host_files_of()
+    host_files = await host_files_of(workspace="copy")
     assert not host_files.outputs
     assert "a.csv" in await take(host_files, LyingGuest(["sub/a.csv"]))
     assert files_under(tmp_path / "outside") == {"a.csv"}
@@ -106,11 +44,11 @@ async def test_a_link_in_the_output_folder_is_not_followed(host_files_of, root, 
 
 async def test_more_than_was_offered_is_refused(host_files_of, root):
     with pytest.raises(GuestError):
-        await take(await host_files_of(), LyingGuest(["a.csv"], content=b"xx"))
+        await take(await host_files_of(workspace="copy"), LyingGuest(["a.csv"], content=b"xx"))
     assert not files_under(root)
 
 
-@pytest.mark.parametrize("mode", ["copy", "sync"])
+@pytest.mark.parametrize("mode", ["copy", "sync", "add"])
 async def test_empty_files_spend_the_quota_across_kernels(host_files_of, root, mode):
     for batch in "ab":
         host_files = await host_files_of(workspace=mode, workspace_quota="1M")
@@ -122,7 +60,7 @@ async def test_empty_files_spend_the_quota_across_kernels(host_files_of, root, m
 async def test_versions_kept_side_by_side_spend_the_quota(host_files_of, root):
     (root / "zeish-out/nb").mkdir(parents=True)
     (root / "zeish-out/nb/a.csv").write_bytes(bytes(400_000))
-    host_files = await host_files_of(workspace_quota="1M")
+    host_files = await host_files_of(workspace="copy", workspace_quota="1M")
     for _ in range(3):
         await take(host_files, LyingGuest(["a.csv", "node_modules/a.csv"], 400_000, b"x" * 400_000))
     assert files_under(root / "zeish-out/nb") == {"a.csv", "a.guest-1.csv"}
@@ -132,7 +70,7 @@ async def test_versions_kept_side_by_side_spend_the_quota(host_files_of, root):
 async def test_a_file_that_keeps_changing_has_one_copy_beside_the_users(host_files_of, root):
     (out := root / "zeish-out/nb").mkdir(parents=True)
     (out / "a.log").write_text("mine")
-    inbound = Inbound(await host_files_of(), LyingGuest(["a.log"]), 0, move=True)
+    inbound = Inbound(await host_files_of(workspace="copy"), LyingGuest(["a.log"]), 0, move=True)
     for _ in range(3):
         await Outbound(inbound, print).changes()
     assert files_under(out) == {"a.log", "a.guest-1.log"}
@@ -143,7 +81,7 @@ async def test_a_file_that_keeps_changing_has_one_copy_beside_the_users(host_fil
 
 
 async def test_a_database_is_never_put_beside_a_journal_of_another_version(host_files_of, root):
-    out, host_files = root / "zeish-out/nb", await host_files_of()
+    out, host_files = root / "zeish-out/nb", await host_files_of(workspace="copy")
     await take(host_files, LyingGuest(["a.db", "a.db-wal", "a.db-shm"]))
     assert files_under(out) == {"a.db", "a.db-wal", "a.db-shm"}
     await take(host_files, LyingGuest(["a.db"], content=b"y", databases=["a.db"]))
@@ -163,7 +101,8 @@ async def test_a_database_is_never_put_beside_a_journal_of_another_version(host_
 
 async def test_notes_on_open_files_are_screened(host_files_of):
     said = await take(
-        await host_files_of(), LyingGuest(["a.h5"], open=["a.h5", 1, {}], busy=["\x1b[2J"], databases=7)
+        await host_files_of(workspace="copy"),
+        LyingGuest(["a.h5"], open=["a.h5", 1, {}], busy=["\x1b[2J"], databases=7),
     )
     assert "a.h5" in said and "?[2J" in said and "\x1b" not in said
 
@@ -182,7 +121,7 @@ async def test_a_placeholder_gets_only_what_may_enter(host_files_of, root, tmp_p
     for path in (root / ".env", tmp_path / "outside/a"):
         path.write_text("secret")
     (root / "inner").symlink_to(root / ".env")
-    inbound = Inbound(await host_files_of(), None, 0, move=True)
+    inbound = Inbound(await host_files_of(workspace="copy"), None, 0, move=True)
     for source in (".env", "inner", "../outside/a", "zeish-out/nb/../../.env"):
         with pytest.raises(OSError, match=r"workspace|symbolic"):
             await inbound.fill("1", source, print, at_once)
@@ -204,7 +143,7 @@ def test_the_ignore_file_reads_the_same_however_it_was_saved(root, encoding, new
 async def test_an_unreadable_ignore_file_keeps_everything_out(host_files_of, root):
     (root / "a.csv").touch()
     (root / ".zeishignore").write_bytes("clé/".encode("cp1252"))
-    host_files = await host_files_of()
+    host_files = await host_files_of(workspace="copy")
     assert not host_files.own.files
     assert "UTF-8" in host_files.trouble
     (root / ".zeishignore").unlink()
@@ -231,7 +170,7 @@ async def test_the_list_of_files_follows_the_host(host_files_of, root, monkeypat
     for name in ("a/deep/1", "b/deep/2"):
         (root / name).parent.mkdir(parents=True)
         (root / name).touch()
-    host_files = await host_files_of()
+    host_files = await host_files_of(workspace="copy")
     assert host_files.own.is_stale() != watched
     for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
         os.rename(root / old, root / new)

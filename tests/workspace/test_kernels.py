@@ -30,7 +30,7 @@ def root(tmp_path):
 @pytest.fixture
 def start(launch, root):
     def start(**settings):
-        kernel = launch(cwd=root / "nb", notebook="My study.ipynb", **settings)
+        kernel = launch(cwd=root / "nb", notebook="My study.ipynb", **{"workspace": "copy", **settings})
         kernel.run("import os, hashlib; from pathlib import Path as P")
         return kernel
 

@@ -1,7 +1,8 @@
 """A remote kernel's WebSocket frames: a name, then a Jupyter message's parts or one JSON object.
 
 The names of Jupyter's channels carry messages. Besides, a client sends `start`, `interrupt` and `shutdown`,
-and a server answers `accepted` or `refused`, and says `ended` if the kernel dies.
+and a server answers `accepted` or `refused`, and says `ended` if the kernel dies. Both send `call`, whose one part
+is for `calls.py`, once the start has offered a workspace and the server has accepted that.
 """
 
 from __future__ import annotations
@@ -12,17 +13,22 @@ from zeish_guest import wire
 from zeish_kernel.kernel.message import Json, Message
 
 ROUTE = "/kernels/channels"
+CALL = "call"
 CHANNELS = ("shell", "control", "stdin", "iopub")
 
 
-def encode(name: str, subject: Message | Json) -> bytes:
+def encode(name: str, subject: Message | Json | bytes) -> bytes:
+    if isinstance(subject, bytes):
+        return wire.pack([name.encode(), subject])
     parts = subject.parts() if isinstance(subject, Message) else [json.dumps(subject).encode()]
     return wire.pack([name.encode(), *parts])
 
 
-def decode(frame: str | bytes) -> tuple[str, Message | Json]:
+def decode(frame: str | bytes) -> tuple[str, Message | Json | bytes]:
     """Raises `wire.ProtocolError`."""
     if isinstance(frame, str) or len(parts := wire.unpack(frame)) < 2:
         raise wire.ProtocolError("a frame with no name or no content")
     name = parts[0].decode(errors="replace")
+    if name == CALL:
+        return name, parts[1]
     return name, Message.from_parts(parts[1:]) if name in CHANNELS else wire.load_object(parts[1])

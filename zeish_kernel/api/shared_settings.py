@@ -24,6 +24,7 @@ def for_server(chosen: Settings, defaults: Mapping[str, Any], given: Collection[
         for name in chosen.trait_names()
         if name in given or (name in SHARED and getattr(chosen, name) != getattr(usual, name))
     }
+    values.pop("env_file", None)  # its entries are among `envs`
     if "envs" in values:
         present = (entry for entry in chosen.envs if "=" in entry or entry in os.environ)
         values["envs"] = [entry if "=" in entry else f"{entry}={os.environ[entry]}" for entry in present]

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", metavar="FILE", nargs="?", type=Path, help="the archive (default: SNAPSHOT.zeish)"
     )
-    lookup.add_scope(parser)
+    terminal.add_scope(parser)
     parser.add_argument("--without-image", action="store_true", help="for a home that has this very image")
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
 

@@ -1,28 +1,14 @@
 """`zeish install`: the kernelspec, and all that its first start would otherwise wait for."""
 
 import argparse
-import asyncio
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 from zeish_kernel import kernelspec, settings
-from zeish_kernel.base import host_packages
-from zeish_kernel.base.home import Home
-from zeish_kernel.cli import lookup, terminal
+from zeish_kernel.cli import terminal
 from zeish_kernel.errors import HostError, SettingsError
-from zeish_kernel.images.debian import mirrors
-from zeish_kernel.kernel import origins
-from zeish_kernel.machine import choice
-from zeish_kernel.runtime import Runtime
-from zeish_kernel.store import names
-from zeish_kernel.store.records import Node, Ref
-from zeish_kernel.store.store import Store
-
-SCOPE = "kernelspecs"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +22,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from-snapshot", metavar="SNAPSHOT", help="start every kernel warm from this snapshot"
     )
-    lookup.add_scope(parser)
+    terminal.add_scope(parser)
+    parser.add_argument(
+        "--project",
+        nargs="?",
+        const="",
+        metavar="FOLDER",
+        help="build a project's environment from its own files",
+    )
     parser.add_argument(
         "--no-build", action="store_true", help="write the kernelspec only, as for a remote server"
     )
@@ -48,25 +41,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = terminal.given_settings(args)
-    chosen = settings.load(Path.cwd(), arguments=config)
+    settings.load(Path.cwd(), arguments=config)
     variant = args.from_snapshot or config.get("image", "default")
+    if args.project is not None:
+        variant = "default"
     variant = None if variant == "default" else variant
     name = args.name or ("zeish-" + re.sub(r"[^a-z0-9._-]", "-", variant.lower()) if variant else "zeish")
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]*", name):
         raise SettingsError(
             f"{name!r} can't name a kernelspec", "use ASCII letters, digits, `_`, `.` and `-`"
         )
+    if args.project is not None and (args.from_snapshot or args.no_build or _remote()):
+        raise SettingsError(
+            "--project builds an image on this host, so it goes with no server, --no-build or --from-snapshot",
+            "drop those. For a server, make an image there with `zeish image build`, and set `image`",
+        )
     if args.from_snapshot or not (args.no_build or _remote()):
-        choice.check_host()
-        _system_packages(unasked=args.system_packages)
-        with Store(Home()) as store, terminal.progress() as progress:
-            runtime = Runtime(store, chosen, Path.cwd(), label="zeish install", progress=progress)
-            node = (
-                lookup.whole_snapshot(store, args.from_snapshot, args.scope) if args.from_snapshot else None
-            )
-            config |= asyncio.run(_prepare(runtime, name.lower(), node))
-        for notice in runtime.notices:
-            print(notice, file=sys.stderr)
+        if sys.platform != "linux":
+            raise HostError("Machines run only on Linux", "set ZEISH_API_URL to a server, or give --no-build")
+        from zeish_kernel.cli import first_start
+
+        config |= first_start.prepare(args, config, name.lower())
+    if args.project is not None and not args.name and kernelspec.exists(name):
+        return 0
+    if args.project is not None:
+        config.pop("image", None)  # the kernelspec serves other projects too
     display_name = args.display_name or f"Python (zeish {variant or 'microVM'})"
     folder = kernelspec.install(name, kernelspec.spec(display_name, config), prefix=args.prefix)
     print(f"Installed the kernel {display_name!r} in {folder}")
@@ -76,34 +75,3 @@ def run(args: argparse.Namespace) -> int:
 def _remote() -> bool:
 
     return bool(os.environ.get("ZEISH_API_URL"))
-
-
-async def _prepare(runtime: Runtime, name: str, node: Node | None) -> dict[str, Any]:
-    """Returns what to add to the kernelspec's settings."""
-    held = Ref(SCOPE, "held", name)
-    if not node:
-        choice.announce_emulation(runtime, (await origins.template(runtime)).manifest.platform.vmm)
-        await runtime.store.call(names.drop, runtime.store, held)
-        return {}
-    if not node.memory:
-        raise choice.mismatch(node, "it holds only a disk")
-    await choice.loader(runtime, node)
-    await runtime.store.call(names.add, runtime.store, held, node.id)
-    await runtime.store.call(runtime.store.sync)
-    return {"snapshot": node.id}
-
-
-def _lacking() -> list[host_packages.Program]:
-    return host_packages.missing() + ([] if mirrors.is_named() else [host_packages.DEBOOTSTRAP])
-
-
-def _system_packages(*, unasked: bool) -> None:
-    lacking = _lacking()
-    if lacking and (command := host_packages.command(lacking)):
-        print(f"Some system packages are missing. This installs them:\n  {command}", file=sys.stderr)
-        if unasked or (sys.stdin.isatty() and input("Run it now? [y/N] ").strip().lower() in ("y", "yes")):
-            subprocess.run(command, shell=True, check=False)
-            lacking = _lacking()
-    if any(program.required for program in lacking):
-        programs = ", ".join(program.name for program in lacking)
-        raise HostError(f"This host lacks {programs}", host_packages.cure(lacking))

@@ -1,6 +1,5 @@
 """Finds the snapshot that a user names on the command line."""
 
-import argparse
 import asyncio
 import contextlib
 from pathlib import Path
@@ -12,12 +11,6 @@ from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names, scopes
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
-
-
-def add_scope(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--scope", metavar="NOTEBOOK", help="whose snapshot, if several have one of that name"
-    )
 
 
 def whole_snapshot(store: Store, text: str, scope: str | None) -> Node:

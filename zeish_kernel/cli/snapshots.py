@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = _FORMS
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--json", action="store_true", help="print JSON")
-    lookup.add_scope(parser)
+    terminal.add_scope(parser)
 
 
 def run(args: argparse.Namespace) -> int:

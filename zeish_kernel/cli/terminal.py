@@ -52,3 +52,9 @@ def progress() -> Iterator[Progress]:
     with Display(*columns, console=Console(stderr=True), transient=True) as display:
         task = display.add_task("Starting")
         yield lambda step: display.update(task, description=step)
+
+
+def add_scope(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scope", metavar="NOTEBOOK", help="whose snapshot, if several have one of that name"
+    )

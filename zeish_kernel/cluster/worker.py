@@ -37,7 +37,7 @@ class NodeRuntime(Runtime):
 
     @classmethod
     def of(cls, store: Store, job: Job) -> NodeRuntime:
-        settings = Settings(**{**job.settings, "workspace": "none"})
+        settings = Settings(**{**job.settings, "workspace": "none", "data_folders": ()})
         return cls(store, settings, store.folder, label=job.label, env=job.env)
 
     def guest_env(self) -> dict[str, str]:

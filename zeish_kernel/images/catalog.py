@@ -15,6 +15,7 @@ from zeish_kernel.images import stored
 from zeish_kernel.images.records import Image
 
 BUILT_IN = ("default", "desktop")
+_DEFAULT_RECIPE = 2
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 _ID = re.compile(r"[0-9a-f]{64}")
 
@@ -58,6 +59,15 @@ def ensure(home: Home, name: str, progress: Progress = quiet) -> Image:
 
                 return builder.build(home, name, recipes.BUILT_IN[name], progress)
     return find(home, name)
+
+
+def announce_older_default(home: Home) -> bool:
+    """True once, in a home whose default image is from an earlier recipe."""
+    said = home.path / "images" / f"default-recipe-{_DEFAULT_RECIPE}"
+    if said.exists() or not exists(home, "default"):
+        return False
+    said.touch()
+    return True
 
 
 def by_id(home: Home, id: str) -> Image:

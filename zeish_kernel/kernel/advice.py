@@ -1,7 +1,8 @@
-"""The cure for a cell that failed because of the machine's size or its CPU."""
+"""What to tell the user of a cell that met one of the machine's limits."""
 
 from __future__ import annotations
 
+import re
 import shutil
 
 from zeish_kernel.base import drivers, emulation
@@ -11,6 +12,8 @@ from zeish_kernel.kernel.message import Message
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Vmm
 
+KEEP = "Installed packages last as long as this machine. `%vm keep` gives them to this project's later kernels too."
+_PIP_INSTALL = re.compile(r"^[ \t]*[%!][^\n#]{0,80}\bpip3? +(-\S+ +){0,4}install\b", re.M)
 _NEARLY_NOTHING = 16 << 20
 
 
@@ -30,12 +33,18 @@ def illegal_instruction(vmm: Vmm) -> tuple[str, str]:
     )
 
 
+def installs_packages(code: str) -> bool:
+    return bool(_PIP_INSTALL.search(code)) and "%vm keep" not in code
+
+
 def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:
     hardware, home = machine.platform.hardware, machine.runtime.home.path
     name, text = str(reply.content.get("ename")), str(reply.content.get("evalue"))
     if name.endswith("MemoryError"):
         size = format_size(hardware.memory)
         return f"The machine has {size} of memory: raise the `memory` setting in zeish.toml, and restart the kernel."
+    if "Read-only file system" in text and machine.runtime.settings.data_folders:
+        return "The folders in `data_folders` can only be read: write to a folder of the project."
     if not (cell.out_of_disk or NO_SPACE in text or "Input/output error" in text):
         return None
     if shutil.disk_usage(home).free < _NEARLY_NOTHING:

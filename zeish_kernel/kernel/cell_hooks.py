@@ -73,6 +73,7 @@ class TimelineHooks(WorkspaceHooks):
         self._machines = machines
         self._timeline = timeline
         self._serve_lone_magic = serve_lone_magic
+        self._told_of_keep = False
 
     async def instead(self, cell: Cell) -> bool:
         return await self._serve_lone_magic(cell)
@@ -85,7 +86,13 @@ class TimelineHooks(WorkspaceHooks):
             self._machines.prestart.guess(cell.code, self._timeline.scope)
 
     def has_work_after(self, cell: Cell) -> bool:
-        return super().has_work_after(cell) or bool(cell.deferred) or self._timeline.mode == "every"
+        has_own = cell.deferred or self._timeline.mode == "every" or self._should_tell_of_keep(cell)
+        return super().has_work_after(cell) or bool(has_own)
+
+    def _should_tell_of_keep(self, cell: Cell) -> bool:
+        runtime = self._machines.current.machine.runtime
+        can_keep = runtime.project and runtime.settings.magics and runtime.settings.network != ("none",)
+        return bool(can_keep and not self._told_of_keep and advice.installs_packages(cell.code))
 
     async def after(self, cell: Cell, reply: Message | None) -> None:
         if reply and self._timeline.in_step:
@@ -93,6 +100,9 @@ class TimelineHooks(WorkspaceHooks):
         await super().after(cell, reply)
         if not reply:
             return
+        if reply.content.get("status") == "ok" and self._should_tell_of_keep(cell):
+            self._told_of_keep = True
+            self._say(advice.KEEP)
         if cell.deferred and reply.content.get("status") == "ok":
             await cell.to_its_end(cell.deferred())
         if self._timeline.mode == "every":

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from zeish_kernel.errors import SnapshotNotFound
 
 _MAX_STEPS = 1000
-_MAGIC = re.compile(r"\s*%(snapshots?|restore|undo|redo|autosnapshot|vm)(\s.*)?")
+_MAGIC = re.compile(r"\s*%(snapshots?|restore|undo|redo|autosnapshot|vm|forward)(\s.*)?")
 
 
 def _lines(code: str) -> list[str]:

@@ -27,6 +27,10 @@ _POLL_SECONDS = 0.05
 _MOST_POLLS = 20
 
 
+def _reason(node: Node) -> str:
+    return "new" if node.manifest.moment.taken == "template" else "restore"
+
+
 class MachineSlot:
     """A timeline's `Subject`, where `save`, `switch`, `settle` and `record` are described."""
 
@@ -105,6 +109,8 @@ class MachineSlot:
             choice.announce_emulation(self._runtime, new.machine.platform.vmm)
         self.last_step = node.manifest.moment.count, node.manifest.moment.code
         await frontend.close_comms(known, alive)
+        if node.memory and _reason(node) == "restore":
+            await self._workspace.restored(new.machine, context.say)
 
     async def _wake(self, node: Node, comms: set[str]) -> tuple[Guest, object]:
         """A machine of the node, and the comms that are alive in it."""
@@ -115,13 +121,12 @@ class MachineSlot:
         blobs: list[bytes] = []
         if attachment := await runtime.store.call(runtime.store.attachment, node):
             extra["results"], blobs = wire.decode(attachment)
-        reason = "new" if node.manifest.moment.taken == "template" else "restore"
         started = await self.prestart.take(node)
         guest, reply = await origins.load(
             runtime,
             self._workspace,
             node,
-            reason,
+            _reason(node),
             extra,
             *blobs,
             listener=self._show,

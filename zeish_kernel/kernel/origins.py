@@ -48,7 +48,7 @@ async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dic
     """This opens the network too, whose variables give way to the user's own."""
     env = {**await machine.network.open(), **machine.runtime.guest_env()}
     args = {"reason": reason, "env": env, **workspace.wake_args(reason)}
-    if reason == "new" and machine.runtime.settings.workspace == "none":
+    if reason == "new" and not workspace.in_use:
         workdir = catalog.by_id(machine.runtime.home, machine.platform.image).workdir
         args["cwd"] = workdir if workdir.strip("/") else args["cwd"]
     return args

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, log
@@ -32,6 +33,15 @@ Magics = Callable[["Session", Cell, Reply], Awaitable[Reply | None]]
 """Serves the request of a running cell's magic. With None, it has replaced the machine."""
 
 
+class Ports(Protocol):
+    """Carries a browser on the user's computer to ports of the session's machine."""
+
+    async def forward(self, port: int) -> tuple[str, str]:
+        """The link, and the command that makes it work from another computer."""
+
+    async def stop_forwarding(self, port: int) -> None: ...
+
+
 @dataclass(frozen=True)
 class Cures:
     """How a front's users go on. By default, a notebook's."""
@@ -44,7 +54,14 @@ class Session:
     """Call `start` once and `shutdown` once. Its default context takes requests as soon as it is made."""
 
     def __init__(
-        self, runtime: Runtime, magics: Magics, *, key: str = "", scope: str = "", cures: Cures | None = None
+        self,
+        runtime: Runtime,
+        magics: Magics,
+        *,
+        key: str = "",
+        scope: str = "",
+        cures: Cures | None = None,
+        workspace: Workspace | None = None,
     ) -> None:
         """A session with the `key` of one that was restarted takes over its disk and its undo history."""
         self.runtime = runtime
@@ -62,7 +79,11 @@ class Session:
         self._stuck = False
         """Its processes didn't end when they were told to."""
         self._closing: asyncio.Task[None] | None = None
-        self.workspace = Workspace(runtime)
+        self.ports: Ports | None = None
+        """A notebook's front sets it."""
+        self.builds = 0
+        """How many images its guest has had built."""
+        self.workspace = workspace or Workspace(runtime)
         self.contexts = Contexts(
             lambda say: WorkspaceHooks(self.workspace, lambda: self._machines.current, say),
             runtime.notices,

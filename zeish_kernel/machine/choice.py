@@ -61,7 +61,7 @@ async def platform(runtime: Runtime) -> Platform:
         isolation = driver_class(vmm.name).isolation
         runtime.notify(f"Kernels here run on {describe(vmm)}, because {reason}. Each has {isolation}.")
         said.touch()
-    image = await asyncio.to_thread(catalog.ensure, home, settings.image, progress)
+    image = await asyncio.to_thread(catalog.ensure, home, runtime.image(), progress)
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
     hardware = Hardware(*size(settings, vmm), settings.disk, support.find(home).devices)
     return Platform(vmm, hardware, image.id, image.name, kernel.release, wire.VERSION)

@@ -199,6 +199,10 @@ class Machine:
             await self.call("clock", {"time": began}, seconds=20)
             lag = time.time() - began
 
+    @property
+    def abilities(self) -> frozenset[str]:
+        return self.link.abilities
+
     def open(self, service: str, limit: int = CALL_LIMIT) -> Channel:
         """A channel to one of sandboxd's services, whose first message must be the arguments."""
         return self.link.open(service, limit)

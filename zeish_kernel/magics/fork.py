@@ -64,8 +64,8 @@ async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes])
 
 def _tasks(session: Session, fields: Fields, count: int, items: list[bytes]) -> list[Task]:
     collect = tuple(fields.texts("collect", 100))
-    if collect and session.runtime.settings.workspace == "none":
-        raise RequestRefused("--collect needs a workspace", "set `workspace` to copy or sync")
+    if collect and not session.workspace.in_use:
+        raise RequestRefused("--collect needs a workspace", "set `workspace` to add")
     if items and len(items) != count:
         raise RequestRefused("A fork needs one item for each clone.")
     keep = fields.flag("keep")

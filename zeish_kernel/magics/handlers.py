@@ -14,6 +14,7 @@ from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
 from zeish_kernel.magics.lookup import snapshot_named
+from zeish_kernel.magics.views import forward as forward_view
 from zeish_kernel.magics.views import machine as machine_view
 from zeish_kernel.magics.views import markup, tree
 from zeish_kernel.magics.waiting import others_without_envs
@@ -116,6 +117,23 @@ class Magics:
         session = self._session
         usage = Fields((await session.machine.call("usage")).data)
         return _shown(machine_view.bundle(session.machine, usage, session.workspace, self._timeline.mode))
+
+    async def do_keep(self, fields: Fields) -> Reply:
+        from zeish_kernel.magics import keep
+
+        return _shown(await self._cell.interruptibly(keep.keep(self._session, fields)))
+
+    async def do_forward(self, fields: Fields) -> Reply:
+        port = fields.whole("port") or 0
+        if not (ports := self._session.ports):
+            raise RequestRefused(
+                "%forward works only in a notebook, with a zeish-kernel that has it",
+                "upgrade that where Jupyter runs, or use the SDK's `get_host`",
+            )
+        if fields.flag("remove"):
+            await ports.stop_forwarding(port)
+            return _shown(markup.line("Stopped forwarding port", str(port)))
+        return _shown(forward_view.bundle(port, *await ports.forward(port)))
 
     async def do_upload(self, fields: Fields) -> Reply:
         return await self._transfer(self._session.workspace.upload, fields)

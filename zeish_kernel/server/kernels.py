@@ -15,7 +15,7 @@ from zeish_kernel.api import frames
 from zeish_kernel.api.exceptions import SandboxException
 from zeish_kernel.base import drivers
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
-from zeish_kernel.errors import ZeishError
+from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import Session
@@ -23,6 +23,7 @@ from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.server.api import Socket
+from zeish_kernel.server.client_workspace import ClientWorkspace, Offer
 from zeish_kernel.server.policy import ServerHost
 
 
@@ -31,6 +32,8 @@ class Start(BaseModel):
     scope: str
     settings: Json
     notices: list[str] = []
+    """For a server that takes no `workspace`, as those of earlier releases."""
+    workspace: Offer | None = None
 
 
 def _private(host: ServerHost, text: str) -> str:
@@ -41,6 +44,7 @@ def _private(host: ServerHost, text: str) -> str:
 class Channels(Socket):
     label = "Kernel"
     _session: Session | None = None
+    _workspace: ClientWorkspace | None = None
     _restart = True
 
     def prepare(self) -> None:
@@ -58,6 +62,9 @@ class Channels(Socket):
                 raise ProtocolError("a frame before its kernel was accepted")
             elif isinstance(subject, Message):
                 self._session.default.submit(name, subject)
+            elif isinstance(subject, bytes):
+                if self._workspace:
+                    self._workspace.calls.received(subject)
             elif name == "interrupt":
                 self._session.default.interrupt()
             elif name == "shutdown":
@@ -67,7 +74,15 @@ class Channels(Socket):
             log.warning("A remote kernel's client sent %s", error)
             self.close(1002)
 
-    async def _send(self, name: str, subject: Message | Json) -> None:
+    def on_close(self) -> None:
+        if self._workspace:
+            self._workspace.calls.fail(MachineError("The kernel's client is gone."))
+        super().on_close()
+
+    def _send_call(self, message: bytes) -> None:
+        self.service.sockets.spawn(self._send(frames.CALL, message))
+
+    async def _send(self, name: str, subject: Message | Json | bytes) -> None:
         with contextlib.suppress(WebSocketClosedError):
             await self.write_message(frames.encode(name, subject), binary=True)
 
@@ -82,12 +97,16 @@ class Channels(Socket):
             chosen = host.settings(Origin("", "", start.settings, 0))
             with host.room_for(1):
                 runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
-                runtime.notices += start.notices
+                runtime.notices += (start.workspace or start).notices
                 if drivers.is_emulated(chosen.vmm):
                     runtime.notify(
                         f"{choice.EMULATED}, as its server runs so: use a server on a host with KVM."
                     )
-                await self._run(Session(runtime, magics.serve, key=key, scope=scope))
+                if start.workspace:
+                    self._workspace = ClientWorkspace(runtime, start.workspace, self._send_call)
+                session = Session(runtime, magics.serve, key=key, scope=scope, workspace=self._workspace)
+                session.ports = self._workspace
+                await self._run(session)
         except ZeishError as error:
             await self._send("refused", {"message": str(error)})
         finally:

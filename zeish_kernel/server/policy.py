@@ -41,7 +41,7 @@ class ServerHost(Host):
     def settings(self, origin: Origin) -> Settings:
         base, limits = self._base, self._limits
         chosen = Settings(**base.trait_values())
-        chosen.envs = ()
+        chosen.envs, chosen.env_file, chosen.data_folders = (), "", ()
         for name, value in origin.settings.items():
             if name not in SHARED and (name, value) != ("workspace", "none"):
                 raise SettingsError(

@@ -9,13 +9,16 @@ from typing import Any
 
 from zeish_kernel.base import drivers
 from zeish_kernel.errors import SettingsError
+from zeish_kernel.settings import env_file
+from zeish_kernel.settings.roots import project_root
 from zeish_kernel.settings.traits import Settings
 
 FILE = "zeish.toml"
 _SIZING = {"memory", "vcpus", "disk", "image", "preload", "autosnapshot"}
+_WORKSPACES = ("none", "copy", "add", "sync")
+"""From the strictest."""
 _NARROWING = {
     "network": ("none",),
-    "workspace": "none",
     "outputs": "contained",
     "magics": False,
     "vmm": drivers.strictest().name,
@@ -24,20 +27,6 @@ _NARROWING = {
 
 def user_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "zeish" / FILE
-
-
-def project_root(folder: Path) -> Path | None:
-    """The nearest folder, from this one up, with `.git` or `pyproject.toml`. Never home, nor one above it."""
-    home = Path.home().resolve()
-    for candidate in (folder, *folder.parents):
-        if home.is_relative_to(candidate):
-            break
-        # A guest can write a pyproject.toml into its output folder.
-        if "zeish-out" not in candidate.parts and any(
-            os.path.exists(candidate / mark) for mark in (".git", "pyproject.toml")
-        ):
-            return candidate
-    return None
 
 
 def project_file(folder: Path) -> Path | None:
@@ -62,7 +51,7 @@ def load(
     settings = Settings()
     _apply(settings, defaults or {}, "the defaults")
     if user_file().is_file():
-        _apply(settings, _read(user_file()), str(user_file()))
+        _apply_user(settings, folder.resolve())
     if project := project_file(folder.resolve()):
         _apply_project(settings, project, warn)
     _apply(settings, spec or {}, "the kernelspec")
@@ -70,6 +59,8 @@ def load(
         if value := os.environ.get(variable := f"ZEISH_{name.upper()}"):
             _apply(settings, {name: value}, variable)
     _apply(settings, {k: v for k, v in (arguments or {}).items() if v is not None}, "the arguments")
+    if settings.env_file:
+        settings.envs = (*env_file.read(folder.resolve(), settings, warn), *settings.envs)
     return settings
 
 
@@ -107,6 +98,23 @@ def _apply(settings: Settings, values: Mapping[str, Any], source: str) -> None:
             raise SettingsError(f"In {source}, {error.cause}", error.cure) from None
 
 
+def _apply_user(settings: Settings, folder: Path) -> None:
+    """The user's file. Its table `[projects."PATH"]` holds for the notebooks in and below that folder."""
+    values, source = _read(user_file()), str(user_file())
+    projects = values.pop("projects", {})
+    _apply(settings, values, source)
+    if not isinstance(projects, dict) or not all(
+        isinstance(table, dict) and Path(path).expanduser().is_absolute() for path, table in projects.items()
+    ):
+        raise SettingsError(
+            f"In {source}, `projects` can't be read",
+            'head each project\'s settings with its whole path in quotes, as in [projects."~/work/study"]',
+        )
+    by_folder = {Path(path).expanduser().resolve(): table for path, table in projects.items()}
+    for project in sorted(filter(folder.is_relative_to, by_folder)):
+        _apply(settings, by_folder[project], source)
+
+
 def _apply_project(settings: Settings, path: Path, warn: Callable[[str], None]) -> None:
     """A project's file may be a stranger's, so it can size the machine and narrow its access, but not widen it."""
     values, asked = _read(path), Settings()
@@ -115,6 +123,8 @@ def _apply_project(settings: Settings, path: Path, warn: Callable[[str], None]) 
         value = getattr(asked, name)
         if name in _SIZING or _NARROWING.get(name, ...) == value:
             setattr(settings, name, value)
+        elif name == "workspace" and _WORKSPACES.index(value) < _WORKSPACES.index(settings.workspace):
+            settings.workspace = value
         elif name == "envs" and all("=" in entry for entry in value):
             settings.envs = (*settings.envs, *value)
         elif value != getattr(settings, name):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from zeish_kernel.errors import SettingsError
 
 T = TypeVar("T")
 MIB = 1 << 20
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(=[^\0]*)?")
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(=[^\0]*)?")
 _TRUTH = {
     "true": True,
     "yes": True,
@@ -102,9 +103,19 @@ def _list(value: Any) -> tuple[str, ...]:
 
 def _envs(value: Any) -> tuple[str, ...]:
     entries = tuple(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else _list(value)
-    if not all(map(_VARIABLE.fullmatch, entries)):
+    if not all(map(VARIABLE.fullmatch, entries)):
         raise ValueError("each entry is a host variable's NAME, or NAME=value")
     return entries
+
+
+def _folders(value: Any) -> tuple[str, ...]:
+    given = [value] if isinstance(value, os.PathLike) else value
+    if isinstance(given, list | tuple):
+        given = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in given]
+    folders = tuple(os.path.normpath(os.path.expanduser(folder)) for folder in _list(given))
+    if not all(map(os.path.isabs, folders)) or len(folders) > 64:
+        raise ValueError('give up to 64 whole paths, such as ["/mnt/disk/data", "~/datasets"]')
+    return folders
 
 
 def _network(value: Any) -> tuple[str, ...]:
@@ -123,10 +134,12 @@ class Settings(HasTraits):
     preload = Setting(True, _flag, "Import NumPy, pandas and matplotlib in the template.")
     snapshot = Setting("", _text, "The id of a snapshot to start from, in place of the template.")
 
-    workspace = Setting("copy", _one_of("copy", "sync", "none"), "How the notebook's files reach the guest.")
+    workspace = Setting("add", _one_of("add", "copy", "sync", "none"), "What a cell may write in place.")
     workspace_root = Setting("", _text, "The folder that is copied in. By default, the project's.")
     workspace_limit = Setting("8G", _size(MIB), "The most that is copied in without %upload.")
     workspace_quota = Setting("8G", _size(MIB), "The most that the guest may write to the host.")
+    data_folders = Setting((), _folders, "Host folders that the guest may read, at the same paths.")
+    env_file = Setting("", _text, "A dotenv file for the guest, by its path from the workspace's root.")
 
     network = Setting("internet", _network, "`internet`, `none`, or a list of what the guest may reach.")
     envs = Setting((), _envs, "Host variables' names, or NAME=value, to set in the guest.")

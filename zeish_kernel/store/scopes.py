@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import re
-import struct
 from pathlib import Path
 from typing import NamedTuple
 
+from zeish_kernel.base import file_identity
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.store.store import Store, new_id
-
-_AT_FDCWD = -100
-_STATX_INO_AND_BTIME = 0x900
-_UNTITLED = re.compile(r"Untitled[-\d]*\.ipynb")
 
 
 class Scope(NamedTuple):
     id: str
     label: str
-
-
-def _identity(path: Path) -> str | None:
-    """What a rename keeps: the inode's number, and its birth time, since numbers are used again."""
-    buffer = ctypes.create_string_buffer(256)
-    statx = getattr(ctypes.CDLL(None), "statx", None)
-    if not statx or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_INO_AND_BTIME, buffer):
-        return None
-    if struct.unpack_from("I", buffer)[0] & _STATX_INO_AND_BTIME != _STATX_INO_AND_BTIME:
-        return None
-    return "{}:{}.{}".format(*struct.unpack_from("Q", buffer, 32), *struct.unpack_from("qI", buffer, 80))
 
 
 def _text(path: Path) -> str:
@@ -40,7 +23,7 @@ def _text(path: Path) -> str:
 def of_path(store: Store, path: Path) -> str:
     """The scope of a notebook or a folder, made if it has none."""
     path = path.resolve()
-    identity = _identity(path) if path.is_file() else None
+    identity = file_identity.identity(path) if path.is_file() else None
     with store.needing_room(), store.db.transaction() as db:
         row = db.execute("SELECT id FROM scopes WHERE identity = ?", (identity,)).fetchone()
         if not row:
@@ -48,8 +31,8 @@ def of_path(store: Store, path: Path) -> str:
             row = db.execute(query, (_text(path),)).fetchone()
             # Git and some editors replace a notebook with a new file, which is still that notebook.
             if row and row[1] and identity:
-                siblings = (_identity(other) for other in path.parent.glob("*.ipynb"))
-                if _UNTITLED.fullmatch(path.name) or row[1] in siblings:
+                siblings = (file_identity.identity(other) for other in path.parent.glob("*.ipynb"))
+                if file_identity.UNTITLED.fullmatch(path.name) or row[1] in siblings:
                     row = None
         scope = str(row[0]) if row else new_id()
         db.execute("UPDATE scopes SET current = 0 WHERE path = ?", (_text(path),))

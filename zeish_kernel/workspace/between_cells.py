@@ -5,13 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
-
-if TYPE_CHECKING:
-    from zeish_kernel.machine.machine import Machine
+from zeish_kernel.workspace.parties import Guest
 
 _WATCH = "workspace.watch"
 _WAKE_GRACE = 0.1
@@ -25,7 +23,7 @@ _RESTS_PER_TRANSFER = 4
 class BetweenCells:
     """The guest's call blocks until there is news, so an idle machine costs the host nothing."""
 
-    def __init__(self, machine: Machine, take: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def __init__(self, machine: Guest, take: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """`take` copies the machine's changes out, and calls `taken` once it has."""
         self._machine = machine
         self._take = take
@@ -52,7 +50,7 @@ class BetweenCells:
 
     async def watch(self) -> None:
         """Runs for as long as the machine does. The machine must have its workspace by now."""
-        if _WATCH not in self._machine.link.abilities:
+        if _WATCH not in self._machine.abilities:
             return
         await asyncio.sleep(_WAKE_GRACE)
         rest = _REST

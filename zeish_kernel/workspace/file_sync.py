@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import os
+import posixpath
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, RequestRefused, ZeishError
-from zeish_kernel.runtime import Runtime
-from zeish_kernel.workspace import plan, reports
+from zeish_kernel.settings.sources import user_file
+from zeish_kernel.workspace import plan, reports, rewind
 from zeish_kernel.workspace.between_cells import BetweenCells
 from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.inbound import Inbound
 from zeish_kernel.workspace.layout import Layout, within
 from zeish_kernel.workspace.lazy_files import LazyFiles
 from zeish_kernel.workspace.outbound import Outbound
+from zeish_kernel.workspace.parties import Guest, User
 from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rules import shown
 from zeish_kernel.workspace.tree import MOST_ENTRIES
-
-if TYPE_CHECKING:
-    from zeish_kernel.machine.machine import Machine
 
 _CLONE_GRACE = 0.1
 """A clone's body gets the guest's CPU first: most never wait for a file."""
@@ -45,21 +43,25 @@ class _Peer:
 
 
 class FileSync:
-    def __init__(self, runtime: Runtime, layout: Layout, born: int) -> None:
-        self._runtime = runtime
-        self._notify = runtime.notify
-        self._host_files = HostFiles(runtime, layout)
+    def __init__(self, user: User, layout: Layout, born: int) -> None:
+        self._user = user
+        self._notify = user.notify
+        self._host_files = HostFiles(user, layout)
         self._born = born
-        self._peers: dict[Machine, _Peer] = {}
+        self._peers: dict[Guest, _Peer] = {}
         self._current: _Peer | None = None
         """The session's machine, which is the only one whose files come out unasked."""
         self._cells: set[object] = set()
         self._taking = asyncio.Lock()
         self._said: set[object] = set()
         self._announced = 0
-        self._say: Say = runtime.notify
+        self._say: Say = user.notify
 
-    async def attach(self, machine: Machine, reason: str) -> None:
+    @property
+    def layout(self) -> Layout:
+        return self._host_files.layout
+
+    async def attach(self, machine: Guest, reason: str) -> None:
         if reason != "clone":
             await self._part()
         inbound = Inbound(self._host_files, machine, self._born, move=reason == "new")
@@ -69,6 +71,20 @@ class FileSync:
         peer.lazy_files.serve(_CLONE_GRACE if peer.is_clone else 0)
         if not peer.is_clone:
             self._turn_to(peer)
+            if reason != "restore":
+                machine.tasks.spawn(self._get_ahead(peer))
+
+    async def restored(self, machine: Guest, say: Say) -> None:
+        """A machine that was attached for a restore has become the session's."""
+        peer = self._peer(machine)
+        try:
+            if self._host_files.mode == "add" and rewind.ABILITY in machine.abilities:
+                self._say = say
+                async with self._taking, peer.updating:
+                    await rewind.rewind(peer.inbound, say)
+        except (ZeishError, OSError) as error:
+            say(f"The outputs on the host are not all put back. {shown(str(error))}")
+        finally:
             machine.tasks.spawn(self._get_ahead(peer))
 
     async def _part(self) -> None:
@@ -100,7 +116,7 @@ class FileSync:
 
     async def _take_unasked(self, peer: _Peer) -> None:
         def say(text: str) -> None:
-            if len(self._runtime.notices) < _MOST_NOTICES:
+            if len(self._user.notices) < _MOST_NOTICES:
                 self._notify(text)
 
         try:
@@ -110,7 +126,7 @@ class FileSync:
             if not peer.inbound.machine.died.done():
                 say(f"The files written between cells are not all out yet. {shown(str(error))}")
 
-    def _peer(self, machine: Machine) -> _Peer:
+    def _peer(self, machine: Guest) -> _Peer:
         if machine not in self._peers:
             raise machine.died.result()
         return self._peers[machine]
@@ -127,7 +143,7 @@ class FileSync:
             await self._host_files.refresh()
             await peer.inbound.update(say)
 
-    async def before_cell(self, machine: Machine, cell: object, say: Say) -> None:
+    async def before_cell(self, machine: Guest, cell: object, say: Say) -> None:
         peer, self._say = self._peer(machine), say
         self._cells.add(cell)
         # After a restore that failed late, that is an earlier machine again.
@@ -142,7 +158,7 @@ class FileSync:
             self._announce(await peer.inbound.given(), first=not self._announced)
             self._announced = self._host_files.generation
 
-    async def complete(self, machine: Machine) -> None:
+    async def complete(self, machine: Guest) -> None:
         await self._peer(machine).lazy_files.fetch_all(wanted=True)
 
     def _once(self, names: set[str], topic: str, sentence: Callable[[str], str]) -> None:
@@ -169,16 +185,32 @@ class FileSync:
                 "List what isn't needed in .zeishignore, or narrow `workspace_root`."
             ),
         )
-        both = host_files.outputs.keys() & host_files.own.files.keys() if first else set()
         self._once(
-            {path for path in both if host_files.outputs[path].mtime >= host_files.own.files[path].mtime},
+            host_files.own.stray_links,
+            "links",
+            lambda names: (
+                f"Left out, as each is a link that leads outside the workspace: {names}. "
+                f"To read it, add the folder that it leads to to `data_folders` in {user_file()}."
+            ),
+        )
+        newer = {
+            entry.source
+            for path, entry in host_files.outputs.items()
+            if (own := host_files.own.files.get(path))
+            and entry.mtime >= own.mtime
+            # What this kernel wrote there, its cell has told of.
+            and (first or not within(entry.source, host_files.layout.out))
+        }
+        self._once(
+            set(map(host_files.layout.from_notebook, newer)),
             "shadowed",
             lambda names: (
-                f"This kernel has the newer {names} of {host_files.layout.out}/: delete that copy to get your own."
+                f"This kernel has the newer {names} in place of your own file: delete that copy to get yours, "
+                "or move it over yours to keep it."
             ),
         )
 
-    async def after_cell(self, machine: Machine, say: Say, *, no_files: bool = False) -> None:
+    async def after_cell(self, machine: Guest, say: Say, *, no_files: bool = False) -> None:
         peer = self._peer(machine)
         peer.lazy_files.reconsider()
         try:
@@ -187,7 +219,7 @@ class FileSync:
         finally:
             peer.lazy_files.cell_ended()
 
-    async def collect(self, clone: Machine, globs: list[str], index: int, say: Say) -> None:
+    async def collect(self, clone: Guest, globs: list[str], index: int, say: Say) -> None:
         def tell(text: str) -> None:
             say(f"Clone {index}: {text}")
 
@@ -199,7 +231,7 @@ class FileSync:
                 f"A clone gave no file for --collect {reports.some(globs)}: it takes only what the clone wrote."
             )
 
-    async def upload(self, machine: Machine, path: str, say: Say) -> str:
+    async def upload(self, machine: Guest, path: str, say: Say) -> str:
         peer, host_files = self._peer(machine), self._host_files
         async with peer.updating:
             await host_files.refresh()
@@ -209,7 +241,7 @@ class FileSync:
                 await peer.lazy_files.fetch(f"{gate}/")
             files = [file for path in paths if (file := plan.delivery(host_files, given, path, asked=True))]
             arrived = await peer.inbound.upload(files, say)
-        sources = {file.entry.source for file in files}
+        sources = {host_files.token(file.path, file.entry) for file in files}
         for key, source in (await peer.inbound.placeholders()).items():
             if source in sources:
                 await peer.lazy_files.fetch(key, source)
@@ -225,7 +257,7 @@ class FileSync:
         host_files = self._host_files
         if host_files.trouble:
             raise RequestRefused(host_files.trouble)
-        wanted = os.path.normpath(wanted)
+        wanted = posixpath.normpath(wanted)
         if not within(wanted, root):
             raise RequestRefused(
                 f"{shown(wanted)} is outside the workspace", "move it in, or widen `workspace_root`"
@@ -243,7 +275,7 @@ class FileSync:
             "that lead outside never enter",
         )
 
-    async def download(self, machine: Machine, path: str, say: Say) -> str:
+    async def download(self, machine: Guest, path: str, say: Say) -> str:
         async with self._taking:
             outbound = Outbound(self._peer(machine).inbound, say)
             await outbound.download(path)
@@ -251,7 +283,7 @@ class FileSync:
             raise RequestRefused(
                 "Nothing was downloaded", f"name a plain file, or a folder of them, not {shown(path)}"
             )
-        place = os.path.commonpath([parcel.to for parcel in saved])
+        place = posixpath.commonpath([parcel.to for parcel in saved])
         size = format_size(sum(parcel.size for parcel in saved))
         return f"Downloaded {reports.count(len(saved))} ({size}) to {self._host_files.layout.root / place}."
 

@@ -5,20 +5,18 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import GuestError, MachineError
 from zeish_kernel.workspace import beneath, plan, reports
-from zeish_kernel.workspace.host_files import HostFiles
+from zeish_kernel.workspace.host_files import HostFiles, named_by
 from zeish_kernel.workspace.layout import ancestors, parent, within
+from zeish_kernel.workspace.parties import Guest
 from zeish_kernel.workspace.plan import Delivery, Given, Versions
 from zeish_kernel.workspace.reports import Meter, Say
 from zeish_kernel.workspace.rules import shown
-
-if TYPE_CHECKING:
-    from zeish_kernel.machine.machine import Machine
 
 Step = dict[str, Any]
 Turn = Callable[[], Awaitable[None]]
@@ -45,7 +43,7 @@ async def at_once() -> None:
 
 
 class Inbound:
-    def __init__(self, host_files: HostFiles, machine: Machine, born: int, *, move: bool) -> None:
+    def __init__(self, host_files: HostFiles, machine: Guest, born: int, *, move: bool) -> None:
         self.host_files = host_files
         self.machine = machine
         self._record_args = {"root": host_files.layout.guest_root, "born": born, "move": move}
@@ -72,6 +70,8 @@ class Inbound:
                 gates = reply.get("gates")
                 given = Given(fields.text("root", 4096), fields.whole("born") or 0, versions)
                 given.gates = set(map(str, gates)) if isinstance(gates, list) else set()
+                unsent = reply.get("unsent")
+                given.unsent = set(map(str, unsent)) if isinstance(unsent, list) else set()
                 for path in (*versions, *(f"{gate}/" for gate in given.gates)):
                     while (
                         path := parent(path[:4096])
@@ -144,9 +144,15 @@ class Inbound:
     async def fill(self, key: str, source: str, say: Say, turn: Turn) -> None:
         """Send a placeholder its content. The guest names the source, so that must be on offer."""
         await self.host_files.refresh()
-        if not (entry := self.host_files.source(source)):
+        entry, is_later = self.host_files.redeem(source)
+        if not entry:
             raise FileNotFoundError(0, "it is no longer in the workspace")
-        meter = Meter(say, f"Copying {shown(source)} in", entry.size)
+        name = shown(named_by(source))
+        if is_later:
+            say(
+                f"{name} has its present content: the earlier one had not entered this machine when it was saved."
+            )
+        meter = Meter(say, f"Copying {name} in", entry.size)
         with (
             beneath.read(self.host_files.layout.root, entry.source) as file,
             self.machine.open("workspace.fill") as to,
@@ -210,7 +216,13 @@ class Inbound:
                 if entry.target:
                     step |= {"op": "link", "target": entry.target}
                 elif entry.size > largest:
-                    step |= {"op": "placeholder", "size": entry.size, "source": entry.source}
+                    step |= {
+                        "op": "placeholder",
+                        "size": entry.size,
+                        "source": self.host_files.token(path, entry),
+                    }
+                    if step["source"] != entry.source:
+                        self.host_files.promised[path] = entry.version
                 else:
                     with beneath.read(self.host_files.layout.root, entry.source) as file:
                         blobs.append(file.read(entry.size))

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from zeish_kernel.errors import SettingsError
-from zeish_kernel.runtime import Runtime
-from zeish_kernel.settings.sources import project_root
+from zeish_kernel.settings import roots
+from zeish_kernel.workspace.parties import User
 
 OUT = "zeish-out"
 ELSEWHERE = "_root"
 """In the output folder: what was written outside the notebook's folder, by its path from the root."""
 DOWNLOADS = "_downloads"
 """In the output folder: what %download took from outside the workspace."""
-
-_SHARED = {"/tmp", "/var", "/var/tmp", "/home", "/root", "/etc", "/usr", "/opt", "/mnt", "/media", "/srv"}
-# The guest has its own files or filesystems there.
-_GUESTS_OWN = ("/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/lib")
+EARLIER = "_earlier"
+"""In the output folder: the versions that a restore has replaced."""
 
 
 def join(folder: str, name: str) -> str:
@@ -43,12 +41,12 @@ def ancestors(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def _is_broad(folder: Path) -> bool:
-    return (
-        Path.home().resolve().is_relative_to(folder)
-        or str(folder) in _SHARED
-        or folder.parent == Path("/home")
-    )
+def _from_root(root: Path, folder: Path) -> str:
+    return "/".join(folder.relative_to(root).parts) if folder.is_relative_to(root) else ""
+
+
+def _name(notebook: Path | None) -> str:
+    return (notebook.stem.lstrip(".") if notebook else "") or "console"
 
 
 @dataclass(frozen=True)
@@ -62,30 +60,22 @@ class Layout:
     """The root is a home or system folder, of which nothing enters."""
 
     @classmethod
-    def of(cls, runtime: Runtime) -> Layout:
-        start = runtime.folder.resolve()
-        if chosen := runtime.settings.workspace_root:
-            root = (start / Path(chosen).expanduser()).resolve()
-            if not root.is_dir():
-                raise SettingsError(f"`workspace_root` is {root}, which is no folder", "name one that exists")
-            if _is_broad(root):
-                raise SettingsError(
-                    f"`workspace_root` is {root}, a home or system folder",
-                    "name a project's folder inside it",
-                )
-        else:
-            root = project_root(start) or start
-            if _is_broad(root) or any(part[0] == "." for part in start.relative_to(root).parts):
-                root = start
-        folder = "/".join(start.relative_to(root).parts) if start.is_relative_to(root) else ""
-        name = runtime.notebook.stem.lstrip(".") if runtime.notebook else ""
-        return cls(root, folder, name or "console", _is_broad(root))
+    def of(cls, user: User) -> Layout:
+        start = user.folder.resolve()
+        root = roots.workspace_root(start, user.settings.workspace_root)
+        return cls(root, _from_root(root, start), _name(user.notebook), roots.is_broad(root))
+
+    def for_notebook(self, notebook: Path) -> Layout:
+        return replace(self, folder=_from_root(self.root, notebook.parent), name=_name(notebook))
+
+    def of_owner(self, out: str) -> Layout:
+        """That of the project's notebook which has this output folder."""
+        return replace(self, folder=parent(parent(out)), name=out.rpartition("/")[2])
 
     @property
     def guest_root(self) -> str:
         """The same as on the host where it can be, so that absolute paths and breakpoints hold."""
-        taken = self.broad or any(self.root.is_relative_to(folder) for folder in _GUESTS_OWN)
-        return "/workspace" if taken else str(self.root)
+        return roots.guest_root(self.root)
 
     @property
     def out(self) -> str:
@@ -94,7 +84,11 @@ class Layout:
     def output_of(self, path: str) -> str:
         """The name in the output folder of the guest's file at `path`."""
         name = path.removeprefix(f"{self.folder}/")
-        if within(parent(path), self.folder) and name.partition("/")[0] not in (ELSEWHERE, DOWNLOADS):
+        if within(parent(path), self.folder) and name.partition("/")[0] not in (
+            ELSEWHERE,
+            DOWNLOADS,
+            EARLIER,
+        ):
             return name
         return f"{ELSEWHERE}/{path}"
 
@@ -103,3 +97,14 @@ class Layout:
         first, _, rest = output.partition("/")
         path = rest if first == ELSEWHERE else join(self.folder, output)
         return path if path and self.output_of(path) == output else None
+
+    def source_of(self, path: str) -> str:
+        """Like `output_of`, from the root."""
+        return f"{self.out}/{self.output_of(path)}"
+
+    def place_of_source(self, source: str) -> str | None:
+        return self.place_of(source[len(self.out) + 1 :]) if within(source, self.out) else None
+
+    def from_notebook(self, path: str) -> str:
+        """A path from the root, as a cell would write it."""
+        return posixpath.relpath(f"/{path}", f"/{self.folder}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
+from zeish_kernel.workspace.host_files import named_by
 from zeish_kernel.workspace.inbound import Inbound
 from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rules import shown
@@ -126,6 +127,6 @@ class LazyFiles:
         except (OSError, ZeishError) as error:
             if not self._machine.died.done():
                 reason = error.strerror if isinstance(error, OSError) else str(error)
-                say(f"Not copied in: {shown(source or key)} ({shown(str(reason))}).")
+                say(f"Not copied in: {shown(named_by(source) or key)} ({shown(str(reason))}).")
                 with contextlib.suppress(ZeishError):
                     await self._machine.call("workspace.deny", {"key": key})

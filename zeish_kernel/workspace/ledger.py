@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import threading
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -16,39 +17,106 @@ class Written(NamedTuple):
     version: str
     created: bool
     """The user had no file there."""
+    owner: str
+    """The output folder of the notebook that wrote it."""
+    shared: bool = False
+    """It was written under `add`, so the project's other notebooks get it too."""
 
 
 class Ledger:
-    """One for each notebook: a line of JSON for each write, of which a path's last counts."""
+    """One for each root, to which all its kernels append a line of JSON for each write. A path's last line counts.
 
-    def __init__(self, home: Home, out: Path) -> None:
+    A line that is lost makes the next kernel take the file for the user's, which loses nothing.
+    """
+
+    def __init__(self, home: Home, root: Path, owner: str) -> None:
+        self.owner = owner
         self._home = home
-        self._path = home.path / "workspaces" / f"{sha256(os.fsencode(out)).hexdigest()[:32]}.1.jsonl"
-        self.written: dict[str, Written] = {}
-        lines = 0
-        with contextlib.suppress(OSError), self._path.open("rb") as file:
-            for line in file:
-                lines += 1
-                with contextlib.suppress(ValueError, TypeError):  # cut short by a crash
-                    source, version, created = json.loads(line)
-                    self.written[source] = Written(version, created)
-        if lines > 2 * len(self.written) + 1000:
+        self._path = self._file(root, 2)
+        self._lock = threading.Lock()
+        self._written: dict[str, Written] = {}
+        self._inode = self._offset = self._lines = 0
+        self.refresh()
+        if self._lines > 2 * len(self._written) + 1000:
             with contextlib.suppress(OSError):
                 shorter = self._path.with_suffix(f".{os.getpid()}")
-                shorter.write_text("".join(map(self._line, self.written)))
+                shorter.write_bytes(b"".join(_line(*row) for row in self._written.items()))
                 shorter.replace(self._path)
+        self._take_in(self._file(root / owner, 1))
 
-    def _line(self, source: str) -> str:
-        return f"\n{json.dumps([source, *self.written[source]])}"
+    def _file(self, folder: Path, version: int) -> Path:
+        name = sha256(os.fsencode(folder)).hexdigest()[:32]
+        return self._home.path / "workspaces" / f"{name}.{version}.jsonl"
 
-    def find(self, source: str, version: str) -> Written | None:
-        written = self.written.get(source)
+    def _take_in(self, path: Path) -> None:
+        """Version 1 had a file for each notebook."""
+        rows = {}
+        with contextlib.suppress(OSError):
+            for line in path.read_bytes().splitlines():
+                with contextlib.suppress(ValueError, TypeError):
+                    source, version, created = json.loads(line)
+                    rows[source] = Written(version, created, self.owner)
+            for source, written in rows.items():
+                self.note(source, written)
+            path.unlink()
+
+    def is_stale(self) -> bool:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return False
+        return (status.st_ino, status.st_size) != (self._inode, self._offset)
+
+    def refresh(self) -> bool:
+        """Read what has been added. Returns whether anything was."""
+        if not self.is_stale():
+            return False
+        with self._lock, contextlib.suppress(OSError), self._path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_ino != self._inode or status.st_size < self._offset:
+                self._inode, self._offset = status.st_ino, 0
+            file.seek(self._offset)
+            for line in file:
+                if line.endswith(b"\n"):  # otherwise it is still being written
+                    self._offset += len(line)
+                    with contextlib.suppress(ValueError, TypeError):  # empty, or cut short by a crash
+                        source, *facts = json.loads(line)
+                        self._set(source, Written(*facts) if facts else None)
+                        self._lines += 1
+        return True
+
+    def _set(self, source: str, written: Written | None) -> None:
+        if written:
+            self._written[source] = written
+        else:
+            self._written.pop(source, None)
+
+    def rows(self, owner: str | None = None) -> dict[str, Written]:
+        """By source: those of one notebook, or of all."""
+        with self._lock:
+            return {source: row for source, row in self._written.items() if owner in (None, row.owner)}
+
+    def get(self, source: str) -> Written | None:
+        return self._written.get(source)
+
+    def anyones(self, source: str, version: str) -> Written | None:
+        written = self.get(source)
         return written if written and written.version == version else None
 
-    def note(self, source: str, written: Written) -> None:
-        self.written[source] = written
-        # Without the line, the next kernel takes the file for the user's, which loses nothing.
-        with contextlib.suppress(OSError):
-            self._home.folder("workspaces")
-            with self._path.open("a") as file:
-                file.write(self._line(source))
+    def find(self, source: str, version: str) -> Written | None:
+        """Only what this notebook wrote."""
+        written = self.anyones(source, version)
+        return written if written and written.owner == self.owner else None
+
+    def note(self, source: str, written: Written | None) -> None:
+        """None forgets the source."""
+        with self._lock:
+            self._set(source, written)
+            with contextlib.suppress(OSError):
+                self._home.folder("workspaces")
+                with self._path.open("ab") as file:
+                    file.write(_line(source, written))
+
+
+def _line(source: str, written: Written | None) -> bytes:
+    return f"\n{json.dumps([source, *(written or ())])}\n".encode()

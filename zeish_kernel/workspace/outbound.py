@@ -4,122 +4,49 @@ from __future__ import annotations
 
 import asyncio
 import errno
-import itertools
-import os
-import stat
-from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Any
 
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import GuestError
 from zeish_kernel.workspace import beneath, reports, rules
-from zeish_kernel.workspace.host_files import HostFiles
+from zeish_kernel.workspace.allowance import Allowance
 from zeish_kernel.workspace.inbound import Inbound, Step, table
-from zeish_kernel.workspace.layout import DOWNLOADS, join, parent
-from zeish_kernel.workspace.ledger import Written
+from zeish_kernel.workspace.layout import DOWNLOADS, Layout, parent
+from zeish_kernel.workspace.parcels import Parcel, parcels_in, paths_in
+from zeish_kernel.workspace.placing import Placing
 from zeish_kernel.workspace.plan import Versions
 from zeish_kernel.workspace.reports import Meter, Say
-from zeish_kernel.workspace.tree import MOST_ENTRIES, version_of
 
-_BLOCK = 4096
-"""The least that a file or a folder is charged, so that empty ones spend the quota too."""
 _BATCH = 200
 _REASONS = {
     "hidden": "hidden",
     "special": "not a plain file",
     "environment": "an environment",
 }
-_JOURNALS = ("-wal", "-journal")
 _MOST_NOTED = 10_000
-
-
-@dataclass
-class Parcel:
-    """A file that the guest offers."""
-
-    path: str
-    """What the guest reads it by."""
-    name: str
-    mark: list[int]
-    to: str = ""
-    """Its path from the root, on the host."""
-    heard: Versions | None = None
-    """Set for a file of the workspace, whose arrival the guest is to record."""
-    is_database: bool = False
-    """It is SQLite's, and needs no journal."""
-
-    @property
-    def size(self) -> int:
-        return self.mark[0]
-
-
-def _parcels(reply: dict[str, Any]) -> list[Parcel]:
-    rows = reply.get("files")
-    parcels = []
-    for row in rows if isinstance(rows, list) else [None]:
-        match row:
-            case [str(path), str(name), [int(size), int(mtime), int(inode)]] if 0 <= size < 1 << 62:
-                parcels.append(Parcel(path, name, [size, mtime, inode]))
-            case _:
-                raise GuestError("The guest's list of files makes no sense", cure="restart the kernel")
-    return parcels
-
-
-def _paths(reply: dict[str, Any], name: str) -> set[str]:
-    """A guest from an earlier release gives no such list."""
-    listed = reply.get(name)
-    return {path for path in listed if isinstance(path, str)} if isinstance(listed, list) else set()
-
-
-class Allowance:
-    """What is left of the quota. It covers the output folder, and what was written in place."""
-
-    def __init__(self, host_files: HostFiles) -> None:
-        self._host_files = host_files
-        entries = [host_files.own.files.get(source) for source in host_files.ledger.written]
-        in_place = [
-            entry for entry in entries if entry and host_files.ledger.find(entry.source, entry.version)
-        ]
-        self._charged = {
-            entry.source: max(entry.size, _BLOCK) for entry in (*host_files.out.files.values(), *in_place)
-        }
-        self._charged |= {join(host_files.layout.out, folder): _BLOCK for folder in host_files.out.folders}
-        for entry in in_place:
-            self._charged |= dict.fromkeys(self._new_folders(entry.source), _BLOCK)
-        self._left = host_files.quota - sum(self._charged.values())
-
-    def _new_folders(self, path: str) -> Iterator[str]:
-        while (path := parent(path)) and path not in self._charged:
-            yield path
-
-    def take(self, path: str, size: int) -> bool:
-        charges = {path: max(size, _BLOCK)} | dict.fromkeys(self._new_folders(path), _BLOCK)
-        cost = sum(charges.values()) - self._charged.get(path, 0)
-        if cost > max(self._left, 0) or (
-            path not in self._charged and len(self._charged) >= MOST_ENTRIES // 2
-        ):
-            return False
-        self._left -= cost
-        self._charged |= charges
-        return True
 
 
 class Outbound:
     """One transfer out. Only one may run at a time for a kernel, or they would each spend the quota."""
 
-    def __init__(self, inbound: Inbound, say: Say, *, in_cell: bool = True) -> None:
+    def __init__(self, inbound: Inbound, say: Say, *, in_cell: bool = True, rewinding: bool = False) -> None:
         """Unless it is `in_cell`, its words are read later, so it says nothing that passes."""
         self._in_cell = in_cell
-        self._inbound, self._host_files, self._layout = inbound, inbound.host_files, inbound.host_files.layout
+        self._inbound, self._host_files = inbound, inbound.host_files
+        self._placing = Placing(inbound, say, rewinding=rewinding)
+        self.set_aside = self._placing.set_aside
         self._say = say
         self._skipped: dict[str, str] = {}
-        self._both_changed: list[str] = []
         self._open: set[str] = set()
         self._busy: set[str] = set()
         self.saved: list[Parcel] = []
+
+    @property
+    def _layout(self) -> Layout:
+        return self._host_files.layout
 
     async def _ask(self, service: str, args: dict[str, Any]) -> dict[str, Any]:
         reply = (await self._inbound.machine.call(service, args, limit=64 << 20, seconds=None)).data
@@ -131,8 +58,8 @@ class Outbound:
     async def _list(self, service: str, args: dict[str, Any]) -> list[Parcel]:
         # The guest names what it leaves out only once, so a transfer that yields to a cell must still say it.
         reply = await asyncio.shield(self._ask(service, args))
-        parcels = _parcels(reply)
-        self._open, self._busy, databases = (_paths(reply, name) for name in ("open", "busy", "databases"))
+        parcels = parcels_in(reply)
+        self._open, self._busy, databases = (paths_in(reply, name) for name in ("open", "busy", "databases"))
         for parcel in parcels:
             parcel.is_database = parcel.path in databases
         if parcels:
@@ -142,7 +69,14 @@ class Outbound:
     async def changes(self) -> None:
         """What has been written in the workspace since the last time."""
         parcels = await self._list("workspace.changes", {})
-        await self._route_home(parcels, in_place=self._host_files.in_place)
+        await self._route_home(parcels, in_place=self._host_files.mode != "copy")
+        await self._take(parcels)
+
+    async def results(self, paths: list[str]) -> None:
+        """These files of the workspace, whether or not they have changed."""
+        asked = set(paths)
+        parcels = [p for p in await self._list("workspace.results", {"paths": paths}) if p.name in asked]
+        await self._route_home(parcels, in_place=True)
         await self._take(parcels)
 
     async def download(self, path: str) -> None:
@@ -171,58 +105,12 @@ class Outbound:
                 parcel.heard = given.versions.get(parcel.name, Versions())
                 if why := rules.objection(parcel.name):
                     self._skipped[parcel.path] = why
-                elif in_place and self._fits_in_place(parcel.name, parcel.heard):
-                    parcel.to = parcel.name
                 else:
-                    parcel.to = f"{self._layout.out}/{self._layout.output_of(parcel.name)}"
+                    self._placing.route(parcel, parcel.heard, in_place=in_place)
 
         if parcels:
             given = await self._inbound.given()
             await asyncio.to_thread(route)
-
-    def _fits_in_place(self, path: str, heard: Versions) -> bool:
-        if not rules.is_data(path) or not self._host_files.admits(path):
-            return False
-        try:
-            status = beneath.status(self._layout.root, path)
-        except OSError:
-            return False
-        if status and not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IWUSR):
-            return False
-        if not self._may_replace(path, status, heard.own) or self._has_users_journal(path):
-            self._both_changed.append(path)
-            return False
-        return True
-
-    def _may_replace(self, path: str, status: os.stat_result | None, heard: str) -> bool:
-        """Whether all that would be lost is a version that the guest has seen, or one that a guest wrote."""
-        return (
-            not status
-            or version_of(status) == heard
-            or bool(self._host_files.ledger.find(path, version_of(status)))
-        )
-
-    def _has_users_journal(self, path: str) -> bool:
-        """Such a database has changes on the host, and SQLite would apply them to any file of its name."""
-        for journal in (path + suffix for suffix in _JOURNALS):
-            with suppress(OSError):
-                status = beneath.status(self._layout.root, journal)
-                if (
-                    status
-                    and status.st_size
-                    and not self._host_files.ledger.find(journal, version_of(status))
-                ):
-                    return True
-        return False
-
-    def _replaces(self, parcel: Parcel) -> bool:
-        """Otherwise it will lie beside the user's version, whose room it doesn't get."""
-        old, heard = self._host_files.source(parcel.to), parcel.heard
-        if not old or heard is None:
-            return True
-        if parcel.is_database and self._has_users_journal(parcel.to):
-            return False
-        return old.version in heard or bool(self._host_files.ledger.find(parcel.to, old.version))
 
     async def _take(self, parcels: list[Parcel]) -> None:
         accepted = []
@@ -236,7 +124,9 @@ class Outbound:
             for parcel in sorted(routed, key=lambda parcel: parcel.size):
                 if parcel.to in places:
                     self._skipped[parcel.path] = "another file has its name"
-                elif allowance.take(parcel.to + ("" if self._replaces(parcel) else "\0beside"), parcel.size):
+                elif allowance.take(
+                    parcel.to + ("" if self._placing.replaces(parcel) else "\0beside"), parcel.size
+                ):
                     accepted.append(parcel)
                     places.add(parcel.to)
                 else:
@@ -253,11 +143,10 @@ class Outbound:
 
     def _report(self) -> None:
         reports.by_reason(self._say, "Not copied out", self._skipped)
-        if both := {parcel.name for parcel in self.saved}.intersection(self._both_changed):
-            self._say(
-                f"Changed both here and on the host: {reports.some(both)}. "
-                f"The host's version stays, and this kernel's is in {self._layout.out}/."
-            )
+        placed = {parcel.name for parcel in self.saved}
+        if not self._in_cell:
+            placed = set(self._unheard("diverted", placed & self._placing.diverted.keys()))
+        self._placing.report(placed)
         saved = {parcel.path for parcel in self.saved}
         self._inbound.noted -= {("busy", path) for path in saved}
         if names := self._news("open", self._open & saved):
@@ -272,10 +161,13 @@ class Outbound:
             )
 
     def _news(self, topic: str, paths: set[str]) -> str:
+        return reports.some(self._unheard(topic, paths))
+
+    def _unheard(self, topic: str, paths: set[str]) -> list[str]:
         noted = self._inbound.noted
         news = [path for path in paths if (topic, path) not in noted]
         noted.update((topic, path) for path in news[: max(0, _MOST_NOTED - len(noted))] if len(path) <= 4096)
-        return reports.some(news)
+        return news
 
     async def _pieces(self, parcels: list[Parcel]) -> AsyncIterator[tuple[object, bytes]]:
         with self._inbound.machine.open("workspace.read", 4 << 20) as channel:
@@ -340,44 +232,5 @@ class Outbound:
         draft.file.write(piece)
         if not last:
             return
-        name, heard, in_place = os.path.basename(parcel.to), parcel.heard, parcel.to == parcel.name
-        old = draft.occupant(name)
-        seen = (heard.own if in_place else heard.out) if heard is not None else ""
-        # A collected or downloaded file replaces the last of its name, as the guest never hears of either.
-        if heard is not None and not (
-            self._may_replace(parcel.to, old, seen) and self._clear_journals(draft, parcel)
-        ):
-            self._publish_beside(draft, parcel, seen)
-        elif heard is not None:
-            earlier = old and self._host_files.ledger.find(parcel.to, version_of(old))
-            created = not in_place or not old or bool(earlier and earlier.created)
-            version = version_of(draft.publish(name))
-            self._host_files.ledger.note(parcel.to, Written(version, created))
-            parcel.heard = heard._replace(own=version) if in_place else heard._replace(out=version)
-        else:
-            draft.publish(name)
+        self._placing.publish(draft, parcel)
         self.saved.append(parcel)
-
-    def _clear_journals(self, draft: beneath.Draft, parcel: Parcel) -> bool:
-        """Remove those that a guest left for an earlier version of a database. False if one is the user's."""
-        if not parcel.is_database:
-            return True
-        if self._has_users_journal(parcel.to):
-            return False
-        for journal in (parcel.to + suffix for suffix in (*_JOURNALS, "-shm")):
-            status = draft.occupant(name := os.path.basename(journal))
-            if status and self._host_files.ledger.find(journal, version_of(status)):
-                draft.remove(name)
-        return True
-
-    def _publish_beside(self, draft: beneath.Draft, parcel: Parcel, seen: str) -> None:
-        """A file that keeps changing replaces its own last copy, if the user has left that alone."""
-        name, version = self._inbound.beside.get((parcel.to, seen), ("", ""))
-        if not (name and (last := draft.occupant(name)) and version_of(last) == version):
-            stem, suffix = os.path.splitext(os.path.basename(parcel.to))
-            names = (f"{stem}.guest-{number}{suffix}" for number in itertools.count(1))
-            name = next(name for name in names if not draft.occupant(name))
-            self._say(
-                f"{rules.shown(parcel.to)} changed on the host too: this kernel's is {rules.shown(name)}."
-            )
-        self._inbound.beside[parcel.to, seen] = name, version_of(draft.publish(name))

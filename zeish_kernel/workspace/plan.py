@@ -40,6 +40,8 @@ class Given:
     versions: dict[str, Versions] = field(default_factory=dict)
     gates: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)
+    unsent: set[str] = field(default_factory=set)
+    """What had been written, and hadn't come out, when the machine was saved."""
 
     def gate_over(self, path: str) -> str | None:
         while path and path not in self.gates:
@@ -80,7 +82,7 @@ def deliveries(host_files: HostFiles, given: Given, paths: Iterable[str]) -> lis
 def missing(host_files: HostFiles, given: Given, paths: Iterable[str]) -> list[str]:
     """Those that would be delivered for the first time. For most that is plain without a `delivery`."""
     unheard = (path for path in paths if path not in given.versions and path not in host_files.left_out)
-    written = host_files.outputs.keys() | host_files.ledger.written.keys()
+    written = host_files.outputs.keys() | host_files.ledger.rows(host_files.layout.out).keys()
     return [path for path in unheard if path not in written or delivery(host_files, given, path)]
 
 

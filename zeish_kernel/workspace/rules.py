@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -24,6 +25,15 @@ _DATA = re.compile(
     r"|mat|fits|safetensors|sqlite|sqlite3|db|duckdb|xlsx|ods|png|jpe?g|gif|webp|bmp|tiff?|pdf|wav|flac|mp3"
     r"|ogg|mp4|webm)(\.(gz|bz2|xz|zst))?"
 )
+_NEW_DATA = re.compile(
+    r".+\.(svg|onnx|gguf|ubj|cbm|tflite|tfrecord)|(.*/)?events\.out\.tfevents\.[^/]*\.\d+(\.v2)?"
+)
+# What Windows refuses, or reads as another path: a stream, a device or a short name such as GIT~1.
+_NOT_ON_WINDOWS = re.compile(
+    r'.*[<>:"|?*\\].*|.*[. ]|.*~\d.*|(con(in\$|out\$)?|prn|aux|nul|com.|lpt.) *(\..*)?', re.I
+)
+# macOS's HFS+ skips these in a name.
+_INVISIBLE = re.compile("[\u200c-\u200f\u206a-\u206f\ufeff]")
 # Text and JSON that an installer, a build tool or an editor obeys.
 _OBEYED = re.compile(
     r"(.*(requirements|constraints|cmake|compile_flags|entry_points).*|(.*/)?(apt|runtime|conanfile|packages))\.txt"
@@ -41,6 +51,13 @@ def shown(name: str) -> str:
 
 def is_concealed(name: str) -> bool:
     return name.startswith(".") or name in ("__pycache__", "node_modules")
+
+
+def is_alias(name: str) -> bool:
+    """Whether this computer could take the name for another, such as a hidden one."""
+    if sys.platform == "win32":
+        return bool(_NOT_ON_WINDOWS.fullmatch(name))
+    return sys.platform == "darwin" and bool(_INVISIBLE.search(name))
 
 
 def is_environment(names: Collection[str]) -> bool:
@@ -83,6 +100,8 @@ def objection(name: str) -> str | None:
     parts = name.split("/")
     if _UNPRINTABLE.search(name) or len(parts) > _DEEPEST or {"", ".", ".."} & set(parts):
         return "a name that can't be used"
+    if any(map(is_alias, parts)):
+        return "a name that this computer can't use"
     if any(map(is_concealed, parts)):
         return "hidden"
     if parts[-1].casefold().rstrip(". ") == SETTINGS:
@@ -91,6 +110,15 @@ def objection(name: str) -> str | None:
 
 
 def is_data(path: str) -> bool:
-    """Whether `sync` may write this in place. What isn't known to be inert is taken for code."""
+    """Whether this may be written in place. What isn't known to be inert is taken for code."""
+    return _is_inert(_DATA, path)
+
+
+def is_new_data(path: str) -> bool:
+    """What `add` puts in place besides: formats of models that hold no code, and an SVG that proves inert."""
+    return _is_inert(_NEW_DATA, path)
+
+
+def _is_inert(kinds: re.Pattern[str], path: str) -> bool:
     path = path.casefold()
-    return bool(_DATA.fullmatch(path)) and not _OBEYED.fullmatch(path) and OUT not in path.split("/")
+    return bool(kinds.fullmatch(path)) and not _OBEYED.fullmatch(path) and OUT not in path.split("/")

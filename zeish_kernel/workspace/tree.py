@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import sys
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from zeish_guest import linux
 from zeish_kernel.workspace import beneath, rules
 from zeish_kernel.workspace.layout import join, within
+
+if sys.platform == "linux":
+    from zeish_guest import linux
 
 MOST_ENTRIES = 200_000
 # Another computer's writes to these raise no event here.
@@ -46,6 +49,8 @@ class Entry(NamedTuple):
 class Listing(NamedTuple):
     files: dict[str, Entry]
     folders: list[str]
+    stray_links: list[str]
+    """The links that are left out, as they lead outside."""
 
 
 def version_of(status: os.stat_result) -> str:
@@ -61,17 +66,27 @@ def _remote_devices() -> set[int]:
 class Tree:
     """The folder `top` below `root`. Its keys are paths from `top`, and `first` is listed before the rest."""
 
-    def __init__(self, root: Path, top: str, excludes: Callable[[str], bool], first: str = "") -> None:
+    def __init__(
+        self,
+        root: Path,
+        top: str,
+        excludes: Callable[[str], bool],
+        first: str = "",
+        outside: Callable[[Path], str | None] = lambda target: None,
+    ) -> None:
+        """`outside` gives the guest's path for a link's target beyond the root, if the guest may read that."""
         self._root, self._top, self._excludes, self._first = root, top, excludes, first
+        self._outside = outside
         self.files: dict[str, Entry] = {}
         self.folders: dict[str, Listing] = {}
+        self.stray_links: set[str] = set()
         self.unlisted: list[str] = []
         """The folders that lie past `MOST_ENTRIES`."""
         self._changed: set[str] = set()
         self._identity: object = ...
         self._inotify: linux.Inotify | None = None
-        self._blind = False
-        self._remote = _remote_devices()
+        self._blind = sys.platform != "linux"
+        self._remote = set() if self._blind else _remote_devices()
 
     def is_stale(self) -> bool:
         try:
@@ -111,16 +126,18 @@ class Tree:
                 files.update(listing.files)
                 for inner in listing.folders:
                     (queue.appendleft if within(self._first, inner) else queue.append)(inner)
-        differs = files != self.files or folders.keys() != self.folders.keys()
-        self.files, self.folders = files, folders
+        stray = {link for listing in folders.values() for link in listing.stray_links}
+        differs = files != self.files or folders.keys() != self.folders.keys() or stray != self.stray_links
+        self.files, self.folders, self.stray_links = files, folders, stray
         return differs
 
     def _list(self, path: str) -> Listing | None:
-        listing = Listing({}, [])
+        listing = Listing({}, [], [])
         try:
-            with beneath.folder(self._root, join(self._top, path)) as fd:
-                self._watch(fd, path)
-                entries = {entry.name: entry for entry in os.scandir(fd)}
+            with beneath.Folder(self._root, join(self._top, path)) as folder:
+                if folder.fd is not None:
+                    self._watch(folder.fd, path)
+                entries = folder.entries()
                 if path and not self._top and rules.is_environment(entries):
                     return None
                 for name, entry in entries.items():
@@ -136,15 +153,23 @@ class Tree:
         if self._excludes(f"{path}/" if stat.S_ISDIR(mode) else path):
             return
         facts = status.st_mtime_ns, version_of(status)
-        if stat.S_ISDIR(mode):
+        if beneath.is_link(status):
+            if self._top:
+                return
+            if target := self._target(self._root / path):
+                listing.files[path] = Entry(source, 0, *facts, target=target)
+            elif not self._excludes(f"{path}/"):
+                listing.stray_links.append(path)
+        elif stat.S_ISDIR(mode):
             listing.folders.append(path)
         elif stat.S_ISREG(mode):
             listing.files[path] = Entry(source, status.st_size, *facts, bool(mode & stat.S_IXUSR))
-        elif stat.S_ISLNK(mode) and not self._top:
-            # It enters as a link, so what it leads to is there only if that may enter by its own name.
-            link = self._root / path
-            if (target := Path(os.path.realpath(link))).is_relative_to(self._root):
-                listing.files[path] = Entry(source, 0, *facts, target=os.path.relpath(target, link.parent))
+
+    def _target(self, link: Path) -> str | None:
+        """It enters as a link, so what it leads to is there only if that may enter by its own name."""
+        if (target := Path(os.path.realpath(link))).is_relative_to(self._root):
+            return os.path.relpath(target, link.parent).replace(os.sep, "/")
+        return self._outside(target)
 
     def _watch(self, fd: int, path: str) -> None:
         self._blind |= os.fstat(fd).st_dev in self._remote

@@ -85,6 +85,10 @@ class Call:
     def receive(self) -> Message:
         return wire.decode(self._take())
 
+    def receive_uncopied(self) -> tuple[dict[str, Any], list[memoryview]]:
+        first, *blobs = wire.unpack(memoryview(self._take()))
+        return wire.load_object(bytes(first)), blobs
+
     def pieces(self) -> Iterator[memoryview]:
         """The blobs that follow, uncopied, until a message with none."""
         while blobs := wire.unpack(memoryview(self._take()))[1:]:

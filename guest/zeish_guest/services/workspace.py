@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import glob
 import os
@@ -57,7 +58,7 @@ def _woke(args: dict[str, Any]) -> None:
     elif _started.record.facts:
         # What was written before the snapshot is the original's to send, and may be older than the host's.
         with _started.lock:
-            _started.accept_changes()
+            _started.accept_changes(unsent=True)
 
 
 @service("workspace.record")
@@ -68,7 +69,8 @@ def record(call: Call) -> dict[str, Any]:
         record = replica.record
         if not record.facts or (args["move"] and replica.root != args["root"]):
             replica.begin(args["root"], args["born"])
-        return {**record.facts, "versions": dict(record.versions), "gates": list(record.gates)}
+        lists = {"gates": list(record.gates), "unsent": list(record.unsent)}
+        return {**record.facts, "versions": dict(record.versions), **lists}
 
 
 @service("workspace.apply")
@@ -119,6 +121,17 @@ def changed(call: Call) -> dict[str, Any]:
         files, skipped = replica.changes.find()
         replica.last_found = files
     return {**_offer(replica, [(path, path, now) for path, now in files.items()]), "skipped": skipped}
+
+
+@service("workspace.results")
+def results(call: Call) -> dict[str, Any]:
+    """Offer those of `paths` that are plain files, changed or not."""
+    replica, files = _replica(), []
+    for path in call.args["paths"]:
+        with contextlib.suppress(OSError):
+            if stat.S_ISREG((status := os.lstat(f"{BARE}{replica.root}/{path}")).st_mode):
+                files.append((path, path, mark(status)))
+    return {**_offer(replica, files), "skipped": {}}
 
 
 def _offer(replica: Replica, files: list[tuple[str, str, list[int]]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from IPython.core.error import InputRejected
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
 from zeish_guest import paths, wire
-from zeish_guest.shell import fork_line, sweep, values
+from zeish_guest.shell import fork_line, packages, sweep, values
 from zeish_guest.shell.host import MagicError, request
 
 MAX_ITEMS = 10_000
@@ -127,15 +127,33 @@ class ZeishMagics(Magics):
 
     @line_magic
     def vm(self, line: str) -> None:
-        """Describe this machine, or swap it for a fresh one.
+        """Describe this machine, swap it for a fresh one, or keep its packages for the project's later kernels.
 
         %vm
         %vm reset
+        %vm keep
         """
-        words = _words(line, "%vm, or %vm reset", 0, 1)
-        if words not in ([], ["reset"]):
-            raise MagicError(f"Can't read {line!r}: write %vm, or %vm reset.")
-        request("reset" if words else "vm")
+        usage = "%vm, %vm reset or %vm keep"
+        words = _words(line, usage, 0, 1)
+        if words == ["keep"]:
+            request("keep", **packages.listing())
+        elif words in ([], ["reset"]):
+            request("reset" if words else "vm")
+        else:
+            raise MagicError(f"Can't read {line!r}: write {usage}.")
+
+    @line_magic
+    def forward(self, line: str) -> None:
+        """Show a link that opens a web server of this machine in your browser, or end that link.
+
+        %forward PORT
+        %forward rm PORT
+        """
+        usage = "%forward PORT, or %forward rm PORT"
+        *action, port = _words(line, usage, 1, 2)
+        if action not in ([], ["rm"]) or not port.isdecimal() or not 0 < int(port) < 1 << 16:
+            raise MagicError(f"Can't read {line!r}: write {usage}, with a number from 1 to 65535.")
+        request("forward", port=int(port), remove=bool(action))
 
     @line_magic
     def upload(self, line: str) -> None:

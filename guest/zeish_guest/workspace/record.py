@@ -43,6 +43,8 @@ class Record:
         self.placeholders: dict[str, list[Any]] = {}
         """By inode number: the source on the host, the path and the time of last change."""
         self.gates: dict[str, bool] = {}
+        self.unsent: dict[str, bool] = {}
+        """The files that had changed, and hadn't gone out, when this machine was copied from a snapshot."""
         self._unsaved: dict[str, dict[str, Any]] = {}
         with contextlib.suppress(FileNotFoundError), open(JOURNAL, "rb") as journal:
             for line in journal:

@@ -63,19 +63,21 @@ class Replica:
     def begin(self, root: str, born: int) -> None:
         for path in list(self.record.gates):
             self.lift(path)
-        for table in ("versions", "marks"):
+        for table in ("versions", "marks", "unsent"):
             for path in list(getattr(self.record, table)):
                 self.record.set(table, path, None)
         self.record.set("facts", "root", root)
         self.record.set("facts", "born", born)
         self._make_folder(BARE + root)
         self.changes = Changes(self.record)
-        self.accept_changes()
+        self.accept_changes(unsent=False)
 
-    def accept_changes(self) -> None:
+    def accept_changes(self, *, unsent: bool) -> None:
         """Take the files as they are for old ones, so that only later writes go out."""
         for path, now in self.changes.find()[0].items():
             self.record.set("marks", path, now)
+            if unsent:
+                self.record.set("unsent", path, True)
             with contextlib.suppress(OSError):
                 log = path + sqlite.WAL
                 self.record.set("marks", log, mark(os.lstat(f"{BARE}{self.root}/{log}")))
@@ -98,6 +100,8 @@ class Replica:
 
     def _step(self, step: dict[str, Any], full: str, content: bytes, gate: str | None) -> None:
         op, path, record = step["op"], step["path"], self.record
+        if path in record.unsent:
+            record.set("unsent", path, None)
         if op in ("folder", "gate"):
             self._make_folder(full)
             if gate:  # watched later, or each file that follows would have to be looked at again

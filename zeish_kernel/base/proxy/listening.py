@@ -9,28 +9,11 @@ from concurrent.futures import Future
 
 from zeish_kernel.base.proxy.forwarding import forward
 from zeish_kernel.base.proxy.routes import Router
-from zeish_kernel.base.proxy.streams import PIECE, Client
+from zeish_kernel.base.proxy.streams import SocketClient
 from zeish_kernel.base.tasks import Tasks
 
 MAX_CONNECTIONS = 128
 _LAST_LOOKUP_SECONDS = 20
-
-
-class _SocketClient(Client):
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        super().__init__()
-        self._reader = reader
-        self._writer = writer
-
-    async def _receive(self) -> bytes:
-        return await self._reader.read(PIECE)
-
-    async def write(self, piece: bytes) -> None:
-        if piece:
-            self._writer.write(piece)
-            await self._writer.drain()
-        else:
-            self._writer.write_eof()
 
 
 @contextlib.contextmanager
@@ -56,7 +39,7 @@ async def _accept(listener: socket.socket, router: Router, stop: Future[None]) -
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError):  # either side may hang up at any time
-            await forward(_SocketClient(reader, writer), router)
+            await forward(SocketClient(reader, writer), router)
             writer.close()
             await writer.wait_closed()
 

@@ -36,6 +36,23 @@ class Client(ABC):
         """An empty piece ends this direction."""
 
 
+class SocketClient(Client):
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        super().__init__()
+        self._reader = reader
+        self._writer = writer
+
+    async def _receive(self) -> bytes:
+        return await self._reader.read(PIECE)
+
+    async def write(self, piece: bytes) -> None:
+        if piece:
+            self._writer.write(piece)
+            await self._writer.drain()
+        else:
+            self._writer.write_eof()
+
+
 async def dial(hosts: Sequence[object], port: int) -> Server:
     """A connection to the first of these that answers."""
     failure = OSError("there is no address")

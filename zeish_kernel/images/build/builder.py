@@ -33,7 +33,10 @@ def build(home: Home, name: str, recipe: Recipe, progress: Progress = quiet) -> 
     plan = steps.plan(recipe, progress)
     try:
         with scratch(home) as folder:
-            return _build(home, name, plan, folder, progress)
+            image = _build(home, name, plan, folder, progress)
+        if name == "default":
+            catalog.announce_older_default(home)  # there is nothing to announce any more
+        return image
     except OSError as error:
         raise HostError(
             f"Building image {name} failed ({error})",

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from zeish_kernel.images.build.project import ProjectPlan
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -16,6 +18,9 @@ class Recipe:
     without: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
     requirements: tuple[Path, ...] = ()
+    project: ProjectPlan | None = None
+    pins: tuple[str, ...] = ()
+    """Exact versions that a guest named. Only the image's own pip sees them, and it adds no dependency."""
     run: tuple[str, ...] = ()
     python: str | None = None
     """The guest path of the Python to use, where the first on the image's PATH is not the one."""
@@ -32,6 +37,7 @@ _DEFAULT = Recipe(
     pip=(
         *("ipykernel>=7,<8", "cloudpickle", "ipywidgets", "jinja2", "nbformat", "tqdm"),
         *("numpy", "pandas", "pyarrow", "matplotlib", "plotly", "scikit-learn"),
+        *("requests", "seaborn", "openpyxl", "sympy", "beautifulsoup4", "pytest"),
     ),
     run=(
         "mkdir -p /home/user",

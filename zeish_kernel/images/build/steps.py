@@ -7,7 +7,7 @@ from pathlib import Path
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.build import interpreter, requirements
+from zeish_kernel.images.build import interpreter, project, requirements
 from zeish_kernel.images.build.build_env import BuildEnv
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.build.requirements import Requirements
@@ -70,6 +70,17 @@ def carry_out(home: Home, build_env: BuildEnv, plan: Plan, wanted_python: str | 
             )
         for run in plan.pip_runs:
             pip.install(run)
+    if plan.recipe.project:
+        project.install(
+            build_env, _with_pip(home, build_env, wanted_python, folder)[0].path, plan.recipe.project
+        )
+    if plan.recipe.pins:
+        pip_install = [_with_pip(home, build_env, wanted_python, folder)[0].path, "-m", "pip", "install"]
+        build_env.run(
+            "Installing Python packages",
+            [*pip_install, "--no-compile", "--no-deps", "--", *plan.recipe.pins],
+            "uninstall the package that your index lacks, or that needs a compiler",
+        )
     for command in plan.recipe.run:
         build_env.run(f"Running `{command[:50]}`", ["/bin/sh", "-c", command], "correct the --run command")
 

@@ -1,0 +1,97 @@
+"""A kernel whose machines run on this host."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import os
+import sys
+import time
+from pathlib import Path
+
+from zeish_kernel import magics, settings
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import paced
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel import environment
+from zeish_kernel.kernel.session import Session
+from zeish_kernel.machine.choice import announce_emulation, check_host
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.store.store import Store
+from zeish_provisioner.backend import LoadSettings
+from zeish_provisioner.forwards import Forwards
+from zeish_provisioner.outputs import Screen
+
+
+class Local:
+    def __init__(self, load_settings: LoadSettings, key: str, notebook: Path | None) -> None:
+        notices: list[str] = []
+        self._load_settings = load_settings
+        self._settings = load_settings(notices)
+        check_host()
+        folder, home = Path.cwd(), Home()
+        project = environment.choose(home, folder, self._settings, notices.append)
+        self._store = Store(home, lazy=True)
+        label, progress = str(notebook or folder), paced(self._progress)
+        runtime = Runtime(self._store, self._settings, folder, notebook, label, progress, notices, project)
+        self._session = Session(runtime, magics.serve, key=key)
+        self._forwards = self._session.ports = Forwards(lambda: self._session.machine)
+        self._loop = asyncio.get_running_loop()
+        self._started = time.time()
+        self.listeners = self._session.default.frontend.listeners
+        self.finished = self._session.finished
+        self.screen = Screen(self._settings.outputs)
+        self.submit = self._session.default.submit
+        self.interrupt = self._session.default.interrupt
+
+    async def start(self) -> None:
+        await self._session.start()
+        self._announce_emulation()
+        # What the first snapshot needs is loaded once the first cell has had the host to itself.
+        await asyncio.sleep(1)
+        for module in ("magics.handlers", "store.gc"):
+            await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
+        await asyncio.to_thread(self._session.machine.driver.prepare_capture)
+
+    def _announce_emulation(self) -> None:
+        announce_emulation(self._session.runtime, self._session.machine.platform.vmm)
+
+    def _progress(self, step: str) -> None:
+        print(f"zeish: {step}", file=sys.stderr, flush=True)
+        context = self._session.default
+        self._loop.call_soon_threadsafe(lambda: context.say(step) if context.current else None)
+
+    async def restart(self) -> bool:
+        self.screen = Screen(self._settings.outputs)
+        return await self._session.restart()
+
+    def _settings_now(self) -> settings.Settings | None:
+        """None if they can't be read, which the next relay will say."""
+        try:
+            now = self._load_settings([])
+            environment.choose(self._store.home, Path.cwd(), now, lambda text: None)
+            return now
+        except (ZeishError, OSError):
+            return None
+
+    async def is_current(self) -> bool:
+        now = self._settings_now()
+        if not now or now.trait_values() != self._settings.trait_values():
+            return False
+        try:
+            current = not _upgraded_since(self._started) and await self._session.is_current()
+        except (ZeishError, OSError):
+            return False
+        if current:  # otherwise the next relay will
+            self._announce_emulation()
+        return current
+
+    async def shutdown(self, *, restart: bool) -> None:
+        await self._forwards.close()
+        await self._session.shutdown(restart=restart, following=self._settings_now() if restart else None)
+        self._store.close()
+
+
+def _upgraded_since(moment: float) -> bool:
+    ours = (module for name, module in list(sys.modules.items()) if name.startswith("zeish_"))
+    return any(os.stat(module.__file__).st_mtime > moment for module in ours if module.__file__)

@@ -1,0 +1,87 @@
+"""What `zeish install` does on a host that runs machines: all that a first kernel would otherwise wait for."""
+
+import argparse
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from zeish_kernel import kernelspec, settings
+from zeish_kernel.base import host_packages
+from zeish_kernel.base.home import Home
+from zeish_kernel.cli import lookup, project, terminal
+from zeish_kernel.errors import HostError
+from zeish_kernel.images.debian import mirrors
+from zeish_kernel.kernel import origins
+from zeish_kernel.machine import choice
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.store import names
+from zeish_kernel.store.records import Node, Ref
+from zeish_kernel.store.store import Store
+
+SCOPE = "kernelspecs"
+
+
+def prepare(args: argparse.Namespace, config: dict[str, Any], name: str) -> dict[str, Any]:
+    """Returns what to add to the settings of the kernelspec `name`."""
+    choice.check_host()
+    home = Home()
+    if args.project is not None:
+        _prepare_project(home, args, config, name)
+        return {}
+    chosen = settings.load(Path.cwd(), arguments=config)
+    _system_packages(unasked=args.system_packages)
+    with Store(home) as store, terminal.progress() as progress:
+        runtime = Runtime(store, chosen, Path.cwd(), label="zeish install", progress=progress)
+        node = lookup.whole_snapshot(store, args.from_snapshot, args.scope) if args.from_snapshot else None
+        added = asyncio.run(_start(runtime, name, node))
+    for notice in runtime.notices:
+        print(notice, file=sys.stderr)
+    return added
+
+
+def _prepare_project(home: Home, args: argparse.Namespace, config: dict[str, Any], name: str) -> None:
+    found = project.find(home, args.project)
+    chosen = settings.load(found.root, arguments=config, spec=kernelspec.settings_of(name))
+    wanted = project.plan(found, chosen.workspace_root)
+    _system_packages(unasked=args.system_packages)
+    with Store(home) as store, terminal.progress() as progress:
+        project.build(found, wanted, chosen.image, progress)
+        chosen.image = found.image
+        asyncio.run(
+            origins.template(Runtime(store, chosen, found.root, label="zeish install", progress=progress))
+        )
+    print(f"Built {found.root / wanted.source} as the image {found.image}.")
+    print(f"The project's notebooks use it from their next start, until `zeish image rm {found.image}`.")
+
+
+async def _start(runtime: Runtime, name: str, node: Node | None) -> dict[str, Any]:
+    """Returns what to add to the kernelspec's settings."""
+    held = Ref(SCOPE, "held", name)
+    if not node:
+        choice.announce_emulation(runtime, (await origins.template(runtime)).manifest.platform.vmm)
+        await runtime.store.call(names.drop, runtime.store, held)
+        return {}
+    if not node.memory:
+        raise choice.mismatch(node, "it holds only a disk")
+    await choice.loader(runtime, node)
+    await runtime.store.call(names.add, runtime.store, held, node.id)
+    await runtime.store.call(runtime.store.sync)
+    return {"snapshot": node.id}
+
+
+def _lacking() -> list[host_packages.Program]:
+    return host_packages.missing() + ([] if mirrors.is_named() else [host_packages.DEBOOTSTRAP])
+
+
+def _system_packages(*, unasked: bool) -> None:
+    lacking = _lacking()
+    if lacking and (command := host_packages.command(lacking)):
+        print(f"Some system packages are missing. This installs them:\n  {command}", file=sys.stderr)
+        if unasked or (sys.stdin.isatty() and input("Run it now? [y/N] ").strip().lower() in ("y", "yes")):
+            subprocess.run(command, shell=True, check=False)
+            lacking = _lacking()
+    if any(program.required for program in lacking):
+        programs = ", ".join(program.name for program in lacking)
+        raise HostError(f"This host lacks {programs}", host_packages.cure(lacking))

@@ -1,0 +1,79 @@
+"""`zeish install --project`: builds a project's image from its own files."""
+
+from pathlib import Path
+
+from zeish_kernel.base.home import Home
+from zeish_kernel.base.progress import Progress
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.errors import ImageError
+from zeish_kernel.images.build import builder
+from zeish_kernel.images.build import project as steps
+from zeish_kernel.images.build.recipes import Recipe
+from zeish_kernel.images.projects import Project
+from zeish_kernel.settings import roots
+from zeish_kernel.workspace import rules
+from zeish_kernel.workspace.layout import OUT
+from zeish_kernel.workspace.tree import Tree
+
+_LARGEST_OTHER, _LARGEST_PACKAGE, _MOST_BYTES, _MOST_FILES = 1 << 20, 256 << 20, 1 << 30, 20_000
+
+
+def find(home: Home, named: str) -> Project:
+    """With no folder named, the project is the one that a kernel started here would have."""
+    start = Path(named or ".").expanduser().resolve()
+    if not start.is_dir():
+        raise ImageError(f"{start} is no folder", "give --project the project's folder")
+    project = Project(home, start)
+    if not project.source():
+        project = Project(home, roots.workspace_root(start, ""))
+    if roots.is_broad(project.root):
+        raise ImageError(f"{project.root} is a home or system folder", "give the project a folder of its own")
+    return project
+
+
+def plan(project: Project, workspace_root: str) -> steps.ProjectPlan:
+    root = roots.workspace_root(project.root, workspace_root)
+    inside = project.root.relative_to(root) if project.root.is_relative_to(root) else Path()
+    return steps.plan(project, _code(project.root), str(roots.guest_root(root) / inside))
+
+
+def _code(root: Path) -> dict[str, Path]:
+    """What enters a workspace, without notebooks, outputs and data: a build has the network, and needs none of them."""
+    ignores = rules.read_ignores(root)
+    tree = Tree(root, "", lambda path: OUT in path.split("/") or ignores(path))
+    try:
+        tree.refresh()
+    finally:
+        tree.close()
+
+    def is_needed(path: str, size: int) -> bool:
+        if path.endswith((".whl", ".tar.gz", ".lock")):
+            return size <= _LARGEST_PACKAGE
+        is_data = path.endswith(".ipynb") or (
+            rules.is_data(path) and not ("/" not in path and path.endswith(".txt"))
+        )
+        return size <= _LARGEST_OTHER and not is_data
+
+    sizes = {
+        path: entry.size
+        for path, entry in tree.files.items()
+        if not entry.target and is_needed(path, entry.size)
+    }
+    if len(sizes) > _MOST_FILES or sum(sizes.values()) > _MOST_BYTES:
+        raise ImageError(
+            f"{root} has more than {_MOST_FILES:,} files or {format_size(_MOST_BYTES)} that may be code",
+            "list the folders of data in .zeishignore",
+        )
+    return {path: root / path for path in sizes}
+
+
+def build(project: Project, wanted: steps.ProjectPlan, chosen_image: str, progress: Progress) -> None:
+    """It goes on the image that the setting names, or else on the one that it was last built on."""
+    base = (
+        project.record.base
+        if chosen_image in ("default", project.image) and project.is_built
+        else chosen_image
+    )
+    digest = project.digest()
+    builder.build(project.home, project.image, Recipe(base, project=wanted), progress)
+    project.update(digest=digest, base=base)

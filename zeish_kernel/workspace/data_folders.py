@@ -1,0 +1,163 @@
+"""Answers a guest's reads of `data_folders`. Each path is a hostile guest's word."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import os
+import stat
+from pathlib import Path
+from typing import Any
+
+from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.tasks import log
+from zeish_kernel.errors import SettingsError, ZeishError
+from zeish_kernel.settings import roots
+from zeish_kernel.workspace import beneath, rules
+from zeish_kernel.workspace.layout import join, parent, within
+from zeish_kernel.workspace.parties import Guest, User
+
+_SERVICE = "data.serve"
+_LARGEST_READ = 1 << 20
+_NO_FILES = ("/proc", "/sys", "/dev")
+# By number, as the guest is Linux whatever this computer is.
+_LINUX_ERRORS = {errno.ENOENT: 2, errno.ENOTDIR: 2, errno.ELOOP: 2, errno.EACCES: 13, errno.EPERM: 13}
+_EIO = 5
+
+
+def _in_guest(folder: Path) -> str:
+    """On Windows, `D:\\data` is `/D/data`."""
+    return "/".join(["", *filter(None, [folder.drive.strip(":\\").replace("\\", "/")]), *folder.parts[1:]])
+
+
+class DataFolders:
+    def __init__(self, user: User) -> None:
+        self._user = user
+        self._problems: list[str] = []
+        self._state = user.home.path.resolve()
+        start = user.folder.resolve()
+        found = {}
+        for named in map(Path, user.settings.data_folders):
+            real = named.resolve()
+            if roots.is_broad(real) or any(map(real.is_relative_to, (*_NO_FILES, str(self._state)))):
+                raise SettingsError(
+                    f"`data_folders` lists {named}, a home or system folder",
+                    "name a folder of data inside it",
+                )
+            if not real.is_dir():
+                self._problems.append(
+                    f"`data_folders` lists {named}, which is no folder: check that its disk is there."
+                )
+            elif start.is_relative_to(real) and user.settings.workspace != "none":
+                self._problems.append(
+                    f"`data_folders` lists {named}, which holds this notebook, so it is left out."
+                )
+            else:
+                found[_in_guest(real)] = real
+                if not self._is_in_workspace(named):  # a link there enters by itself
+                    found[_in_guest(named)] = real
+        self.mounts = {
+            path: real
+            for path, real in found.items()
+            if not any(within(parent(path), other) for other in found)
+        }
+        """By the guest's path. A folder that the setting names through a link has both of its paths."""
+        self.real = set(found.values())
+
+    def _is_in_workspace(self, path: Path) -> bool:
+        settings = self._user.settings
+        root = roots.workspace_root(self._user.folder.resolve(), settings.workspace_root)
+        return settings.workspace != "none" and not roots.is_broad(root) and path.is_relative_to(root)
+
+    def guest_path(self, real: Path) -> str | None:
+        """Where a guest reads what lies at a resolved path of the host's, if it may."""
+        for folder in self.real:
+            if real.is_relative_to(folder) and self._is_shown(folder, real.relative_to(folder).parts):
+                return _in_guest(real)
+        return None
+
+    def _is_shown(self, folder: Path, parts: tuple[str, ...]) -> bool:
+        hidden = any(not part or rules.is_concealed(part) or rules.is_alias(part) for part in parts)
+        return not hidden and not folder.joinpath(*parts).is_relative_to(self._state)
+
+    def is_current(self) -> bool:
+        """Whether the setting still finds these folders."""
+        return DataFolders(self._user).mounts == self.mounts
+
+    def attach(self, machine: Guest) -> None:
+        while self._problems:
+            self._user.notify(self._problems.pop(0))
+        if self.mounts and _SERVICE in machine.abilities:
+            machine.tasks.spawn(self._serve(machine))
+        elif self.mounts:
+            self._user.notify(
+                "This machine is from an earlier release, so it has no `data_folders`: run `%vm reset`."
+            )
+
+    async def _serve(self, machine: Guest) -> None:
+        try:
+            with machine.open(_SERVICE, 1 << 16) as channel:
+                await channel.send({})
+                failed = (await channel.receive()).data.get("failed")
+                for folder in self.mounts.keys() & (failed if isinstance(failed, dict) else {}):
+                    self._user.notify(f"The guest has a file in the way of the data folder {folder}.")
+                async for question, _ in channel:
+                    answer, data = await asyncio.to_thread(self.answer, question)
+                    await channel.send({"id": Fields(question).whole("id"), **answer}, data)
+        except ZeishError as error:
+            log.info("A machine no longer reads its data folders: %s", error)
+
+    def answer(self, question: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+        fields = Fields(question)
+        try:
+            folder, path = self._locate(question.get("path"))
+            if question.get("op") == "read":
+                with beneath.read(folder, path) as file:
+                    file.seek(fields.whole("offset") or 0)
+                    return {}, file.read(min(fields.whole("size") or 0, _LARGEST_READ))
+            if question.get("op") == "list":
+                return {}, self._listing(folder, path)
+            status = beneath.status(folder, path) if path else folder.stat()
+            if not status or not (facts := self._facts(folder / path, status)):
+                raise FileNotFoundError(errno.ENOENT, path)
+            return facts, b""
+        except OSError as error:
+            return {"errno": _LINUX_ERRORS.get(error.errno or 0, _EIO)}, b""
+        except ValueError:  # a name that no file can have
+            return {"errno": _LINUX_ERRORS[errno.ENOENT]}, b""
+
+    def _locate(self, path: object) -> tuple[Path, str]:
+        for mount, folder in self.mounts.items():
+            if isinstance(path, str) and within(path, mount):
+                inner = path[len(mount) + 1 :]
+                if inner and not self._is_shown(folder, tuple(inner.split("/"))):
+                    raise FileNotFoundError(errno.ENOENT, inner)
+                return folder, inner
+        raise PermissionError(errno.EACCES, "It is in no data folder")
+
+    def _facts(self, path: Path, status: os.stat_result) -> dict[str, Any] | None:
+        """None for what doesn't enter: a device, a socket, a pipe, or a link that leads elsewhere."""
+        facts = {
+            "size": status.st_size,
+            "mtime": status.st_mtime_ns,
+            "executable": bool(status.st_mode & stat.S_IXUSR),
+        }
+        if beneath.is_link(status):
+            target = self.guest_path(Path(os.path.realpath(path)))
+            return {**facts, "type": "l", "target": target} if target else None
+        kind = "d" if stat.S_ISDIR(status.st_mode) else "f" if stat.S_ISREG(status.st_mode) else None
+        return {**facts, "type": kind} if kind else None
+
+    def _listing(self, folder: Path, path: str) -> bytes:
+        names = []
+        with beneath.Folder(folder, path) as opened:
+            for name, entry in opened.entries().items():
+                if rules.is_concealed(name):
+                    continue
+                if entry.is_file(follow_symlinks=False):
+                    names.append(f"f{name}\0")
+                    continue
+                inner, status = folder / join(path, name), opened.status(name)
+                if status and inner != self._state and (facts := self._facts(inner, status)):
+                    names.append(f"{facts['type']}{name}\0")
+        return "".join(names).encode(errors="surrogateescape")
