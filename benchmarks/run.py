@@ -10,6 +10,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+import data_folders
 import steps
 from report import Report
 from targets import targets
@@ -37,6 +38,7 @@ PARTS = (
     "disk",
     "history",
     "transfer",
+    "data",
     "large",
 )
 LARGE = 5120
@@ -104,6 +106,7 @@ def main() -> None:
             "forks": lambda: steps.forks(bench, args.clones),
             "clones": lambda: steps.clones(bench, args.clones),
             "transfer": lambda: steps.transfer(bench, args.transfer),
+            "data": lambda: data_folders.measure(bench, args.transfer),
             "large": large,
         }
         failed = []

@@ -32,6 +32,12 @@ def targets(vmm: str) -> list[Target]:
             at_least=0.7,
         ),
         Target(
+            "Reading a data folder's file, against the bare link",
+            "a data folder's rate",
+            "the bare link's rate, beside it",
+            at_least=0.7,
+        ),
+        Target(
             "`import pandas`: speed-up over a cold-booted guest",
             "import pandas after a cold boot",
             "import pandas",

@@ -9,7 +9,7 @@ from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import Store
 
 
-def copy_home(source: Home, template_id: str, path) -> Home:
+def copy_images(source: Home, path) -> Home:
     home = Home(path)
     home.folder("images")
     for part in ("images/names", "images/files"):
@@ -17,6 +17,12 @@ def copy_home(source: Home, template_id: str, path) -> Home:
     for part in ("linux", "firecracker", "probe"):
         if (source.path / part).exists():
             shutil.copytree(source.path / part, home.path / part, ignore=shutil.ignore_patterns("package"))
+    catalog.announce_older_default(home)  # a copy is no older
+    return home
+
+
+def copy_home(source: Home, template_id: str, path) -> Home:
+    home = copy_images(source, path)
     with Store(source) as ours, Store(home) as theirs:
         query = "SELECT name FROM refs WHERE kind = 'template' AND node = ?"
         ((key,),) = ours.db.connection.execute(query, (template_id,))

@@ -10,7 +10,7 @@ from zeish_kernel.images import catalog, squashfs
 BULK = (
     r"usr/local/lib/python[\d.]+/dist-packages/"
     r"(numpy|scipy|pandas|pyarrow|sklearn|scikit|plotly|matplotlib(?!_inline)|mpl_|fontTools|PIL|pillow"
-    r"|debugpy|narwhals|contourpy|kiwisolver|joblib|cloudpickle)[^/]*"
+    r"|debugpy|narwhals|contourpy|kiwisolver|joblib|cloudpickle|sympy|mpmath|seaborn|openpyxl)[^/]*"
     r"|usr/lib/git-core|usr/share/perl|usr/lib/[^/]+/(perl|gconv|libperl[^/]*)|usr/local/share|usr/share/zoneinfo"
 )
 

@@ -116,3 +116,30 @@ def test_auto_is_a_stable_share_within_what_the_vmm_holds(project):
         memory.bit_count() == 1 and host_memory() / 4 < memory <= max(GIB, host_memory() / 2) and vcpus >= 1
     )
     assert choice.size(settings.load(project), Vmm("firecracker", "1.12.1", "7.0.0", "", ""))[0] <= 3 * GIB
+
+
+@pytest.mark.parametrize(
+    ("users", "projects", "result"),
+    [("sync", "add", "add"), ("add", "copy", "copy"), ("add", "sync", "add"), ("copy", "add", "copy")],
+)
+def test_a_project_can_only_make_the_workspace_stricter(project, user_file, users, projects, result):
+    user_file.write_text(f'workspace = "{users}"')
+    (project / "zeish.toml").write_text(f'workspace = "{projects}"')
+    assert settings.load(project, warn=lambda text: None).workspace == result
+
+
+def test_only_the_user_grants_data_and_an_env_file_and_can_to_one_project(project, user_file, tmp_path):
+    grant = 'data_folders = ["/mnt/data"]\nenv_file = ".env"\n'
+    (project / ".env").write_text("WORD=mine")
+    (project / "zeish.toml").write_text(grant)
+    chosen = settings.load(project, warn=(warnings := []).append)
+    assert (chosen.data_folders, chosen.envs) == ((), ())
+    assert "data_folders" in "".join(warnings) and "env_file" in "".join(warnings)
+
+    user_file.write_text(f'[projects."{project}/"]\n{grant}')
+    chosen = settings.load(project / "notebooks")
+    assert (chosen.data_folders, chosen.envs) == (("/mnt/data",), ("WORD=mine",))
+    assert settings.load(tmp_path / "project-2").data_folders == ()
+    user_file.write_text(f"[projects.study]\n{grant}")
+    with pytest.raises(SettingsError, match="whole path in quotes"):
+        settings.load(project)

@@ -13,6 +13,7 @@ from zeish_kernel import magics, settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import notebook_file, terminal
+from zeish_kernel.kernel import environment
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
@@ -39,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
     notebook, notices = notebook_file.read(file), list[str]()
     chosen = settings.load(file.parent, arguments=terminal.given_settings(args), warn=notices.append)
     with Store(Home()) as store:
-        runtime = Runtime(store, chosen, file.parent, file, str(file), notices=notices)
+        project = environment.choose(store.home, file.parent, chosen, notices.append)
+        runtime = Runtime(store, chosen, file.parent, file, str(file), notices=notices, project=project)
         passed = asyncio.run(
             _execute(runtime, notebook, allow_errors=args.allow_errors, echo=notebook_file.is_notebook(file))
         )
