@@ -1,4 +1,4 @@
-"""`notebooks/project/`, used as its README says, and `%vm keep` on top of it. The tests share a home, and run in order."""
+"""`notebooks/project/`, used as its README says, and `%vm keep` on top of it."""
 
 import os
 import shutil

@@ -143,7 +143,7 @@ class Outbound:
 
     def _report(self) -> None:
         reports.by_reason(self._say, "Not copied out", self._skipped)
-        placed = {parcel.name for parcel in self.saved}
+        placed = {parcel.name for parcel in self.saved} - self.set_aside.keys()
         if not self._in_cell:
             placed = set(self._unheard("diverted", placed & self._placing.diverted.keys()))
         self._placing.report(placed)

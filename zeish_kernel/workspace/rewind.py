@@ -8,6 +8,7 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.workspace import reports
 from zeish_kernel.workspace.host_files import HostFiles
 from zeish_kernel.workspace.inbound import Inbound
+from zeish_kernel.workspace.ledger import Written
 from zeish_kernel.workspace.outbound import Outbound
 from zeish_kernel.workspace.output_folder import OutputFolder
 from zeish_kernel.workspace.plan import Given, Versions
@@ -15,6 +16,8 @@ from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.tree import Entry
 
 ABILITY = "workspace.results"
+_WITHDRAWN = "withdrawn"
+"""In the ledger, as the version of an output that a restore took away. One that the user deleted stays deleted."""
 
 
 async def rewind(inbound: Inbound, say: Say) -> None:
@@ -29,7 +32,8 @@ async def rewind(inbound: Inbound, say: Say) -> None:
     def withdraw() -> None:
         folder = OutputFolder(host_files.layout, host_files.ledger)
         for path in undone:
-            aside[path] = folder.set_aside(host_files.layout.source_of(path), path)
+            aside[path] = folder.set_aside(source := host_files.layout.source_of(path), path)
+            host_files.ledger.note(source, Written(_WITHDRAWN, True, host_files.layout.out))
 
     try:
         if undone:
@@ -63,13 +67,10 @@ def _plan(host_files: HostFiles, given: Given) -> tuple[list[str], list[str]]:
             if entry and entry.version != version
         ]
         edited = not all(map(is_ours, later))
-        if (
-            out in later
-            and out
-            and is_ours(out)
-            and (edited or (later == [out] and not heard.out and path not in given.unsent))
-        ):
+        has_only_own = later == [out] and not heard.out and path not in given.unsent
+        withdrawn = heard.out and not out and ledger.find(layout.source_of(path), _WITHDRAWN)
+        if out and out in later and is_ours(out) and (edited or has_only_own):
             undone.append(path)  # the machine has the user's own file, or is about to get it
-        elif not edited and (later or path in given.unsent):
+        elif not edited and (later or withdrawn or path in given.unsent):
             wanted.append(path)
     return wanted, undone
