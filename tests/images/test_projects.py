@@ -66,7 +66,7 @@ def installed(home, project, scratch):
     """The names in its image's site-packages, and the folders that it imports from."""
     tree = squashfs.read(catalog.find(home, project.image).root, scratch)
     site = next(path for path, _ in tree.walk() if path.endswith("/zeish-project.pth"))
-    assert not tree.get(str(project.root)[1:]).children, "a copy of the project stayed in the image"
+    assert [path for path, _ in tree.walk() if f"/{path}".startswith(f"{project.root}/")] == [f"{project.root}/src"[1:]]
     found = set(tree.get(site.rpartition("/")[0]).children), tree.read(site).decode().split()
     (scratch / "base.pseudo").unlink()
     return found

@@ -14,7 +14,15 @@ import pathlib, site, sys
 pathlib.Path(site.getsitepackages()[0], "zeish-project.pth").write_text("\\n".join(sys.argv[1:]) + "\\n")
 """
 # The guest gets the files from the workspace. A copy in the image would outlast their deletion.
-_REMOVE_COPY = 'cd "$1" && rm -rf -- ./* ./.[!.]* "$2"'
+# The folders on Python's path stay, empty: the template's Python starts with no workspace, and drops any it misses.
+_REMOVE_COPY = """
+import pathlib, shutil, sys
+needed = [path for path in map(pathlib.Path, sys.path) if path.is_relative_to(sys.argv[1]) and path.is_dir()]
+for folder in sys.argv[1:]:
+    shutil.rmtree(folder)
+for path in (pathlib.Path(sys.argv[1]), *needed):
+    path.mkdir(parents=True, exist_ok=True)
+"""
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,7 @@ def install(build_env: BuildEnv, python: str, wanted: ProjectPlan) -> None:
         )
     build_env.run(
         "Removing the copy of the project",
-        ["/bin/sh", "-c", _REMOVE_COPY, "sh", wanted.folder, _SCRATCH],
+        [python, "-c", _REMOVE_COPY, wanted.folder, _SCRATCH],
         "check that the host has room",
     )
 
