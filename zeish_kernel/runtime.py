@@ -44,6 +44,11 @@ class Runtime:
             return self.project.kept_image
         return self.settings.image
 
+    @property
+    def may_keep(self) -> bool:
+        """Whether a guest may have packages built in. That must give their code no more network than its own."""
+        return bool(self.project) and self.settings.magics and "internet" in self.settings.network
+
     def notify(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)

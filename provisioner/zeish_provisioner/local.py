@@ -46,15 +46,17 @@ class Local:
 
     async def start(self) -> None:
         await self._session.start()
-        self._announce_emulation()
+        self._announce()
         # What the first snapshot needs is loaded once the first cell has had the host to itself.
         await asyncio.sleep(1)
         for module in ("magics.handlers", "store.gc"):
             await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
         await asyncio.to_thread(self._session.machine.driver.prepare_capture)
 
-    def _announce_emulation(self) -> None:
-        announce_emulation(self._session.runtime, self._session.machine.platform.vmm)
+    def _announce(self) -> None:
+        runtime, platform = self._session.runtime, self._session.machine.platform
+        announce_emulation(runtime, platform.vmm)
+        environment.announce_earlier_build(runtime, platform.image)
 
     def _progress(self, step: str) -> None:
         print(f"zeish: {step}", file=sys.stderr, flush=True)
@@ -83,7 +85,7 @@ class Local:
         except (ZeishError, OSError):
             return False
         if current:  # otherwise the next relay will
-            self._announce_emulation()
+            self._announce()
         return current
 
     async def shutdown(self, *, restart: bool) -> None:

@@ -96,7 +96,7 @@ def server(template, tmp_path_factory):
 def lab(server):
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "These tests need chromium on PATH: `apt-get install chromium`."
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=program, args=[only_loopback, "--no-proxy-server"]

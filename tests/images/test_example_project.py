@@ -76,10 +76,10 @@ def test_papermill_runs_its_notebooks_and_a_third_that_uses_their_model(project,
 def test_kept_packages_last_until_their_image_is_removed(project):
     started = []
 
-    def start():
+    def start(**settings):
         while started:
             started.pop().stop()
-        started.append(NotebookKernel(project.root / "notebooks", "train.ipynb", {}, {}, {}))
+        started.append(NotebookKernel(project.root / "notebooks", "train.ipynb", {}, settings, {}))
         return started[0].start()
 
     try:
@@ -101,7 +101,11 @@ def test_kept_packages_last_until_their_image_is_removed(project):
         assert not kernel.value("hasattr(humanize, 'TAMPERED')")
 
         command(project.root, "zeish_kernel", "image", "rm", project.kept_image)
-        run = start().attempt("import tabulate, humanize")
+        kernel.restart()
+        assert "earlier build" in kernel.run("import humanize").stderr
+        kernel.run("%vm reset")
+        run = kernel.attempt("import tabulate, humanize")
         assert "No module named 'humanize'" in run.error and "%vm keep" not in run.stderr
+        assert "`network`" in start(network="example.com").attempt("%vm keep").error
     finally:
         started[0].stop()

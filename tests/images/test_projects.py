@@ -1,11 +1,13 @@
 """A project's environment: which files it is built from, what a kernel is told, and what a guest may ask to keep."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from images.making import layout, wheel, zeish_image
 
 from zeish_kernel import settings
+from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import project as command
@@ -66,7 +68,9 @@ def installed(home, project, scratch):
     """The names in its image's site-packages, and the folders that it imports from."""
     tree = squashfs.read(catalog.find(home, project.image).root, scratch)
     site = next(path for path, _ in tree.walk() if path.endswith("/zeish-project.pth"))
-    assert [path for path, _ in tree.walk() if f"/{path}".startswith(f"{project.root}/")] == [f"{project.root}/src"[1:]]
+    assert [path for path, _ in tree.walk() if f"/{path}".startswith(f"{project.root}/")] == [
+        f"{project.root}/src"[1:]
+    ]
     found = set(tree.get(site.rpartition("/")[0]).children), tree.read(site).decode().split()
     (scratch / "base.pseudo").unlink()
     return found
@@ -102,11 +106,11 @@ def test_requirements_as_saved_on_windows_and_the_hints_around_a_build(small_hom
 def test_a_build_is_given_code_but_no_secret_or_data(empty_home, root):
     (root / "pyproject.toml").write_text(PYPROJECT)
     (root / ".zeishignore").write_text("private.py\n")
-    for name in (".env", "private.py", "table.csv", "study.ipynb", "README.md"):
+    for name in (".env", "private.py", "table.csv", "study.ipynb", "README.md", "src/VERSION.txt"):
         (root / name).write_text("text")
     (root / "linked.py").symlink_to(root / ".env")
-    plan = command.plan(command.find(empty_home, str(root / "src")), "")
-    assert sorted(plan.files) == ["README.md", "pyproject.toml", "src/study.py"]
+    plan = command.plan(command.find(empty_home, str(root / "src")), "..")
+    assert sorted(plan.files) == ["README.md", "pyproject.toml", "src/VERSION.txt", "src/study.py"]
     assert (plan.dependencies, plan.is_package) == (("six",), False)
 
 
@@ -152,3 +156,26 @@ def test_a_guest_can_keep_only_names_and_versions():
             keep.checked([pin])
     with pytest.raises(RequestRefused, match="at most"):
         keep.checked(["x==1"] * (keep.MOST_PACKAGES + 1))
+
+
+async def test_keeping_again_drops_only_what_this_machine_has_uninstalled(small_home, root, monkeypatch):
+    project, kept = command.find(small_home, str(root)), {}
+    monkeypatch.setattr(project, "kept", lambda plain: dict(kept))
+    monkeypatch.setattr(project, "kept_image", "default")
+
+    async def build(project, plain, wanted, session):
+        kept.clear()
+        kept.update(wanted)
+
+    monkeypatch.setattr(keep, "_build", build)
+    runtime = SimpleNamespace(project=project, home=small_home, settings=settings.load(root), may_keep=True)
+    machine = SimpleNamespace(platform=SimpleNamespace(image="another"))
+    session = SimpleNamespace(runtime=runtime, machine=machine, builds=0, kept=set())
+
+    async def keep_with(*names):
+        await keep.keep(session, Fields({"added": [f"{n}==1" for n in names], "present": list(names)}))
+        return sorted(kept)
+
+    assert await keep_with("a", "b") == ["a", "b"]
+    kept["by-another-kernel"] = "1"
+    assert await keep_with("a") == ["a", "by-another-kernel"]

@@ -10,6 +10,8 @@ import pytest
 from workspace.lying_guest import LyingGuest, files_under, take
 
 from zeish_kernel.workspace import beneath, rules, svg
+from zeish_kernel.workspace.inbound import Inbound
+from zeish_kernel.workspace.rewind import rewind
 
 FIGURE = b'<svg xmlns="http://www.w3.org/2000/svg" xmlns:x="http://www.w3.org/1999/xlink">%b</svg>'
 
@@ -47,6 +49,7 @@ async def test_nothing_that_a_program_would_run_lies_in_place(host_files_of, roo
         "requirements.txt",
         "Makefile",
         "AGENTS.md",
+        "tests/test_notes.txt",
     }
     said = await write(await host_files_of(), *names)
     assert files_under(root) == {f"zeish-out/nb/{name}" for name in names}
@@ -176,17 +179,57 @@ async def test_outputs_keep_their_places_when_the_notebook_moves(host_files_of, 
     assert files_under(root) == {"nb/b.ipynb", *outputs}
 
 
+@pytest.mark.parametrize("mode", ["add", "copy"])
+@pytest.mark.parametrize(("old", "new"), [("project/nb", "project/deep/er"), ("project", "renamed")])
+async def test_outputs_stay_known_when_a_folder_above_moves(host_files_of, root, tmp_path, mode, old, new):
+    for folder in ("nb", "deep"):
+        (root / folder).mkdir()
+    for name in "ab":
+        (root / f"nb/{name}.ipynb").touch()
+        kernel = await host_files_of(root / "nb", f"{name}.ipynb", workspace=mode)
+        await write(kernel, f"{name}.pkl", f"{name}.csv", f"nb/{name}.png")
+    (tmp_path / old).rename(tmp_path / new)
+    root, folder = (root, "deep/er") if old == "project/nb" else (tmp_path / new, "nb")
+    moved = await host_files_of(root / folder, "a.ipynb", workspace=mode)
+    assert "a.pkl" in moved.outputs and ("b.pkl" in moved.outputs) == (mode == "add")
+    assert not await write(moved, "a.csv", f"{folder}/a.png", content=b"y")
+    out = root / folder / "zeish-out"
+    assert [(out / path).read_text() for path in ("a/a.png", "a/_root/a.csv", "b/_root/b.csv")] == [
+        "y",
+        "y",
+        "x",
+    ]
+    assert {path.name for path in out.iterdir() if path.is_dir()} == {"a", "b"}
+
+
+async def test_another_notebooks_output_counts_once_against_the_limit(host_files_of):
+    await write(await host_files_of(notebook="a.ipynb"), "m.pkl", content=bytes(700_000))
+    assert not (await host_files_of(workspace_limit="1M")).left_out
+
+
+async def test_a_restore_takes_what_never_came_out_even_where_another_has_written(host_files_of, root):
+    await write(await host_files_of(notebook="a.ipynb"), "model.npy")
+    host_files = await host_files_of()
+    await rewind(
+        Inbound(host_files, LyingGuest(["model.npy"], content=b"y", unsent=["model.npy"]), 0, move=False),
+        print,
+    )
+    found = {(root / path).read_text() for path in files_under(root)}
+    assert (root / "model.npy").read_text() == "y" and found == {"x", "y"}
+
+
+@pytest.mark.parametrize("mode", ["add", "copy"])
 async def test_a_notebook_that_git_replaced_keeps_its_outputs_and_a_deleted_untitled_does_not(
-    host_files_of, root
+    host_files_of, root, mode
 ):
     for name in ("study", "Untitled"):
         (notebook := root / f"{name}.ipynb").touch()
-        await write(await host_files_of(notebook=notebook.name, workspace="copy"), "m.pkl")
+        await write(await host_files_of(notebook=notebook.name, workspace=mode), f"{name}.pkl")
         (root / "new").touch()
         (root / "new").replace(notebook)
-        later = await host_files_of(notebook=notebook.name, workspace="copy")
-        assert bool(later.outputs) == (name == "study")
-    assert files_under(root / "zeish-out") == {"study/m.pkl", "Untitled.earlier-1/m.pkl"}
+        later = await host_files_of(notebook=notebook.name, workspace=mode)
+        assert (f"{name}.pkl" in later.outputs) == (name == "study")
+    assert files_under(root / "zeish-out") == {"study/study.pkl", "Untitled.earlier-1/Untitled.pkl"}
 
 
 @pytest.mark.parametrize(

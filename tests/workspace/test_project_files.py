@@ -81,7 +81,11 @@ def test_undo_puts_outputs_back_and_deletes_none(start, root):
         assert on_host() == ["1", "1", "edit", "2"]
         kernel.run("%redo")
         assert on_host() == ["2", "2", "edit", "2"]
-        assert read(kernel, "../data/own.csv") == (here / "zeish-out/study/_root/data/own.csv").read_text() == "2"
+        assert (
+            read(kernel, "../data/own.csv")
+            == (here / "zeish-out/study/_root/data/own.csv").read_text()
+            == "2"
+        )
     assert earlier(root) == ["1", "1", "2", "2", "2"]
     kernel.run("%undo")
     kernel.stop()

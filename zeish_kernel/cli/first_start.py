@@ -53,7 +53,7 @@ def _prepare_project(home: Home, args: argparse.Namespace, config: dict[str, Any
             origins.template(Runtime(store, chosen, found.root, label="zeish install", progress=progress))
         )
     print(f"Built {found.root / wanted.source} as the image {found.image}.")
-    print(f"The project's notebooks use it from their next start, until `zeish image rm {found.image}`.")
+    print(f"The project's new kernels use it, until `zeish image rm {found.image}`.")
 
 
 async def _start(runtime: Runtime, name: str, node: Node | None) -> dict[str, Any]:

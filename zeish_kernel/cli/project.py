@@ -1,5 +1,6 @@
 """`zeish install --project`: builds a project's image from its own files."""
 
+from collections import Counter
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
@@ -12,10 +13,11 @@ from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.projects import Project
 from zeish_kernel.settings import roots
 from zeish_kernel.workspace import rules
-from zeish_kernel.workspace.layout import OUT
+from zeish_kernel.workspace.layout import OUT, parent
 from zeish_kernel.workspace.tree import Tree
 
 _LARGEST_OTHER, _LARGEST_PACKAGE, _MOST_BYTES, _MOST_FILES = 1 << 20, 256 << 20, 1 << 30, 20_000
+_FEW_TEXTS = 20
 
 
 def find(home: Home, named: str) -> Project:
@@ -32,7 +34,10 @@ def find(home: Home, named: str) -> Project:
 
 
 def plan(project: Project, workspace_root: str) -> steps.ProjectPlan:
-    root = roots.workspace_root(project.root, workspace_root)
+    # A relative setting starts at a notebook's folder, which isn't known here.
+    root = roots.workspace_root(
+        project.root, workspace_root if Path(workspace_root).expanduser().is_absolute() else ""
+    )
     inside = project.root.relative_to(root) if project.root.is_relative_to(root) else Path()
     return steps.plan(project, _code(project.root), str(roots.guest_root(root) / inside))
 
@@ -46,12 +51,14 @@ def _code(root: Path) -> dict[str, Path]:
     finally:
         tree.close()
 
+    texts = Counter(parent(path) for path in tree.files if path.endswith(".txt"))
+
     def is_needed(path: str, size: int) -> bool:
         if path.endswith((".whl", ".tar.gz", ".lock")):
             return size <= _LARGEST_PACKAGE
-        is_data = path.endswith(".ipynb") or (
-            rules.is_data(path) and not ("/" not in path and path.endswith(".txt"))
-        )
+        # A few texts in a folder may be requirements or a version, and many are a corpus.
+        is_note = path.endswith(".txt") and ("/" not in path or texts[parent(path)] <= _FEW_TEXTS)
+        is_data = path.endswith(".ipynb") or (rules.is_data(path) and not is_note)
         return size <= _LARGEST_OTHER and not is_data
 
     sizes = {

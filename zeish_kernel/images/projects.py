@@ -20,7 +20,7 @@ _SOURCES = (
     "setup.py",
     "setup.cfg",
     "requirements*.txt",
-    "requirements/*.txt",
+    "req*/*.txt",
     "constraints*.txt",
 )
 _LARGEST = 32 << 20

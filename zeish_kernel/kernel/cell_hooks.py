@@ -90,9 +90,8 @@ class TimelineHooks(WorkspaceHooks):
         return super().has_work_after(cell) or bool(has_own)
 
     def _should_tell_of_keep(self, cell: Cell) -> bool:
-        runtime = self._machines.current.machine.runtime
-        can_keep = runtime.project and runtime.settings.magics and runtime.settings.network != ("none",)
-        return bool(can_keep and not self._told_of_keep and advice.installs_packages(cell.code))
+        may_keep = self._machines.current.machine.runtime.may_keep
+        return may_keep and not self._told_of_keep and advice.installs_packages(cell.code)
 
     async def after(self, cell: Cell, reply: Message | None) -> None:
         if reply and self._timeline.in_step:

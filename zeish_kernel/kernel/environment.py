@@ -10,6 +10,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import catalog
 from zeish_kernel.images.projects import Project
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings, roots
 from zeish_kernel.workspace import reports
 
@@ -40,6 +41,19 @@ def choose(home: Home, folder: Path, settings: Settings, say: Callable[[str], No
             "Yours is older: run `zeish image build default` in a terminal, with any options that you gave it."
         )
     return project
+
+
+def announce_earlier_build(runtime: Runtime, image_id: str) -> None:
+    """Restart Kernel keeps the disk, and so the image under it."""
+    project, plain = runtime.project, runtime.settings.image
+    if not project or not (plain == project.image or project.record.kept_on):
+        return
+    names = (name for name in (plain, runtime.image()) if catalog.exists(runtime.home, name))
+    if image_id not in {catalog.find(runtime.home, name).id for name in names}:
+        runtime.notify(
+            "This machine has an earlier build of the project's environment, as a restart keeps its disk. "
+            "`%vm reset` gives the present one."
+        )
 
 
 def _hint(project: Project, settings: Settings) -> str | None:

@@ -83,6 +83,8 @@ class Session:
         """A notebook's front sets it."""
         self.builds = 0
         """How many images its guest has had built."""
+        self.kept: set[str] = set()
+        """The kept packages that its machine has had."""
         self.workspace = workspace or Workspace(runtime)
         self.contexts = Contexts(
             lambda say: WorkspaceHooks(self.workspace, lambda: self._machines.current, say),

@@ -53,21 +53,29 @@ async def keep(session: Session, fields: Fields) -> Json:
             "%vm keep works only in a notebook whose machine runs on this host and doesn't start from a snapshot",
             "make an image with `zeish image build NAME --pip PACKAGE` where the machines run",
         )
-    if runtime.settings.network == ("none",):
-        raise RequestRefused('%vm keep needs the package index, and `network` is "none"', "admit the index")
+    if not runtime.may_keep:
+        raise RequestRefused(
+            "%vm keep runs packages' code with access to the internet, which `network` doesn't give this kernel",
+            "list them in requirements.txt, and run `zeish install --project` in a terminal",
+        )
     before = await asyncio.to_thread(project.kept, plain)
-    kept = before | checked(fields.texts("added", 10_000))
+    added = checked(fields.texts("added", 10_000))
+    kept = before | added
     if before and session.machine.platform.image == catalog.find(runtime.home, project.kept_image).id:
-        present = set(map(_canonical, fields.texts("present", 10_000)))
-        kept = {name: version for name, version in kept.items() if name in present}
+        session.kept |= before.keys()
+    # A package that this machine never had, as one that another kernel has kept since, isn't dropped.
+    uninstalled = session.kept - set(map(_canonical, fields.texts("present", 10_000)))
+    kept = {name: version for name, version in kept.items() if name not in uninstalled}
     if elsewhere := fields.texts("from_elsewhere", 10_000):
         session.default.say(f"Not kept, as pip didn't install them from an index: {reports.some(elsewhere)}.")
     if kept == before:
+        session.kept |= added.keys()
         return markup.line("Nothing new to keep for", project.root.name)
     if session.builds >= MOST_BUILDS:
         raise RequestRefused(f"A kernel keeps packages at most {MOST_BUILDS} times", "start another kernel")
     session.builds += 1
     await _build(project, plain, kept, session)
+    session.kept |= added.keys()
     names = reports.some([f"{name} {version}" for name, version in kept.items()]) or "no package"
     return markup.line("Kept", names, f"for later kernels of {project.root}")
 

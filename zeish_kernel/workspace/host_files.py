@@ -176,15 +176,18 @@ class HostFiles:
 
     def _past_limit(self) -> set[str]:
         """The largest go first, so that one huge file doesn't cost the code beside it."""
-        sizes = [(entry.size, path) for path, entry in (self.own.files | self.outputs).items()]
+        files = self.own.files | self.outputs
+        # Another notebook's output is on offer at two paths.
+        sizes = list({(entry.size, entry.source) for entry in files.values()})
         excess, left_out = sum(size for size, _ in sizes) - self.limit, set()
-        if excess > 0:
-            sizes.sort()
+        if excess <= 0:
+            return set()
+        sizes.sort()
         while excess > 0:
-            size, path = sizes.pop()
+            size, source = sizes.pop()
             excess -= size
-            left_out.add(path)
-        return left_out
+            left_out.add(source)
+        return {path for path, entry in files.items() if entry.source in left_out}
 
     async def close(self) -> None:
         if self.generation:

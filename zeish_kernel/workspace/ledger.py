@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+from zeish_kernel.base.file_identity import identity
 from zeish_kernel.base.home import Home
 
 
@@ -36,6 +37,9 @@ class Ledger:
         self._lock = threading.Lock()
         self._written: dict[str, Written] = {}
         self._inode = self._offset = self._lines = 0
+        self._last_used = self._file(found, 2).with_suffix(".last") if (found := identity(root)) else None
+        """Names the ledger that this same folder last had, under whatever path."""
+        self._follow_root()
         self.refresh()
         if self._lines > 2 * len(self._written) + 1000:
             with contextlib.suppress(OSError):
@@ -44,9 +48,22 @@ class Ledger:
                 shorter.replace(self._path)
         self._take_in(self._file(root / owner, 1))
 
-    def _file(self, folder: Path, version: int) -> Path:
-        name = sha256(os.fsencode(folder)).hexdigest()[:32]
+    def _file(self, key: Path | str, version: int) -> Path:
+        name = sha256(os.fsencode(key)).hexdigest()[:32]
         return self._home.path / "workspaces" / f"{name}.{version}.jsonl"
+
+    def _follow_root(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            if self._last_used and (name := self._last_used.read_text()) != self._path.name:
+                self._append(self._path.with_name(name).read_bytes())
+
+    def _append(self, lines: bytes) -> None:
+        self._home.folder("workspaces")
+        with self._path.open("ab") as file:
+            file.write(lines)
+        if self._last_used:
+            self._last_used.write_text(self._path.name)
+            self._last_used = None
 
     def _take_in(self, path: Path) -> None:
         """Version 1 had a file for each notebook."""
@@ -113,9 +130,7 @@ class Ledger:
         with self._lock:
             self._set(source, written)
             with contextlib.suppress(OSError):
-                self._home.folder("workspaces")
-                with self._path.open("ab") as file:
-                    file.write(_line(source, written))
+                self._append(_line(source, written))
 
 
 def _line(source: str, written: Written | None) -> bytes:

@@ -46,6 +46,13 @@ class OutputFolder:
         with contextlib.suppress(OSError), Folder(self._root, parent(source), create=True) as folder:
             folder.link(name_of(path), self._target(path))
 
+    def relink(self, path: str) -> None:
+        """Mend an output's link, if it has one, after the folder has moved."""
+        with contextlib.suppress(OSError), Folder(self._root, parent(self._layout.source_of(path))) as folder:
+            if folder.target(name := name_of(path)):
+                folder.remove(name)
+                folder.link(name, self._target(path))
+
     def unlink(self, path: str) -> bool:
         """Returns whether there was a link."""
         with contextlib.suppress(OSError), Folder(self._root, parent(self._layout.source_of(path))) as folder:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from zeish_kernel.base.file_identity import UNTITLED, identity
 from zeish_kernel.workspace import beneath
-from zeish_kernel.workspace.layout import Layout, within
+from zeish_kernel.workspace.layout import Layout, join, within
 from zeish_kernel.workspace.ledger import Ledger, Written
 from zeish_kernel.workspace.output_folder import OutputFolder
 from zeish_kernel.workspace.tree import version_of
@@ -38,6 +38,10 @@ class Renames:
                 return self._folder_of(layout, self._identity) or layout
         if not self._identity or self._holder(layout) == self._identity:
             return layout
+        if (mine := self._folder_of(layout, self._identity)) and not os.path.lexists(layout.root / mine.out):
+            self._follow_folder(mine, layout.folder)
+            if self._holder(layout) == self._identity:
+                return layout
         mine, holder = self._folder_of(layout, self._identity), self._holder(layout)
         theirs = self._find(holder)
         if theirs and layout.for_notebook(theirs) == layout:
@@ -63,15 +67,34 @@ class Renames:
         claims = (row for source, row in self._ledger.rows().items() if source.endswith("/"))
         return next((layout.of_owner(row.owner) for row in claims if row.version == notebook), None)
 
+    def _follow_folder(self, old: Layout, folder: str) -> None:
+        """The user has moved the notebook's whole folder, with the outputs of every notebook in it."""
+
+        def now(path: str) -> str:
+            if not within(path, old.folder) or os.path.lexists(old.root / path):
+                return path
+            moved = join(folder, path[len(old.folder) :].lstrip("/"))
+            return moved if os.path.lexists(old.root / moved) else path
+
+        for source, row in self._ledger.rows().items():
+            if (moved := (now(source), now(row.owner))) == (source, row.owner):
+                continue
+            self._ledger.note(source, None)
+            self._ledger.note(moved[0], row._replace(owner=moved[1]))
+            if not within(moved[0], moved[1]):
+                OutputFolder(old.of_owner(moved[1]), self._ledger).relink(moved[0])
+
     def _is_vacant(self, layout: Layout) -> bool:
         return not self._holder(layout) and not os.path.lexists(layout.root / layout.out)
 
     def _vacate(self, layout: Layout, rightful: Layout | None) -> None:
         """Move what is there to its own notebook's name, or else to a free one."""
         spare = (replace(layout, name=f"{layout.name}.earlier-{number}") for number in itertools.count(1))
-        self._move(layout, next(filter(self._is_vacant, itertools.chain(filter(None, [rightful]), spare))))
+        to = next(filter(self._is_vacant, itertools.chain(filter(None, [rightful]), spare)))
+        self._move(layout, to, shared=to == rightful)
 
-    def _move(self, old: Layout, new: Layout) -> None:
+    def _move(self, old: Layout, new: Layout, *, shared: bool = True) -> None:
+        """Unless they stay `shared`, no other notebook gets these outputs any more."""
         rows = self._ledger.rows(old.out)
         in_place = [source for source in rows if not within(source, old.out)]
         linked = [path for path in in_place if OutputFolder(old, self._ledger).unlink(path)]
@@ -83,8 +106,10 @@ class Renames:
             raise
         for path in linked:
             OutputFolder(new, self._ledger).link(path)
+        if any(row.shared for row in rows.values()):
+            OutputFolder(new, self._ledger).ignore_in_git()
         for source, row in rows.items():
-            row = row._replace(owner=new.out)
+            row = row._replace(owner=new.out, shared=shared and row.shared)
             if within(source, old.out):
                 self._ledger.note(source, None)
                 to, was, now = moved.get(source, (new.out + source[len(old.out) :], "", ""))

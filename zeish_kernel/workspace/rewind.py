@@ -67,10 +67,12 @@ def _plan(host_files: HostFiles, given: Given) -> tuple[list[str], list[str]]:
             if entry and entry.version != version
         ]
         edited = not all(map(is_ours, later))
-        has_only_own = later == [out] and not heard.out and path not in given.unsent
+        has_only_own = later == [out] and not heard.out
         withdrawn = heard.out and not out and ledger.find(layout.source_of(path), _WITHDRAWN)
-        if out and out in later and is_ours(out) and (edited or has_only_own):
+        if path in given.unsent:
+            wanted.append(path)  # the host has never had it
+        elif out and out in later and is_ours(out) and (edited or has_only_own):
             undone.append(path)  # the machine has the user's own file, or is about to get it
-        elif not edited and (later or withdrawn or path in given.unsent):
+        elif not edited and (later or withdrawn):
             wanted.append(path)
     return wanted, undone

@@ -34,11 +34,12 @@ _NOT_ON_WINDOWS = re.compile(
 )
 # macOS's HFS+ skips these in a name.
 _INVISIBLE = re.compile("[\u200c-\u200f\u206a-\u206f\ufeff]")
-# Text and JSON that an installer, a build tool or an editor obeys.
+# Text and JSON that an installer, a build tool or an editor obeys. pytest runs the doctests in any test*.txt.
 _OBEYED = re.compile(
-    r"(.*(requirements|constraints|cmake|compile_flags|entry_points).*|(.*/)?(apt|runtime|conanfile|packages))\.txt"
+    r"(.*(requirements|constraints|cmake|compile_flags|entry_points).*|(.*/)?(apt|runtime|conanfile|packages|test[^/]*))\.txt"
     r"|(.*(config|settings|manifest|lock|mcp|devcontainer|compile_commands|cmake)[^/]*|(.*/)?(package|composer"
     r"|deno|bower|kernel|tasks|launch|project|turbo|nx|vercel|renovate|biome|angular|vcpkg|app|cdk|global"
+    r"|npm-shrinkwrap|devbox|opencode|cookiecutter|wrangler|[^/]*\.conf"
     r"|firebase|nodemon|lerna|[^/]*\.tf|[^/]*\.tfvars))\.json"
     r"|.*(\.(dist|egg)-info|\.toml|\.cfg|conda-meta)/.*"
 )
