@@ -130,6 +130,7 @@ def test_a_database_that_cannot_be_copied_comes_out_with_its_log(shared, out):
     )
     assert "Still open" in run.stderr
     assert sorted(path.name for path in out.glob("pair.db*")) == ["pair.db", "pair.db-wal"]
+    assert not (out / "pair.db").is_symlink()
     shared.run(f"os.remove('/var/lib/zeish/workspace/copies'); {FILL}; db.commit()")
     assert ([path.name for path in out.glob("pair.db*")], rows(out / "pair.db")) == (["pair.db"], 200)
     shared.run("db.close()")

@@ -16,7 +16,7 @@ from zeish_kernel.workspace.allowance import Allowance
 from zeish_kernel.workspace.inbound import Inbound, Step, table
 from zeish_kernel.workspace.layout import DOWNLOADS, Layout, parent
 from zeish_kernel.workspace.parcels import Parcel, parcels_in, paths_in
-from zeish_kernel.workspace.placing import Placing
+from zeish_kernel.workspace.placing import JOURNALS, Placing
 from zeish_kernel.workspace.plan import Versions
 from zeish_kernel.workspace.reports import Meter, Say
 
@@ -101,12 +101,14 @@ class Outbound:
 
     async def _route_home(self, parcels: list[Parcel], *, in_place: bool) -> None:
         def route() -> None:
+            # A database that comes with its journal is whole only beside it.
+            paired = {p.name.rpartition("-")[0] for p in parcels if p.name.endswith(JOURNALS)}
             for parcel in parcels:
                 parcel.heard = given.versions.get(parcel.name, Versions())
                 if why := rules.objection(parcel.name):
                     self._skipped[parcel.path] = why
                 else:
-                    self._placing.route(parcel, parcel.heard, in_place=in_place)
+                    self._placing.route(parcel, parcel.heard, in_place=in_place and parcel.name not in paired)
 
         if parcels:
             given = await self._inbound.given()
@@ -144,9 +146,10 @@ class Outbound:
     def _report(self) -> None:
         reports.by_reason(self._say, "Not copied out", self._skipped)
         placed = {parcel.name for parcel in self.saved} - self.set_aside.keys()
-        if not self._in_cell:
-            placed = set(self._unheard("diverted", placed & self._placing.diverted.keys()))
-        self._placing.report(placed)
+        # A file that changes by itself is told of once.
+        ongoing = {parcel.name for parcel in self.saved if not self._in_cell or parcel.path in self._open}
+        news = self._unheard("diverted", ongoing & self._placing.diverted.keys())
+        self._placing.report(placed - ongoing | placed.intersection(news))
         saved = {parcel.path for parcel in self.saved}
         self._inbound.noted -= {("busy", path) for path in saved}
         if names := self._news("open", self._open & saved):

@@ -20,7 +20,7 @@ from zeish_kernel.workspace.plan import Versions
 from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.tree import version_of
 
-_JOURNALS = ("-wal", "-journal")
+JOURNALS = ("-wal", "-journal")
 _PIECE = 1 << 20
 BOTH_CHANGED = "both changed"
 USERS_OWN = 'Your own file is unchanged. Set workspace = "sync" to let cells change it in place.'
@@ -87,7 +87,7 @@ class Placing:
 
     def _has_users_journal(self, path: str) -> bool:
         """Such a database has changes on the host, and SQLite would apply them to any file of its name."""
-        for journal in (path + suffix for suffix in _JOURNALS):
+        for journal in (path + suffix for suffix in JOURNALS):
             with suppress(OSError):
                 status = beneath.status(self._layout.root, journal)
                 if status and status.st_size and not self._ledger.find(journal, version_of(status)):
@@ -128,7 +128,7 @@ class Placing:
         if not in_place and self._folder.is_link(draft.folder, parcel.name):
             old = None
         if not (
-            self._may_replace(parcel.to, old, seen, in_place=in_place) and self._clear_journals(draft, parcel)
+            self._may_replace(parcel.to, old, seen, in_place=in_place) and self._clear_journals(parcel)
         ):
             return self._publish_beside(draft, parcel, seen)
         earlier = old and self._ledger.anyones(parcel.to, version_of(old))
@@ -172,16 +172,18 @@ class Placing:
         self._folder.link(path)
         return replaced
 
-    def _clear_journals(self, draft: Draft, parcel: Parcel) -> bool:
+    def _clear_journals(self, parcel: Parcel) -> bool:
         """Remove those that a guest left for an earlier version of a database. False if one is the user's."""
         if not parcel.is_database:
             return True
         if self._has_users_journal(parcel.to):
             return False
-        for journal in (parcel.to + suffix for suffix in (*_JOURNALS, "-shm")):
-            status = draft.folder.status(name := name_of(journal))
-            if status and self._ledger.find(journal, version_of(status)):
-                draft.folder.remove(name)
+        sources = {parcel.to, self._layout.source_of(parcel.name)}
+        for source, suffix in itertools.product(sources, (*JOURNALS, "-shm")):
+            with suppress(FileNotFoundError), beneath.Folder(self._layout.root, parent(source)) as folder:
+                status = folder.status(name := name_of(source + suffix))
+                if status and self._ledger.find(source + suffix, version_of(status)):
+                    folder.remove(name)
         return True
 
     def _publish_beside(self, draft: Draft, parcel: Parcel, seen: str) -> None:
