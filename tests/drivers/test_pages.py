@@ -73,7 +73,7 @@ async def test_each_snapshot_holds_every_page_as_it_was(home, template, tmp_path
             for turn, cell in enumerate((BUSY, "time.sleep(1)", "time.sleep(1)")):
                 assert not (await session.default.run(cell)).error
                 node = await session.machine.snapshot(Moment)
-                flat = tmp_path / str(turn)
+                flat = session.machine.folder / f"flat-{turn}"  # a hard link, so not in /tmp
                 os.close(await store.call(memory_files.checkout, store, node, flat))
                 with flat.open("rb") as file:
                     wrong = [
