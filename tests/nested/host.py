@@ -12,10 +12,11 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nested import CACHE, CHECKOUT, PYTHONPATH, binary
@@ -45,6 +46,28 @@ ENVIRONMENT = {
 
 class NestedHostError(Exception):
     """The nested host didn't boot, died or fell silent."""
+
+
+@contextmanager
+def _interrupting(port: socket.socket) -> Iterator[None]:
+    """Send a space each second, which raises an interrupt and nothing else.
+
+    At a guest's exit QEMU changes the CPU's interrupt flags without a lock, and can so erase the timer's request.
+    The CPU then sleeps with that vector pending in its APIC, until some other interrupt comes.
+    """
+
+    def send() -> None:
+        with suppress(OSError):
+            while not done.wait(1):
+                port.sendall(b" ")
+
+    done, thread = threading.Event(), threading.Thread(target=send)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 class NestedHost:
@@ -120,12 +143,13 @@ class NestedHost:
                 # A socket's path holds only 107 bytes, and the checkout may be anywhere.
                 port.connect(f"/proc/self/fd/{folder}/port")
                 port.sendall(b"\n" + json.dumps(request).encode() + b"\n")
-                for line in port.makefile("rb"):
-                    if request["id"].encode() in line:
-                        reply = json.loads(line)
-                        if "status" in reply:
-                            return reply["status"]
-                        output(base64.b64decode(reply["output"]))
+                with _interrupting(port):
+                    for line in port.makefile("rb"):
+                        if request["id"].encode() in line:
+                            reply = json.loads(line)
+                            if "status" in reply:
+                                return reply["status"]
+                            output(base64.b64decode(reply["output"]))
         except OSError as error:
             raise self._error(f"doesn't answer ({error})") from error
         finally:

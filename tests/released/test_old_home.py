@@ -75,7 +75,9 @@ def test_a_snapshot_restores_forks_and_saves_again(old, start):
     assert_whole(kernel)
     assert "x86-64-v3 (supported" not in kernel.run("!/lib64/ld-linux-x86-64.so.2 --help").stdout
     kernel.run("data[0] = 0\nopen('result.txt', 'w').write('out')")
-    assert [path.read_text() for path in kernel.cwd.rglob("result.txt")] == ["out"] * 2  # in place, and its link
+    assert [path.read_text() for path in kernel.cwd.rglob("result.txt")] == [
+        "out"
+    ] * 2  # in place, and its link
     kernel.run("%%fork 2\ndata.count(b'ab') + fork_index")
     kernel.run("%snapshot new")
     kernel.run("%restore new")

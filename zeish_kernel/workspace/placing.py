@@ -127,9 +127,7 @@ class Placing:
         old = draft.folder.status(name)
         if not in_place and self._folder.is_link(draft.folder, parcel.name):
             old = None
-        if not (
-            self._may_replace(parcel.to, old, seen, in_place=in_place) and self._clear_journals(parcel)
-        ):
+        if not (self._may_replace(parcel.to, old, seen, in_place=in_place) and self._clear_journals(parcel)):
             return self._publish_beside(draft, parcel, seen)
         earlier = old and self._ledger.anyones(parcel.to, version_of(old))
         if old and self._rewinding and self._is_same(draft, parcel.to):
