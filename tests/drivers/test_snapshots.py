@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from zeish_kernel.base.deadlines import patience
 
 
@@ -25,6 +27,7 @@ child = subprocess.Popen(['cat'], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
 """
 
 
+@pytest.mark.whole_suite
 def test_live_objects_work_after_a_restore(kernel):
     kernel.run(LIVE_OBJECTS)
     kernel.run("%snapshot live")
@@ -46,6 +49,7 @@ def test_the_clock_is_right_however_old_the_snapshot(kernel):
     assert before - 1 < guest < time.time() + 1
 
 
+@pytest.mark.whole_suite
 def test_ten_generations_keep_every_file_and_page(kernel):
     kernel.run("import os\nheld = []")
     for n in range(10):
@@ -60,6 +64,7 @@ def test_ten_generations_keep_every_file_and_page(kernel):
     assert kernel.value(f"{intact}, os.path.exists('/root/f4')") == ([True] * 4, False)
 
 
+@pytest.mark.whole_suite
 def test_run_all_runs_each_cell_once(kernel):
     cells = [
         "log = []",
@@ -96,6 +101,7 @@ thread.join()
 """
 
 
+@pytest.mark.whole_suite
 def test_no_line_is_lost_or_repeated_across_a_snapshot(kernel):
     assert kernel.run(COUNTER, timeout=300).stdout.split() == [str(n) for n in range(400)]
 
@@ -111,6 +117,7 @@ def test_a_second_snapshot_stores_only_what_changed(kernel):
     assert first.bytes > 64 << 20 and second.bytes < 32 << 20
 
 
+@pytest.mark.whole_suite
 def test_the_machine_that_a_restore_leaves_is_stopped(kernel):
     kernel.run("%snapshot a")
     before = set(kernel.machines())

@@ -5,7 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.whole_suite
 def test_a_short_walk_matches_the_model(template):
     steps = "60" if os.environ["ZEISH_VMM"] == "qemu" else "10"
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")]))

@@ -9,10 +9,16 @@ import pytest
 
 from nested import suite
 from nested.suite import Result
+from zeish_kernel.base import kvm
 from zeish_kernel.base.locks import locked
 
 MARKS = [pytest.mark.vm, pytest.mark.nested, pytest.mark.timeout(2 * 3600)]
 _results: dict[str, dict[str, Result]] = {}
+
+
+def wants_whole_suite() -> bool:
+    """On real KVM it is quick."""
+    return bool(os.environ.get("ZEISH_TEST_WHOLE_SUITE")) or not kvm.obstacle()
 
 
 def parametrize(metafunc, vmm: str, marks: str = "") -> None:

@@ -1,12 +1,13 @@
 """All that depends on the driver, on the real Firecracker."""
 
-from nested import outer
+from nested import binary, outer
 
 pytestmark = outer.MARKS
 
 
 def pytest_generate_tests(metafunc):
-    outer.parametrize(metafunc, "firecracker")
+    whole = outer.wants_whole_suite() or "firecracker" in binary.named()
+    outer.parametrize(metafunc, "firecracker", "" if whole else "not whole_suite")
 
 
 def test_on_firecracker(request, inner):
