@@ -173,7 +173,8 @@ async def test_keeping_again_drops_only_what_this_machine_has_uninstalled(small_
     session = SimpleNamespace(runtime=runtime, machine=machine, builds=0, kept=set())
 
     async def keep_with(*names):
-        await keep.keep(session, Fields({"added": [f"{n}==1" for n in names], "present": list(names)}))
+        added = [f"{name}==1" for name in names]
+        await keep.keep(session, Fields({"added": added, "present": list(names), "from_elsewhere": []}))
         return sorted(kept)
 
     assert await keep_with("a", "b") == ["a", "b"]
