@@ -1,12 +1,14 @@
 """The kernelspec: how Jupyter is told to start a relay."""
 
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 RELAY = "zeish_provisioner"
+_LOGOS = Path(__file__).with_name("logos")
 
 
 def relay_argv(connection_file: str) -> list[str]:
@@ -46,9 +48,11 @@ def install(name: str, content: dict[str, Any], *, prefix: str | None = None) ->
     """Install for this user, or under `prefix`. Returns the kernelspec's folder."""
     from jupyter_client.kernelspec import KernelSpecManager
 
-    with tempfile.TemporaryDirectory() as empty:
-        Path(empty).chmod(0o755)
-        folder = Path(KernelSpecManager().install_kernel_spec(empty, name, user=not prefix, prefix=prefix))
+    with tempfile.TemporaryDirectory() as draft:
+        Path(draft).chmod(0o755)
+        for logo in _LOGOS.glob("logo-*"):
+            shutil.copyfile(logo, Path(draft, logo.name))
+        folder = Path(KernelSpecManager().install_kernel_spec(draft, name, user=not prefix, prefix=prefix))
     file = folder / "kernel.json"
     # With no provisioner to pass them on, as in VS Code, the relay reads the settings from this same file.
     file.write_text(json.dumps({**content, "argv": [*content["argv"], "--spec", str(file)]}, indent=2) + "\n")

@@ -17,7 +17,7 @@ from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import HostError, SettingsError, ZeishError
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Listener
-from zeish_kernel.kernel.message import Message, placeholder_info
+from zeish_kernel.kernel.message import PANEL_REQUEST, Message, placeholder_info, refusal
 
 LoadSettings = Callable[[list[str]], settings.Settings]
 """Reads the settings as they are now, and adds its warnings to the list."""
@@ -65,6 +65,8 @@ class Unusable:
     async def _answer(self, channel: str, request: Message) -> None:
         if request.kind == "kernel_info_request":
             return await self._frontend.answer(channel, request, placeholder_info())
+        if request.kind == PANEL_REQUEST:
+            return await self._frontend.emit(channel, request.reply(refusal(self.error)))
         await self._frontend.status("busy", request)
         text = f"{self.error} Then restart the kernel."
         reply = await self._frontend.failure(request, type(self.error).__name__, text)

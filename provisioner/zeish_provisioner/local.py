@@ -16,6 +16,7 @@ from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import environment
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine.choice import announce_emulation, check_host
+from zeish_kernel.panel.front import Front
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_provisioner.backend import LoadSettings
@@ -41,7 +42,8 @@ class Local:
         self.listeners = self._session.default.frontend.listeners
         self.finished = self._session.finished
         self.screen = Screen(self._settings.outputs)
-        self.submit = self._session.default.submit
+        self._front = Front(self._session)
+        self.submit = self._front.submit
         self.interrupt = self._session.default.interrupt
 
     async def start(self) -> None:
@@ -89,6 +91,7 @@ class Local:
         return current
 
     async def shutdown(self, *, restart: bool) -> None:
+        await self._front.close()
         await self._forwards.close()
         await self._session.shutdown(restart=restart, following=self._settings_now() if restart else None)
         self._store.close()

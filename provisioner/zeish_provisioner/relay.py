@@ -16,7 +16,7 @@ from zeish_guest.wire import ProtocolError
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.kernel import KernelExited
-from zeish_kernel.kernel.message import Message, format_date, new_header
+from zeish_kernel.kernel.message import PANEL_REQUEST, Message, format_date, new_header
 from zeish_provisioner import restart
 from zeish_provisioner.backend import Backend
 from zeish_provisioner.sockets import TRACKED, Sockets
@@ -170,6 +170,8 @@ class Relay:
         address: list[bytes] | None = [f"kernel.{self._session}.{message.kind}".encode(errors="replace")]
         if channel != "iopub":
             address = self._senders.get(message.parent_id)
+            if message.parent.get("msg_type") == PANEL_REQUEST:  # it gets no idle
+                self._senders.pop(message.parent_id, None)
         elif message.is_idle:
             self._senders.pop(message.parent_id, None)
         if address is not None:

@@ -15,9 +15,9 @@ from zeish_kernel.api import frames
 from zeish_kernel.api.shared_settings import for_server
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.errors import MachineError, ZeishError
+from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
 from zeish_kernel.kernel.kernel import KernelExited
-from zeish_kernel.kernel.message import Json, Message
+from zeish_kernel.kernel.message import PANEL_REQUEST, Json, Message, refusal
 from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
 from zeish_provisioner.backend import Unusable
@@ -54,6 +54,7 @@ class Remote:
         }
         self._fallback = Unusable(MachineError("The kernel has not reached its server."))
         self._tasks = Tasks()
+        self._has_panel = False
         self._reading: asyncio.Task[None] | None = None
         self.listeners = self._fallback.listeners
         self.finished = self._fallback.finished
@@ -78,6 +79,7 @@ class Remote:
             raise sockets.unreachable(self._url, error) from None
         if name != "accepted":
             raise MachineError(str(answer.get("message")) if isinstance(answer, dict) else _LOST)
+        self._has_panel = isinstance(answer, dict) and answer.get("panel") is True
         return connection
 
     async def _refuse_all(self) -> None:
@@ -89,7 +91,16 @@ class Remote:
     async def _write(self, connection: WebSocketClientConnection) -> None:
         with contextlib.suppress(WebSocketClosedError):  # the reader reports it
             while True:
-                await connection.write_message(frames.encode(*await self._outbox.get()), binary=True)
+                name, subject = await self._outbox.get()
+                if isinstance(subject, Message) and subject.kind == PANEL_REQUEST and not self._has_panel:
+                    # That server would hand it to the guest, which could then answer in the host's name.
+                    error = RequestRefused(
+                        "This kernel's server has no history panel", "upgrade zeish-kernel there"
+                    )
+                    for listener in self.listeners:
+                        await listener(name, subject.reply(refusal(error)))
+                else:
+                    await connection.write_message(frames.encode(name, subject), binary=True)
 
     async def _read(self, connection: WebSocketClientConnection) -> None:
         death = MachineError(_LOST)

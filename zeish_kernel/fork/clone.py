@@ -6,12 +6,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, MachineError, ZeishError
 from zeish_kernel.kernel import origins
+from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.kernel import Kernel
@@ -38,6 +39,8 @@ class Task:
     wants_value: bool = True
     keep: Ref | None = None
     collect: tuple[str, ...] = ()
+    cell: tuple[int, str] | None = None
+    """For a notebook's fork: its cell's count, and a label for this clone."""
 
 
 @dataclass
@@ -47,6 +50,14 @@ class Outcome:
     """Pickled by a guest, so never unpickled on a host. Empty for None."""
     seconds: float = 0.0
     kept: Node | None = None
+    uncollected: list[str] = field(default_factory=list)
+    """Files that it wrote in the workspace, if no `collect` was given."""
+    stopped: bool = False
+    """The fork's interrupt ended it, or came before it."""
+
+    @property
+    def ending(self) -> Literal["done", "failed", "stopped"]:
+        return "stopped" if self.stopped else "failed" if self.execution.error else "done"
 
     @classmethod
     def failed(cls, name: str, text: str) -> Outcome:
@@ -54,7 +65,8 @@ class Outcome:
 
     @classmethod
     def not_started(cls) -> Outcome:
-        return cls.failed("KeyboardInterrupt", "The fork was interrupted before this clone started.")
+        error = Failure("KeyboardInterrupt", "The fork was interrupted before this clone started.")
+        return cls(Execution(error=error), stopped=True)
 
 
 class Clone:
@@ -64,6 +76,7 @@ class Clone:
         self._task = task
         self._on_output = on_output
         self._request = execute_request(task.code)
+        self._may_have_written = False
         self.outcome = Outcome()
 
     async def run(self, node: Node, interrupted: asyncio.Event, starting: asyncio.Semaphore) -> Outcome:
@@ -95,10 +108,12 @@ class Clone:
 
     async def _execute(self, guest: Guest, interrupted: asyncio.Event) -> bool:
         """Returns whether the body ended, so that the clone can still be asked for things."""
-        execution, began = self.outcome.execution, time.monotonic()
+        execution = self.outcome.execution
         if not (kernel := guest.kernel):
             raise MachineError("The snapshot has no running Python", "restore it, and fork from there")
+        await Debugger().apply(kernel, guest.may_debug)  # nobody could continue it from a breakpoint
         kernel.listener = self._heard
+        began = time.monotonic()
         pending = kernel.begin("shell", self._request)
         waits = [asyncio.ensure_future(event.wait()) for event in (pending.ended, interrupted)]
         try:
@@ -106,6 +121,7 @@ class Clone:
             self.outcome.seconds = time.monotonic() - began
             if not pending.ended.is_set():
                 if interrupted.is_set():
+                    self.outcome.stopped = True
                     execution.error = Failure("KeyboardInterrupt", "The fork was interrupted.")
                 else:
                     execution.error = Failure(
@@ -121,6 +137,7 @@ class Clone:
             execution.error = Failure("CloneDied", cause)
             return False
         execution.add(pending.reply)
+        self._may_have_written = not pending.no_files
         return not kernel.ended.done()
 
     @staticmethod
@@ -144,5 +161,9 @@ class Clone:
         if task.collect:
             await self._workspace.collect(machine, list(task.collect), task.index, self._runtime.notify)
         if task.keep:
-            facts: dict[str, Any] = {"count": outcome.execution.count or 0, "code": task.code.strip()[:200]}
-            outcome.kept = await machine.snapshot(lambda: guest.moment(**facts), [task.keep])
+            count, code = task.cell or (outcome.execution.count or 0, task.code.strip())
+            outcome.kept = await machine.snapshot(
+                lambda: guest.moment(count=count, code=code[:200]), [task.keep]
+            )
+        if task.cell and not task.collect and self._may_have_written:
+            outcome.uncollected = await self._workspace.written(machine)

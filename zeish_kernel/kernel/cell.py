@@ -38,7 +38,7 @@ class State(Enum):
     RUNNING = auto()
     """The kernel has it, and its magics may ask the host."""
     REPLACED = auto()
-    """Its magic has replaced the machine, which ends it well."""
+    """The machine has been replaced. If its own magic did that, it ends well."""
     FINISHING = auto()
     """The kernel has ended it. Its files come out, and its snapshot is taken."""
 
@@ -61,9 +61,16 @@ class Cell:
         """Its reply has gone ahead of its idle."""
         self.withdrawn = False
         """Its sender gave up before the kernel had it, so it must not run."""
+        self.stopped_by: ZeishError | None = None
+        """Its error, if someone else replaces its machine."""
         self.out_of_disk = False
         self.lines = Tasks()
         """The host's own lines of output, on their way to the clients."""
+
+    @property
+    def id(self) -> str:
+        """The frontend's id for it, if it sends one."""
+        return str(self.request.metadata.get("cellId") or "")[:100]
 
     def observe(self, message: Message) -> None:
         """Follow the kernel's output for this cell."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable
 
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel import advice, history
-from zeish_kernel.kernel.cell import Cell
+from zeish_kernel.kernel import advice, magic_cells
+from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.machine_slot import MachineSlot
 from zeish_kernel.kernel.message import Message
+from zeish_kernel.kernel.steps import Outcome, Step
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.workspace import Workspace
 
@@ -28,7 +30,7 @@ class WorkspaceHooks:
     async def before(self, cell: Cell) -> None:
         machine = self._guest().machine
         machine.driver.hold_room()
-        if not cell.silent and history.counts(cell.code):  # going back must still work
+        if not cell.silent and magic_cells.counts(cell.code):  # going back must still work
             await machine.report_damage()
         await self._workspace.before_cell(machine, cell, self._say)
 
@@ -58,6 +60,13 @@ class WorkspaceHooks:
         pass
 
 
+def _outcome(cell: Cell) -> Outcome:
+    reply = cell.pending.reply if cell.pending and cell.state is State.FINISHING else None
+    if not reply or reply.asks_to_exit or reply.content.get("ename") == "KeyboardInterrupt":
+        return "stopped"
+    return "ok" if reply.content.get("status") == "ok" else "error"
+
+
 class TimelineHooks(WorkspaceHooks):
     """The default context's cells are also the timeline's steps, and may use the magics."""
 
@@ -74,14 +83,15 @@ class TimelineHooks(WorkspaceHooks):
         self._timeline = timeline
         self._serve_lone_magic = serve_lone_magic
         self._told_of_keep = False
+        self._step: Step | None = None
 
     async def instead(self, cell: Cell) -> bool:
         return await self._serve_lone_magic(cell)
 
     async def before(self, cell: Cell) -> None:
         await super().before(cell)
-        if not cell.silent and history.counts(cell.code):
-            self._timeline.begin_step()
+        if not cell.silent and magic_cells.counts(cell.code):
+            self._step = self._timeline.begin_step(cell.code, cell.id)
         else:
             self._machines.prestart.guess(cell.code, self._timeline.scope)
 
@@ -110,7 +120,14 @@ class TimelineHooks(WorkspaceHooks):
     def ended(self, cell: Cell) -> None:
         super().ended(cell)
         self._machines.prestart.drop()
-        self._timeline.end_step()
+        history, step, self._step = self._timeline.history, self._step, None
+        if step:
+            step.count, step.seconds, step.outcome = cell.count, time.time() - step.began, _outcome(cell)
+            step.replayable = step.outcome != "stopped" and step.code == cell.code
+            self._timeline.end_step()
+        elif cell.count and cell.state is State.FINISHING and (here := history.steps.get(history.here.step)):
+            here.add_passed(cell.id, cell.count)
+            self._timeline.changed()
 
     @property
     def has_idle_work(self) -> bool:

@@ -106,6 +106,8 @@ class CellRunner:
     async def _finish(self, cell: Cell, kernel: Kernel, pending: PendingRequest) -> Message:
         self._slot.notice_exit()
         if cell.state is State.REPLACED:
+            if cell.stopped_by:
+                raise cell.stopped_by
             return cell.ok_reply()
         cell.state, reply = State.FINISHING, pending.reply
         if not kernel.ended.done():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, as_error, log
@@ -120,6 +120,27 @@ class Context:
         finally:
             self._lock.release()
 
+    @contextlib.contextmanager
+    def holding_queue(self) -> Iterator[None]:
+        """No request that waits, or comes meanwhile, is begun."""
+        self._queue.held = True
+        try:
+            yield
+        finally:
+            self._queue.held = False
+            self._wake()
+
+    async def abort_waiting(self) -> None:
+        """End the cells that wait as those behind a failed one end."""
+        await self._abort(self._queue.remove(_is_cell))
+
+    async def _abort(self, requests: list[Message]) -> None:
+        for request in requests:
+            await self.frontend.answer("shell", request, {"status": "aborted"})
+
+    def submit_first(self, cells: list[Message]) -> None:
+        self._queue.put_first(cells)
+
     async def after_cell(self) -> None:
         """Wait until the host has done all its work for the running cell, even after `close`."""
         async with self._lock:
@@ -178,7 +199,7 @@ class Context:
             try:
                 await asyncio.wait([done], timeout=timeout)
             finally:
-                began = done.done() or self._give_up(request)
+                began = done.done() or self.give_up(request)
             if done.done():
                 done.result()
                 return execution
@@ -192,9 +213,9 @@ class Context:
             self.frontend.listeners.remove(gather)
             self._own.discard(request.id)
             if done.done() and done.exception():
-                self._give_up(request)
+                self.give_up(request)
 
-    def _give_up(self, request: Message) -> bool:
+    def give_up(self, request: Message) -> bool:
         """Withdraw a cell, or interrupt it. Returns whether it had begun."""
         if self._queue.remove(lambda other: other is request):
             return False
@@ -320,10 +341,9 @@ class Context:
         aborted = []
         failed = reply and reply.content.get("status") == "error"
         if failed and not cell.silent and request.content.get("stop_on_error", True):
-            aborted = self._queue.remove(lambda other: other.kind == "execute_request")
+            aborted = self._queue.remove(_is_cell)
         await self.frontend.conclude("shell", request, None if cell.answered else reply)
-        for other in aborted:
-            await self.frontend.answer("shell", other, {"status": "aborted"})
+        await self._abort(aborted)
 
     async def _run_cell(self, cell: Cell) -> Message:
         """A notebook's cell that a death overtakes fails, since its client drops all that precedes `restarting`."""
@@ -372,6 +392,10 @@ class Context:
         await self.frontend.conclude(
             channel, request, await self.frontend.failure(request, _name(error), str(error))
         )
+
+
+def _is_cell(request: Message) -> bool:
+    return request.kind == "execute_request"
 
 
 def _name(error: ZeishError) -> str:

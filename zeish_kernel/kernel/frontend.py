@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from zeish_kernel.base.tasks import as_error
+from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.kernel import Kernel, Listener, ask
-from zeish_kernel.kernel.message import Json, Message, error_content
+from zeish_kernel.kernel.message import FEATURE, Json, Message, error_content
 
 _MAX_COMMS = 100_000
 
@@ -16,6 +17,7 @@ class Frontend:
         self.listeners: list[Listener] = []
         """Each gets every message. One on shell, control or stdin is for the sender of its parent."""
         self.comms: set[str] = set()
+        self.debugger = Debugger()
         self._subshells: dict[str, str] = {}  # a client's id for it, and today's machine's
 
     async def emit(self, channel: str, message: Message) -> None:
@@ -27,6 +29,8 @@ class Frontend:
                 as_error(error)
 
     def track(self, message: Message) -> None:
+        if message.kind == "debug_event":
+            self.debugger.heard(message.content)
         comm = message.content.get("comm_id")
         if isinstance(comm, str) and len(comm) < 256:
             if message.kind == "comm_open" and len(self.comms) < _MAX_COMMS:
@@ -74,8 +78,14 @@ class Frontend:
         return request
 
     def for_client(self, request: Message, reply: Message) -> Message:
-        """The guest's reply, with subshells' ids as the clients have them."""
-        if request.kind == "create_subshell_request" and isinstance(
+        """The guest's reply, with subshells' ids as the clients have them, and the host's own feature."""
+        if request.kind == "debug_request":
+            self.debugger.answered(request.content, reply.content)
+        elif request.kind == "kernel_info_request":
+            theirs = reply.content.get("supported_features")
+            features = [*(theirs if isinstance(theirs, list) else []), FEATURE]
+            return replace(reply, content={**reply.content, "supported_features": features})
+        elif request.kind == "create_subshell_request" and isinstance(
             name := reply.content.get("subshell_id"), str
         ):
             self._subshells[name] = name
@@ -103,8 +113,16 @@ class Frontend:
 
     def forget_kernel(self) -> set[str]:
         """The kernel is gone, with its subshells and its comms. Returns those comms."""
-        comms, self.comms, self._subshells = self.comms, set(), {}
+        comms, self.comms, self._subshells, self.debugger = self.comms, set(), {}, Debugger()
         return comms
+
+    async def announce_unpaused(self) -> None:
+        """A kernel that stood at a breakpoint has been replaced."""
+        for thread in list(self.debugger.paused):
+            body = {"threadId": thread, "allThreadsContinued": True}
+            await self.publish(
+                "debug_event", {"seq": 0, "type": "event", "event": "continued", "body": body}, None
+            )
 
     async def announce_restart(self, comms: set[str]) -> None:
         """Say what Jupyter's server says when it has replaced a dead kernel."""

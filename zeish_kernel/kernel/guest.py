@@ -55,6 +55,8 @@ class Guest:
         """Hears of that before any of its requests ends."""
         self.contexts: list[ContextInfo] = []
         """Those that it woke with."""
+        self.may_debug = True
+        """False if its kernel woke with the debugger off. One from an earlier release doesn't say."""
         self.kernel: KernelConnection | None = None
         """The last kernel that the default context had."""
         machine.died.add_done_callback(lambda died: self._end(died.result()))
@@ -87,6 +89,7 @@ class Guest:
         finally:
             call.cancel()
             await asyncio.gather(call, return_exceptions=True)
+        self.may_debug = reply.data.get("debugging") is not False
         if self.supervises:
             self._read_contexts(reply.data.get("contexts"))
         if self.kernel:
@@ -108,11 +111,16 @@ class Guest:
 
     @staticmethod
     async def _leave_saved_cell(kernel: KernelConnection) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(kernel.saved_cell.ended.wait(), patience(1))
+            return
+        # A cell that was running when its machine was replaced may have ended, unheard, before the snapshot.
+        kernel.may_be_busy()
         for _ in range(3):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(kernel.saved_cell.ended.wait(), patience(10))
+                await asyncio.wait_for(kernel.caught_up(), patience(10))
                 return
-            await kernel.interrupt()  # a bare `except` caught the cell's end
+            await kernel.interrupt()  # it wasn't in a magic, or a bare `except` caught the cell's end
         raise MachineError(
             "The snapshot's own cell won't end", "call %snapshot outside any `try` that catches all"
         )

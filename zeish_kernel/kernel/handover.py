@@ -50,7 +50,7 @@ class Note:
         try:
             note = cls(**json.loads(text))
             History.loads(note.history)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, KeyError):
             return None
         return note
 

@@ -1,110 +1,185 @@
-"""The steps that %undo walks back through, free of I/O. A state is a snapshot's id, or None if it has none."""
+"""The line of states that %undo and %redo walk along, and the ways back. Free of I/O."""
 
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Callable
+from collections.abc import Container
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from zeish_kernel.errors import SnapshotNotFound
+from zeish_kernel.kernel.steps import Step, Steps
+from zeish_kernel.store.records import Node
 
-_MAX_STEPS = 1000
-_MAGIC = re.compile(r"\s*%(snapshots?|restore|undo|redo|autosnapshot|vm|forward)(\s.*)?")
-
-
-def _lines(code: str) -> list[str]:
-    return [line.rstrip() for line in code.splitlines() if line.strip() and not line.lstrip().startswith("#")]
-
-
-def counts(code: str) -> bool:
-    """Whether a cell is a step. One of only snapshot magics isn't."""
-    return not all(map(_MAGIC.fullmatch, _lines(code)))
+_MOST_PLACES = 1000
+_MOST_UNDOS = 100
+_FORMAT = 2
 
 
-def lone_magic(code: str) -> list[str]:
-    """The words of a cell that is one snapshot magic and nothing else."""
-    lines = _lines(code)
-    return lines[0].split() if len(lines) == 1 and _MAGIC.fullmatch(lines[0]) else []
+class Place(NamedTuple):
+    """One stay in a state."""
+
+    step: str
+    snapshot: str | None = None
+    """The last one of that stay."""
 
 
-def rescue_request(code: str) -> dict[str, object] | None:
-    """What the guest would ask of the host for a cell that only moves in time, and so needs no Python."""
-    match lone_magic(code):
-        case ["%undo"] | ["%redo"] | ["%snapshots"] as words:
-            return {"op": words[0][1:]}
-        case ["%undo", steps] if re.fullmatch(r"[1-9][0-9]{0,5}", steps):
-            return {"op": "undo", "steps": int(steps)}
-        case ["%restore", name] if re.fullmatch(r"[\w.~-]+", name):
-            return {"op": "restore", "name": name}
-        case ["%vm", "reset"]:
-            return {"op": "reset"}
-    return None
-
-
-def ends_with_snapshot(code: str) -> bool:
-    return any(line.split()[0] == "%snapshot" and not line[0].isspace() for line in _lines(code)[-1:])
+class Undone(NamedTuple):
+    target: str
+    """The step that an %undo went to."""
+    places: list[Place]
+    """Those that it jumped over, and last the one that it left."""
 
 
 @dataclass
+class Route:
+    """A way back: a snapshot, and then perhaps cells to run again."""
+
+    place: Place
+    back: int | None
+    """How many steps back it is. With None it is on this branch, but was never passed through."""
+    replay: list[Step] = field(default_factory=list)
+
+
 class History:
-    past: list[str | None] = field(default_factory=list)
-    """The state before each step, oldest first."""
-    future: list[tuple[str | None, list[str | None]]] = field(default_factory=list)
-    """For each %undo, the state that it left and those that it jumped over."""
-    current: str | None = None
+    """Where a method takes `kept`, that holds the ids of the snapshots that still exist."""
 
-    def step(self, before: str | None) -> None:
-        self.past = [*self.past[1 - _MAX_STEPS :], before]
-        self.future.clear()
+    def __init__(self) -> None:
+        self.steps = Steps()
+        self.here = Place(self.steps.add(Step("start")).id)
+        self.past: list[Place] = []
+        """The place before each step, oldest first."""
+        self.future: list[Undone] = []
 
-    def after_step(self, before: str | None) -> History:
-        """A copy with one more step."""
-        copy = History(self.past, [], self.current)
-        copy.step(before)
-        return copy
+    @property
+    def current(self) -> str | None:
+        """The snapshot of the present state, if it has one."""
+        return self.here.snapshot
 
-    def undo_target(self, steps: int, exists: Callable[[str], bool]) -> str:
-        usable = [n for n, state in enumerate(reversed(self.past), 1) if state and exists(state)]
-        if steps in usable:
-            return str(self.past[-steps])
+    def saved(self, snapshot: str | None) -> None:
+        self.here = Place(self.here.step, snapshot)
+        if snapshot and (step := self.steps.get(self.here.step)):
+            step.add_snapshot(snapshot)
+
+    def _go_on(self, place: Place) -> None:
+        self.past = [*self.past[1 - _MOST_PLACES :], self.here]
+        self.here = place
+
+    def add(self, step: Step) -> None:
+        step.parent = self.here.step
+        self._go_on(Place(self.steps.add(step).id))
+
+    def variables_lost(self) -> None:
+        """That counts as a step only if a snapshot can bring them back."""
+        if self.current:
+            self.add(Step("restart"))
+        elif not (step := self.steps.get(self.here.step)) or step.kind != "restart":
+            self.here = Place(self.steps.add(Step("restart", self.here.step)).id)
+
+    def place_of(self, node: Node) -> Place:
+        step, moment = self.steps.with_snapshot(node.id), node.manifest.moment
+        if not step:
+            step = Step("snapshot", None, moment.count, moment.code, began=node.created, snapshots=[node.id])
+            step.kind = "start" if moment.taken == "template" else step.kind
+            self.steps.add(step)
+        return Place(step.id, node.id)
+
+    def restored(self, node: Node) -> None:
+        self._go_on(self.place_of(node))
+
+    def _arrive(self, place: Place, node: Node) -> None:
+        self.here = Place(place.step, node.id) if self.steps.get(place.step) else self.place_of(node)
+
+    def route_back(self, back: int, kept: Container[str]) -> Route:
+        """To before the last `back` steps."""
         if not self.past:
             raise SnapshotNotFound("There is nothing to undo", "`%restore NAME` goes to any snapshot")
-        what = "the last cell" if steps == 1 else f"the last {steps} cells"
-        cause = f"There is no snapshot from just before {what}"
-        if steps > len(self.past):
-            cause = f"There are only {len(self.past)} steps to undo"
+        if back > len(self.past):
+            raise self._no_way(f"There are only {len(self.past)} steps to undo", back, kept)
+        if (place := self.past[-back]).snapshot in kept:
+            return Route(place, back)
+        if route := self._route(place.step, kept):
+            return route
+        what = "the last cell" if back == 1 else f"the last {back} cells"
+        raise self._no_way(f"There is no snapshot from just before {what}", back, kept)
+
+    def route_before(self, step: Step, kept: Container[str]) -> Route:
+        """To the state that a cell ran in."""
+        return self.route_to(step.parent or "", f"just before [{step.count}]", kept)
+
+    def route_to(self, step: str, what: str, kept: Container[str]) -> Route:
+        if route := self._route(step, kept):
+            return route
+        raise self._no_way(f"There is no snapshot from {what}", self._distance(step) or 1, kept)
+
+    def _distance(self, step: str) -> int | None:
+        return next((n for n, place in enumerate(reversed(self.past), 1) if place.step == step), None)
+
+    def _route(self, target: str, kept: Container[str]) -> Route | None:
+        replay: list[Step] = []
+        for step in self.steps.branch(target):
+            back = self._distance(step.id) if step.snapshots else None
+            for snapshot in [*([self.past[-back].snapshot] if back else []), *reversed(step.snapshots)]:
+                if snapshot in kept:
+                    return Route(Place(step.id, snapshot), back, replay[::-1])
+            if not step.replayable:
+                break
+            replay.append(step)
+        return None
+
+    def _no_way(self, cause: str, back: int, kept: Container[str]) -> SnapshotNotFound:
+        usable = [n for n, place in enumerate(reversed(self.past), 1) if place.snapshot in kept]
         if not usable:
-            raise SnapshotNotFound(
+            return SnapshotNotFound(
                 f"{cause}, and none earlier", "`%autosnapshot every` takes one after each cell"
             )
-        nearest = min(usable, key=lambda n: (n < steps, abs(n - steps)))
-        raise SnapshotNotFound(cause, f"`%undo {nearest}` has one")
+        nearest = min(usable, key=lambda n: (n < back, abs(n - back)))
+        more = f", but undoes {nearest - back} more than you asked for" * (nearest > back)
+        return SnapshotNotFound(cause, f"`%undo {nearest}` has one{more}")
 
-    def undone(self, steps: int, left: str | None) -> None:
-        self.current, *skipped = self.past[-steps:]
-        del self.past[-steps:]
-        self.future.append((left, skipped))
+    def undone(self, route: Route, node: Node) -> None:
+        if route.back is None:
+            left, self.past = [self.here], [*self.past[1 - _MOST_PLACES :], self.here]
+        else:
+            left = [*self.past[-route.back :][1:], self.here]
+            del self.past[-route.back :]
+        self._arrive(route.place, node)
+        self.future = [*self.future[1 - _MOST_UNDOS :], Undone(self.here.step, left)]
 
-    def redo_target(self, exists: Callable[[str], bool]) -> str:
+    def redo_target(self, kept: Container[str]) -> str:
         if not self.future:
             raise SnapshotNotFound(
                 "There is nothing to redo", "it follows an %undo, and `%snapshots` lists the rest"
             )
-        state = self.future[-1][0]
-        if not state or not exists(state):
+        if not (snapshot := self.future[-1].places[-1].snapshot) or snapshot not in kept:
             raise SnapshotNotFound(
                 "The state that %undo left is no longer kept", "`%snapshots` lists those that are"
             )
-        return state
+        return snapshot
 
-    def redone(self, left: str | None) -> None:
-        self.current, skipped = self.future.pop()
-        self.past += [left, *skipped]
+    def redone(self, node: Node) -> None:
+        """If other steps have followed the %undo, this is one more, and the next %undo returns to them."""
+        target, (*skipped, left) = self.future.pop()
+        self.past = [*self.past, self.here, *(skipped if target == self.here.step else [])][-_MOST_PLACES:]
+        self._arrive(left, node)
 
     def dumps(self) -> str:
-        return json.dumps(vars(self))
+        line = {"past": self.past, "here": self.here, "future": self.future}
+        return json.dumps({"format": _FORMAT, **line, "steps": self.steps.handed_over()})
 
     @classmethod
     def loads(cls, text: str) -> History:
-        return cls(**json.loads(text))
+        """Raises ValueError, TypeError or KeyError if it is no history."""
+        data, history = dict(json.loads(text)), cls()
+        history.steps = Steps()
+        if "format" not in data:  # the first one had snapshots alone
+            data = {
+                "past": [("", snapshot) for snapshot in data["past"]],
+                "here": ("", data["current"]),
+                "future": [("", [("", one) for one in (*over, left)]) for left, over in data["future"]],
+                "steps": [],
+            }
+        history.steps.take_over(data["steps"])
+        history.here, history.past = Place(*data["here"]), [Place(*place) for place in data["past"]]
+        history.future = [Undone(to, [Place(*place) for place in places]) for to, places in data["future"]]
+        return history

@@ -9,7 +9,7 @@ from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.base.tasks import Tasks, as_error
-from zeish_kernel.kernel import history, origins
+from zeish_kernel.kernel import magic_cells, origins
 from zeish_kernel.kernel.cell import State
 from zeish_kernel.kernel.contexts import Contexts
 from zeish_kernel.kernel.guest import Guest
@@ -74,7 +74,7 @@ class MachineSlot:
     def _moment(self, guest: Guest, message: str = "") -> Moment:
         cell, (count, code) = self._contexts.default.current, self.last_step
         inside = cell.request.id if cell and cell.pending and cell.state is State.RUNNING else ""
-        if cell and inside and not cell.silent and history.counts(cell.code):
+        if cell and inside and not cell.silent and magic_cells.counts(cell.code):
             count, code = cell.count, cell.code
         return guest.moment(inside, count=count, code=code.strip()[:_CODE_SHOWN], message=message)
 
@@ -88,14 +88,16 @@ class MachineSlot:
         frontend, cell = context.frontend, context.current
         inside = cell if cell and cell.state is State.RUNNING else None
         known = set(frontend.comms)
-        if inside and not inside.silent and history.counts(inside.code):
+        if inside and not inside.silent and magic_cells.counts(inside.code):
             await self._workspace.after_cell(old.machine, context.say)
-        new, alive = await self._wake(node, known)
+        said: list[Message] = []
+        new, alive = await self._wake(node, known, said)
         try:
             if context.closed:
                 raise context.closed
             if new.kernel:
                 await frontend.rebuild_subshells(new.kernel)
+                await frontend.debugger.apply(new.kernel, new.may_debug)
         except BaseException:
             await new.machine.stop()
             raise
@@ -108,12 +110,28 @@ class MachineSlot:
         if new.machine.platform.vmm.name != old.machine.platform.vmm.name:
             choice.announce_emulation(self._runtime, new.machine.platform.vmm)
         self.last_step = node.manifest.moment.count, node.manifest.moment.code
-        await frontend.close_comms(known, alive)
+        await frontend.announce_unpaused()
+        await frontend.close_comms(set(frontend.comms), alive)
+        for message in said:  # only now, when the old kernel's redrawing can't follow them
+            message.metadata["zeish_reopened"] = True  # the extension then draws such a widget again
+            await frontend.emit("iopub", message)
         if node.memory and _reason(node) == "restore":
             await self._workspace.restored(new.machine, context.say)
 
-    async def _wake(self, node: Node, comms: set[str]) -> tuple[Guest, object]:
-        """A machine of the node, and the comms that are alive in it."""
+    async def _wake(self, node: Node, comms: set[str], said: list[Message]) -> tuple[Guest, object]:
+        """A machine of the node, and the comms that are alive in it. `said` gets its widgets' state."""
+        size = 0
+
+        async def listen(channel: str, message: Message) -> None:
+            nonlocal size
+            if (
+                channel == "iopub"
+                and message.kind not in ("status", "debug_event")
+                and size < wire.MAX_MESSAGE
+            ):
+                size += sum(map(len, message.parts()))
+                said.append(message)
+
         runtime = self._runtime
         if not node.memory:
             return await origins.boot(runtime, self._workspace, node), []
@@ -129,15 +147,10 @@ class MachineSlot:
             _reason(node),
             extra,
             *blobs,
-            listener=self._show,
+            listener=listen,
             started=started,
         )
         return guest, reply.data.get("comms")
-
-    async def _show(self, channel: str, message: Message) -> None:
-        """A waking kernel sends its widgets' state."""
-        if message.kind != "status":
-            await self._contexts.default.frontend.emit(channel, message)
 
     async def _leave(self, old: Guest, moment: Moment, keep_as: tuple[str, Ref] | None) -> None:
         """Keep a replaced machine's state. The user's next cell doesn't wait for this."""

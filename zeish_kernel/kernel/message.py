@@ -12,6 +12,11 @@ from zeish_guest import wire
 
 Json = dict[str, Any]
 PROTOCOL = "5.5"
+PANEL_REQUEST = "zeish_request"
+"""The JupyterLab extension's, which the host answers itself."""
+FEATURE = "zeish"
+"""Among a kernel's `supported_features`, it tells the extension that it may send those."""
+FORK_TABLE = "application/vnd.zeish.fork+json"
 ASK_EXIT = {"source": "ask_exit", "keepkernel": False}
 
 
@@ -97,6 +102,11 @@ def error_content(name: str, text: str) -> Json:
     return {"ename": name, "evalue": text, "traceback": [f"\x1b[31m{name}\x1b[0m: {text}"]}
 
 
+def refusal(error: Exception) -> Json:
+    """The content of a reply."""
+    return {"status": "error", **error_content(type(error).__name__, str(error))}
+
+
 def placeholder_info() -> Json:
     """A `kernel_info_reply` for a kernel that has no machine to ask."""
     language = {"name": "python", "version": "3", "mimetype": "text/x-python", "file_extension": ".py"}
@@ -108,4 +118,5 @@ def placeholder_info() -> Json:
         "language_info": {**language, "codemirror_mode": {"name": "ipython", "version": 3}},
         "banner": "The machine is not running yet. A cell will show why.",
         "help_links": [],
+        "supported_features": [FEATURE],
     }

@@ -7,7 +7,7 @@ import contextlib
 
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel import history
+from zeish_kernel.kernel import magic_cells
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
@@ -23,7 +23,7 @@ class Prestart:
         self._begun: asyncio.Task[Machine | None] | None = None
 
     def guess(self, code: str, scope: str) -> None:
-        words = history.lone_magic(code)
+        words = magic_cells.lone_magic(code)
         if len(words) == 2 and words[0] == "%restore" and self._runtime.settings.magics and not self._begun:
             self._begun = self._tasks.spawn(self._start(scope, words[1]))
 

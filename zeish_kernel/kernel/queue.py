@@ -18,6 +18,8 @@ class RequestQueue:
     def __init__(self) -> None:
         self._waiting: deque[Message] = deque()
         self._changed = asyncio.Event()
+        self.held = False
+        """While it is, `pop` gives nothing."""
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -26,9 +28,14 @@ class RequestQueue:
         self._waiting.append(request)
         self.wake()
 
+    def put_first(self, requests: list[Message]) -> None:
+        self._waiting.extendleft(reversed(requests))
+        self.wake()
+
     def pop(self, kind: str | None = None) -> Message | None:
         """The oldest request, unless there is none or it isn't of this `kind`."""
-        return self._waiting.popleft() if self._waiting and kind in (None, self._waiting[0].kind) else None
+        is_due = self._waiting and not self.held and kind in (None, self._waiting[0].kind)
+        return self._waiting.popleft() if is_due else None
 
     def remove(self, unwanted: Callable[[Message], bool]) -> list[Message]:
         """Take requests out, for the caller to answer."""

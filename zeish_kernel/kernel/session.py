@@ -11,7 +11,7 @@ from typing import Protocol
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
-from zeish_kernel.kernel import handover, history, origins
+from zeish_kernel.kernel import handover, magic_cells, origins
 from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.cell_hooks import TimelineHooks, WorkspaceHooks
 from zeish_kernel.kernel.contexts import Contexts
@@ -20,6 +20,7 @@ from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.kernel import KernelExited, KernelStopped
 from zeish_kernel.kernel.machine_slot import MachineSlot
+from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
@@ -72,7 +73,8 @@ class Session:
         self._key = key
         self._magics = magics
         self._cures = cures or Cures()
-        self._tasks = Tasks()
+        self.tasks = Tasks()
+        """Work that ends by itself once the contexts have closed."""
         self._death: MachineError | None = None
         """Why its machine died, without the advice to restart."""
         self._inherited = False
@@ -85,6 +87,8 @@ class Session:
         """How many images its guest has had built."""
         self.kept: set[str] = set()
         """The kept packages that its machine has had."""
+        self.fork_tables: dict[str, Json] = {}
+        """The last forks' results as the panel shows them, by id."""
         self.workspace = workspace or Workspace(runtime)
         self.contexts = Contexts(
             lambda say: WorkspaceHooks(self.workspace, lambda: self._machines.current, say),
@@ -159,7 +163,10 @@ class Session:
                 guest = await origins.boot(runtime, self.workspace, node)
             else:
                 guest, _ = await origins.load(runtime, self.workspace, node, "clone" if origin else "new")
-            self.timeline.history.current = node.id
+            if not self._inherited:
+                self.timeline.history.saved(node.id)
+            else:  # the old disk is gone, so this state doesn't follow from the last
+                self.timeline.history.here = self.timeline.history.place_of(node)
             return guest
 
         if not (saved := origin.id if origin else runtime.settings.snapshot):
@@ -192,7 +199,7 @@ class Session:
 
     async def _serve_lone_magic(self, cell: Cell) -> bool:
         """Going back must work when no Python starts, which is when it is needed most."""
-        request = history.rescue_request(cell.code)
+        request = magic_cells.rescue_request(cell.code)
         if not request or not self.runtime.settings.magics:
             return False
         cell.state = State.RUNNING
@@ -209,7 +216,7 @@ class Session:
         if not self.ended:
             self.ended = error
             self.contexts.close(error)
-            self._tasks.spawn(finish())
+            self.tasks.spawn(finish())
 
     async def restart(self) -> bool:
         """Restart Kernel, in this machine: only the disk is kept. Returns whether that could be done."""
@@ -267,7 +274,7 @@ class Session:
             log.warning("The kernel's disk is left in its folder, for the restart. %s", error)
         finally:
             await self.contexts.finish()
-            await self._tasks.wait()
+            await self.tasks.wait()
             await self.workspace.close()
             await self.timeline.close()
         if restart and self._machines.guest:

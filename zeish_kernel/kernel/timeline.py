@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
 from typing import Protocol
 
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import as_error
 from zeish_kernel.errors import SnapshotNotFound, StoreFull
-from zeish_kernel.kernel.history import History
+from zeish_kernel.kernel.history import History, Route
+from zeish_kernel.kernel.steps import LONGEST_CODE, Step
 from zeish_kernel.kernel.upkeep import Upkeep
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import names
@@ -36,9 +36,8 @@ class Subject(Protocol):
         """Keep the history that a restart should have, if this process were killed now."""
 
 
-@dataclass
-class _Step:
-    before: str | None
+FindRoute = Callable[[History, Container[str]], Route]
+"""Finds a way back, given the ids of the snapshots that exist."""
 
 
 class Timeline:
@@ -54,38 +53,43 @@ class Timeline:
         self._settings = settings
         self._subject = subject
         self._say = say
-        self._upkeep = Upkeep(store, settings, say)
-        self._step: _Step | None = None
+        self.watchers: list[Callable[[], None]] = []
+        """Each hears that the history or the snapshots may have changed."""
+        self._upkeep = Upkeep(store, settings, say, self.changed)
+        self._step: Step | None = None
         self._unsaved = False
 
     @property
     def in_step(self) -> bool:
         return self._step is not None
 
+    def changed(self) -> None:
+        for watcher in self.watchers:
+            watcher()
+
     def record(self) -> None:
         """Every change to the history ends with this, so that a kill never leaves an older one."""
-        self._subject.record(self.history.after_step(self._step.before) if self._step else self.history)
+        self._subject.record(self.history)
+        self.changed()
 
-    def begin_step(self) -> None:
+    def begin_step(self, code: str = "", cell: str = "") -> Step:
         """The machine is about to change."""
         if not self._step:
-            self._step, self.history.current = _Step(self.history.current), None
+            self._step = Step("cell", code=code[:LONGEST_CODE], cell=cell, outcome="running")
+            self.history.add(self._step)
             self._unsaved = True
             self.record()
+        return self._step
 
     def end_step(self) -> None:
-        if self._step:
-            self.history.step(self._step.before)
-            self._step = None
-            self.record()
+        self._step = None
+        self.record()
 
     def variables_lost(self) -> None:
         """Outside a step that is a step of its own, so that %undo brings them back."""
-        if self.history.current:
-            self.history.step(self.history.current)
-            self.history.current = None
-            self.record()
+        self.history.variables_lost()
         self._unsaved = True
+        self.record()
 
     @property
     def wants_snapshot(self) -> bool:
@@ -102,7 +106,7 @@ class Timeline:
         try:
             node = await self.save([Ref(self.scope, "auto")])
             if not self._unsaved:  # else Python has died meanwhile, perhaps before the snapshot
-                self.history.current = node.id
+                self.history.saved(node.id)
                 self.record()
         except Exception as failure:
             error = as_error(failure)
@@ -125,8 +129,13 @@ class Timeline:
         """Take a snapshot that is likely to be restored."""
         node = await self.save(refs, message)
         if exact:
-            self.history.current = node.id
-            self.record()
+            self.history.saved(node.id)
+        elif self._step:  # it has only a part of that step
+            moment = node.manifest.moment
+            self.history.steps.add(
+                Step("snapshot", self._step.parent, moment.count, moment.code, snapshots=[node.id])
+            )
+        self.record()
         self.tidy(node)
         return node
 
@@ -168,41 +177,40 @@ class Timeline:
 
     async def restore(self, node: Node, *, undoable: bool = True) -> None:
         """Go on as a copy of `node`, whose pin this takes. A failure leaves the machine as it was."""
-        left = await self._switch(node, undoable)
-        self.end_step()
-        self.history.step(left)
-        self.history.current = node.id
+        await self._switch(node, undoable)
+        self.history.restored(node)
         self.record()
 
-    async def undo(self, steps: int) -> Node:
-        node = await self._pin(lambda: self.history.undo_target(steps, self._exists))
-        self.history.undone(steps, await self._switch(node, True))
-        self._step = None
-        self.record()
-        return node
-
-    async def redo(self) -> Node:
-        node = await self._pin(lambda: self.history.redo_target(self._exists))
-        self.history.redone(await self._switch(node, True))
-        self._step = None
-        self.record()
-        return node
-
-    async def _pin(self, target: Callable[[], str]) -> Node:
+    async def kept(self) -> set[str]:
+        """The ids of the snapshots that it can go to."""
         await self._subject.settle()
-        return await self._store.acquire(lambda: self._store.pin(target()))
+        ids = await self._store.call(names.reachable, self._store, self.scope)
+        return ids | {self._settings.snapshot} - {""}
 
-    def _exists(self, state: str) -> bool:
-        return names.reachable(self._store, self.scope, state) or state == self._settings.snapshot
+    async def route(self, find: FindRoute) -> Route:
+        return find(self.history, await self.kept())
 
-    async def _switch(self, node: Node, keep: bool) -> str | None:
-        """Returns the id that the state which is left will have."""
+    async def undo(self, route: Route) -> None:
+        """Go to a route's snapshot. Its cells are the caller's to run."""
+        node = await self._store.acquire(self._store.pin, str(route.place.snapshot))
+        await self._switch(node, True)
+        self.history.undone(route, node)
+        self.record()
+
+    async def redo(self) -> None:
+        node = await self._store.acquire(self._store.pin, self.history.redo_target(await self.kept()))
+        await self._switch(node, True)
+        self.history.redone(node)
+        self.record()
+
+    async def _switch(self, node: Node, keep: bool) -> None:
         left = new_id() if keep else None
         try:
             await self._subject.switch(node, (left, Ref(self.scope, "auto")) if left else None)
         finally:
             self._upkeep.unpin(node)
-        return left
+        self.history.saved(left)
+        self._step = None
 
     def tidy(self, likely: Node | None = None) -> None:
         """Off the timed path: fsync, collect, and have the memory file of a `likely` next target ready."""

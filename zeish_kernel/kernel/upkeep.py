@@ -17,7 +17,10 @@ from zeish_kernel.store.store import Store
 class Upkeep:
     """A failure is told to the user once, and the next request tries everything again."""
 
-    def __init__(self, store: Store, settings: Settings, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, say: Callable[[str], None], on_done: Callable[[], None]
+    ) -> None:
+        self._on_done = on_done
         self._store = store
         self._settings = settings
         self._say = say
@@ -49,6 +52,7 @@ class Upkeep:
                 self._told = text
             finally:
                 del self._due[:due]
+                self._on_done()
 
     def _tidy(self, scope: str, likely: Node | None) -> None:
         from zeish_kernel.store import gc

@@ -8,15 +8,17 @@ from collections.abc import Awaitable, Callable
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.kernel import history, origins
+from zeish_kernel.kernel import magic_cells, origins
 from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
+from zeish_kernel.magics import undo
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import forward as forward_view
+from zeish_kernel.magics.views import help as help_view
 from zeish_kernel.magics.views import machine as machine_view
-from zeish_kernel.magics.views import markup, tree
+from zeish_kernel.magics.views import markup, steps, tree
 from zeish_kernel.magics.waiting import others_without_envs
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node
@@ -50,7 +52,7 @@ class Magics:
 
     async def do_snapshot(self, fields: Fields) -> Reply:
         cell, name, message = self._cell, fields.optional("name"), fields.text("message")
-        if history.lone_magic(cell.code)[:1] != ["%snapshot"] or cell.deferred:
+        if magic_cells.lone_magic(cell.code)[:1] != ["%snapshot"] or cell.deferred:
             return _shown(await self._save(name, message))
 
         async def save() -> None:
@@ -61,7 +63,7 @@ class Magics:
         return Reply({}, [])
 
     async def _save(self, name: str | None, message: str) -> Json:
-        ends_step = history.ends_with_snapshot(self._cell.code)
+        ends_step = magic_cells.ends_with_snapshot(self._cell.code)
         async with others_without_envs(self._session, self._cell):
             name, node = await self._timeline.snapshot(name, message, ends_step=ends_step)
         size = format_size(await self._store.call(self._growth, node))
@@ -75,8 +77,8 @@ class Magics:
         )
 
     async def _went(self, verb: str, where: str) -> None:
-        detail = f"{self._took()}, {'%redo' if verb == 'Went back' else '%undo'} returns"
-        await self._session.default.frontend.show(markup.line(verb, where, detail), self._cell.request)
+        line = markup.line(verb, where, f"{self._took()}, %undo returns")
+        await self._session.default.frontend.show(line, self._cell.request)
 
     async def do_restore(self, fields: Fields) -> None:
         name = fields.text("name")
@@ -84,10 +86,25 @@ class Magics:
         await self._went("Restored", name)
 
     async def do_undo(self, fields: Fields) -> None:
-        await self._went("Went back", _place(await self._timeline.undo(fields.whole("steps") or 1)))
+        await undo.undo(self._session, self._cell, fields)
 
     async def do_redo(self, fields: Fields) -> None:
-        await self._went("Went forward", _place(await self._timeline.redo()))
+        history = self._timeline.history
+        await self._timeline.redo()
+        await self._went("Went forward", f"to {steps.state(history.steps.get(history.here.step))}")
+
+    async def do_diff(self, fields: Fields) -> Reply:
+        from zeish_kernel.magics import past
+
+        return _shown(await past.diff(self._session, self._cell, fields))
+
+    async def do_recover(self, fields: Fields) -> Reply:
+        from zeish_kernel.magics import past
+
+        return Reply(await past.recover(self._session, self._cell, fields), [])
+
+    async def do_zeish(self, fields: Fields) -> Reply:
+        return _shown(help_view.bundle())
 
     async def do_reset(self, fields: Fields) -> None:
         async def restore(template: Node) -> None:
@@ -151,8 +168,3 @@ class Magics:
         from zeish_kernel.magics import fork
 
         return await fork.fork(self._session, self._cell, fields, self._blobs)
-
-
-def _place(node: Node) -> str:
-    count = node.manifest.moment.count
-    return f"to after cell [{count}]" if count else "to the kernel's start"

@@ -20,6 +20,7 @@ from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
+from zeish_kernel.panel.front import Front
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.server.api import Socket
@@ -44,6 +45,7 @@ def _private(host: ServerHost, text: str) -> str:
 class Channels(Socket):
     label = "Kernel"
     _session: Session | None = None
+    _front: Front
     _workspace: ClientWorkspace | None = None
     _restart = True
 
@@ -61,7 +63,7 @@ class Channels(Socket):
             elif not self._session or not self._work:
                 raise ProtocolError("a frame before its kernel was accepted")
             elif isinstance(subject, Message):
-                self._session.default.submit(name, subject)
+                self._front.submit(name, subject)
             elif isinstance(subject, bytes):
                 if self._workspace:
                     self._workspace.calls.received(subject)
@@ -114,18 +116,19 @@ class Channels(Socket):
                 del kernels[key]
 
     async def _run(self, session: Session) -> None:
-        self._session = session
+        self._session, self._front = session, Front(session)
         session.default.frontend.listeners.append(self._send)
         starting = Tasks(lambda error: log.warning("A remote kernel didn't start: %s", error))
 
         async def close() -> None:
             session.default.frontend.listeners.remove(self._send)
             await starting.cancel()
+            await self._front.close()
             await session.shutdown(restart=self._restart)
 
         try:
             starting.spawn(session.start())
-            await self._send("accepted", {})
+            await self._send("accepted", {"panel": True})
             death = await asyncio.shield(session.finished)
             await self._send(
                 "ended", {"message": str(death), "clean": isinstance(death, KernelExited) and death.clean}

@@ -159,10 +159,24 @@ def unused(store: Store, scope: str) -> str:
     return f"snap-{max((int(n) for n in numbers if n.isdecimal()), default=0) + 1}"
 
 
-def reachable(store: Store, scope: str, node_id: str) -> bool:
-    """Whether a node is one of this scope's snapshots, or a template."""
-    query = f"SELECT 1 FROM refs WHERE node = ? AND (scope = ? AND {_VISIBLE} OR kind = 'template')"
-    return store.db.connection.execute(query, (node_id, scope)).fetchone() is not None
+def reachable(store: Store, scope: str) -> set[str]:
+    """The ids of this scope's snapshots, and of the templates."""
+    query = f"SELECT node FROM refs WHERE scope = ? AND {_VISIBLE} OR kind = 'template'"
+    return {node for (node,) in store.db.connection.execute(query, (scope,))}
+
+
+def remove_nodes(store: Store, scope: str, nodes: Sequence[str]) -> None:
+    """Remove snapshots from a scope, with all their names."""
+    with store.needing_room(), store.db.transaction() as db:
+        query = f"DELETE FROM refs WHERE scope = ? AND {_VISIBLE} AND node = ?"
+        db.executemany(query, [(scope, node) for node in nodes])
+
+
+def listed(store: Store, scope: str) -> list[str]:
+    """A scope's names and kept clones, newest first."""
+    query = """SELECT name FROM refs WHERE scope = ? AND kind IN ('name', 'kept')
+        GROUP BY name ORDER BY max(serial) DESC"""
+    return [name for (name,) in store.db.connection.execute(query, (scope,))]
 
 
 def stored_bytes(store: Store) -> int:

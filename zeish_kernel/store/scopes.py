@@ -67,6 +67,14 @@ def find(store: Store, text: str) -> str:
     )
 
 
+def with_name(store: Store, name: str, besides: str) -> list[Path]:
+    """The other notebooks that have a snapshot of this name, the latest first."""
+    query = """
+        SELECT path FROM refs JOIN scopes ON scope = id WHERE kind = 'name' AND name = ? AND scope != ? AND current
+        GROUP BY path ORDER BY max(serial) DESC LIMIT 20"""
+    return [Path(path) for (path,) in store.db.connection.execute(query, (name, besides))]
+
+
 def move(store: Store, source: str, destination: str) -> int:
     """Give one scope's snapshots to another. Where both have a name, the newer target comes first."""
     with store.needing_room(), store.db.transaction() as db:

@@ -19,6 +19,7 @@ from zeish_kernel.workspace.inbound import Inbound
 from zeish_kernel.workspace.layout import Layout, within
 from zeish_kernel.workspace.lazy_files import LazyFiles
 from zeish_kernel.workspace.outbound import Outbound
+from zeish_kernel.workspace.parcels import parcels_in
 from zeish_kernel.workspace.parties import Guest, User
 from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rules import shown
@@ -230,6 +231,10 @@ class FileSync:
             say(
                 f"A clone gave no file for --collect {reports.some(globs)}: it takes only what the clone wrote."
             )
+
+    async def written(self, clone: Guest) -> list[str]:
+        reply = await clone.call("workspace.changes", {}, limit=64 << 20, seconds=None)
+        return [self.layout.from_notebook(parcel.name[:4096]) for parcel in parcels_in(reply.data)[:20]]
 
     async def upload(self, machine: Guest, path: str, say: Say) -> str:
         peer, host_files = self._peer(machine), self._host_files

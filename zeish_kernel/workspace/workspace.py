@@ -99,6 +99,10 @@ class Workspace:
     async def collect(self, clone: Guest, globs: list[str], index: int, say: Say) -> None:
         await self._needed_by("--collect").collect(clone, globs, index, say)
 
+    async def written(self, clone: Guest) -> list[str]:
+        """The first few paths that a clone has written in the workspace."""
+        return await self._sync.written(clone) if self._sync else []
+
     async def upload(self, machine: Guest, path: str, say: Say) -> str:
         """Returns a sentence on what was done."""
         return await self._needed_by("%upload").upload(machine, path, say)

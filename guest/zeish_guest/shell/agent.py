@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from zeish_guest import local, wire
-from zeish_guest.shell import cell_envs, randomness, sweep, values, widgets
+from zeish_guest.shell import cell_envs, randomness, recovery, sweep, values, widgets
 
 
 def _load_item(pickled: bytes) -> Any:
@@ -65,7 +65,11 @@ class Agent:
             self._bind(args["clone"], blobs)
         if "results" in args:
             self._adopt_results(args["results"], blobs)
-        return {"comms": widgets.resync(self._shell.kernel, args["comms"]) if "comms" in args else []}, []
+        kernel = self._shell.kernel
+        return {
+            "comms": widgets.resync(kernel, args["comms"]) if "comms" in args else [],
+            "debugging": bool(getattr(getattr(kernel, "debugger", None), "is_started", False)),
+        }, []
 
     def _bind(self, clone: dict[str, Any], blobs: list[bytes]) -> None:
         namespace = self._shell.user_ns
@@ -93,6 +97,9 @@ class Agent:
         if len(pickled) > wire.MAX_MESSAGE - wire.MAX_FRAME:
             raise ValueError(f"it takes {len(pickled) >> 20} MiB, and {wire.MAX_MESSAGE >> 20} is the limit")
         return {}, [pickled]
+
+    def do_recovered(self, args: dict[str, Any], blobs: list[bytes]) -> None:
+        recovery.pieces.extend(blobs)
 
     def do_freeze(self, args: dict[str, Any], blobs: list[bytes]) -> None:
         """End a template's warm-up, leaving no trace of its cells."""

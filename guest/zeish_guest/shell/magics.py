@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import itertools
 import os
-import shlex
 import sys
 from typing import Any
 
@@ -15,22 +14,10 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 from zeish_guest import paths, wire
 from zeish_guest.shell import fork_line, packages, sweep, values
 from zeish_guest.shell.host import MagicError, request
+from zeish_guest.shell.lines import unreadable, words_of
+from zeish_guest.shell.time_magics import TimeMagics
 
 MAX_ITEMS = 10_000
-
-
-def _words(line: str, usage: str, *counts: int) -> list[str]:
-    try:
-        words = shlex.split(line, comments=True)
-    except ValueError as error:
-        raise MagicError(f"Can't read {line!r} ({error}): write {usage}.") from None
-    if counts and len(words) not in counts:
-        raise MagicError(
-            f"Can't read {line!r}: write {usage}." if words else f"Something is missing: write {usage}."
-        )
-    if counts and any(word.startswith("--") for word in words):
-        raise MagicError(f"This magic has no options: write {usage}.")
-    return words
 
 
 def _path(line: str, usage: str) -> str:
@@ -64,7 +51,7 @@ class ZeishMagics(Magics):
         A name that is used again moves, and keeps its earlier targets as NAME~1 to NAME~3.
         """
         usage = "%snapshot [NAME] [-m TEXT]"
-        words, message = _words(line, usage), ""
+        words, message = words_of(line, usage), ""
         if "-m" in words[:-1]:
             at = words.index("-m")
             message = words[at + 1]
@@ -81,7 +68,7 @@ class ZeishMagics(Magics):
 
         %restore NAME
         """
-        request("restore", name=_words(line, "%restore NAME", 1)[0])
+        request("restore", name=words_of(line, "%restore NAME", 1)[0])
 
     @line_magic
     def snapshots(self, line: str) -> None:
@@ -91,30 +78,18 @@ class ZeishMagics(Magics):
         %snapshots rm NAME
         """
         usage = "%snapshots, or %snapshots rm NAME"
-        words = _words(line, usage, 0, 2)
+        words = words_of(line, usage, 0, 2)
         if not words:
             request("snapshots")
         elif words[0] == "rm":
             request("remove", name=words[1])
         else:
-            raise MagicError(f"Can't read {line!r}: write {usage}.")
+            raise unreadable(line, usage)
 
     @line_magic
-    def undo(self, line: str) -> None:
-        """Go back to before the last N cells or restores, with their files and processes.
-
-        %undo [N]
-        """
-        (steps,) = _words(line, "%undo [N]", 0, 1) or ["1"]
-        if not steps.isdecimal() or int(steps) < 1:
-            raise MagicError(f"%undo takes a number of cells from 1, not {steps!r}.")
-        request("undo", steps=int(steps))
-
-    @line_magic
-    def redo(self, line: str) -> None:
-        """Go forward to where the last %undo left."""
-        _words(line, "%redo", 0)
-        request("redo")
+    def zeish(self, line: str) -> None:
+        """One screen of help on this kernel's magics."""
+        request("zeish")
 
     @line_magic
     def autosnapshot(self, line: str) -> None:
@@ -122,7 +97,7 @@ class ZeishMagics(Magics):
 
         %autosnapshot [idle | every | off]
         """
-        words = _words(line, "%autosnapshot idle, every or off", 0, 1)
+        words = words_of(line, "%autosnapshot idle, every or off", 0, 1)
         request("autosnapshot", mode=words[0] if words else None)
 
     @line_magic
@@ -134,13 +109,13 @@ class ZeishMagics(Magics):
         %vm keep
         """
         usage = "%vm, %vm reset or %vm keep"
-        words = _words(line, usage, 0, 1)
+        words = words_of(line, usage, 0, 1)
         if words == ["keep"]:
             request("keep", **packages.listing())
         elif words in ([], ["reset"]):
             request("reset" if words else "vm")
         else:
-            raise MagicError(f"Can't read {line!r}: write {usage}.")
+            raise unreadable(line, usage)
 
     @line_magic
     def forward(self, line: str) -> None:
@@ -150,7 +125,7 @@ class ZeishMagics(Magics):
         %forward rm PORT
         """
         usage = "%forward PORT, or %forward rm PORT"
-        *action, port = _words(line, usage, 1, 2)
+        *action, port = words_of(line, usage, 1, 2)
         if action not in ([], ["rm"]) or not port.isdecimal() or not 0 < int(port) < 1 << 16:
             raise MagicError(f"Can't read {line!r}: write {usage}, with a number from 1 to 65535.")
         request("forward", port=int(port), remove=bool(action))
@@ -272,5 +247,6 @@ class EndsItsCell(ast.NodeTransformer):
 
 
 def install(shell: Any) -> None:
-    shell.register_magics(ZeishMagics)
+    shell.register_magics(ZeishMagics, TimeMagics)
+    shell.banner2 = "This kernel can undo any cell, with its files and processes: %zeish lists its magics.\n"
     shell.ast_transformers.append(EndsItsCell())

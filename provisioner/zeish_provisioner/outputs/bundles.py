@@ -4,7 +4,7 @@ import base64
 import re
 from typing import Any
 
-from zeish_kernel.kernel.message import Json
+from zeish_kernel.kernel.message import FORK_TABLE, Json
 from zeish_kernel.magics.views.markup import one_line
 from zeish_provisioner.outputs import html, markdown
 
@@ -15,6 +15,7 @@ _INERT = frozenset(
         *("text/plain", "text/latex", "text/csv", "application/json", "application/pdf"),
         *("image/png", "image/jpeg", "image/gif", "image/webp", "image/bmp"),
         "application/vnd.jupyter.widget-view+json",
+        FORK_TABLE,  # only an id: the extension asks the host for the table
         "application/papermill.record+json",
         *(f"application/scrapbook.scrap.{encoder}+json" for encoder in ("json", "text", "pandas")),
     }

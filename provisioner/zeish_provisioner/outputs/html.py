@@ -98,13 +98,15 @@ def _framed(source: str) -> str:
 
     It can still read its parent's base address, which may hold a token, so it sits in a second frame.
     """
-    page = f'<!doctype html><meta charset="utf-8"><style>body{{font:14px sans-serif}}</style>{source}'
-    outer = f'<!doctype html><base href="https://output.invalid/">{_frame(page, "position:fixed;inset:0")}'
+    # With this, a frame is transparent, and its text and its media queries follow the notebook's theme.
+    head = '<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+    page = f"{head}<style>body{{font:14px sans-serif}}</style>{source}"
+    outer = f'{head}<base href="https://output.invalid/">{_frame(page, "position:fixed;inset:0")}'
     box = f"height:{_height(source)}px;resize:vertical;overflow:hidden;padding-bottom:10px"
-    return f'<div style="{box}">{_frame(outer, "background:white")}</div>'
+    return f'<div style="{box}">{_frame(outer)}</div>'
 
 
-def _frame(page: str, style: str) -> str:
+def _frame(page: str, style: str = "") -> str:
     return (
         '<iframe sandbox="allow-scripts" referrerpolicy="no-referrer" title="Contained output" '
         f'style="width:100%;height:100%;border:0;{style}" srcdoc="{escape(page)}"></iframe>'

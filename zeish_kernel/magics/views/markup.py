@@ -6,7 +6,8 @@ from html import escape
 
 Bundle = dict[str, str]
 
-MUTED = "color:var(--jp-ui-font-color2,#777)"
+GREY = "var(--jp-ui-font-color2,#777)"
+MUTED = f"color:{GREY}"
 MONO = "font-family:var(--jp-code-font-family,monospace)"
 ACCENT = "var(--jp-brand-color1,#1976d2)"
 GOOD = "var(--jp-success-color1,#388e3c)"

@@ -40,7 +40,7 @@ def _walk(entries: list[Entry], here: str | None) -> Iterator[tuple[str, Entry]]
 
 def _facts(entry: Entry) -> tuple[str, str, str, str]:
     moment = entry.node.manifest.moment
-    cell = f"[{moment.count}] {markup.one_line(moment.code, 48)}" if moment.count else ""
+    cell = f"[{moment.count}] {markup.one_line(moment.code, 48)}" if moment.count else "none yet"
     cell = "disk only" if moment.taken == "disk" else cell
     return (
         cell,
@@ -48,6 +48,10 @@ def _facts(entry: Entry) -> tuple[str, str, str, str]:
         format_size(entry.bytes),
         entry.node.id[:SHORT_ID],
     )
+
+
+def _kind(entry: Entry) -> str:
+    return "auto" if entry.automatic else "held"
 
 
 def _here(entry: Entry, here: str | None, exact: bool) -> str:
@@ -59,7 +63,7 @@ def text(entries: list[Entry], here: str | None = None, *, exact: bool = True) -
     for lead, entry in _walk(entries, here):
         message = markup.one_line(entry.node.manifest.moment.message, 60)
         words = [
-            ", ".join(entry.names) or "auto" * entry.automatic,
+            ", ".join(entry.names) or _kind(entry),
             message and f'"{message}"',
             _here(entry, here, exact),
         ]
@@ -98,11 +102,7 @@ def bundle(entries: list[Entry], here: str | None, *, exact: bool) -> Bundle:
     for index, (lead, entry) in enumerate(_walk(entries, here)):
         marker, message = _here(entry, here, exact), markup.one_line(entry.node.manifest.moment.message, 120)
         words = [
-            *(
-                map(markup.badge, entry.names)
-                if entry.names
-                else [markup.span("auto" * entry.automatic, markup.MUTED)]
-            ),
+            *(map(markup.badge, entry.names) if entry.names else [markup.span(_kind(entry), markup.MUTED)]),
             message and markup.span(message, "margin-left:4px"),
             marker
             and markup.span(

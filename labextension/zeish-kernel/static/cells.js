@@ -1,0 +1,52 @@
+// Ties a notebook's cells to the steps that they made.
+
+/** @import { Cell, ICodeCellModel } from "@jupyterlab/cells" */
+/** @import { Timeline } from "./timeline.js" */
+
+const REWOUND = "zeish-rewound";
+
+/**
+ * A cell's number tells its last run from its others, and from one that a saved notebook shows.
+ * @param {Cell} cell
+ */
+function runOf(cell) {
+  return `${cell.model.id} ${/** @type {ICodeCellModel} */ (cell.model).executionCount}`;
+}
+
+/**
+ * The id of the step in whose state a cell last ran.
+ * @param {Timeline} timeline
+ * @param {Cell} cell
+ */
+export function stateBefore(timeline, cell) {
+  const run = runOf(cell);
+  /** @param {Step} step */
+  const made = (step) =>
+    step.outcome === "running" ? step.cell === cell.model.id : `${step.cell} ${step.count}` === run;
+  /** @param {Step} step */
+  const saw = (step) => step.passed.some((passed) => passed.join(" ") === run);
+  const steps = [...timeline.steps.values()].filter((step) => made(step) || saw(step));
+  const step = steps.findLast((step) => timeline.branch.has(step.id)) ?? steps.at(-1);
+  return step && (made(step) ? step.parent : step.id);
+}
+
+/**
+ * Keep a mark on each cell whose output shows a run that the machine no longer has behind it.
+ * @param {Timeline} timeline
+ */
+export function markRewound(timeline) {
+  const mark = () => {
+    /** @type {Map<string, boolean>} */
+    const rewound = new Map();
+    for (const step of timeline.steps.values()) {
+      const run = `${step.cell} ${step.count}`;
+      rewound.set(run, (rewound.get(run) ?? true) && !timeline.branch.has(step.id));
+    }
+    for (const cell of timeline.notebook.content.widgets) {
+      cell.toggleClass(REWOUND, rewound.get(runOf(cell)) ?? false);
+    }
+  };
+  timeline.changed.connect(mark);
+  // A cell that is moved gets a new widget.
+  timeline.notebook.model?.cells.changed.connect(() => requestAnimationFrame(mark));
+}

@@ -1,0 +1,142 @@
+// What the selected step holds, or how it differs from another.
+
+import { code, element, note, table } from "./dom.js";
+import { Widget } from "./lab.js";
+import * as words from "./words.js";
+
+/** @import { IEditorLanguageRegistry } from "@jupyterlab/codemirror" */
+/** @import { Timeline } from "./timeline.js" */
+
+/** Reading a snapshot starts a clone, so a step that the selection only passes over isn't read. */
+const SETTLE_MS = 400;
+const SIGNS = { added: "+", removed: "−", changed: "~" };
+
+/** @param {string} text */
+const heading = (text) => element("h3", {}, text);
+
+/** @param {Differences} found */
+function differences(found) {
+  const rows = [found.variables, found.files, found.packages]
+    .flat()
+    .map(({ name, verb, detail }) => [
+      element("span", { class: `zeish-${verb}`, role: "img", "aria-label": verb, title: verb }, SIGNS[verb]),
+      element("div", {}, code(name), " ", element("span", { class: "zeish-facts" }, detail)),
+    ]);
+  return [
+    rows.length ? table([], rows) : note("No variable, file or package differs."),
+    ...found.notes.map(note),
+  ];
+}
+
+export class Details extends Widget {
+  #languages;
+  #shown = "";
+  /** One clone is read at a time, and only for what is still selected when its turn comes. */
+  #reading = Promise.resolve();
+
+  /** @param {IEditorLanguageRegistry | null} languages */
+  constructor(languages) {
+    super({
+      node: element("div", { class: "zeish-details", tabindex: "0", role: "region", "aria-label": "Step" }),
+    });
+    this.#languages = languages;
+  }
+
+  /**
+   * @param {Timeline | undefined} timeline
+   * @param {Step | undefined} step
+   * @param {Step | undefined} compared
+   */
+  display(timeline, step, compared) {
+    const key = JSON.stringify([step?.id, step?.saved, step?.outcome, compared?.id]);
+    if (key === this.#shown) {
+      return;
+    }
+    this.#shown = key;
+    if (!timeline || !step) {
+      this.node.replaceChildren(note("Select a step to see its code, its variables and what it changed."));
+    } else if (compared === step) {
+      this.node.replaceChildren(note("Now select the step to compare it with."));
+    } else if (compared) {
+      this.#showComparison(timeline, ...(compared.began < step.began ? [compared, step] : [step, compared]));
+    } else {
+      this.#showStep(timeline, step);
+    }
+  }
+
+  /**
+   * @param {Timeline} timeline
+   * @param {...Step} both
+   */
+  #showComparison(timeline, ...both) {
+    const [older, newer] = both;
+    const ask = async () => differences(await timeline.ask("compare", { older: older.id, newer: newer.id }));
+    this.node.replaceChildren(heading(`From ${words.name(older)} to ${words.name(newer)}`), this.#later(ask));
+  }
+
+  /**
+   * @param {Timeline} timeline
+   * @param {Step} step
+   */
+  #showStep(timeline, step) {
+    const source = element("div");
+    const none =
+      step.outcome === "running"
+        ? "This cell is still running."
+        : "This step has no snapshot, so its variables can't be shown. Restore offers to replay cells up to it.";
+    this.node.replaceChildren(
+      source,
+      step.saved ? this.#later(() => this.#contents(timeline, step)) : note(none),
+    );
+    timeline.ask("code", { step: step.id }).then(
+      async (found) => {
+        const text = element("pre", { class: "zeish-code" });
+        source.append(...(found.message ? [note(found.message)] : []), ...(found.code ? [text] : []));
+        if (this.#languages) {
+          await this.#languages.highlight(found.code, this.#languages.findBest("python"), text);
+        } else {
+          text.append(found.code);
+        }
+      },
+      (error) => source.append(note(words.cause(error))),
+    );
+  }
+
+  /**
+   * @param {Timeline} timeline
+   * @param {Step} step
+   */
+  async #contents(timeline, step) {
+    const { variables, since, changes } = await timeline.ask("inspect", { step: step.id });
+    const base = timeline.steps.get(since ?? "");
+    const what =
+      !base || base.id === step.parent ? "What it changed" : `What changed since ${words.name(base)}`;
+    const rows = variables
+      .filter(({ type }) => type !== "module")
+      .map(({ name, type, shape, preview }) => [
+        code(name),
+        type,
+        element("span", { title: preview }, shape || preview),
+      ]);
+    const modules = variables.filter(({ type }) => type === "module").map(({ name }) => name);
+    return [
+      ...(changes ? [heading(what), ...differences(changes)] : []),
+      heading("Variables"),
+      rows.length ? table(["Name", "Type", "Shape or value"], rows) : note("It has none."),
+      ...(modules.length ? [note(`Modules: ${modules.join(", ")}`)] : []),
+    ];
+  }
+
+  /** @param {() => Promise<Node[]>} read */
+  #later(read) {
+    const node = element("div", { "aria-busy": "true" }, note("Reading a clone of the snapshot…"));
+    const fill = async () => {
+      if (this.node.contains(node)) {
+        node.replaceChildren(...(await read().catch((error) => [note(words.cause(error))])));
+        node.removeAttribute("aria-busy");
+      }
+    };
+    setTimeout(() => (this.#reading = this.#reading.then(fill)), SETTLE_MS);
+    return node;
+  }
+}

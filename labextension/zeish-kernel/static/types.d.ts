@@ -1,0 +1,96 @@
+// The module federation interface, and what zeish_kernel/panel/ answers.
+
+interface SharedVersion {
+  loaded?: boolean;
+  from?: string;
+  get(): Promise<() => unknown>;
+}
+
+interface Container {
+  shared: Record<string, Record<string, SharedVersion>>;
+  init(shared: Container["shared"]): void;
+  get(): Promise<() => unknown>;
+}
+
+interface Window {
+  _JUPYTERLAB: Record<string, Container>;
+}
+
+interface Step {
+  id: string;
+  parent: string | null;
+  kind: "start" | "cell" | "restart" | "clone" | "snapshot";
+  count: number;
+  label: string;
+  cell: string;
+  /** The id and the count of each cell that ran in its state, and was no step. */
+  passed: [string, number][];
+  outcome: "running" | "ok" | "error" | "stopped";
+  began: number;
+  seconds: number;
+  saved: boolean;
+  removable: boolean;
+  bytes: number;
+  names: string[];
+}
+
+interface Change {
+  name: string;
+  verb: "added" | "removed" | "changed";
+  detail: string;
+}
+
+interface Differences {
+  variables: Change[];
+  files: Change[];
+  packages: Change[];
+  notes: string[];
+}
+
+interface ForkResult {
+  index: number;
+  item: string;
+  ending: "done" | "failed" | "stopped";
+  value: string;
+  seconds: number;
+  snapshot: string;
+}
+
+interface Moved {
+  /** It didn't move: this says what a replay would do. */
+  offer?: string;
+}
+
+interface Answers {
+  watch: {
+    version: string;
+    steps: Step[];
+    here: string;
+    can_undo: boolean;
+    can_redo: boolean;
+    autosnapshot: string;
+  };
+  status: {
+    vmm?: string;
+    vmm_version: string;
+    emulated: boolean;
+    memory: number;
+    memory_used: number | null;
+  };
+  help: { introduction: string; magics: [string, string][] };
+  code: { code: string; message: string };
+  search: { steps: string[] };
+  inspect: {
+    variables: { name: string; type: string; shape: string; preview: string }[];
+    since: string | null;
+    changes: Differences | null;
+  };
+  compare: Differences;
+  fork: { results: ForkResult[]; summary: string; into: string };
+  name: object;
+  delete: object;
+  undo: Moved;
+  redo: Moved;
+  rewind: Moved;
+  restore: Moved;
+}

@@ -1,0 +1,1 @@
+"""What a snapshot holds, read in a throw-away clone, and how two differ."""

@@ -1,0 +1,102 @@
+"""The host's side of `%diff` and `%recover`, which read the past in throw-away clones."""
+
+from __future__ import annotations
+
+import contextlib
+
+from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.errors import GuestError, RequestRefused, SnapshotNotFound
+from zeish_kernel.inspection import differences, reader
+from zeish_kernel.inspection.inventories import Inventories
+from zeish_kernel.kernel.cell import Cell
+from zeish_kernel.kernel.message import Json
+from zeish_kernel.kernel.session import Session
+from zeish_kernel.magics.lookup import snapshot_named
+from zeish_kernel.magics.views import diff as view
+from zeish_kernel.magics.views import markup, steps
+from zeish_kernel.magics.waiting import others_without_envs
+from zeish_kernel.store.records import Node
+
+
+async def _before_last_step(session: Session, how: str) -> tuple[Node, str]:
+    """The pinned snapshot, and words for it. `how` says how the magic names another."""
+    timeline, store = session.timeline, session.runtime.store
+    history, kept = timeline.history, await timeline.kept()
+    earlier = history.past[: len(history.past) - timeline.in_step]
+    if not earlier:
+        raise SnapshotNotFound("No cell has run yet", f"name a snapshot, as in `{how} NAME`")
+    if (snapshot := earlier[-1].snapshot) not in kept:
+        cure = f"name one that `%snapshots` lists, as in `{how} NAME`"
+        if place := next((place for place in reversed(earlier) if place.snapshot in kept), None):
+            step = history.steps.get(place.step)
+            if step and step.kind != "start":
+                cure = f"`{how} {str(place.snapshot)[:8]}` takes the nearest, from {steps.state(step)}"
+        raise SnapshotNotFound("There is no snapshot from just before the last cell", cure)
+    return await store.acquire(store.pin, str(snapshot)), steps.state(history.steps.get(earlier[-1].step))
+
+
+async def _source(session: Session, cell: Cell, name: str | None, how: str) -> tuple[Node, str]:
+    return (
+        (await snapshot_named(session, cell, name), name) if name else await _before_last_step(session, how)
+    )
+
+
+async def diff(session: Session, cell: Cell, fields: Fields) -> Json:
+    store = session.runtime.store
+    async with contextlib.AsyncExitStack() as pins:
+        older, since = await _source(session, cell, fields.optional("older"), "%diff")
+        await pins.enter_async_context(store.releasing(older))
+        if until := fields.optional("newer"):
+            newer = await pins.enter_async_context(
+                store.releasing(await snapshot_named(session, cell, until))
+            )
+        else:
+            async with others_without_envs(session, cell):
+                newer = await session.timeline.save([])
+            pins.callback(session.timeline.tidy)
+        both = await cell.interruptibly(
+            Inventories(session.runtime, session.workspace).of(older.id, newer.id)
+        )
+    return view.bundle(differences.between(*both), since, until or "now")
+
+
+async def recover(session: Session, cell: Cell, fields: Fields) -> Json:
+    """The pickle goes from the clone to the kernel's agent. The host only carries its bytes."""
+    wanted = {"names": fields.texts("names", 1000, 200), "shared": fields.texts("shared", 100_000)}
+    node, source = await _source(session, cell, fields.optional("source"), "--from")
+
+    async def carry() -> None:
+        async with reader.opened(session.runtime, session.workspace, node) as clone:
+            size, at = _size(Fields((await clone.ask("export", wanted)).data), source), 0
+            if size > (most := session.machine.platform.hardware.memory // 2):
+                raise RequestRefused(
+                    f"Pickled, that takes {format_size(size)}, and %recover carries {format_size(most)}",
+                    "`%restore` that snapshot instead",
+                )
+            while at < size:
+                if not (piece := b"".join((await clone.ask("export", {"at": at})).blobs[:1])):
+                    raise GuestError("The snapshot's guest sent less than it had announced.")
+                await session.machine.call("kernel.ask", {"op": "recovered"}, piece)
+                at += len(piece)
+
+    async with session.runtime.store.releasing(node):
+        await cell.interruptibly(carry())
+    return {"source": source}
+
+
+def _size(answer: Fields, source: str) -> int:
+    if name := answer.optional("missing"):
+        close = " or ".join(f"`{markup.one_line(other, 60)}`" for other in answer.texts("close", 3))
+        cure = f"did you mean {close}?" if close else "name another snapshot with --from"
+        raise RequestRefused(
+            f"There is no variable `{markup.one_line(name, 60)}` in {_snapshot(source)}", cure
+        )
+    if name := answer.optional("unpicklable"):
+        cause = f"`{markup.one_line(name, 60)}` can't be pickled ({markup.one_line(answer.text('why'), 300)})"
+        raise RequestRefused(cause, "go back to it whole, with `%undo` or `%restore`")
+    return answer.whole("size") or 0
+
+
+def _snapshot(source: str) -> str:
+    return f"the snapshot from {source}" if " " in source else f"the snapshot {source}"

@@ -1,0 +1,220 @@
+"""Answers the panel. Nothing here waits for the guest's Python, and only `do_status` for its machine."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from dataclasses import asdict
+
+from zeish_kernel.base import drivers
+from zeish_kernel.base.fields import Fields
+from zeish_kernel.errors import MachineError, RequestRefused, SnapshotNotFound
+from zeish_kernel.inspection import differences
+from zeish_kernel.inspection.inventories import Inventories
+from zeish_kernel.kernel.message import Json
+from zeish_kernel.kernel.session import Session
+from zeish_kernel.machine import choice
+from zeish_kernel.magics.views import help as help_view
+from zeish_kernel.magics.views import steps as words
+from zeish_kernel.panel import rows
+from zeish_kernel.panel.moves import Moves
+from zeish_kernel.panel.rows import Row
+from zeish_kernel.store import names
+from zeish_kernel.store.records import Ref
+
+_WATCH_SECONDS = 20
+_USAGE_SECONDS = 2
+
+
+class Panel:
+    """A request's `op` names the `do_` method that serves it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._timeline = session.timeline
+        self._store = session.runtime.store
+        self._inventories = Inventories(session.runtime, session.workspace)
+        self._moves = Moves(session)
+        self._reading = asyncio.Lock()
+        self._version, self._changed = os.urandom(6).hex(), asyncio.Event()
+        self._timeline.watchers.append(self._change)
+
+    def _change(self) -> None:
+        self._changed.set()
+        self._version, self._changed = os.urandom(6).hex(), asyncio.Event()
+
+    async def serve(self, request: Json) -> Json:
+        fields = Fields(request)
+        if not (action := getattr(self, f"do_{fields.text('op')}", None)):
+            raise RequestRefused("This kernel's host doesn't know that request", "upgrade zeish-kernel there")
+        if not self._session.runtime.settings.magics:
+            raise RequestRefused("Snapshots are off in this kernel", "turn on the `magics` setting")
+        answer: Json | None = await action(fields)
+        return answer or {}
+
+    async def _rows(self) -> tuple[dict[str, Row], str]:
+        store, scope = self._store, self._timeline.scope
+        entries, kept = await store.call(lambda: (names.entries(store, scope), names.reachable(store, scope)))
+        return rows.build(self._timeline.history, entries, kept | {self._session.runtime.settings.snapshot})
+
+    @staticmethod
+    def _find(listed: dict[str, Row], step: str) -> Row:
+        if step not in listed:
+            raise SnapshotNotFound("That step is no longer in the history", "pick another")
+        return listed[step]
+
+    async def _row(self, fields: Fields) -> Row:
+        return self._find((await self._rows())[0], fields.text("step"))
+
+    @staticmethod
+    def _snapshot(row: Row) -> str:
+        if not row.snapshot:
+            raise SnapshotNotFound(
+                f"There is no snapshot from {words.state(row.step)}", "pick a step that has one"
+            )
+        return row.snapshot
+
+    async def do_watch(self, fields: Fields) -> Json:
+        """The timeline, once it differs from the `version` that the client has, or after a while."""
+        if fields.optional("version") == self._version:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _WATCH_SECONDS)
+        version, history = self._version, self._timeline.history
+        listed, here = await self._rows()
+        return {
+            "version": version,
+            "steps": [row.summary() for row in listed.values()],
+            "here": here,
+            "can_undo": bool(history.past),
+            "can_redo": bool(history.future),
+            "autosnapshot": self._timeline.mode,
+        }
+
+    async def do_status(self, fields: Fields) -> Json:
+        if not self._session.running:
+            return {}
+        machine, used = self._session.machine, None
+        with contextlib.suppress(MachineError, RequestRefused):
+            used = Fields((await machine.call("usage", seconds=_USAGE_SECONDS)).data).whole("memory_used")
+        vmm = machine.platform.vmm
+        return {
+            "vmm": drivers.title(vmm.name),
+            "vmm_version": choice.describe(vmm),
+            "emulated": drivers.is_emulated(vmm.name),
+            "memory": machine.platform.hardware.memory,
+            "memory_used": used,
+        }
+
+    async def do_help(self, fields: Fields) -> Json:
+        return {"introduction": help_view.INTRODUCTION, "magics": help_view.MAGICS}
+
+    async def do_code(self, fields: Fields) -> Json:
+        row = await self._row(fields)
+        return {
+            "code": row.step.code,
+            "message": row.entries[0].node.manifest.moment.message if row.entries else "",
+        }
+
+    async def do_search(self, fields: Fields) -> Json:
+        """By code or name; and by variable, among the snapshots that have been looked into."""
+        text, (listed, _) = fields.text("text").casefold(), await self._rows()
+        known = self._inventories.known
+
+        def changes_variable(row: Row) -> bool:
+            if not (found := known.get(row.snapshot or "")):
+                return False
+            base = _base(listed, row)
+            before = known[base.snapshot].variables if base and base.snapshot in known else {}
+            return any(
+                text in name.casefold() and before.get(name) != one for name, one in found.variables.items()
+            )
+
+        return {
+            "steps": [
+                step
+                for step, row in listed.items()
+                if any(text in part.casefold() for part in (row.step.code, *row.names))
+                or changes_variable(row)
+            ]
+        }
+
+    async def do_inspect(self, fields: Fields) -> Json:
+        """A step's variables, and what changed since the last step before it that has a snapshot."""
+        listed, _ = await self._rows()
+        row = self._find(listed, fields.text("step"))
+        base = _base(listed, row)
+        async with self._reading:
+            found, *before = await self._inventories.of(*map(self._snapshot, filter(None, [row, base])))
+        return {
+            "variables": [
+                {"name": name, **one.model_dump(include={"type", "shape", "preview"})}
+                for name, one in sorted(found.variables.items())
+            ],
+            "since": base and base.step.id,
+            "changes": asdict(differences.between(before[0], found)) if before else None,
+        }
+
+    async def do_compare(self, fields: Fields) -> Json:
+        listed, _ = await self._rows()
+        snapshots = [self._snapshot(self._find(listed, fields.text(name))) for name in ("older", "newer")]
+        async with self._reading:
+            return asdict(differences.between(*await self._inventories.of(*snapshots)))
+
+    async def do_name(self, fields: Fields) -> None:
+        row, name = await self._row(fields), names.check(fields.text("name"))
+        if row.snapshot:
+            async with self._store.releasing(
+                await self._store.acquire(self._store.pin, row.snapshot)
+            ) as node:
+                await self._store.call(
+                    names.add, self._store, Ref(self._timeline.scope, "name", name), node.id
+                )
+            return self._timeline.tidy()
+        if not self._session.default.current:
+            async with self._session.default.between_cells():
+                if self._timeline.history.here.step == row.step.id:
+                    await self._timeline.snapshot(name)
+                    return None
+        self._snapshot(row)
+
+    async def do_delete(self, fields: Fields) -> None:
+        nodes = [entry.node.id for entry in (await self._row(fields)).entries]
+        await self._store.call(names.remove_nodes, self._store, self._timeline.scope, nodes)
+        self._timeline.tidy()
+
+    async def do_fork(self, fields: Fields) -> Json:
+        if not (table := self._session.fork_tables.get(fields.text("fork"))):
+            raise RequestRefused("This kernel no longer has that fork's results.")
+        return table
+
+    async def do_undo(self, fields: Fields) -> Json:
+        return await self._moves.back(
+            lambda history, kept: history.route_back(1, kept), fields.flag("replay")
+        )
+
+    async def do_redo(self, fields: Fields) -> None:
+        await self._moves.redo()
+
+    async def do_rewind(self, fields: Fields) -> Json:
+        """Undo all that has followed a step."""
+        step = (await self._row(fields)).step
+        return await self._moves.back(
+            lambda history, kept: history.route_to(step.id, words.state(step), kept), fields.flag("replay")
+        )
+
+    async def do_restore(self, fields: Fields) -> Json | None:
+        """Go to a step, or to the snapshot of a `name`."""
+        if name := fields.optional("name"):
+            return await self._moves.restore(await self._timeline.resolve(name))
+        if not (snapshot := (await self._row(fields)).snapshot):
+            return await self.do_rewind(fields)
+        return await self._moves.restore(await self._store.acquire(self._store.pin, snapshot))
+
+
+def _base(listed: dict[str, Row], row: Row) -> Row | None:
+    """The nearest that it rests on and that has a snapshot."""
+    while row.parent:
+        if (row := listed[row.parent]).snapshot:
+            return row
+    return None
