@@ -27,10 +27,13 @@ class Lab:
         self.page, self.root = page, root
         self.url, self.token = server["url"], server["token"]
 
-    def open(self, name, notebook, kernel="zeish"):
+    def open(self, name, notebook, kernel="zeish", route="lab/workspaces/{stem}/tree/{name}"):
+        """`notebook` may be a list of cells' code."""
+        if isinstance(notebook, list):
+            notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, notebook)))
         notebook.metadata.kernelspec = {"name": kernel, "display_name": kernel, "language": "python"}
         nbformat.write(notebook, self.root / name)
-        self.page.goto(f"{self.url}lab/workspaces/{Path(name).stem}/tree/{name}?token={self.token}")
+        self.page.goto(f"{self.url}{route.format(stem=Path(name).stem, name=name)}?token={self.token}")
         self.until_connected()
 
     def until_connected(self):
@@ -58,9 +61,17 @@ class Lab:
         self.cell(source).locator(".cm-content").click()
         self.command("notebook:run-cell")
 
+    def themes(self):
+        """Switch to each in turn. The light one comes last, since the choice outlasts the page."""
+        for theme in ("Dark", "Light"):
+            self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+            expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
+            expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+            yield theme.lower()
+
     def screenshot(self, name):
         folder = Path(os.environ.get("ZEISH_SCREENSHOTS") or self.root)
-        self.page.locator(".jp-NotebookPanel:visible").screenshot(path=folder / f"{name}.png")
+        self.page.screenshot(path=folder / f"{name}.png")
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +86,7 @@ def server(template, tmp_path_factory):
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
         *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--ServerApp.jpserver_extensions=jupyter_lsp=False",
         f"--LabApp.user_settings_dir={private / 'settings'}",
@@ -101,8 +113,12 @@ def lab(server):
         browser = playwright.chromium.launch(
             executable_path=program, args=[only_loopback, "--no-proxy-server"]
         )
-        page = browser.new_page(viewport={"width": 1100, "height": 900})
+        page = browser.new_page(viewport={"width": 1280, "height": 860})
         page.set_default_timeout(1000 * patience(60))
         expect.set_options(timeout=1000 * patience(30))
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error.stack or ""))
         yield Lab(page, *server)
+        page.evaluate("async () => { await window.jupyterapp?.serviceManager.sessions.shutdownAll() }")
         browser.close()
+        assert [stack for stack in errors if "/zeish-kernel/" in stack] == []

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import nbformat
@@ -16,11 +17,10 @@ def test_the_tour_runs_and_its_slider_outlives_a_restore(lab):
     expect(lab.output("%snapshots")).to_contain_text("loaded")
     expect(lab.page.locator(".jp-OutputArea iframe")).to_have_count(0)
     expect(lab.page.get_by_text("569 rows; the file exists: True")).to_be_visible()
+    expect(lab.output("%diff")).to_contain_text("DataFrame 569 × 31 → DataFrame 10 × 31")
+    expect(lab.cell("df = df.head(10)")).to_have_class(re.compile("zeish-rewound"))
     expect(lab.output("%%fork")).to_contain_text("3 of 3 succeeded")
     expect(lab.output("%%fork").locator("img")).to_have_count(3)
-
-    lab.output("%snapshots").scroll_into_view_if_needed()
-    lab.screenshot("tour")
 
     widget = lab.output("IntSlider")
 
@@ -33,20 +33,25 @@ def test_the_tour_runs_and_its_slider_outlives_a_restore(lab):
 
     expect(widget).to_contain_text("173 of 569 tumours")
     assert slide("ArrowRight") < 173
-    lab.run("%restore loaded")
+    lab.command("zeish:show-history")
+    lab.page.get_by_role("option").filter(has=lab.page.get_by_text("loaded", exact=True)).click()
+    lab.page.keyboard.press("Enter")
     expect(widget.locator(".widget-readout")).to_have_text("15")
     expect(widget).to_contain_text("173 of 569 tumours")
     assert slide("ArrowLeft") > 173
 
-    lab.run("%snapshots")
-    expect(lab.output("%snapshots")).to_contain_text("you are here")
+    lab.page.get_by_role("option").filter(has_text="df = df.head(10)").click()
+    expect(lab.page.locator(".zeish-details")).to_contain_text(
+        "/tmp/tumours.csv", timeout=1000 * patience(60)
+    )
     colours = set()
-    for theme in ("Light", "Dark"):
-        lab.command("apputils:change-theme", theme=f"JupyterLab {theme}")
-        expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
-        expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
+    for theme in lab.themes():
         badge = lab.output("%snapshots").get_by_text("loaded", exact=True)
         colours.add(badge.evaluate("badge => getComputedStyle(badge).color"))
-        lab.output("%snapshots").scroll_into_view_if_needed()
-        lab.screenshot(f"tour-{theme.lower()}")
+        lab.page.get_by_role("heading", name="Make a mistake").last.evaluate(
+            "title => title.scrollIntoView()"
+        )
+        lab.screenshot(f"tour-{theme}")
+        lab.output("%%fork").locator(".zeish-fork").scroll_into_view_if_needed()
+        lab.screenshot(f"fork-{theme}")
     assert len(colours) == 2, "the views don't follow the theme"

@@ -15,6 +15,9 @@ def test_the_tour_runs_and_prints_its_outputs(zeish, template, tmp_path):
     printed = zeish("run", "tour.ipynb", "-o", "done.ipynb", *SIZE).stdout
     assert printed.index("10 rows; the file exists: False") < printed.index("569 rows; the file exists: True")
     assert "3 of 3 succeeded" in printed and printed.count("[image/png]") == 3
+    assert (
+        "DataFrame 569 × 31 → DataFrame 10 × 31" in printed and "(28.11, 'an hour of other work')" in printed
+    )
     assert "this machine holds a tree of depth" in printed
     nbformat.validate(nbformat.read(tmp_path / "done.ipynb", 4))
 

@@ -34,7 +34,7 @@ class Counter:
     """A `Subject` whose whole state is one number. Like a machine, it saves the state that it left only later."""
 
     def __init__(self, store):
-        self.value, self.fault, self.recorded = 0, None, History().dumps()
+        self.value, self.fault, self.recorded = 0, None, ""
         self._store, self._left = store, []
 
     def _publish(self, value, refs, node_id=None):
@@ -71,6 +71,7 @@ class Rig:
         self.machine = Counter(self.store)
         loaded = settings.load(folder, arguments={"autosnapshot": "idle", "autosnapshot_count": 999, **given})
         self.timeline = Timeline(self.store, loaded, "scope", self.machine, self.said.append)
+        self.timeline.record()
 
     def cell(self, value):
         self.timeline.begin_step()
@@ -79,6 +80,11 @@ class Rig:
 
     async def restore(self, name):
         await self.timeline.restore(await self.timeline.resolve(name))
+
+    async def undo(self, steps):
+        await self.timeline.undo(
+            await self.timeline.route(lambda history, kept: history.route_back(steps, kept))
+        )
 
     async def close(self):
         await self.timeline.close()
@@ -92,23 +98,12 @@ async def rig(tmp_path):
     await rig.close()
 
 
-async def test_a_refused_undo_names_the_nearest_step_that_has_a_snapshot(rig):
-    rig.cell(1)
-    await rig.timeline.autosnapshot()
-    rig.cell(2), rig.cell(3)
-    with pytest.raises(SnapshotNotFound) as refused:
-        await rig.timeline.undo(1)
-    assert refused.value.cure == "`%undo 2` has one"
-    await rig.timeline.undo(2)
-    assert rig.machine.value == 1
-
-
 async def test_a_removed_snapshot_is_no_target(rig):
     await rig.timeline.snapshot("only")
     rig.cell(1)
     assert await rig.timeline.remove("only") == 1
     with pytest.raises(SnapshotNotFound):
-        await rig.timeline.undo(1)
+        await rig.undo(1)
 
 
 async def test_a_snapshot_in_the_middle_of_a_cell_is_not_the_state_after_it(rig):
@@ -118,7 +113,7 @@ async def test_a_snapshot_in_the_middle_of_a_cell_is_not_the_state_after_it(rig)
     rig.timeline.end_step()
     await rig.timeline.autosnapshot()
     rig.cell(2)
-    await rig.timeline.undo(1)
+    await rig.undo(1)
     assert rig.machine.value == 1
 
 
@@ -131,7 +126,7 @@ async def test_a_snapshot_that_a_death_overlaps_stands_for_no_state(rig):
     await saving
     await rig.timeline.autosnapshot()
     rig.cell(2)
-    await rig.timeline.undo(1)
+    await rig.undo(1)
     assert rig.machine.value == 0
 
 
@@ -149,7 +144,8 @@ async def test_what_is_recorded_inside_a_step_leads_back_to_before_it(rig):
     await rig.timeline.autosnapshot()
     before = rig.timeline.history.current
     rig.timeline.begin_step()
-    assert History.loads(rig.machine.recorded) == History([None, before], [], None)
+    recorded = History.loads(rig.machine.recorded)
+    assert [place.snapshot for place in (*recorded.past, recorded.here)] == [None, before, None]
 
 
 async def test_a_database_error_costs_one_round_of_upkeep_and_is_told_once(rig, monkeypatch):
@@ -180,13 +176,13 @@ class State:
 
 
 class Walk(RuleBasedStateMachine):
-    """The model is a line of states with a cursor, as in an editor."""
+    """The model is a line of states up to the present, and a stack of the stretches that were undone."""
 
     def __init__(self):
         super().__init__()
         self.folder, self.runner = Path(tempfile.mkdtemp()), asyncio.Runner()
         self.rig, self.values = Rig(self.folder), count(1)
-        self.line, self.at, self.redos, self.names = [State(0)], 0, [], {}
+        self.line, self.redos, self.names = [State(0)], [], {}
         self.touched = False
 
     def teardown(self):
@@ -197,14 +193,13 @@ class Walk(RuleBasedStateMachine):
         assert pins == []
 
     def _step_to(self, state):
-        self.line[self.at + 1 :], self.redos = [state], []
-        self.at += 1
+        self.line.append(state)
 
     def _move(self, work, possible):
         """Returns whether it has moved. The state that is left gets a snapshot."""
         if possible and not self.rig.machine.fault:
             self.runner.run(work)
-            self.line[self.at].saved = True
+            self.line[-1].saved = True
             return True
         with pytest.raises(MachineError if possible else SnapshotNotFound):
             self.runner.run(work)
@@ -218,16 +213,17 @@ class Walk(RuleBasedStateMachine):
 
     @rule()
     def lose_the_variables(self):
-        if self.line[self.at].saved:
+        if self.line[-1].saved:
             self._step_to(State(0))
-        self.line[self.at].value = self.rig.machine.value = next(self.values)
+        self.line[-1] = State(next(self.values))
+        self.rig.machine.value = self.line[-1].value
         self.rig.timeline.variables_lost()
         self.touched = True
 
     @rule()
     def pause(self):
         self.runner.run(self.rig.timeline.autosnapshot())
-        self.line[self.at].saved |= self.touched and not self.rig.machine.fault
+        self.line[-1].saved |= self.touched and not self.rig.machine.fault
         self.touched = False
 
     @precondition(lambda self: not self.rig.machine.fault)
@@ -235,7 +231,7 @@ class Walk(RuleBasedStateMachine):
     def snapshot(self):
         name, _ = self.runner.run(self.rig.timeline.snapshot(None))
         assert name not in self.names
-        self.names[name], self.line[self.at].saved = self.line[self.at].value, True
+        self.names[name], self.line[-1].saved = self.line[-1].value, True
 
     @rule(data=st.data())
     def restore(self, data):
@@ -245,14 +241,15 @@ class Walk(RuleBasedStateMachine):
 
     @rule(steps=st.integers(1, 3))
     def undo(self, steps):
-        if self._move(self.rig.timeline.undo(steps), steps <= self.at and self.line[self.at - steps].saved):
-            self.redos.append(self.at)
-            self.at -= steps
+        if self._move(self.rig.undo(steps), steps < len(self.line) and self.line[-1 - steps].saved):
+            self.redos.append((self.line[-1 - steps].value, self.line[-steps:]))
+            del self.line[-steps:]
 
     @rule()
     def redo(self):
         if self._move(self.rig.timeline.redo(), bool(self.redos)):
-            self.at = self.redos.pop()
+            target, undone = self.redos.pop()
+            self.line += undone if self.line[-1].value == target else undone[-1:]
 
     @rule(failing=st.sampled_from([False, False, True]))
     def break_or_mend_the_machine(self, failing):
@@ -264,7 +261,7 @@ class Walk(RuleBasedStateMachine):
 
     @invariant()
     def the_machine_is_where_the_model_is(self):
-        assert self.rig.machine.value == self.line[self.at].value
+        assert self.rig.machine.value == self.line[-1].value
 
     @invariant()
     def a_kill_now_would_leave_the_whole_history(self):

@@ -71,6 +71,7 @@ def test_a_clones_failure_is_its_result_and_never_the_parents(kernel):
         "fine",
         True,
     )
+    assert "[0] Cell In[1], line 4, in fail()" in run.stderr
     assert "<b>bad" not in run.of("display_data")[-1]["data"]["text/html"]
 
     kernel.run("%%fork --timeout 1\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\ntime.sleep(600)")
@@ -89,10 +90,28 @@ def test_clones_run_at_once_and_an_interrupt_reaches_every_one(kernel):
     kernel.manager.interrupt_kernel()
     run = kernel.wait(request)
     assert run.reply["ename"] == "KeyboardInterrupt" and run.stdout.count("down") == 4
+    assert run.of("update_display_data")[-1]["data"]["text/plain"] == "1 of 5 clones done, 4 stopped"
     assert (
         kernel.value("[run.value or run.error.name for run in forks]") == ["done"] + ["KeyboardInterrupt"] * 4
     )
     assert len(kernel.machines()) == 1
+
+
+PROGRESS = """%%fork bar in [tqdm.tqdm, tqdm.notebook.tqdm]
+for n in bar(range(4), mininterval=0):
+    while n == 2:
+        time.sleep(1)
+"""
+
+
+def test_progress_bars_advance_and_files_left_in_clones_are_named(kernel):
+    kernel.run("import time, tqdm.notebook")
+    request = kernel.send(PROGRESS)
+    kernel.until(lambda m: m["content"].get("data", {}).get("text/plain", "").count("2/4") == 2)
+    kernel.manager.interrupt_kernel()
+    kernel.wait(request)
+    run = kernel.run("%%fork 2\nopen(f'model-{fork_index}.txt', 'w').write('x')")
+    assert "Not copied out of the clones: model-0.txt, model-1.txt" in run.stderr
 
 
 def test_from_forks_a_snapshot_and_keep_carries_the_results_there(kernel):
@@ -100,6 +119,7 @@ def test_from_forks_a_snapshot_and_keep_carries_the_results_there(kernel):
     kernel.run("base = 99")
     kernel.run("%%fork --from ten --keep a, b in [(1, 2), (3, 4)]\nbase + a * b")
     assert kernel.value("[run.value for run in forks], base") == ([12, 22], 99)
+    assert "[3] %%fork a, b=(3, 4)" in kernel.run("%snapshots").shown
     kernel.run("%restore {forks[1].snapshot}")
     assert kernel.value("a, base, [(run.item, run.value) for run in forks]") == (
         3,

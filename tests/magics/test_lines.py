@@ -3,8 +3,9 @@
 import pytest
 
 from zeish_guest.shell import fork_line
-from zeish_kernel.errors import SnapshotNotFound
-from zeish_kernel.kernel import history
+from zeish_kernel.kernel import magic_cells
+from zeish_kernel.kernel.steps import Step
+from zeish_kernel.magics import completion, looking
 
 
 def parse(line):
@@ -43,16 +44,32 @@ def test_a_bad_line_says_what_is_wrong(line, message):
 
 
 def test_only_cells_of_other_things_are_steps():
-    assert not any(map(history.counts, ["", "# note", "%snapshot a\n\n%snapshots", "%undo 2", "%vm"]))
-    assert all(map(history.counts, ["x = 1\n%snapshot", "%%fork\n1", "%time x", "%undone"]))
+    assert not any(map(magic_cells.counts, ["", "# note", "%snapshot a\n\n%snapshots", "%undo 2", "%diff"]))
+    assert all(map(magic_cells.counts, ["x = 1\n%snapshot", "%%fork\n1", "%undone", "%recover x"]))
 
 
-def test_undo_names_the_nearest_step_that_has_a_snapshot():
-    steps = history.History(past=["a", None, "gone", None])
-    with pytest.raises(SnapshotNotFound, match="just before the last cell: `%undo 4` has one"):
-        steps.undo_target(1, lambda state: state != "gone")
-    assert steps.undo_target(4, bool) == "a"
-    steps.undone(4, "left")
-    assert (steps.current, steps.past, steps.redo_target(bool)) == ("a", [], "left")
-    steps.redone("a again")
-    assert (steps.current, steps.past) == ("left", ["a again", None, "gone", None])
+def test_undo_is_read_with_no_python():
+    assert magic_cells.rescue_request("%undo --replay --to 3") == {"op": "undo", "replay": True, "to": 3}
+    assert magic_cells.rescue_request("%undo 2 --to 3") is None
+
+
+def test_a_cell_only_looks_if_it_calls_nothing_unknown():
+    looks = ["df", "df.head(3)\nprint(len(df), x[0])", "!ls -l data", "df?", "%whos"]
+    acts = ["x = 1", "del x", "df.dropna(inplace=True)", "print(x.pop())", "!ls > a", "(y := 1)", "(" * 900]
+    assert [code for code in looks + acts if looking.only_looks(Step("cell", code=code))] == looks
+
+
+@pytest.mark.parametrize(
+    ("code", "start"),
+    [
+        ("x = '😀'\n%restore lo", "lo"),
+        ("%diff a ", ""),
+        ("%recover df --from b", "b"),
+        ("%%fork --keep --from b", "b"),
+        ("%recover d", None),
+        ("%restore {ru", None),
+        ("%rest", None),
+    ],
+)
+def test_where_a_snapshots_name_is_completed(code, start):
+    assert completion.typed({"code": f"{code} more", "cursor_pos": len(code)}) == start

@@ -21,6 +21,12 @@ def control(kernel, kind, content=None):
             return reply["content"]
 
 
+def panel(kernel, op, **fields):
+    """The answer to a request of the JupyterLab extension's, or the text of its error."""
+    reply = control(kernel, "zeish_request", {"op": op, **fields})
+    return reply["value"] if reply["status"] == "ok" else reply["evalue"]
+
+
 def until_idle(kernel, request):
     """Everything that a comm message, which has no reply, brought on iopub."""
 

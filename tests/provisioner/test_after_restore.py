@@ -1,4 +1,6 @@
-"""A frontend keeps its widgets and subshells when the machine behind them is replaced."""
+"""A frontend keeps its widgets, subshells and breakpoints when the machine behind them is replaced."""
+
+import itertools
 
 from provisioner.client_messages import control, send, until_idle
 
@@ -53,3 +55,46 @@ def test_subshells_run_beside_a_busy_cell_before_and_after_a_restore(kernel):
     assert set(control(kernel, "list_subshell_request")["subshell_id"]) == {kept, *newer}
     for subshell in (kept, *newer):
         beside_a_busy_cell(subshell)
+
+
+def test_only_the_breakpoints_that_the_client_has_set_hold_and_none_in_a_clone(kernel):
+    numbers = itertools.count(1, 2)
+    cell = "def double(n):\n    return n * 2\nprint(double(21))"
+
+    def debug(command, **arguments):
+        request = {"type": "request", "seq": next(numbers), "command": command, "arguments": arguments}
+        reply = control(kernel, "debug_request", request)
+        assert reply["success"], reply
+        return reply.get("body")
+
+    def break_at(*lines):
+        source = {"path": debug("dumpCell", code=cell)["sourcePath"]}
+        debug("setBreakpoints", source=source, breakpoints=[{"line": line} for line in lines])
+        debug("configurationDone")
+
+    def stops():
+        kernel.heard.clear()
+        request = kernel.send(cell)
+        first = kernel.until(
+            lambda m: m["content"].get("event") == "stopped" or m["content"].get("text") == "42\n"
+        )
+        if stopped := first["msg_type"] == "debug_event":
+            debug("continue", threadId=first["content"]["body"]["threadId"])
+        assert kernel.wait(request).stdout == "42\n"
+        return stopped
+
+    kernel.run("%snapshot before-the-debugger")
+    debug("initialize", clientID="test", adapterID="", pathFormat="path", linesStartAt1=True)
+    debug("attach")
+    break_at(2)
+    kernel.run("%restore before-the-debugger")
+    assert stops()
+    kernel.run("%snapshot with-a-breakpoint")
+    kernel.run("%%fork\ndouble(2)")
+    assert kernel.value("forks[0].value") == 4
+    break_at()
+    kernel.run("%restore with-a-breakpoint")
+    assert not stops()
+    debug("disconnect", restart=False, terminateDebuggee=False)
+    kernel.run("%restore with-a-breakpoint")
+    assert not debug("debugInfo")["isStarted"] and not stops()

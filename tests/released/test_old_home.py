@@ -85,6 +85,14 @@ def test_a_snapshot_restores_forks_and_saves_again(old, start):
     assert found == ([(8 << 20) - 1, 8 << 20], "precious")
 
 
+def test_a_snapshot_is_compared_and_gives_its_variables(start):
+    kernel = start("saved")
+    shown = kernel.run("%diff old").shown
+    assert "bytearray 16777216" in shown and "/root/kept" in shown
+    kernel.run("%recover data --from old")
+    assert kernel.value("data == b'ab' * (8 << 20)")
+
+
 def test_a_kept_clone_restores(old, start):
     kernel = start("saved")
     kernel.run(f"%restore {old.kept_clone}")

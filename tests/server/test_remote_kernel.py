@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from forwarded import SERVER, Link
+from provisioner.client_messages import panel
 from server.running import KEY, Server, until
 
 from zeish_kernel import kernelspec
@@ -42,6 +43,7 @@ def test_a_kernel_runs_on_the_server(server, launch):
     assert kernel.run("print(x)").stdout == "1\n"
     shown = kernel.run("display({'text/html': '<b>a</b><script>b()</script>'}, raw=True)")
     assert "<script>" not in shown.of("display_data")[0]["data"]["text/html"]
+    assert ["base"] in [step["names"] for step in panel(kernel, "watch")["steps"]]
     assert kernel.run("%snapshots rm base").status == "ok"
 
     request = kernel.client.execute("print('asleep', flush=True); [time.sleep(1) for _ in range(10_000)]")

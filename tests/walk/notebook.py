@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from notebook_kernel import NotebookKernel
 
@@ -23,6 +23,8 @@ class Place:
     """Its name, or the number of its automatic snapshot, if it was given one."""
     doubtful: bool = False
     """Whether a kill or a fault may have kept that from being saved."""
+    step: object = field(default_factory=object)
+    """What led to it. A restore shares it with the place that was saved."""
 
 
 class Notebook:
@@ -106,10 +108,10 @@ class Notebook:
 
     def _step(self, place):
         self.past.append(self.here)
-        self.here, self.future = place, []
+        self.here = place
 
     def _leave(self):
-        left = Place(self.here.state, self._next_automatic())
+        left = Place(self.here.state, self._next_automatic(), step=self.here.step)
         self._being_saved.append(left)
         return left
 
@@ -132,15 +134,14 @@ class Notebook:
     def snapshot(self, random):
         self._named += 1
         self._run(f"%snapshot {(name := f's{self._named}')}")
-        self.names[name] = self.here.state
-        self.here = Place(self.here.state, name)
+        self.here = self.names[name] = Place(self.here.state, name, step=self.here.step)
 
     def restore(self, random):
         if not self.names:
             self.snapshot(random)
         self._run(f"%restore {(name := random.choice(list(self.names)))}")
         self.here = self._leave()
-        self._step(Place(self.names[name], name))
+        self._step(self.names[name])
 
     def remove(self, random):
         while self.names:
@@ -167,15 +168,15 @@ class Notebook:
             left = self._leave()
             self.here, *skipped = self.past[-steps:]
             del self.past[-steps:]
-            self.future.append((left, skipped))
+            self.future.append((left, skipped, self.here.step))
 
     def redo(self, random):
         if not self.future:
             self.undo(random)
         if self.future and self._move("%redo", self.future[-1][0]):
             left = self._leave()
-            self.here, skipped = self.future.pop()
-            self.past += [left, *skipped]
+            self.here, skipped, target = self.future.pop()
+            self.past += [left, *(skipped if left.step is target else [])]
 
     def fork(self, random):
         change, _ = self.here.state.change(random, files=True)

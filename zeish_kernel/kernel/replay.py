@@ -42,8 +42,8 @@ def start(context: Context, steps: Sequence[Step]) -> Coroutine[Any, Any, str | 
         if status == "aborted":
             ended.set_result(f"it was stopped before [{step.count}]")
         elif status != "ok" and (step.outcome == "ok" or failure.name == "KeyboardInterrupt"):
-            await context.abort_waiting()
             ended.set_result(f"[{step.count}] raised {failure.name} ({failure.value[:200]})")
+            await context.abort_waiting()
         elif step is steps[-1]:
             ended.set_result(None)
 

@@ -52,9 +52,7 @@ async def undo(session: Session, cell: Cell, fields: Fields) -> None:
 
     async def follow(replaying: Awaitable[str | None]) -> None:
         if why := await replaying:
-            text = (
-                f"The replay stopped short of {view.state(went.target)}: {why}. `%redo` returns to before it."
-            )
+            text = f"The replay stopped short: {why}. `%redo` returns to before it."
             session.runtime.notify(text)
             return await show("update_display_data", {"text/plain": text})
         await show("update_display_data", view.undone(went.target, undone, detail, f"Ran {cells} again."))

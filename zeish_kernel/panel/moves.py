@@ -36,7 +36,7 @@ class Moves:
             return {"offer": f"{missing} A replay {rewind.offer(self._session, route)}."}
         if went.replaying and (why := await went.replaying):
             raise RequestRefused(
-                f"The replay stopped short of {words.state(went.target)}, as {why}",
+                f"The replay stopped short, as {why}",
                 "Redo returns to before it",
             )
         return {}

@@ -65,6 +65,7 @@ class Panel:
         return listed[step]
 
     async def _row(self, fields: Fields) -> Row:
+        await self._timeline.kept()  # the state that a move has just left is still being saved
         return self._find((await self._rows())[0], fields.text("step"))
 
     @staticmethod

@@ -1,0 +1,182 @@
+"""The extension, used as a person would use it."""
+
+import re
+
+from playwright.sync_api import expect
+
+from zeish_kernel.base.deadlines import patience
+
+REWOUND = re.compile("zeish-rewound")
+HOSTILE = "<img src=x onerror=window.hacked=1>"
+
+
+def step(lab, text):
+    return lab.page.get_by_role("option").filter(has_text=text).first
+
+
+def press(lab, label):
+    lab.page.locator(".jp-Dialog").get_by_role("button", name=label, exact=True).click()
+
+
+def toolbar(lab, command):
+    return lab.page.locator(f".jp-NotebookPanel-toolbar [data-command='zeish:{command}']")
+
+
+def shows(lab, code, text):
+    lab.run(code)
+    expect(lab.output(code)).to_contain_text(text)
+
+
+def test_a_mistake_is_found_compared_and_undone(lab):
+    mistake = f"rows.clear(); Bad = type({HOSTILE!r}, (), {{}})()"
+    stuck = "import signal; signal.signal(2, signal.SIG_IGN); print('stuck')\nwhile True: signal.pause()"
+    lab.open("mistake.ipynb", ["%autosnapshot every", "rows = [1, 2, 3]", mistake, "print(rows)", stuck])
+    page, details = lab.page, lab.page.locator(".zeish-details")
+    for code in ("%autosnapshot", "rows = [1", "rows.clear()"):
+        lab.run(code)
+    page.locator(".zeish-status").click()
+    expect(page.locator(".zeish-status")).to_have_text(
+        re.compile(r"Emulated · memory \d+ MiB of 2 GiB · snapshots \d")
+    )
+    expect(step(lab, "rows.clear()")).to_contain_text("you are here")
+
+    page.keyboard.press("ArrowDown")
+    expect(details).to_contain_text("list 3 = [1, 2, 3] → list 0 = []", timeout=1000 * patience(60))
+    expect(details).to_contain_text(f"Bad{HOSTILE}")
+    assert not page.evaluate("window.hacked")
+    for key in ("c", "End"):
+        page.keyboard.press(key)
+    expect(details).to_contain_text("From the kernel's start to [3]")
+    expect(details).to_contain_text("+rows")
+    for key in ("c", "ArrowUp", "F2"):
+        page.keyboard.press(key)
+    page.locator(".jp-Dialog input").fill("good")
+    press(lab, "Name")
+    page.get_by_label("Search the steps").fill("good")
+    expect(page.get_by_role("listbox", name="Steps").get_by_role("option")).to_have_text(
+        [re.compile(r"\[2\] rows = .*good")]
+    )
+    page.get_by_label("Search the steps").fill("")
+
+    toolbar(lab, "undo").click()
+    expect(lab.cell("rows.clear()")).to_have_class(REWOUND)
+    shows(lab, "print(rows)", "[1, 2, 3]")
+    page.get_by_role("menuitem", name="Kernel", exact=True).click()
+    page.get_by_role("menuitem", name="Redo Undone Effect").click()
+    expect(lab.cell("rows.clear()")).not_to_have_class(REWOUND)
+    expect(lab.cell("print(rows)")).to_have_class(REWOUND)
+
+    lab.cell("signal.pause").locator(".cm-content").click()
+    page.keyboard.press("Control+Enter")
+    expect(lab.output("signal.pause")).to_contain_text("stuck")
+    page.reload()
+    expect(step(lab, "signal.pause")).to_contain_text("running")
+    lab.cell("rows = [1").locator(".cm-content").click()
+    lab.cell("rows = [1").locator("[data-command='zeish:rewind-cell']").click()
+    press(lab, "Stop and Go")
+    expect(step(lab, "The kernel's start")).to_contain_text("you are here")
+    step(lab, "rows.clear()").click()
+    page.keyboard.press("Delete")
+    press(lab, "Delete")
+    expect(details).to_contain_text("This step has no snapshot")
+    page.locator(".zeish-panel").get_by_text("Restore", exact=True).click()
+    expect(page.locator(".jp-Dialog")).to_contain_text("runs [3] again, which repeats its side effects")
+    press(lab, "Replay")
+    expect(lab.cell("rows.clear()")).not_to_have_class(REWOUND)
+    shows(lab, "print(rows)", "[]")
+
+    page.get_by_role("menuitem", name="Help", exact=True).click()
+    page.get_by_role("menuitem", name="%zeish").click()
+    expect(page.locator(".jp-Dialog")).to_contain_text("%recover NAME")
+
+
+def test_a_forks_table_sorts_and_continues_as_a_clone(lab):
+    lab.open("fork.ipynb", ["%%fork --keep n in [9, 0, 10]\nchosen = n\n-90 / n", "print('clone', chosen)"])
+    lab.run("%%fork")
+    table = lab.output("%%fork").locator(".zeish-fork")
+    table.get_by_role("button", name="Value").click()
+    expect(table.locator("tr td:nth-child(2)")).to_have_text(["n=10", "n=9", "n=0"])
+    table.get_by_role("button", name="Continue as this one").first.click()
+    lab.command("zeish:show-history")
+    expect(step(lab, "[1] %%fork n=10")).to_contain_text("you are here")
+    shows(lab, "print('clone'", "clone 10")
+
+
+INTERACT = """
+import time, ipywidgets
+def draw(n=(0, 9)):
+    time.sleep(slow)
+    print(f"drawn for {n}")
+slow = 0
+ipywidgets.interact(draw);
+"""
+
+
+def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel(lab):
+    lab.open("widgets.ipynb", [INTERACT, "slow = 2\n%snapshot four", "%restore four"])
+    widget = lab.output("interact(draw)")
+
+    def works():
+        expect(widget.locator(".widget-readout")).to_have_text("4")
+        expect(widget).to_contain_text("drawn for 4")
+        widget.locator(".noUi-handle").press("ArrowLeft")
+        expect(widget).to_contain_text("drawn for 3")
+
+    lab.run("interact(draw)")
+    expect(widget).to_contain_text("drawn for 4")
+    lab.run("%snapshot four")
+    lab.run("%restore four")
+    for _ in range(2):
+        lab.command("zeish:undo")
+    lab.cell("interact(draw)").locator(".cm-content").click()
+    lab.command("zeish:rewind-cell")
+    expect(widget.locator(".noUi-handle")).to_have_count(0)
+    lab.command("zeish:redo")
+    lab.run("%restore four")
+    works()
+
+    lab.command("zeish:show-history")
+    step(lab, "slow = 2").click()
+    for _ in range(4):
+        widget.locator(".noUi-handle").press("ArrowRight")
+    lab.command("zeish:restore-step")
+    lab.page.wait_for_timeout(1000 * patience(2))  # for a wrong drawing to arrive
+    works()
+
+    lab.command("docmanager:save")
+    lab.page.evaluate("async () => { await jupyterapp.serviceManager.sessions.shutdownAll() }")
+    lab.page.reload()
+    lab.until_connected()
+    lab.run("%restore four")
+    works()
+
+
+def test_a_contained_diagram_follows_the_theme(lab):
+    lab.open("diagram.ipynb", ["from sklearn.linear_model import Ridge\nRidge()"])
+    lab.run("Ridge()")
+    body = lab.output("Ridge()").frame_locator("iframe").frame_locator("iframe").locator("body")
+    for theme in lab.themes():
+        lab.run("Ridge()")
+        expect(body).to_have_css("color", "rgb(255, 255, 255)" if theme == "dark" else "rgb(0, 0, 0)")
+        expect(body.locator(".sk-top-container")).to_have_class(re.compile(theme))
+        lab.screenshot(f"diagram-{theme}")
+
+
+def test_it_works_in_notebook_7(lab):
+    lab.open("seven.ipynb", ["x = 1"], route="notebooks/{name}")
+    lab.run("x = 1")
+    toolbar(lab, "show-history").click()
+    expect(step(lab, "x = 1")).to_contain_text("you are here")
+    toolbar(lab, "undo").click()
+    expect(lab.cell("x = 1")).to_have_class(REWOUND)
+    lab.screenshot("notebook-7")
+
+
+def test_another_kernels_notebook_shows_nothing_of_it(lab):
+    lab.open("local.ipynb", [], kernel="python3")
+    assert lab.page.evaluate("jupyterapp.commands.hasCommand('zeish:undo')")
+    expect(
+        lab.page.locator("[data-command^='zeish:'], [data-id=zeish-history], .zeish-status").filter(
+            visible=True
+        )
+    ).to_have_count(0)
