@@ -113,7 +113,7 @@ def lab(server):
         browser = playwright.chromium.launch(
             executable_path=program, args=[only_loopback, "--no-proxy-server"]
         )
-        page = browser.new_page(viewport={"width": 1280, "height": 860})
+        page = browser.new_page(color_scheme="null", viewport={"width": 1280, "height": 860})
         page.set_default_timeout(1000 * patience(60))
         expect.set_options(timeout=1000 * patience(30))
         errors = []

@@ -42,7 +42,7 @@ def test_a_mistake_is_found_compared_and_undone(lab):
 
     page.keyboard.press("ArrowDown")
     expect(details).to_contain_text("list 3 = [1, 2, 3] → list 0 = []", timeout=1000 * patience(60))
-    expect(details).to_contain_text(f"Bad{HOSTILE}")
+    expect(details).to_contain_text(f"Bad {HOSTILE}")
     assert not page.evaluate("window.hacked")
     for key in ("c", "End"):
         page.keyboard.press(key)
@@ -125,21 +125,17 @@ def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel
     lab.run("interact(draw)")
     expect(widget).to_contain_text("drawn for 4")
     lab.run("%snapshot four")
-    lab.run("%restore four")
-    for _ in range(2):
-        lab.command("zeish:undo")
     lab.cell("interact(draw)").locator(".cm-content").click()
-    lab.command("zeish:rewind-cell")
+    lab.cell("interact(draw)").locator("[data-command='zeish:rewind-cell']").click()
     expect(widget.locator(".noUi-handle")).to_have_count(0)
-    lab.command("zeish:redo")
-    lab.run("%restore four")
+    toolbar(lab, "redo").click()
     works()
 
     lab.command("zeish:show-history")
     step(lab, "slow = 2").click()
     for _ in range(4):
         widget.locator(".noUi-handle").press("ArrowRight")
-    lab.command("zeish:restore-step")
+    lab.page.locator(".zeish-panel").get_by_text("Restore", exact=True).click()
     lab.page.wait_for_timeout(1000 * patience(2))  # for a wrong drawing to arrive
     works()
 

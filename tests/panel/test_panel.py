@@ -46,7 +46,7 @@ def test_steps_are_listed_searched_read_named_compared_and_deleted(launch):
     panel(kernel, "delete", step=last["id"])
     assert "no snapshot from after cell [2]" in panel(kernel, "inspect", step=last["id"])
     assert (
-        "runs [2] again" in panel(kernel, "restore", step=last["id"])["offer"] and kernel.value("hidden") == 3
+        "runs [2] again" in panel(kernel, "restore", step=last["id"])["text"] and kernel.value("hidden") == 3
     )
     assert panel(kernel, "restore", step=last["id"], replay=True) == {}
     assert kernel.value("other, 'hidden' in dir()") == (1, False)
@@ -62,7 +62,8 @@ def test_it_undoes_a_cell_that_ignores_interrupts_and_one_that_killed_python(ker
     assert list(steps(kernel).values())[-1]["outcome"] == "running", "a refused move has stopped the cell"
     assert panel(kernel, "status")["memory_used"] > 0
 
-    assert panel(kernel, "undo") == {}
+    assert panel(kernel, "undo")["asks"] == "stop"
+    assert panel(kernel, "undo", stop=True) == {}
     assert "went to another state" in kernel.wait(stuck).error and kernel.wait(behind).status == "aborted"
     assert kernel.value("x") == "good"
 

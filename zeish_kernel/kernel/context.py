@@ -18,6 +18,7 @@ from zeish_kernel.kernel.kernel import Kernel, KernelExited, KernelStopped
 from zeish_kernel.kernel.kernel_slot import KernelSlot, KernelSource
 from zeish_kernel.kernel.message import ASK_EXIT, Message, execute_request, placeholder_info
 from zeish_kernel.kernel.queue import RequestQueue
+from zeish_kernel.kernel.widget_updates import is_update
 
 IDLE_SECONDS = 0.7
 """Shorter than a person's pause between cells, and longer than a batch runner's."""
@@ -60,6 +61,10 @@ class Context:
     @property
     def busy(self) -> bool:
         return bool(self.current or self._queue or self._lock.locked())
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._queue)
 
     def open(self) -> None:
         self._opened.set()
@@ -164,7 +169,8 @@ class Context:
             self._queue.put(message)
         else:
             self.frontend.track(message)
-            self._tasks.spawn(self._forward(channel, message))
+            is_stale = self.frontend.widget_updates.dropping and is_update(message)
+            self._tasks.spawn(self.frontend.drop(message) if is_stale else self._forward(channel, message))
 
     async def run(
         self,

@@ -8,6 +8,7 @@ from zeish_kernel.base.tasks import as_error
 from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.kernel import Kernel, Listener, ask
 from zeish_kernel.kernel.message import FEATURE, Json, Message, error_content
+from zeish_kernel.kernel.widget_updates import WidgetUpdates, is_update
 
 _MAX_COMMS = 100_000
 
@@ -18,6 +19,7 @@ class Frontend:
         """Each gets every message. One on shell, control or stdin is for the sender of its parent."""
         self.comms: set[str] = set()
         self.debugger = Debugger()
+        self.widget_updates = WidgetUpdates()
         self._subshells: dict[str, str] = {}  # a client's id for it, and today's machine's
 
     async def emit(self, channel: str, message: Message) -> None:
@@ -31,6 +33,8 @@ class Frontend:
     def track(self, message: Message) -> None:
         if message.kind == "debug_event":
             self.debugger.heard(message.content)
+        elif is_update(message):
+            self.widget_updates.seen()
         comm = message.content.get("comm_id")
         if isinstance(comm, str) and len(comm) < 256:
             if message.kind == "comm_open" and len(self.comms) < _MAX_COMMS:
@@ -59,6 +63,11 @@ class Frontend:
         """Handle a request on the host alone."""
         await self.status("busy", request)
         await self.conclude(channel, request, request.reply(content))
+
+    async def drop(self, message: Message) -> None:
+        """End a message that has no reply, and that no kernel gets."""
+        await self.status("busy", message)
+        await self.status("idle", message)
 
     async def failure(self, request: Message, name: str, text: str, count: int = 0) -> Message | None:
         """Show an error that the guest can't, and return the reply that goes with it."""

@@ -15,8 +15,10 @@ from zeish_kernel.kernel.contexts import Contexts
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.handover import LiveNote
 from zeish_kernel.kernel.history import History
+from zeish_kernel.kernel.kernel import ask
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.prestart import Prestart
+from zeish_kernel.kernel.widget_updates import is_update
 from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Moment, Node, Ref
@@ -98,6 +100,8 @@ class MachineSlot:
             if new.kernel:
                 await frontend.rebuild_subshells(new.kernel)
                 await frontend.debugger.apply(new.kernel, new.may_debug)
+                if alive:  # its widgets' state travels apart from the wake's answer, and ahead of this idle
+                    await ask(new.kernel, "control", Message.new("kernel_info_request", {}))
         except BaseException:
             await new.machine.stop()
             raise
@@ -106,10 +110,13 @@ class MachineSlot:
         old.refuse_magics()
         if inside:
             inside.state = State.REPLACED
+        redrawing = bool(old.kernel and any(is_update(one.message) for one in old.kernel.pending.values()))
         self.adopt(new)
         if new.machine.platform.vmm.name != old.machine.platform.vmm.name:
             choice.announce_emulation(self._runtime, new.machine.platform.vmm)
         self.last_step = node.manifest.moment.count, node.manifest.moment.code
+        if redrawing or said:
+            await frontend.widget_updates.drain(redrawing)
         await frontend.announce_unpaused()
         await frontend.close_comms(set(frontend.comms), alive)
         for message in said:  # only now, when the old kernel's redrawing can't follow them

@@ -45,15 +45,16 @@ def _release(cell: Cell) -> None:
 
 
 @contextlib.asynccontextmanager
-async def turn_now(context: Context) -> AsyncIterator[None]:
-    """The cells that wait don't run, and the running one is interrupted.
+async def turn_now(context: Context, *, interrupt: bool) -> AsyncIterator[None]:
+    """No cell begins meanwhile. With `interrupt`, those that wait don't run, and the running one is interrupted.
 
     If that goes on, the caller has the turn beside it, and may replace its machine.
     """
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(context.holding_queue())
-        await context.abort_waiting()
-        if cell := context.current:
+        if interrupt:
+            await context.abort_waiting()
+        if cell := context.current if interrupt else None:
             context.give_up(cell.request)
         if not cell or not await _hold(context, cell, stack):
             await stack.enter_async_context(context.between_cells())

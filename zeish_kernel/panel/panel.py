@@ -190,27 +190,25 @@ class Panel:
         return table
 
     async def do_undo(self, fields: Fields) -> Json:
-        return await self._moves.back(
-            lambda history, kept: history.route_back(1, kept), fields.flag("replay")
-        )
+        return await self._moves.back(lambda history, kept: history.route_back(1, kept), fields)
 
-    async def do_redo(self, fields: Fields) -> None:
-        await self._moves.redo()
+    async def do_redo(self, fields: Fields) -> Json:
+        return await self._moves.redo(fields)
 
     async def do_rewind(self, fields: Fields) -> Json:
         """Undo all that has followed a step."""
         step = (await self._row(fields)).step
         return await self._moves.back(
-            lambda history, kept: history.route_to(step.id, words.state(step), kept), fields.flag("replay")
+            lambda history, kept: history.route_to(step.id, words.state(step), kept), fields
         )
 
-    async def do_restore(self, fields: Fields) -> Json | None:
+    async def do_restore(self, fields: Fields) -> Json:
         """Go to a step, or to the snapshot of a `name`."""
         if name := fields.optional("name"):
-            return await self._moves.restore(await self._timeline.resolve(name))
+            return await self._moves.restore(await self._timeline.resolve(name), fields)
         if not (snapshot := (await self._row(fields)).snapshot):
             return await self.do_rewind(fields)
-        return await self._moves.restore(await self._store.acquire(self._store.pin, snapshot))
+        return await self._moves.restore(await self._store.acquire(self._store.pin, snapshot), fields)
 
 
 def _base(listed: dict[str, Row], row: Row) -> Row | None:

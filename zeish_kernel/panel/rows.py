@@ -31,7 +31,7 @@ class Row:
             "parent": self.parent,
             "kind": step.kind,
             "count": step.count,
-            "label": markup.one_line(step.code, 100),
+            "label": markup.code_line(step.code, 100),
             "cell": step.cell,
             "passed": step.passed,
             "outcome": step.outcome,

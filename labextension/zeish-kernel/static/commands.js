@@ -130,7 +130,7 @@ export function addCommands(app, panel, current) {
 async function showHelp(timeline) {
   const { introduction, magics } = await timeline.ask("help");
   const rows = magics.map(([usage, does]) => [code(usage), does]);
-  const node = element("div", { class: "zeish-help" }, element("p", {}, introduction), table([], rows));
+  const node = element("div", { class: "zeish-help" }, element("p", {}, introduction), table(rows));
   await showDialog({ title: "%zeish", body: new Widget({ node }), buttons: [Dialog.okButton()] });
 }
 

@@ -9,10 +9,15 @@ import * as words from "./words.js";
 
 /** Reading a snapshot starts a clone, so a step that the selection only passes over isn't read. */
 const SETTLE_MS = 400;
+const DEFINITIONS = /^(module|function|type|ABCMeta)$/;
 const SIGNS = { added: "+", removed: "−", changed: "~" };
 
 /** @param {string} text */
 const heading = (text) => element("h3", {}, text);
+
+/** @type {(name: string, text: string) => Node} */
+const described = (name, text) =>
+  element("div", {}, code(name), " ", element("span", { class: "zeish-facts" }, text));
 
 /** @param {Differences} found */
 function differences(found) {
@@ -20,10 +25,10 @@ function differences(found) {
     .flat()
     .map(({ name, verb, detail }) => [
       element("span", { class: `zeish-${verb}`, role: "img", "aria-label": verb, title: verb }, SIGNS[verb]),
-      element("div", {}, code(name), " ", element("span", { class: "zeish-facts" }, detail)),
+      described(name, detail),
     ]);
   return [
-    rows.length ? table([], rows) : note("No variable, file or package differs."),
+    rows.length ? table(rows) : note("No variable, file or package differs."),
     ...found.notes.map(note),
   ];
 }
@@ -111,19 +116,16 @@ export class Details extends Widget {
     const base = timeline.steps.get(since ?? "");
     const what =
       !base || base.id === step.parent ? "What it changed" : `What changed since ${words.name(base)}`;
-    const rows = variables
-      .filter(({ type }) => type !== "module")
-      .map(({ name, type, shape, preview }) => [
-        code(name),
-        type,
-        element("span", { title: preview }, shape || preview),
-      ]);
-    const modules = variables.filter(({ type }) => type === "module").map(({ name }) => name);
+    const data = variables.filter(({ type }) => !DEFINITIONS.test(type));
+    const rows = data.map(({ name, type, shape, preview }) => [
+      described(name, [type, shape, preview && `= ${preview}`].filter(Boolean).join(" ")),
+    ]);
+    const defined = variables.filter(({ type }) => DEFINITIONS.test(type)).map(({ name }) => name);
     return [
       ...(changes ? [heading(what), ...differences(changes)] : []),
       heading("Variables"),
-      rows.length ? table(["Name", "Type", "Shape or value"], rows) : note("It has none."),
-      ...(modules.length ? [note(`Modules: ${modules.join(", ")}`)] : []),
+      rows.length ? table(rows) : note("It has none."),
+      ...(defined.length ? [note(`Modules, classes and functions: ${defined.join(", ")}`)] : []),
     ];
   }
 

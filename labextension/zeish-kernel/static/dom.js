@@ -33,14 +33,10 @@ function fill(node, attributes, children) {
   return node;
 }
 
-/**
- * @param {string[]} heads
- * @param {Child[][]} rows
- */
-export function table(heads, rows) {
-  const head = element("tr", {}, ...heads.map((text) => element("th", { scope: "col" }, text)));
+/** @param {Child[][]} rows */
+export function table(rows) {
   const body = rows.map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, cell))));
-  return element("table", { class: "zeish-table" }, heads.length > 0 && head, ...body);
+  return element("table", { class: "zeish-table" }, ...body);
 }
 
 /** @param {string} text */

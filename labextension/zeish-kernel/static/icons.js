@@ -5,11 +5,11 @@ import { LabIcon } from "./lab.js";
  * @param {string} path
  */
 function icon(name, path) {
-  const line = 'fill="none" stroke="#616161" stroke-width="2" stroke-linecap="round" stroke-linejoin="round"';
+  const line = 'stroke="#616161" stroke-width="2" stroke-linecap="round" stroke-linejoin="round"';
   const drawing = `<path class="jp-icon3" ${line} d="${path}"/>`;
   return new LabIcon({
     name: `zeish:${name}`,
-    svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">${drawing}</svg>`,
+    svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" fill="none" viewBox="0 0 24 24">${drawing}</svg>`,
   });
 }
 

@@ -5,6 +5,11 @@ import { cause } from "./words.js";
 
 /** @import { Timeline } from "./timeline.js" */
 
+const QUESTIONS = {
+  stop: ["Stop the running cell?", "Stop and Go"],
+  replay: ["Replay cells to get there?", "Replay"],
+};
+
 /**
  * @param {string} title
  * @param {string} body
@@ -27,15 +32,13 @@ export function report(error) {
  * @param {string} doing As in "Undoing".
  */
 export async function move(timeline, op, fields, doing) {
-  const running = timeline.state?.steps.some((step) => step.outcome === "running");
-  const stops = "The running cell is stopped, and those that wait behind it don't run.";
-  if (running && !(await confirm("Stop the running cell?", stops, "Stop and Go"))) {
-    return;
-  }
   try {
-    const { offer } = await attempt(timeline, op, fields, doing);
-    if (offer && (await confirm("Replay cells to get there?", offer, "Replay"))) {
-      await attempt(timeline, op, { ...fields, replay: true }, "Replaying");
+    for (let answer; (answer = await attempt(timeline, op, fields, doing)).asks; ) {
+      const [title, label] = QUESTIONS[answer.asks];
+      if (!(await confirm(title, answer.text, label))) {
+        return;
+      }
+      fields = { ...fields, [answer.asks]: true };
     }
   } catch (error) {
     await report(error);

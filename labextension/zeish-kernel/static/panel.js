@@ -22,7 +22,7 @@ export class HistoryPanel extends Panel {
   #search = element("input", {
     type: "search",
     class: "jp-mod-styled",
-    placeholder: "Search code, variables and names",
+    placeholder: "Search code or variables",
     "aria-label": "Search the steps",
   });
 

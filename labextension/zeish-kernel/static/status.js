@@ -29,7 +29,7 @@ export class Status extends Widget {
     this.#timeline = timeline;
     if (timeline?.state && !this.#due) {
       this.#due = true;
-      setTimeout(() => this.#read(), this.#last + LEAST_MS - Date.now());
+      setTimeout(() => this.#read(), Math.max(0, this.#last + LEAST_MS - Date.now()));
     }
   }
 

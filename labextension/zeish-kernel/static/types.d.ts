@@ -57,8 +57,9 @@ interface ForkResult {
 }
 
 interface Moved {
-  /** It didn't move: this says what a replay would do. */
-  offer?: string;
+  /** It didn't move, and needs consent to this first. */
+  asks?: "stop" | "replay";
+  text: string;
 }
 
 interface Answers {

@@ -4,44 +4,65 @@ import { Panel } from "./lab.js";
 
 /** @import { CodeCell } from "@jupyterlab/cells" */
 /** @import { IRenderMime } from "@jupyterlab/rendermime" */
+/** @import { NotebookPanel } from "@jupyterlab/notebook" */
 /** @import { Timeline } from "./timeline.js" */
 
 const VIEW = "application/vnd.jupyter.widget-view+json";
 const GATHER_MS = 200;
 
 /**
- * @param {CodeCell} cell
- * @param {Set<unknown>} comms
+ * Each output that shows a widget.
+ * @param {NotebookPanel} notebook
  */
-function redraw(cell, comms) {
-  cell.outputArea.widgets.forEach((output, index) => {
-    const model = cell.model.outputs.get(index);
-    const view = /** @type {{model_id?: unknown} | undefined} */ (model?.data[VIEW]);
-    if (view && comms.has(view.model_id) && output instanceof Panel) {
-      const renderer = /** @type {IRenderMime.IRenderer} */ (output.widgets.at(-1));
-      renderer.show();
-      renderer.removeClass("jupyter-widgets"); // the style of its error
-      renderer.renderModel(model);
+function* widgetOutputs(notebook) {
+  for (const cell of /** @type {CodeCell[]} */ (notebook.content.widgets)) {
+    for (const [index, output] of (cell.outputArea?.widgets ?? []).entries()) {
+      const model = cell.model.outputs.get(index);
+      const view = /** @type {{model_id?: unknown} | undefined} */ (model?.data[VIEW]);
+      if (view && typeof view === "object" && output instanceof Panel) {
+        yield { model, view, renderer: /** @type {IRenderMime.IRenderer} */ (output.widgets.at(-1)) };
+      }
     }
-  });
+  }
 }
 
 /** @param {Timeline} timeline */
 export function redrawReopenedWidgets(timeline) {
+  const notebook = timeline.notebook;
+  /** @type {WeakMap<object, unknown>} ipywidgets erases an output's id when its widget closes */
+  const ids = new WeakMap();
   const opened = new Set();
-  let timer = 0;
-  timeline.notebook.sessionContext.iopubMessage.connect((_, message) => {
-    if (timeline.kernel && message.header.msg_type === "comm_open" && message.metadata.zeish_reopened) {
-      opened.add(/** @type {{comm_id: string}} */ (message.content).comm_id);
+  let [timer, last] = [0, ""];
+
+  function redraw() {
+    for (const { model, view, renderer } of widgetOutputs(notebook)) {
+      if (opened.has(view.model_id || ids.get(model))) {
+        view.model_id ||= ids.get(model);
+        renderer.show();
+        renderer.removeClass("jupyter-widgets"); // the style of its error
+        renderer.renderModel(model);
+      }
+    }
+    opened.clear();
+  }
+
+  /** @type {(_: unknown, news: import("@jupyterlab/services").Kernel.IAnyMessageArgs) => void} */
+  function hear(_, { msg }) {
+    // This signal comes before the message is acted on. A restore closes many comms in a row.
+    const [before, now] = [last, (last = msg.header.msg_type)];
+    if (now === "comm_close" && before !== now) {
+      for (const { model, view } of widgetOutputs(notebook)) {
+        ids.set(model, view.model_id || ids.get(model));
+      }
+    }
+  }
+
+  timeline.changed.connect(() => timeline.kernel?.anyMessage.connect(hear));
+  notebook.sessionContext.iopubMessage.connect((_, { header, metadata, content }) => {
+    if (header.msg_type === "comm_open" && metadata.zeish_reopened) {
+      opened.add(/** @type {{comm_id: string}} */ (content).comm_id);
       clearTimeout(timer);
-      timer = setTimeout(() => {
-        for (const cell of timeline.notebook.content.widgets) {
-          if (cell.model.type === "code") {
-            redraw(/** @type {CodeCell} */ (cell), opened);
-          }
-        }
-        opened.clear();
-      }, GATHER_MS);
+      timer = setTimeout(redraw, GATHER_MS);
     }
   });
 }

@@ -24,6 +24,11 @@ def one_line(text: str, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
+def code_line(code: str, longest: int) -> str:
+    """The start of a cell, with its line breaks marked."""
+    return one_line(" ↵ ".join(line for line in code[: 8 * longest].splitlines() if line.strip()), longest)
+
+
 def span(text: str, style: str) -> str:
     return f'<span style="{style}">{escape(text)}</span>'
 

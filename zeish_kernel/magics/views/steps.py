@@ -22,7 +22,7 @@ def label(step: Step, longest: int = 80) -> str:
     if step.kind == "restart":
         return "the restart of Python"
     number = f"[{step.count}] " if step.count else ""
-    return number + markup.one_line(step.code, longest) or START
+    return number + markup.code_line(step.code, longest) or START
 
 
 def numbers(steps: Sequence[Step]) -> str:

@@ -40,7 +40,7 @@ def _walk(entries: list[Entry], here: str | None) -> Iterator[tuple[str, Entry]]
 
 def _facts(entry: Entry) -> tuple[str, str, str, str]:
     moment = entry.node.manifest.moment
-    cell = f"[{moment.count}] {markup.one_line(moment.code, 48)}" if moment.count else "none yet"
+    cell = f"[{moment.count}] {markup.code_line(moment.code, 48)}" if moment.count else "none yet"
     cell = "disk only" if moment.taken == "disk" else cell
     return (
         cell,
