@@ -69,6 +69,7 @@ def test_a_mistake_is_found_compared_and_undone(lab):
     lab.cell("signal.pause").locator(".cm-content").click()
     page.keyboard.press("Control+Enter")
     expect(lab.output("signal.pause")).to_contain_text("stuck")
+    lab.command("docmanager:save")
     page.reload()
     expect(step(lab, "signal.pause")).to_contain_text("running")
     lab.cell("rows = [1").locator(".cm-content").click()
@@ -136,7 +137,8 @@ def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel
     for _ in range(4):
         widget.locator(".noUi-handle").press("ArrowRight")
     lab.page.locator(".zeish-panel").get_by_text("Restore", exact=True).click()
-    lab.page.wait_for_timeout(1000 * patience(2))  # for a wrong drawing to arrive
+    expect(step(lab, "slow = 2")).to_contain_text("you are here")
+    expect(lab.page.get_by_text("Restoring four")).to_have_count(0)
     works()
 
     lab.command("docmanager:save")

@@ -1,3 +1,4 @@
+import re
 import time
 
 from zeish_kernel.base.deadlines import patience
@@ -71,7 +72,7 @@ def test_a_clones_failure_is_its_result_and_never_the_parents(kernel):
         "fine",
         True,
     )
-    assert "[0] Cell In[1], line 4, in fail()" in run.stderr
+    assert re.search(r"^\[0\] .*raise ValueError", run.stderr, re.M), run.stderr
     assert "<b>bad" not in run.of("display_data")[-1]["data"]["text/html"]
 
     kernel.run("%%fork --timeout 1\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\ntime.sleep(600)")

@@ -34,7 +34,7 @@ class Frontend:
         if message.kind == "debug_event":
             self.debugger.heard(message.content)
         elif is_update(message):
-            self.widget_updates.seen()
+            self.widget_updates.seen(message)
         comm = message.content.get("comm_id")
         if isinstance(comm, str) and len(comm) < 256:
             if message.kind == "comm_open" and len(self.comms) < _MAX_COMMS:
@@ -57,6 +57,8 @@ class Frontend:
     async def conclude(self, channel: str, request: Message, reply: Message | None) -> None:
         if reply:
             await self.emit(channel, reply)
+        for release in self.widget_updates.releases(request):
+            await self.emit("iopub", release)
         await self.status("idle", request)
 
     async def answer(self, channel: str, request: Message, content: Json) -> None:

@@ -12,6 +12,7 @@ from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import MachineError, RequestRefused, SnapshotNotFound
 from zeish_kernel.inspection import differences
 from zeish_kernel.inspection.inventories import Inventories
+from zeish_kernel.inspection.inventory import Variable
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
@@ -58,6 +59,10 @@ class Panel:
         entries, kept = await store.call(lambda: (names.entries(store, scope), names.reachable(store, scope)))
         return rows.build(self._timeline.history, entries, kept | {self._session.runtime.settings.snapshot})
 
+    async def _settled_rows(self) -> dict[str, Row]:
+        await self._timeline.kept()  # the state that a move has just left is still being saved
+        return (await self._rows())[0]
+
     @staticmethod
     def _find(listed: dict[str, Row], step: str) -> Row:
         if step not in listed:
@@ -65,8 +70,7 @@ class Panel:
         return listed[step]
 
     async def _row(self, fields: Fields) -> Row:
-        await self._timeline.kept()  # the state that a move has just left is still being saved
-        return self._find((await self._rows())[0], fields.text("step"))
+        return self._find(await self._settled_rows(), fields.text("step"))
 
     @staticmethod
     def _snapshot(row: Row) -> str:
@@ -122,13 +126,14 @@ class Panel:
         text, (listed, _) = fields.text("text").casefold(), await self._rows()
         known = self._inventories.known
 
+        def variables(row: Row | None) -> dict[str, Variable]:
+            read = (known[snapshot] for snapshot in (row.step.snapshots if row else ()) if snapshot in known)
+            return next((inventory.variables for inventory in read), {})
+
         def changes_variable(row: Row) -> bool:
-            if not (found := known.get(row.snapshot or "")):
-                return False
-            base = _base(listed, row)
-            before = known[base.snapshot].variables if base and base.snapshot in known else {}
-            return any(
-                text in name.casefold() and before.get(name) != one for name, one in found.variables.items()
+            named = {name: one for name, one in variables(row).items() if text in name.casefold()}
+            return bool(named) and any(
+                variables(_base(listed, row)).get(name) != one for name, one in named.items()
             )
 
         return {
@@ -142,7 +147,7 @@ class Panel:
 
     async def do_inspect(self, fields: Fields) -> Json:
         """A step's variables, and what changed since the last step before it that has a snapshot."""
-        listed, _ = await self._rows()
+        listed = await self._settled_rows()
         row = self._find(listed, fields.text("step"))
         base = _base(listed, row)
         async with self._reading:
@@ -157,7 +162,7 @@ class Panel:
         }
 
     async def do_compare(self, fields: Fields) -> Json:
-        listed, _ = await self._rows()
+        listed = await self._settled_rows()
         snapshots = [self._snapshot(self._find(listed, fields.text(name))) for name in ("older", "newer")]
         async with self._reading:
             return asdict(differences.between(*await self._inventories.of(*snapshots)))
