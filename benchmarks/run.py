@@ -12,6 +12,7 @@ from pathlib import Path
 
 import data_folders
 import steps
+import time_travel
 from report import Report
 from targets import targets
 
@@ -39,6 +40,7 @@ PARTS = (
     "history",
     "transfer",
     "data",
+    "travel",
     "large",
 )
 LARGE = 5120
@@ -107,6 +109,7 @@ def main() -> None:
             "clones": lambda: steps.clones(bench, args.clones),
             "transfer": lambda: steps.transfer(bench, args.transfer),
             "data": lambda: data_folders.measure(bench, args.transfer),
+            "travel": lambda: time_travel.measure(bench),
             "large": large,
         }
         failed = []

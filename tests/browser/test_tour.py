@@ -13,6 +13,7 @@ TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 @pytest.mark.timeout(patience(600))
 def test_the_tour_runs_and_its_slider_outlives_a_restore(lab):
     lab.open("tour.ipynb", nbformat.read(TOUR, 4))
+    lab.command("application:toggle-left-area")
     lab.run_all()
     expect(lab.output("%snapshots")).to_contain_text("loaded")
     expect(lab.page.locator(".jp-OutputArea iframe")).to_have_count(0)
@@ -34,6 +35,13 @@ def test_the_tour_runs_and_its_slider_outlives_a_restore(lab):
     expect(widget).to_contain_text("173 of 569 tumours")
     assert slide("ArrowRight") < 173
     lab.command("zeish:show-history")
+    edge = lab.page.locator(".zeish-panel").bounding_box()["x"] - 4
+    (
+        lab.page.mouse.move(edge, 400),
+        lab.page.mouse.down(),
+        lab.page.mouse.move(edge - 130, 400),
+        lab.page.mouse.up(),
+    )
     lab.page.get_by_role("option").filter(has=lab.page.get_by_text("loaded", exact=True)).click()
     lab.page.keyboard.press("Enter")
     expect(widget.locator(".widget-readout")).to_have_text("15")

@@ -46,6 +46,8 @@ def test_the_wheel_works_outside_the_checkout(template, tmp_path):
     run("venv/bin/zeish", "install", "--sys-prefix", *size)
     spec = json.loads((tmp_path / "venv/share/jupyter/kernels/zeish/kernel.json").read_text())
     assert spec["argv"][0] == str(tmp_path / "venv/bin/python")
+    for shipped in ("kernels/zeish/logo-64x64.png", "labextensions/zeish-kernel/static/loader.js"):
+        assert (tmp_path / "venv/share/jupyter" / shipped).stat().st_size
     (tmp_path / "hello.py").write_text("import socket\nprint('hello from', socket.gethostname())\n")
     assert run("venv/bin/zeish", "run", "hello.py", *size) == "hello from zeish\n"
 
