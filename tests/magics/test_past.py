@@ -6,6 +6,7 @@ BEFORE = """
 import os, site, numpy as np, pandas as pd
 array, frame, same, gone = np.zeros(1000), pd.DataFrame({"a": range(5)}), [1, 2], "text"
 lazy = (n for n in range(3))
+from random import choice
 for name in ("edited", "deleted", "rewritten"):
     open(f"{name}.txt", "w").write("one")
 %snapshot before
@@ -49,13 +50,15 @@ def test_diff_shows_variables_files_and_packages_and_disturbs_nothing(launch, tm
 
 def test_recover_brings_variables_back_and_nothing_else(kernel):
     kernel.run("class Point: pass\npoint, big, factor = Point(), bytes(20 << 20), 2\nlazy = (n for n in [])")
-    kernel.run("def scale(n): return n * factor\n%snapshot good")
-    kernel.run("point = big = scale = None; factor = 10")
-    assert "from after cell [2]" in kernel.run("%recover point, big scale").stdout
-    assert kernel.value("isinstance(point, Point), len(big), scale(1)") == (True, 20 << 20, 10)
+    kernel.run("class Scale:\n    def of(self, n=1): super().__init__(); return n * factor\n%snapshot good")
+    kernel.run("point = big = Scale = None; factor = 10")
+    assert "did you mean `point`?" in kernel.attempt("%recover pont").error
+    assert "from after cell [2]" in kernel.run("%recover point, big Scale").stdout
+    assert kernel.value("isinstance(point, Point), len(big), Scale().of()") == (True, 20 << 20, 10)
     kernel.run("%recover factor --from good --as old")
     assert kernel.value("factor, old") == (10, 2)
 
+    kernel.run("later = 1"), kernel.run("later = 2")
     for line, error in (
         ("factor factr --from good", "no variable `factr` in the snapshot good: did you mean `factor`?"),
         ("factor lazy --from good", "`lazy` can't be pickled"),

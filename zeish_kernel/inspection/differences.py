@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.inspection.inventory import File, Inventory, Variable
 
 MOST_SHOWN = 100
+_DEEPEST = 30
 _PYTHON_PACKAGES = re.compile(r".*/(site|dist)-packages/")
 Verb = Literal["added", "removed", "changed"]
 
@@ -73,7 +75,8 @@ def _state(file: File | None, other: File | None) -> str | None:
 
 def _may_lack(inventory: Inventory, path: str, file: File) -> bool:
     """Whether a file that it doesn't list may be there all the same, or be about to come from the host."""
-    return not inventory.complete or (file.from_host and path.startswith(tuple(inventory.awaited)))
+    folders = (path[: slash.end()] for slash in islice(re.finditer("/", path), _DEEPEST))
+    return not inventory.complete or (file.from_host and not inventory.awaited.isdisjoint(folders))
 
 
 def _files(old: Inventory, new: Inventory) -> Iterator[Change]:

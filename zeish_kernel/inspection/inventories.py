@@ -9,8 +9,7 @@ from zeish_kernel.inspection.inventory import Inventory
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.workspace import Workspace
 
-_MOST_FILES = 100_000
-_LEAST_COST = 2000
+_MOST_BYTES = 16 << 20
 
 
 class Inventories:
@@ -31,7 +30,7 @@ class Inventories:
             raise errors.exceptions[0] from None
         finally:
             self.known |= found
-            while sum(_LEAST_COST + len(each.files) for each in self.known.values()) > _MOST_FILES:
+            while sum(1000 + each.weight for each in self.known.values()) > _MOST_BYTES:
                 del self.known[next(iter(self.known))]
         return [found[snapshot] for snapshot in snapshots]
 

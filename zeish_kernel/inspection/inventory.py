@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
@@ -42,9 +43,18 @@ class Inventory(BaseModel):
     files: Annotated[dict[Path, File], Field(max_length=50_000)]
     """Only those that differ from the image."""
     complete: bool
-    awaited: Annotated[list[Path], Field(max_length=50_000)]
+    awaited: Annotated[set[Path], Field(max_length=50_000)]
     """The folders whose files were still to come from the host."""
     packages: Annotated[dict[Text, Text], Field(max_length=20_000)]
+
+    @cached_property
+    def weight(self) -> int:
+        """Roughly the bytes that it takes."""
+        return sum(
+            500 + len(name)
+            for names in (self.variables, self.files, self.awaited, self.packages)
+            for name in names
+        )
 
 
 async def take(reader: Reader) -> Inventory:

@@ -85,7 +85,8 @@ async def opened(runtime: Runtime, workspace: Workspace, node: Node) -> AsyncIte
         )
     offline = Settings(**{**runtime.settings.trait_values(config=True), "network": "none"})
     runtime = replace(runtime, settings=offline, notices=[])
-    guest, _ = await origins.load(runtime, workspace, node, "clone", role="clone")
+    unchanged = {"reason": "restore"}  # a clone's random generators would be seeded anew
+    guest, _ = await origins.load(runtime, workspace, node, "clone", unchanged, role="clone")
     try:
         if guest.kernel:
             await Debugger().apply(guest.kernel, guest.may_debug)

@@ -62,7 +62,7 @@ class Cell:
         self.withdrawn = False
         """Its sender gave up before the kernel had it, so it must not run."""
         self.stopped_by: ZeishError | None = None
-        """Its error, if someone else replaces its machine."""
+        """Its error, if someone else replaces its machine. The cells behind it are then theirs to stop."""
         self.out_of_disk = False
         self.lines = Tasks()
         """The host's own lines of output, on their way to the clients."""

@@ -11,7 +11,7 @@ from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.machine_slot import MachineSlot
 from zeish_kernel.kernel.message import Message
-from zeish_kernel.kernel.steps import Outcome, Step
+from zeish_kernel.kernel.steps import REPEATS, Outcome, Step
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.workspace import Workspace
 
@@ -92,6 +92,7 @@ class TimelineHooks(WorkspaceHooks):
         await super().before(cell)
         if not cell.silent and magic_cells.counts(cell.code):
             self._step = self._timeline.begin_step(cell.code, cell.id)
+            self._step.repeats = str(cell.request.metadata.get(REPEATS, ""))[:100]
         else:
             self._machines.prestart.guess(cell.code, self._timeline.scope)
 

@@ -346,7 +346,7 @@ class Context:
         self.current, self.last_count = None, cell.count or self.last_count
         aborted = []
         failed = reply and reply.content.get("status") == "error"
-        if failed and not cell.silent and request.content.get("stop_on_error", True):
+        if failed and not cell.silent and not cell.stopped_by and request.content.get("stop_on_error", True):
             aborted = self._queue.remove(_is_cell)
         await self.frontend.conclude("shell", request, None if cell.answered else reply)
         await self._abort(aborted)

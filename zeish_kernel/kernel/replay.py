@@ -9,7 +9,7 @@ from typing import Any
 from zeish_kernel.kernel.context import Context
 from zeish_kernel.kernel.execution import Failure
 from zeish_kernel.kernel.message import Message, execute_request
-from zeish_kernel.kernel.steps import Step
+from zeish_kernel.kernel.steps import REPEATS, Step
 
 _SHELL = "__import__('IPython').get_ipython()"
 
@@ -21,7 +21,7 @@ def _requests(step: Step) -> list[Message]:
     )
     numbering.content["silent"] = True
     cell = execute_request(step.code)
-    cell.metadata["cellId"] = step.cell
+    cell.metadata |= {"cellId": step.cell, REPEATS: step.repeats or step.id}
     return [numbering, cell]
 
 

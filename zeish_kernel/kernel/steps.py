@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 MOST_STEPS = 2000
 LONGEST_CODE = 1 << 16
+REPEATS = "zeish_repeats"
+"""Where a request's metadata has its step's `repeats`."""
 _MOST_SNAPSHOTS = _MOST_PASSED = 20
 _HANDED_OVER, _CODE_HANDED_OVER = 100, 500
 
@@ -31,6 +33,8 @@ class Step:
     """The frontend's id for the cell."""
     replayable: bool = False
     """Running `code` repeats it."""
+    repeats: str = ""
+    """For a cell that a replay ran, the step in which the user did."""
     outcome: Outcome = "ok"
     began: float = field(default_factory=time.time)
     seconds: float = 0.0

@@ -12,11 +12,19 @@ from zeish_kernel.inspection.inventories import Inventories
 from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.kernel.steps import Step
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import diff as view
 from zeish_kernel.magics.views import markup, steps
 from zeish_kernel.magics.waiting import others_without_envs
 from zeish_kernel.store.records import Node
+
+_FROM = "--from"
+
+
+def _only_recovers(step: Step | None) -> bool:
+    lines = [line.split()[0] for line in step.code.splitlines() if line.strip()] if step else []
+    return set(lines) == {"%recover"}
 
 
 async def _before_last_step(session: Session, how: str) -> tuple[Node, str]:
@@ -24,6 +32,10 @@ async def _before_last_step(session: Session, how: str) -> tuple[Node, str]:
     timeline, store = session.timeline, session.runtime.store
     history, kept = timeline.history, await timeline.kept()
     earlier = history.past[: len(history.past) - timeline.in_step]
+    # Or a second try, after a typo, would bring back the very value that the first was to replace.
+    last = history.past[-1] if timeline.in_step and history.past else history.here
+    while how == _FROM and earlier and _only_recovers(history.steps.get(last.step)):
+        last = earlier.pop()
     if not earlier:
         raise SnapshotNotFound("No cell has run yet", f"name a snapshot, as in `{how} NAME`")
     if (snapshot := earlier[-1].snapshot) not in kept:
@@ -63,8 +75,12 @@ async def diff(session: Session, cell: Cell, fields: Fields) -> Json:
 
 async def recover(session: Session, cell: Cell, fields: Fields) -> Json:
     """The pickle goes from the clone to the kernel's agent. The host only carries its bytes."""
-    wanted = {"names": fields.texts("names", 1000, 200), "shared": fields.texts("shared", 100_000)}
-    node, source = await _source(session, cell, fields.optional("source"), "--from")
+    wanted = {
+        "names": fields.texts("names", 1000, 200),
+        "shared": fields.texts("shared", 100_000),
+        "python": fields.text("python"),
+    }
+    node, source = await _source(session, cell, fields.optional("source"), _FROM)
 
     async def carry() -> None:
         async with reader.opened(session.runtime, session.workspace, node) as clone:

@@ -29,9 +29,12 @@ async def undo(session: Session, cell: Cell, fields: Fields) -> None:
     if route.replay and not fields.flag("replay"):
         # A cell with other code is a step itself, so the next one's count would be another.
         same = f" --to {count}" if count else f" {back + bool(own)}" if back + bool(own) > 1 else ""
+        how = f"`%undo{same} --replay`"
+        if not fields.has("replay"):
+            how = "this machine is from an earlier release, but Undo in JupyterLab's toolbar"
         raise SnapshotNotFound(
             f"There is no snapshot from {view.state(route.replay[-1])}, as when cells are run all at once",
-            f"`%undo{same} --replay` {rewind.offer(session, route)}",
+            f"{how} {rewind.offer(session, route)}",
         )
     went = await rewind.go(session, route)
     undone = None if went.undone is None else [step for step in went.undone if step.id != own]

@@ -33,6 +33,7 @@ class Row:
             "count": step.count,
             "label": markup.code_line(step.code, 100),
             "cell": step.cell,
+            "repeats": step.repeats,
             "passed": step.passed,
             "outcome": step.outcome,
             "began": step.began,

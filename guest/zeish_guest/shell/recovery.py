@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from typing import Any
 
 from zeish_guest.shell import values
@@ -12,32 +11,20 @@ pieces: list[bytes] = []
 """The agent adds to it while the cell waits."""
 
 
-def _rebound(value: Any, namespace: dict[str, Any]) -> Any:
-    """An unpickled function has its own copy of the globals that it uses. A notebook's should see today's."""
-    if not isinstance(value, types.FunctionType) or value.__globals__.get("__name__") != "__main__":
-        return value
-    function = types.FunctionType(
-        value.__code__, namespace, value.__name__, value.__defaults__, value.__closure__
-    )
-    for name in ("__kwdefaults__", "__doc__", "__qualname__", "__annotations__", "__dict__"):
-        setattr(function, name, getattr(value, name))
-    return function
-
-
 def recover(namespace: dict[str, Any], names: list[str], source: str | None, new: str | None) -> str:
     """Sets all the variables, or none. Returns the host's words for where they came from."""
     defined = {id(item) for item in values.definitions(namespace)}
     shared = {name: item for name, item in list(namespace.items()) if id(item) in defined and name[:1] != "_"}
     try:
-        answer, _ = request("recover", names=names, source=source, shared=list(shared))
+        answer, _ = request("recover", names=names, source=source, shared=list(shared), python=values.PYTHON)
         pickled = b"".join(pieces)
     finally:
         pieces.clear()
     try:
-        found = values.loads(pickled, list(shared.values()))
+        found = values.loads(pickled, [namespace, *shared.values()])
     except Exception as error:
         raise MagicError(
             f"The snapshot's value can't be unpickled here ({error}): `%restore` that snapshot instead."
         ) from None
-    namespace.update({new or name: _rebound(found[name], namespace) for name in names})
+    namespace.update({new or name: found[name] for name in names})
     return str(answer["source"])

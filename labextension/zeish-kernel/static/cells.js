@@ -25,9 +25,14 @@ export function stateBefore(timeline, cell) {
     step.outcome === "running" ? step.cell === cell.model.id : `${step.cell} ${step.count}` === run;
   /** @param {Step} step */
   const saw = (step) => step.passed.some((passed) => passed.join(" ") === run);
-  const steps = [...timeline.steps.values()].filter((step) => made(step) || saw(step));
-  const step = steps.findLast((step) => timeline.branch.has(step.id)) ?? steps.at(-1);
-  return step && (made(step) ? step.parent : step.id);
+  const shown = timeline.state?.steps.findLast((step) => (made(step) && !step.repeats) || saw(step));
+  if (!shown || !made(shown)) {
+    return shown?.id;
+  }
+  return (
+    [...timeline.steps.values()].find((step) => step.repeats === shown.id && timeline.branch.has(step.id)) ??
+    shown
+  ).parent;
 }
 
 /**
@@ -36,12 +41,13 @@ export function stateBefore(timeline, cell) {
  */
 export function markRewound(timeline) {
   const mark = () => {
-    /** @type {Map<string, boolean>} */
-    const rewound = new Map();
-    for (const step of timeline.steps.values()) {
-      const run = `${step.cell} ${step.count}`;
-      rewound.set(run, (rewound.get(run) ?? true) && !timeline.branch.has(step.id));
-    }
+    const steps = [...timeline.steps.values()];
+    const held = new Set(
+      steps.filter(({ id }) => timeline.branch.has(id)).map((step) => step.repeats || step.id),
+    );
+    // Numbers repeat after a restart or an undo, and the page shows the last run that the user asked for.
+    const byUser = steps.filter((step) => !step.repeats);
+    const rewound = new Map(byUser.map((step) => [`${step.cell} ${step.count}`, !held.has(step.id)]));
     for (const cell of timeline.notebook.content.widgets) {
       cell.toggleClass(REWOUND, rewound.get(runOf(cell)) ?? false);
     }

@@ -23,6 +23,8 @@ interface Step {
   count: number;
   label: string;
   cell: string;
+  /** For a cell that a replay ran, the step in which the user did. */
+  repeats: string;
   /** The id and the count of each cell that ran in its state, and was no step. */
   passed: [string, number][];
   outcome: "running" | "ok" | "error" | "stopped";
