@@ -160,9 +160,13 @@ def test_a_contained_diagram_follows_the_theme(lab):
         lab.screenshot(f"diagram-{theme}")
 
 
-def test_it_works_in_notebook_7(lab):
-    lab.open("seven.ipynb", ["x = 1"], route="notebooks/{name}")
+def test_notebook_7_marks_an_undone_cell_whose_number_a_restart_has_repeated(lab):
+    lab.open("seven.ipynb", ["%snapshot", "x = 1"], route="notebooks/{name}")
+    lab.run("%snapshot")
     lab.run("x = 1")
+    lab.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+    lab.until_connected()
+    lab.run("%snapshot"), lab.run("x = 1")
     toolbar(lab, "show-history").click()
     expect(step(lab, "x = 1")).to_contain_text("you are here")
     toolbar(lab, "undo").click()

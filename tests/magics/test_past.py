@@ -52,7 +52,7 @@ def test_recover_brings_variables_back_and_nothing_else(kernel):
     kernel.run("class Point: pass\npoint, big, factor = Point(), bytes(20 << 20), 2\nlazy = (n for n in [])")
     kernel.run("class Scale:\n    def of(self, n=1): super().__init__(); return n * factor\n%snapshot good")
     kernel.run("point = big = Scale = None; factor = 10")
-    assert "did you mean `point`?" in kernel.attempt("%recover pont").error
+    assert "did you mean `point`" in kernel.attempt("%recover pont").error
     assert "from after cell [2]" in kernel.run("%recover point, big Scale").stdout
     assert kernel.value("isinstance(point, Point), len(big), Scale().of()") == (True, 20 << 20, 10)
     kernel.run("%recover factor --from good --as old")

@@ -56,17 +56,19 @@ def test_steps_are_listed_searched_read_named_compared_and_deleted(launch):
 def test_it_undoes_a_cell_that_ignores_interrupts_and_one_that_killed_python(kernel):
     assert "nothing to undo" in panel(kernel, "undo")
     kernel.run("x = 'good'\n%snapshot good")
+    kernel.run("x += ' and replayed'")
     stuck, behind = kernel.send(STUCK), kernel.send("x = 'behind'")
     kernel.until_printed(stuck, "stuck")
     assert "nothing to redo" in panel(kernel, "redo")
     assert list(steps(kernel).values())[-1]["outcome"] == "running", "a refused move has stopped the cell"
     assert panel(kernel, "status")["memory_used"] > 0
 
-    assert panel(kernel, "undo")["asks"] == "stop"
-    assert panel(kernel, "undo", stop=True) == {}
+    assert panel(kernel, "undo", replay=True)["asks"] == "stop"
+    assert panel(kernel, "undo", replay=True, stop=True) == {}
     assert "went to another state" in kernel.wait(stuck).error and kernel.wait(behind).status == "aborted"
-    assert kernel.value("x") == "good"
+    assert kernel.value("x") == "good and replayed"
 
+    kernel.run("x = 'good'\n%snapshot")
     kernel.attempt(
         "import os; os.rename(os.path.dirname(__import__('ipykernel').__file__), '/gone'); os._exit(1)"
     )
