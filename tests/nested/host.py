@@ -250,5 +250,7 @@ def _pack_checkout() -> tuple[list[str], bytes]:
     with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
         for name in names:
             compileall.compile_dir(CHECKOUT / name, quiet=2)
-            archive.add(CHECKOUT / name, name, filter=readable)
+            for path in [CHECKOUT / name, *sorted((CHECKOUT / name).rglob("*"))]:
+                if ".pyc." not in path.name:  # another process is writing it, and is about to rename it
+                    archive.add(path, str(path.relative_to(CHECKOUT)), recursive=False, filter=readable)
     return names, packed.getvalue()
