@@ -71,6 +71,7 @@ def test_a_mistake_is_found_compared_and_undone(lab):
     expect(lab.output("signal.pause")).to_contain_text("stuck")
     lab.command("docmanager:save")
     page.reload()
+    toolbar(lab, "show-history").click()
     expect(step(lab, "signal.pause")).to_contain_text("running")
     lab.cell("rows = [1").locator(".cm-content").click()
     lab.cell("rows = [1").locator("[data-command='zeish:rewind-cell']").click()
