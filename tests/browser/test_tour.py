@@ -36,18 +36,18 @@ def test_the_tour_runs_and_its_slider_outlives_a_restore(lab):
     assert slide("ArrowRight") < 173
     lab.command("zeish:show-history")
     edge = lab.page.locator(".zeish-panel").bounding_box()["x"] - 4
-    (
-        lab.page.mouse.move(edge, 400),
-        lab.page.mouse.down(),
-        lab.page.mouse.move(edge - 130, 400),
-        lab.page.mouse.up(),
-    )
+    lab.page.mouse.move(edge, 400)
+    lab.page.mouse.down()
+    lab.page.mouse.move(edge - 130, 400)
+    lab.page.mouse.up()
     lab.page.get_by_role("option").filter(has=lab.page.get_by_text("loaded", exact=True)).click()
     lab.page.keyboard.press("Enter")
     expect(widget.locator(".widget-readout")).to_have_text("15")
     expect(widget).to_contain_text("173 of 569 tumours")
     assert slide("ArrowLeft") > 173
 
+    lab.run("%snapshots")
+    expect(lab.output("%snapshots")).to_contain_text("you are here")
     lab.page.get_by_role("option").filter(has_text="df = df.head(10)").click()
     expect(lab.page.locator(".zeish-details")).to_contain_text(
         "/tmp/tumours.csv", timeout=1000 * patience(60)

@@ -30,7 +30,8 @@ import random
 from zeish_guest import local
 rng = random.Random(0)
 junk = [None, -1, 1 << 80, 1.5, float('inf'), True, '', '../../x', '\\ud800', '\\0', '%', 'x' * 5000, [], [1], [[]], {}]
-ops = ['restore', 'remove', 'undo', 'autosnapshot', 'upload', 'download', 'fork', 'diff', 'recover', '', None, 7]
+ops = ['restore', 'remove', 'undo', 'autosnapshot', 'upload', 'download', 'fork', '__init__', '', None, 7]
+ops += ['diff', 'recover']
 fields = 'name steps mode path labels into jobs on collect keep code target timeout source to older names'.split()
 answers = [
     local.call(local.MAGICS, {'op': rng.choice(ops), **{name: rng.choice(junk) for name in fields}})[0]

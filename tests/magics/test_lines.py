@@ -44,8 +44,10 @@ def test_a_bad_line_says_what_is_wrong(line, message):
 
 
 def test_only_cells_of_other_things_are_steps():
-    assert not any(map(magic_cells.counts, ["", "# note", "%snapshot a\n\n%snapshots", "%undo 2", "%diff"]))
-    assert all(map(magic_cells.counts, ["x = 1\n%snapshot", "%%fork\n1", "%undone", "%recover x"]))
+    assert not any(
+        map(magic_cells.counts, ["", "# note", "%snapshot a\n\n%snapshots", "%undo 2", "%vm", "%diff"])
+    )
+    assert all(map(magic_cells.counts, ["x = 1\n%snapshot", "%%fork\n1", "%time x", "%undone", "%recover x"]))
 
 
 def test_undo_is_read_with_no_python():
