@@ -12,7 +12,6 @@ from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, MachineError, ZeishError
 from zeish_kernel.kernel import origins
-from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.kernel import Kernel
@@ -111,7 +110,6 @@ class Clone:
         execution = self.outcome.execution
         if not (kernel := guest.kernel):
             raise MachineError("The snapshot has no running Python", "restore it, and fork from there")
-        await Debugger().apply(kernel, guest.may_debug)  # nobody could continue it from a breakpoint
         kernel.listener = self._heard
         began = time.monotonic()
         pending = kernel.begin("shell", self._request)

@@ -11,11 +11,10 @@ from importlib import resources
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, RequestRefused
 from zeish_kernel.kernel import origins
-from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.execution import Failure
 from zeish_kernel.kernel.guest import ContextInfo, Guest
 from zeish_kernel.kernel.kernel import Kernel, ask
-from zeish_kernel.kernel.message import Json, execute_request
+from zeish_kernel.kernel.message import Json, silent_request
 from zeish_kernel.link import Reply
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
@@ -61,10 +60,7 @@ class Reader:
             "op": op,
             "source": (resources.files("zeish_guest.inspection") / f"{module}.py").read_text("utf-8"),
         }
-        request = execute_request(
-            f"__import__('builtins').exec({_INSTALL!r}, {names!r})", store_history=False
-        )
-        request.content["silent"] = True
+        request = silent_request(f"__import__('builtins').exec({_INSTALL!r}, {names!r})")
         if (reply := await ask(self._kernel, "shell", request)).content.get("status") != "ok":
             raise _unreadable(Failure.of(reply.content).value[:300])
         self._installed.add(module)
@@ -88,8 +84,6 @@ async def opened(runtime: Runtime, workspace: Workspace, node: Node) -> AsyncIte
     unchanged = {"reason": "restore"}  # a clone's random generators would be seeded anew
     guest, _ = await origins.load(runtime, workspace, node, "clone", unchanged, role="clone")
     try:
-        if guest.kernel:
-            await Debugger().apply(guest.kernel, guest.may_debug)
         yield Reader(guest, guest.kernel or await guest.start_kernel(ContextInfo(), lambda lost: None))
     finally:
         await guest.machine.stop()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Awaitable, Callable
 
 from zeish_kernel.errors import ZeishError
@@ -123,7 +122,7 @@ class TimelineHooks(WorkspaceHooks):
         self._machines.prestart.drop()
         history, step, self._step = self._timeline.history, self._step, None
         if step:
-            step.count, step.seconds, step.outcome = cell.count, time.time() - step.began, _outcome(cell)
+            step.count, step.outcome = cell.count, _outcome(cell)
             step.replayable = step.outcome != "stopped" and step.code == cell.code
             self._timeline.end_step()
         elif cell.count and cell.state is State.FINISHING and (here := history.steps.get(history.here.step)):

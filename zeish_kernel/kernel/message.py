@@ -98,6 +98,13 @@ def execute_request(code: str, *, store_history: bool = True) -> Message:
     return Message.new("execute_request", {**content, "allow_stdin": False, "stop_on_error": False})
 
 
+def silent_request(code: str) -> Message:
+    """A cell of the host's own, which has no number and no output, and is no step."""
+    request = execute_request(code, store_history=False)
+    request.content["silent"] = True
+    return request
+
+
 def error_content(name: str, text: str) -> Json:
     return {"ename": name, "evalue": text, "traceback": [f"\x1b[31m{name}\x1b[0m: {text}"]}
 

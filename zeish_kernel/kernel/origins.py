@@ -16,6 +16,7 @@ from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, MachineError, SnapshotDamaged, SnapshotMismatch
 from zeish_kernel.images import catalog
+from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.guest import PRELOAD, ContextInfo, Guest
 from zeish_kernel.kernel.kernel import KernelStopped, Listener, ask
 from zeish_kernel.kernel.message import Message, execute_request
@@ -81,6 +82,8 @@ async def load(
             )
             await machine.network.ready()
             await workspace.attach(machine, reason)
+            if role == "clone" and guest.kernel:  # nobody could continue it from a breakpoint
+                await Debugger().apply(guest.kernel, guest.may_debug)
             return guest, reply
 
     try:

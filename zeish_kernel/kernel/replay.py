@@ -8,7 +8,7 @@ from typing import Any
 
 from zeish_kernel.kernel.context import Context
 from zeish_kernel.kernel.execution import Failure
-from zeish_kernel.kernel.message import Message, execute_request
+from zeish_kernel.kernel.message import Message, execute_request, silent_request
 from zeish_kernel.kernel.steps import REPEATS, Step
 
 _SHELL = "__import__('IPython').get_ipython()"
@@ -16,10 +16,7 @@ _SHELL = "__import__('IPython').get_ipython()"
 
 def _requests(step: Step) -> list[Message]:
     """The cell keeps its number, although the cells that were no steps aren't run."""
-    numbering = execute_request(
-        f"{_SHELL}.execution_count = max({_SHELL}.execution_count, {step.count})", store_history=False
-    )
-    numbering.content["silent"] = True
+    numbering = silent_request(f"{_SHELL}.execution_count = max({_SHELL}.execution_count, {step.count})")
     cell = execute_request(step.code)
     cell.metadata |= {"cellId": step.cell, REPEATS: step.repeats or step.id}
     return [numbering, cell]

@@ -37,7 +37,6 @@ class Step:
     """For a cell that a replay ran, the step in which the user did."""
     outcome: Outcome = "ok"
     began: float = field(default_factory=time.time)
-    seconds: float = 0.0
     snapshots: list[str] = field(default_factory=list)
     """Those that were taken of its state, oldest first. The store may have dropped any of them."""
     passed: list[tuple[str, int]] = field(default_factory=list)

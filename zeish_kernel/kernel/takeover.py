@@ -13,24 +13,16 @@ _GRACE_SECONDS = 2
 _POLL_SECONDS = 0.05
 
 
-def _is_in_kernel(context: Context, cell: Cell) -> bool:
+def _is_in_kernel(cell: Cell) -> bool:
     pending = cell.pending
-    return (
-        context.current is cell
-        and cell.state is State.RUNNING
-        and bool(pending and not pending.ended.is_set())
-    )
+    return cell.state is State.RUNNING and bool(pending and not pending.ended.is_set())
 
 
 async def _hold(context: Context, cell: Cell, stack: contextlib.AsyncExitStack) -> bool:
     """Keep a cell that ignores its interrupt from ending, as its own magic would. Returns whether that was done."""
     deadline = asyncio.get_running_loop().time() + _GRACE_SECONDS
     while context.current is cell:
-        if (
-            asyncio.get_running_loop().time() > deadline
-            and _is_in_kernel(context, cell)
-            and not cell.serving.locked()
-        ):
+        if asyncio.get_running_loop().time() > deadline and _is_in_kernel(cell) and not cell.serving.locked():
             await stack.enter_async_context(cell.serving)
             cell.stopped_by = Interrupted("This cell was stopped, as the machine went to another state.")
             stack.callback(_release, cell)

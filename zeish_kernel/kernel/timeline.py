@@ -181,6 +181,10 @@ class Timeline:
         self.history.restored(node)
         self.record()
 
+    async def settle(self) -> None:
+        """Wait until the state that the last move left has been saved."""
+        await self._subject.settle()
+
     async def kept(self) -> set[str]:
         """The ids of the snapshots that it can go to."""
         await self._subject.settle()

@@ -27,9 +27,8 @@ class WidgetUpdates:
     def __init__(self) -> None:
         self.dropping = False
         self._last = -math.inf
-        self._capturing: dict[
-            str, str
-        ] = {}  # by an Output widget's comm, the request whose messages it takes
+        self._capturing: dict[str, str] = {}
+        """By an Output widget's comm, the request whose messages it takes."""
 
     def seen(self, update: Message) -> None:
         """One has passed, in either direction."""

@@ -85,9 +85,7 @@ def _add_steps(session: Session, source: Node, tasks: list[Task], outcomes: list
     parent = history.steps.with_snapshot(source.id)
     for task, outcome in zip(tasks, outcomes, strict=True):
         if outcome.kept and task.cell:
-            step = Step(
-                "clone", parent.id if parent else history.here.step, *task.cell, seconds=outcome.seconds
-            )
+            step = Step("clone", parent.id if parent else history.here.step, *task.cell)
             step.outcome = "stopped" if outcome.stopped else "error" if outcome.execution.error else "ok"
             history.steps.add(step).add_snapshot(outcome.kept.id)
 

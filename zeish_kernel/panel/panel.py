@@ -60,7 +60,7 @@ class Panel:
         return rows.build(self._timeline.history, entries, kept | {self._session.runtime.settings.snapshot})
 
     async def _settled_rows(self) -> dict[str, Row]:
-        await self._timeline.kept()  # the state that a move has just left is still being saved
+        await self._timeline.settle()
         return (await self._rows())[0]
 
     @staticmethod

@@ -37,7 +37,6 @@ class Row:
             "passed": step.passed,
             "outcome": step.outcome,
             "began": step.began,
-            "seconds": round(step.seconds, 2),
             "saved": bool(self.snapshot),
             "removable": bool(self.entries),
             "bytes": sum(entry.bytes for entry in self.entries),

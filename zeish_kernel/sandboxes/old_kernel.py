@@ -6,7 +6,7 @@ import inspect
 from functools import cache
 
 from zeish_guest.shell import cell_envs
-from zeish_kernel.kernel.message import Message, execute_request
+from zeish_kernel.kernel.message import Message, silent_request
 
 # A queued %restore may have put a later kernel in the old one's place.
 _INSTALL = """
@@ -34,6 +34,4 @@ def _code() -> str:
 
 def envs_request() -> Message:
     """A silent cell to send before one that has variables. It holds none of them, so a snapshot may come between."""
-    request = execute_request(_code(), store_history=False)
-    request.content["silent"] = True
-    return request
+    return silent_request(_code())

@@ -54,7 +54,6 @@ function activate(app, notebooks, palette, statusBar, restorer, languages) {
     redrawReopenedWidgets(timeline);
     renderForkTables(timeline);
     timeline.changed.connect(() => {
-      notebook.toggleClass("zeish-notebook", Boolean(timeline.kernel));
       if (timeline === current()) {
         update();
       }

@@ -2,7 +2,6 @@
 
 interface SharedVersion {
   loaded?: boolean;
-  from?: string;
   get(): Promise<() => unknown>;
 }
 
@@ -29,7 +28,6 @@ interface Step {
   passed: [string, number][];
   outcome: "running" | "ok" | "error" | "stopped";
   began: number;
-  seconds: number;
   saved: boolean;
   removable: boolean;
   bytes: number;

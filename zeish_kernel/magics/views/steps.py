@@ -8,21 +8,21 @@ from zeish_kernel.magics.views import markup
 from zeish_kernel.magics.views.markup import Bundle
 
 _MOST_LISTED = 5
-START, RESTART = "the kernel's start", "a new Python"
+START = "the kernel's start"
 
 
 def state(step: Step | None) -> str:
     """The state that a step led to, as in "go back to ..."."""
     if step and step.kind in ("start", "restart"):
-        return START if step.kind == "start" else f"the start of {RESTART}"
+        return START if step.kind == "start" else "the start of a new Python"
     return f"after cell [{step.count}]" if step and step.count else "an earlier state"
 
 
-def label(step: Step, longest: int = 80) -> str:
+def label(step: Step) -> str:
     if step.kind == "restart":
         return "the restart of Python"
     number = f"[{step.count}] " if step.count else ""
-    return number + markup.code_line(step.code, longest) or START
+    return number + markup.code_line(step.code, 80) or START
 
 
 def numbers(steps: Sequence[Step]) -> str:
