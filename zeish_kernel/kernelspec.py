@@ -20,10 +20,10 @@ def spec(display_name: str, config: dict[str, Any]) -> dict[str, Any]:
     return {
         "argv": relay_argv("{connection_file}"),
         "display_name": display_name,
-        "language": "python",
+        "language": config.get("language", "python"),
         "interrupt_mode": "message",
         "metadata": {
-            "debugger": True,
+            "debugger": config.get("language", "python") == "python",
             "supported_encryption": ["curve"],
             "kernel_provisioner": {"provisioner_name": "zeish", "config": config},
         },

@@ -21,6 +21,11 @@ WINDOW = 512 * 1024
 MAX_MESSAGE = 256 * 1024 * 1024
 MAX_PARTS = 1 << 16
 DEFAULT_CONTEXT = "default"
+FORMS = "zeish_forms"
+"""The key in a cell's metadata that lists which of these media types its results should have too."""
+DATA_FORM, CHART_FORM, VALUE_FORM = (
+    f"application/vnd.zeish.{name}+json" for name in ("data", "chart", "value")
+)
 JUPYTER_CHANNELS = ("shell", "control", "stdin", "iopub")
 
 # Kinds of frame. Those from OPEN on are numbered.

@@ -23,6 +23,7 @@ Path = Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=4096)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Envs = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text]
 Pixel = Annotated[int, Field(ge=0, le=32767)]
+Cells = Annotated[int, Field(ge=1, le=65535)]
 Pid = Annotated[int, Field(ge=1, le=1 << 22)]
 
 
@@ -130,12 +131,13 @@ class ListTemplates(Listing[r.TemplateInfo]):
 
 @at("POST /sandboxes", r.SandboxInfo)
 class CreateSandbox(Operation[r.SandboxInfo]):
-    """Start a sandbox from an image or a snapshot. It is killed after `timeout`."""
+    """Start a sandbox from an image or a snapshot. After `timeout` it is killed, or as `lifecycle` says."""
 
     template: Name | None = None
     timeout: Seconds = 300
     metadata: dict[Name, Annotated[str, Field(max_length=4096)]] = Field(default={}, max_length=100)
     settings: dict[str, Any] = {}
+    lifecycle: r.Lifecycle | None = None
 
 
 @at("GET /sandboxes", Page[r.SandboxInfo])
@@ -158,7 +160,12 @@ class KillSandbox(OnSandbox[r.Done]):
 
 @at("POST ~/pause", r.Done)
 class PauseSandbox(OnSandbox[r.Done]):
-    """Save a sandbox and end its machine, once its running cells have ended."""
+    """Save a sandbox and end its machine, once its running cells have ended.
+
+    If `keep_memory` is false, it wakes by a boot, with only its disk.
+    """
+
+    keep_memory: bool | None = None
 
 
 @at("POST ~/resume", r.SandboxInfo)
@@ -204,6 +211,26 @@ class GetMetrics(OnSandbox[r.SandboxMetrics]):
     """Read a sandbox's use of CPU, memory and disk, as its guest reports it."""
 
 
+@at("GET ~/metrics/history", list[r.SandboxMetrics])
+class ListMetrics(OnSandbox[list[r.SandboxMetrics]]):
+    """List the last hour's readings, one for every 5 s. `start` and `end` are seconds since 1970."""
+
+    start: float | None = None
+    end: float | None = None
+
+
+@at("GET ~/logs", list[r.LogEntry])
+class GetLogs(OnSandbox[list[r.LogEntry]]):
+    """List what a sandbox ran, and the connections that its policy refused, oldest first."""
+
+
+@at("POST ~/network", r.Done)
+class UpdateNetwork(OnSandbox[r.Done]):
+    """Replace a running sandbox's `network` setting. Without one, it gets the default."""
+
+    network: list[Annotated[str, Field(max_length=300)]] | None = Field(default=None, max_length=1000)
+
+
 @at("POST ~/snapshots", r.SnapshotInfo)
 class CreateSnapshot(OnSandbox[r.SnapshotInfo]):
     """Save a sandbox's memory, processes and disk. The snapshot stays until it is deleted."""
@@ -241,6 +268,15 @@ class RunCode(InSandbox[r.CodeEvent]):
     timeout: Seconds = 300
     stream: bool = False
     context_id: Name | None = None
+    language: Name | None = None
+    json_values: bool | None = Field(
+        default=None, description="Whether a list or a dict is given as JSON too."
+    )
+
+
+@at("GET ~/languages", list[str])
+class ListLanguages(InSandbox[list[str]]):
+    """List the languages that the image has a kernel for."""
 
 
 @at("POST ~/contexts", r.Context)
@@ -311,8 +347,57 @@ class SendStdin(InSandbox[r.Done]):
     close: bool = False
 
 
+@at("POST ~/commands/{pid}/signal", r.Done)
+class SignalCommand(InSandbox[r.Done]):
+    """Send a signal to a command's process group."""
+
+    pid: Pid
+    signal: int = Field(ge=1, le=64)
+
+
+@at("POST ~/commands/{pid}/size", r.Done)
+class ResizeTerminal(InSandbox[r.Done]):
+    """Change the size of a command's terminal."""
+
+    pid: Pid
+    rows: Cells
+    cols: Cells
+
+
+class TerminalSize(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    rows: Cells
+    cols: Cells
+
+
+@at("POST ~/processes", r.ProcessEvent, "stream")
+class RunProcess(InSandbox[r.ProcessEvent]):
+    """Run a program as a command, in a terminal if `pty` is given. Its output is bytes, and it outlives the request."""
+
+    argv: list[Annotated[str, Field(pattern=r"^[^\x00]*$")]] = Field(min_length=1, max_length=10_000)
+    envs: Envs = {}
+    user: Name | None = None
+    cwd: Path | None = None
+    stdin: bool = False
+    pty: TerminalSize | None = None
+    tag: Name | None = None
+    timeout: Seconds = 60
+
+
+@at("GET ~/processes/{pid}", r.ProcessEvent, "stream")
+class WatchProcess(InSandbox[r.ProcessEvent]):
+    """Follow a command's bytes to its end: from the oldest that are kept, or without `replay` from now."""
+
+    pid: Pid
+    replay: bool = True
+
+
 class OnPath(InSandbox[T], Generic[T]):
+    """`user` is whose home `~` is, and who owns what is made."""
+
     path: Path
+    user: Name | None = None
 
 
 @at("GET ~/files/content", bytes, "stream")
@@ -322,9 +407,13 @@ class ReadFile(OnPath[bytes]):
 
 @at("PUT ~/files/content", r.EntryInfo, "upload")
 class WriteFile(OnPath[r.EntryInfo]):
-    """Write a file and any missing folders. A transfer that fails leaves the old file."""
+    """Write a file and any missing folders. A transfer that fails leaves the old file.
 
-    user: Name | None = None
+    Each `metadata` is `name=value`. With `gzip`, the body is compressed.
+    """
+
+    metadata: list[Annotated[str, Field(pattern=r"^[!-<>-~]{1,200}=[ -~]*$", max_length=4096)]] = []
+    gzip: bool | None = None
 
 
 @at("GET ~/files", list[r.EntryInfo])
@@ -348,8 +437,6 @@ class GetFile(OnPath[r.EntryInfo]):
 class MakeFolder(OnPath[r.Done]):
     """Make a folder and those above it."""
 
-    user: Name | None = None
-
 
 @at("POST ~/files/rename", r.EntryInfo)
 class RenameFile(InSandbox[r.EntryInfo]):
@@ -357,6 +444,30 @@ class RenameFile(InSandbox[r.EntryInfo]):
 
     old_path: Path
     new_path: Path
+    user: Name | None = None
+
+
+@at("POST ~/watchers", r.Watcher)
+class CreateWatcher(OnPath[r.Watcher]):
+    """Begin to note what changes in a folder."""
+
+    recursive: bool = False
+    include_entry: bool = False
+
+
+@at("POST ~/watchers/{watcher_id}/events", list[r.FilesystemEvent])
+class TakeEvents(InSandbox[list[r.FilesystemEvent]]):
+    """Take the changes since the last call. If there are none, wait up to `wait` seconds for one."""
+
+    watcher_id: Name
+    wait: float = Field(default=0, ge=0, le=60)
+
+
+@at("DELETE ~/watchers/{watcher_id}", r.Done)
+class RemoveWatcher(InSandbox[r.Done]):
+    """Stop a watcher."""
+
+    watcher_id: Name
 
 
 @at("POST ~/desktop", r.Screen)

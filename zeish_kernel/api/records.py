@@ -6,7 +6,11 @@ import json as jsonlib
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, PlainSerializer
+
+from zeish_guest.wire import CHART_FORM, DATA_FORM, VALUE_FORM
 
 _MEDIA = {
     "text/plain": "text",
@@ -44,6 +48,20 @@ class ExecutionError(_AsJson):
     traceback: str
 
 
+class Chart(dict[str, Any]):
+    """What a figure plots, in E2B's form. Its keys are attributes too, as are those of its `elements`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        if name == "elements" and isinstance(self[name], list):
+            return [Chart(item) if isinstance(item, dict) else item for item in self[name]]
+        return self[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+
 @dataclass(repr=False)
 class Result:
     """One rich output. `png`, `jpeg` and `pdf` are base64. All of it is the guest's word."""
@@ -59,11 +77,17 @@ class Result:
     json: Any = None
     javascript: str | None = None
     data: dict[str, Any] | None = None
-    """Always None: E2B fills this and `chart` with extensions of its own kernel."""
-    chart: None = None
+    """A DataFrame's columns, by name."""
+    chart: Annotated[Any, PlainSerializer(lambda chart: None)] = None
+    """A matplotlib figure's `Chart`. It travels as `chart_data`, since earlier clients take only null here."""
     is_main_result: bool = False
     extra: dict[str, Any] | None = None
     """The other media types of the output."""
+    chart_data: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.chart_data:
+            self.chart = Chart(self.chart_data)
 
     @classmethod
     def of(cls, bundle: dict[str, Any], is_main_result: bool) -> Result:
@@ -71,11 +95,16 @@ class Result:
         known = {
             name: extra.pop(media) for media, name in _MEDIA.items() if isinstance(extra.get(media), str)
         }
-        value = extra.pop("application/json", None)
+        for media, name in ((DATA_FORM, "data"), (CHART_FORM, "chart_data")):
+            if isinstance(form := extra.pop(media, None), dict):
+                known[name] = form
+        value = extra.pop("application/json", extra.pop(VALUE_FORM, None))
         return cls(**known, json=value, is_main_result=is_main_result, extra=extra or None)
 
     def formats(self) -> list[str]:
-        names = (name for name in (*_MEDIA.values(), "json") if getattr(self, name) is not None)
+        names = (
+            name for name in (*_MEDIA.values(), "json", "data", "chart") if getattr(self, name) is not None
+        )
         return [*names, *(self.extra or ())]
 
     def __getitem__(self, name: str) -> Any:
@@ -142,6 +171,25 @@ class CommandEvent:
 
 
 @dataclass
+class ProcessEvent:
+    """As a `CommandEvent`, but output is the bytes that were written. A terminal's are in `pty`."""
+
+    __pydantic_config__ = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    pid: int | None = None
+    stdout: bytes | None = None
+    stderr: bytes | None = None
+    pty: bytes | None = None
+    exit_code: int | None = None
+
+
+@dataclass
+class PtySize:
+    rows: int
+    cols: int
+
+
+@dataclass
 class CommandResult:
     stderr: str
     stdout: str
@@ -177,6 +225,31 @@ class EntryInfo:
     group: str
     modified_time: datetime
     symlink_target: str | None = None
+    symlink_target_type: FileType | None = None
+    """None for a link that leads nowhere."""
+    metadata: dict[str, str] | None = None
+
+
+class FilesystemEventType(StrEnum):
+    CREATE = "create"
+    WRITE = "write"
+    REMOVE = "remove"
+    RENAME = "rename"
+    """It has been moved away. Its new name gets a `create`."""
+    CHMOD = "chmod"
+
+
+@dataclass
+class FilesystemEvent:
+    name: str
+    """Its path from the watched folder."""
+    type: FilesystemEventType
+    entry: EntryInfo | None = None
+
+
+@dataclass
+class Watcher:
+    watcher_id: str
 
 
 class SandboxState(StrEnum):
@@ -184,6 +257,15 @@ class SandboxState(StrEnum):
     PAUSED = "paused"
     STOPPED = "stopped"
     """Its machine has died. `restore` brings it back."""
+
+
+@dataclass
+class Lifecycle:
+    on_timeout: Literal["kill", "pause"] = "kill"
+    auto_resume: bool = False
+    """Once it is paused, the next request for its code, commands, files or ports wakes it."""
+    keep_memory: bool = True
+    """False if the pause at its timeout keeps only the disk."""
 
 
 @dataclass
@@ -199,6 +281,8 @@ class SandboxInfo:
     vmm: str
     went_back_to: datetime | None = None
     """The time of its last pause, if it ended with no kill after that, and so lost what it had done since."""
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)
+    disk_mb: int = 0
 
     @property
     def went_back_note(self) -> str:
@@ -206,7 +290,7 @@ class SandboxInfo:
         if not self.went_back_to:
             return ""
         return (
-            f"Sandbox {self.sandbox_id} ended without a pause, and went back to its pause of "
+            f"Sandbox {self.sandbox_id} ended without a pause, and went back to its pause or snapshot of "
             f"{self.went_back_to:%Y-%m-%d %H:%M:%S} UTC: what it did after that is lost."
         )
 
@@ -227,6 +311,14 @@ class SandboxMetrics:
     mem_total: int
     mem_used: int
     timestamp: datetime
+    mem_cache: int = 0
+
+
+@dataclass
+class LogEntry:
+    timestamp: datetime
+    kind: Literal["code", "command", "refused", "state"]
+    text: str
 
 
 @dataclass

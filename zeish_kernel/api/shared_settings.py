@@ -12,7 +12,18 @@ from zeish_kernel.settings import Settings
 SDK_DEFAULTS = {"memory": "2G", "vcpus": 1, "workspace": "none", "magics": False, "autosnapshot": "off"}
 DEFAULT_SERVER = "api"
 """The name of a server that is given none, as all were in earlier releases."""
-SHARED = ("image", "memory", "vcpus", "disk", "preload", "network", "envs", "magics", "autosnapshot")
+SHARED = (
+    "image",
+    "language",
+    "memory",
+    "vcpus",
+    "disk",
+    "preload",
+    "network",
+    "envs",
+    "magics",
+    "autosnapshot",
+)
 """All that a client may choose. The rest would reach the server's own files, or other clients' snapshots."""
 
 

@@ -41,8 +41,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = terminal.given_settings(args)
-    settings.load(Path.cwd(), arguments=config)
-    variant = args.from_snapshot or config.get("image", "default")
+    chosen = settings.load(Path.cwd(), arguments=config)
+    variant, language = args.from_snapshot or config.get("image", "default"), chosen.language
+    if "language" in config:
+        config["language"] = language
+    if language != "python":
+        config.setdefault("image", "interpreter" if chosen.image == "default" else chosen.image)
+        config["language"], variant = language, args.from_snapshot or language
     if args.project is not None:
         variant = "default"
     variant = None if variant == "default" else variant
@@ -66,12 +71,16 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if args.project is not None:
         config.pop("image", None)  # the kernelspec serves other projects too
-    display_name = args.display_name or f"Python (zeish {variant or 'microVM'})"
+    display_name = args.display_name or _display_name(language, variant)
     folder = kernelspec.install(name, kernelspec.spec(display_name, config), prefix=args.prefix)
     print(f"Installed the kernel {display_name!r} in {folder}")
     return 0
 
 
-def _remote() -> bool:
+def _display_name(language: str, variant: str | None) -> str:
+    title = {"javascript": "JavaScript", "typescript": "TypeScript"}.get(language, language.capitalize())
+    return f"{title} (zeish {'microVM' if variant in (None, language) else variant})"
 
+
+def _remote() -> bool:
     return bool(os.environ.get("ZEISH_API_URL"))

@@ -14,7 +14,7 @@ from zeish_kernel.errors import ImageError
 from zeish_kernel.images import stored
 from zeish_kernel.images.records import Image
 
-BUILT_IN = ("default", "desktop")
+BUILT_IN = ("default", "desktop", "interpreter")
 _DEFAULT_RECIPE = 2
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 _ID = re.compile(r"[0-9a-f]{64}")

@@ -63,6 +63,8 @@ class Cell:
         """Its sender gave up before the kernel had it, so it must not run."""
         self.stopped_by: ZeishError | None = None
         """Its error, if someone else replaces its machine. The cells behind it are then theirs to stop."""
+        self.around: tuple[str, str] | None = None
+        """Silent code that runs before it and after it, within its turn."""
         self.out_of_disk = False
         self.lines = Tasks()
         """The host's own lines of output, on their way to the clients."""

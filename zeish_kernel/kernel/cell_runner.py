@@ -13,7 +13,7 @@ from zeish_kernel.kernel.cell import Cell, CellHooks, Interrupted, State
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Kernel, KernelExited, PendingRequest
 from zeish_kernel.kernel.kernel_slot import KernelSlot
-from zeish_kernel.kernel.message import Message
+from zeish_kernel.kernel.message import Message, silent_request
 
 GO_ON = "go on in a new Python, which has the files but not the variables"
 _EXIT_SECONDS = 10
@@ -64,11 +64,15 @@ class CellRunner:
         kernel = await self._kernel(cell)
         await cell.interruptibly(self._prepare(cell, kernel))
         cell.state = State.RUNNING
+        if cell.around:  # a kernel takes its requests in order, so this needs no wait
+            kernel.begin("shell", silent_request(cell.around[0]))
         sent = replace(cell.request, content={**cell.request.content, "stop_on_error": False})
         pending = cell.pending = kernel.begin("shell", cell.request, sent_as=sent)
         await pending.replied.wait()
         await self._answer_early(cell, pending)
         await pending.ended.wait()
+        if cell.around:
+            await kernel.begin("shell", silent_request(cell.around[1])).ended.wait()
         await self._let_magic_finish(cell)
         if pending.asks_to_exit and kernel.supervised:
             await self._see_out(cell, kernel)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
+from zeish_guest.wire import FORMS
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, as_error, log
 from zeish_kernel.errors import MachineError, ZeishError
@@ -54,7 +55,7 @@ class Context:
         # Each death that the clients haven't been told of, with that kernel's comms.
         self._exits: list[tuple[KernelExited, set[str]]] = []
         self._lost = ""  # what the next cell says of a death that no cell has shown
-        self._own: set[str] = set()  # the requests of `run`
+        self._own: dict[str, tuple[str, str] | None] = {}  # the requests of `run`
         self._tasks = Tasks()
         self._worker = self._tasks.spawn(self._work())
 
@@ -178,12 +179,20 @@ class Context:
         on_output: Callable[[Message], object] | None = None,
         envs: dict[str, str] | None = None,
         timeout: float | None = None,
+        *,
+        forms: Sequence[str] = (),
+        around: tuple[str, str] | None = None,
     ) -> Execution:
-        """Run a cell in its turn. A cancel or the timeout withdraws or interrupts it, and it may not end at once."""
+        """Run a cell in its turn. A cancel or the timeout withdraws or interrupts it, and it may not end at once.
+
+        `forms` are more media types for its results. `around` sets and unsets `envs` in a kernel that isn't ours.
+        """
         request, execution = execute_request(code), Execution()
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if envs:
-            request.metadata[_ENVS] = envs
+            request.metadata[_ENVS] = {} if around else envs
+        if forms:
+            request.metadata[FORMS] = list(forms)
 
         async def gather(channel: str, message: Message) -> None:
             if message.parent_id == request.id and not done.done():
@@ -199,7 +208,7 @@ class Context:
         if self.closed:
             raise self.closed
         self.frontend.listeners.append(gather)
-        self._own.add(request.id)
+        self._own[request.id] = around
         try:
             self.submit("shell", request)
             try:
@@ -217,7 +226,7 @@ class Context:
             )
         finally:
             self.frontend.listeners.remove(gather)
-            self._own.discard(request.id)
+            del self._own[request.id]
             if done.done() and done.exception():
                 self.give_up(request)
 
@@ -324,6 +333,7 @@ class Context:
 
     async def _execute(self, request: Message) -> None:
         cell = self.current = Cell(request)
+        cell.around = self._own.get(request.id)
         reply: Message | None
         await self.frontend.status("busy", request)
         try:

@@ -81,7 +81,10 @@ class Contexts:
     def move_to(self, guest: Guest) -> None:
         """From now on the contexts are those that this machine woke with. Cells that were running end."""
         self.guest, reason = guest, KernelStopped(*_RESTORED)
-        woke_with = {DEFAULT_CONTEXT: ContextInfo(), **{info.id: info for info in guest.contexts}}
+        woke_with = {
+            DEFAULT_CONTEXT: ContextInfo(language=guest.language),
+            **{info.id: info for info in guest.contexts},
+        }
         gone = KernelStopped("The machine was restored to before this context", "create it again")
         for name, old in list(self._entries.items()):
             # One that was being removed is back, if the snapshot has it.
@@ -106,6 +109,17 @@ class Contexts:
                 await to_the_end(self.remove(entry.info.id))
             raise
         return entry.info
+
+    def add_unstarted(self, name: str, language: str) -> None:
+        """Unless there is such a context. Its first cell starts its kernel."""
+        if name not in self._entries:
+            self._add(ContextInfo(name, language))
+
+    def language_of(self, name: str) -> str:
+        return self._entry(name).info.language
+
+    def busy(self) -> list[str]:
+        return [name for name, entry in self._entries.items() if entry.context.current]
 
     async def restart(self, name: str) -> None:
         """End a context's kernel and all that it started, even in a stuck cell, and start another."""

@@ -69,6 +69,27 @@ class Guest:
         """Whether its sandboxd outlives a kernel. One in a snapshot from an earlier release doesn't."""
         return SUPERVISION in self.machine.link.abilities
 
+    @property
+    def language(self) -> str:
+        """Of the default context, in a machine that doesn't have one yet."""
+        return self.machine.runtime.settings.language
+
+    async def languages(self) -> list[str]:
+        """Those that its image has a kernel for."""
+        if "kernels.languages" not in self.machine.link.abilities:
+            return ["python"]
+        listed = (await self.machine.call("kernels.languages")).data.get("items")
+        return [str(name)[:200] for name in listed[:100]] if isinstance(listed, list) else []
+
+    async def drop_other_language(self) -> None:
+        """A template's kernel is Python, which makes way for another language's."""
+        if any(info.id == wire.DEFAULT_CONTEXT and info.language != self.language for info in self.contexts):
+            if self.kernel:
+                self.kernel.expect_end(reason := KernelStopped("The template's Python has been stopped."))
+                self.kernel.abandon(reason)
+            self.kernel, self.contexts = None, []
+            await self.stop_kernel(wire.DEFAULT_CONTEXT, remove=True)
+
     def require_supervision(self) -> None:
         if not self.supervises:
             raise RequestRefused(

@@ -80,6 +80,8 @@ async def load(
             reply = await guest.wake(
                 {**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs
             )
+            if node.manifest.moment.taken == "template":
+                await guest.drop_other_language()
             await machine.network.ready()
             await workspace.attach(machine, reason)
             if role == "clone" and guest.kernel:  # nobody could continue it from a breakpoint

@@ -120,14 +120,17 @@ class Session:
     def machine(self) -> Machine:
         return self.guest.machine
 
-    async def start(self, origin: Node | None = None) -> None:
-        """Start from the settings, or as a clone of a pinned node. After a failure each cell shows it."""
+    async def start(self, origin: Node | None = None, *, boot: bool = False) -> None:
+        """Start from the settings, or as a clone of a pinned node. After a failure each cell shows it.
+
+        With `boot` it takes only the node's disk.
+        """
         try:
             self.workspace.check()
             if not self.timeline.scope:
                 store, place = self.runtime.store, self.runtime.notebook or self.runtime.folder
                 self.timeline.scope = await store.call(scopes.of_path, store, place)
-            self._machines.adopt(await self._resume() or await self._load(origin))
+            self._machines.adopt(await self._resume() or await self._load(origin, boot))
             self.timeline.record()
             if self._inherited:  # from here on it is out of date
                 await self.runtime.store.call(handover.forget, self.runtime.store, self._key)
@@ -155,11 +158,11 @@ class Session:
         async with store.releasing(node):
             return await handover.resume(runtime, self.workspace, node, note, self.timeline.scope)
 
-    async def _load(self, origin: Node | None) -> Guest:
+    async def _load(self, origin: Node | None, boot: bool) -> Guest:
         runtime, store = self.runtime, self.runtime.store
 
         async def start(node: Node) -> Guest:
-            if not node.memory:
+            if boot or not node.memory:
                 guest = await origins.boot(runtime, self.workspace, node)
             else:
                 guest, _ = await origins.load(runtime, self.workspace, node, "clone" if origin else "new")

@@ -11,6 +11,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from zeish_kernel.base.addresses import show
@@ -48,7 +49,10 @@ class Egress:
         self.slirp: Process | None = None
 
     async def start(self) -> None:
-        """After a failure, which is a HostError with a clause, the guest still reaches nothing."""
+        """After a failure, which is a HostError with a clause, the guest still reaches nothing.
+
+        Call it again once a policy that was closed has opened.
+        """
         await self.refresh()
         uplink = [] if self._judge.policy.closed else [rules.UPLINK]
         if uplink:
@@ -99,17 +103,18 @@ class Egress:
         finally:
             await process.stop()
 
-    def refusals(self) -> list[str]:
-        """What the filter has refused in the last hour. This blocks for one run of nft."""
+    def refusals(self) -> dict[str, float]:
+        """What the filter has refused in the last hour, and when. This blocks for one run of nft."""
         argv = [*self._enter, require("nft", "nftables"), "--json", "list", "table", *rules.TABLE.split()]
         try:
             listed = subprocess.run(argv, pass_fds=self._fds, capture_output=True, timeout=patience(5)).stdout
             sets = [item["set"] for item in json.loads(listed)["nftables"] if "set" in item]
         except (OSError, ValueError, subprocess.TimeoutExpired):
-            return []
+            return {}
         elements = [element["elem"] for each in sets for element in each.get("elem", ())]
         elements.sort(key=lambda element: element.get("expires", 0))
-        return [show(*element["val"]["concat"]) for element in elements]
+        seen = time.time() - rules.REMEMBERED
+        return {show(*element["val"]["concat"]): seen + element.get("expires", 0) for element in elements}
 
     async def stop(self) -> None:
         self._held.close()

@@ -1,6 +1,7 @@
 """A program that makes a VMM's namespace a router: `python gateway.py PYROUTE2_FOLDER TAP [UPLINK]`.
 
-It runs inside that namespace, once the filter is there. The addresses are those that the guest and
+It runs inside that namespace, once the filter is there, and again if an uplink comes later.
+The addresses are those that the guest and
 slirp4netns expect. There is no NAT, and so no table of connections for a guest to fill.
 """
 
@@ -33,24 +34,24 @@ def _advertise(uplink: int) -> None:
 def _connect(route: Any, tap: int, uplink: int | None, ipv6: bool) -> None:
     if uplink:
         route.link("set", index=uplink, mtu=_MTU, state="up")
-        route.addr("add", index=uplink, address="198.19.254.100", prefixlen=24)
-        route.route("add", dst="0.0.0.0/0", gateway="198.19.254.2")
+        route.addr("replace", index=uplink, address="198.19.254.100", prefixlen=24)
+        route.route("replace", dst="0.0.0.0/0", gateway="198.19.254.2")
     if uplink and ipv6:
-        route.addr("add", index=uplink, address="fd00::100", prefixlen=64)
-        route.route("add", family=socket.AF_INET6, dst="::/0", gateway="fd00::2")
+        route.addr("replace", index=uplink, address="fd00::100", prefixlen=64)
+        route.route("replace", family=socket.AF_INET6, dst="::/0", gateway="fd00::2")
         # So as not to wait for the multicast route that Linux adds once it notices the carrier.
         route.route("replace", family=socket.AF_INET6, dst="ff02::1/128", oif=uplink)
         _advertise(uplink)
     route.link("set", index=tap, address=_MAC, mtu=_MTU, state="up")
     # With no uplink, a packet still needs a route to get as far as the filter, which notes and refuses it.
     if not uplink:
-        route.route("add", dst="0.0.0.0/0", oif=tap, scope=253)
+        route.route("replace", dst="0.0.0.0/0", oif=tap, scope=253)
     if ipv6:
-        route.route("add", family=socket.AF_INET6, dst=f"{_GUEST_6}/128" if uplink else "::/0", oif=tap)
+        route.route("replace", family=socket.AF_INET6, dst=f"{_GUEST_6}/128" if uplink else "::/0", oif=tap)
     # These come last: the guest holds its packets until the gateway answers.
-    route.addr("add", index=tap, address="198.19.254.129", prefixlen=30)
+    route.addr("replace", index=tap, address="198.19.254.129", prefixlen=30)
     if ipv6:
-        route.addr("add", index=tap, address="fe80::1", prefixlen=64)
+        route.addr("replace", index=tap, address="fe80::1", prefixlen=64)
 
 
 def main() -> None:

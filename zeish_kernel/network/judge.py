@@ -7,6 +7,7 @@ import contextlib
 import ipaddress
 import re
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,9 +35,13 @@ def own_addresses() -> set[Address]:
 
 class Judge:
     def __init__(self, policy: Policy) -> None:
+        self.refusals: dict[str, float] = {}
+        """The latest, oldest first, each with its time."""
+        self.follow(policy)
+
+    def follow(self, policy: Policy) -> None:
+        """Judge by this policy from now on. What names opened under the last is closed."""
         self.policy = policy
-        self.refusals: dict[str, None] = {}
-        """The latest, oldest first."""
         self.granted: dict[tuple[Address, int | None], None] = {}
         """What names have opened so far, for the packet filter."""
         for host, _ in policy.indexes:
@@ -45,7 +50,7 @@ class Judge:
 
     def refuse(self, what: str) -> Refused:
         self.refusals.pop(what, None)
-        self.refusals[what] = None
+        self.refusals[what] = time.time()
         if len(self.refusals) > MAX_REFUSALS:
             del self.refusals[next(iter(self.refusals))]
         return Refused(f"The `network` setting doesn't admit {what}")

@@ -59,15 +59,30 @@ class Network:
             self._no_route = "this machine was first started on a host that gave it no network card"
         home = runtime.home
         self._summary = guest_setup.cached(home) or await asyncio.to_thread(guest_setup.summarize, home)
+        self._list_listeners()
+        channel = machine.open("network", _MAX_EVENT)
+        await channel.send({"routed": self.routed, "doors": self.listeners})
+        machine.tasks.spawn(self._listen(channel))
+        return guest_setup.variables(proxied=self._proxied)
+
+    def _list_listeners(self) -> None:
         first = guest_setup.PROXY_PORT
         self.listeners = [(guest_setup.LOCAL, first + step) for step in range(1 + self._summary.mirrors)]
         self.listeners += self.policy.loopback()
         if self.policy.internet:
             self.listeners += [(address, port) for address, port in self._summary.on_loopback]
-        channel = machine.open("network", _MAX_EVENT)
-        await channel.send({"routed": self.routed, "doors": self.listeners})
-        machine.tasks.spawn(self._listen(channel))
-        return guest_setup.variables(proxied=self._proxied)
+
+    async def change(self, policy: Policy) -> None:
+        """The host enforces it before the guest is told, so a guest that won't hear gains nothing."""
+        self.policy, before = policy, set(self.listeners)
+        self._list_listeners()
+        if self._service:
+            await self._service.follow_policy()
+        if set(self.listeners) != before:
+            try:
+                await self.machine.call("network.listen", {"doors": self.listeners})
+            except GuestError as error:
+                self.machine.runtime.notify(f"The host's ports open at the next restore ({error!s:.200}).")
 
     def follows_host(self) -> bool:
         """Whether the host's indexes, proxies and authorities are still what this machine was given."""
@@ -121,9 +136,12 @@ class Network:
             asked if self.routed or self.policy.closed else f"{asked} ({checks.only_proxy(self._no_route)})"
         )
 
+    def refused(self) -> dict[str, float]:
+        """The latest names and addresses that the policy kept the guest from, and when. It may block."""
+        return self._service.refusals() if self._service else {}
+
     def refusals(self) -> str:
-        """The latest names and addresses that the policy kept the guest from."""
-        found = self._service.refusals() if self._service else []
+        found = list(self.refused())
         return ", ".join(found[-_SHOWN:]) + (f", and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
 
     async def stop(self) -> None:

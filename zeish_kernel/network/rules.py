@@ -13,7 +13,9 @@ INSIDE_4, INSIDE_6 = "198.19.254.0/24", "fd00::/64"
 """The guest's, the gateway's and slirp4netns's addresses. The last has an alias for the host among them."""
 
 _NEIGHBOURS = "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept"
-_SEEN = "flags dynamic, timeout; timeout 1h; size 256;"
+REMEMBERED = 3600
+"""How many seconds the filter remembers a refusal."""
+_SEEN = f"flags dynamic, timeout; timeout {REMEMBERED}s; size 256;"
 
 FRAME = f"""
 table {TABLE} {{

@@ -17,6 +17,7 @@ from zeish_kernel.network import dns, guest_setup, proxy
 from zeish_kernel.network.egress import Egress
 from zeish_kernel.network.indexes import HostIndexes
 from zeish_kernel.network.judge import Judge
+from zeish_kernel.network.policy import Policy
 from zeish_kernel.network.streams import GuestStream
 
 if TYPE_CHECKING:
@@ -32,11 +33,26 @@ class NetworkService:
         self._machine = network.machine
         self._channel = channel
         self._host = host
-        self._judge = Judge(network.policy.with_indexes([index.endpoint for index in host.indexes]))
+        self._judge = Judge(self._policy)
         self._egress: Egress | None = None
         self._gateway: asyncio.Task[None] | None = None
-        self._connections = 0
+        self._connections: set[asyncio.Task[None]] = set()
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
+
+    @property
+    def _policy(self) -> Policy:
+        return self._network.policy.with_indexes([index.endpoint for index in self._host.indexes])
+
+    async def follow_policy(self) -> None:
+        """The filter cuts what the network's new policy doesn't admit. Connections over the link all end."""
+        if self._gateway:
+            await asyncio.shield(self._gateway)
+        self._judge.follow(self._policy)
+        for connection in self._connections:
+            connection.cancel()
+        if self._gateway and self._egress:
+            self._gateway = self._machine.tasks.spawn(self._start_gateway())
+            await asyncio.shield(self._gateway)
 
     async def handle(self, event: Reply) -> None:
         """An event that makes no sense is ignored."""
@@ -49,9 +65,9 @@ class NetworkService:
         elif op == "connection" and type(number := event.data.get("number")) is int:
             named = (one for one in self._network.listeners if list(one) == event.data.get("door"))
             listener = next(named, None)
-            if listener and self._connections < MAX_CONNECTIONS:
-                self._connections += 1
-                spawn(self._carry(number, listener))
+            if listener and len(self._connections) < MAX_CONNECTIONS:
+                self._connections.add(carrying := spawn(self._carry(number, listener)))
+                carrying.add_done_callback(self._connections.discard)
             else:
                 await self._channel.send({"op": "busy", "number": number})
 
@@ -67,7 +83,9 @@ class NetworkService:
             async with asyncio.timeout(patience(2)):
                 await asyncio.gather(*(self._addresses(name) for name in names if name[0] != "*"))
         try:
-            self._egress = Egress(self._machine.launcher.network_namespace, self._judge)
+            if self._egress and (self._egress.slirp or policy.closed):
+                return await self._egress.refresh()
+            self._egress = self._egress or Egress(self._machine.launcher.network_namespace, self._judge)
             await self._egress.start()
         except (HostError, OSError) as error:
             return await self._lose_gateway(error)
@@ -116,14 +134,11 @@ class NetworkService:
             self._lookups.release()
 
     async def _carry(self, number: int, listener: Endpoint) -> None:
-        try:
-            channel = self._machine.open("network.connection", 2 * PIECE)
-            with channel, contextlib.suppress(OSError, GuestError):  # either side may hang up at any time
-                await channel.send({"number": number})
-                await self._serve(GuestStream(channel), *listener)
-                channel.close()
-        finally:
-            self._connections -= 1
+        channel = self._machine.open("network.connection", 2 * PIECE)
+        with channel, contextlib.suppress(OSError, GuestError):  # either side may hang up at any time
+            await channel.send({"number": number})
+            await self._serve(GuestStream(channel), *listener)
+            channel.close()
 
     async def _serve(self, guest: GuestStream, address: str, port: int) -> None:
         number = port - guest_setup.PROXY_PORT - 1
@@ -138,10 +153,9 @@ class NetworkService:
             index = self._host.guarded[number]
             await mirror.serve(guest, self._judge, self._host, index, guest_setup.mirror_origin(number))
 
-    def refusals(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self._judge.refusals, *(self._egress.refusals() if self._egress else ())])
-        )
+    def refusals(self) -> dict[str, float]:
+        egress = self._egress
+        return {**self._judge.refusals, **(egress.refusals() if egress else {})}
 
     async def stop(self) -> None:
         egress, self._egress = self._egress, None

@@ -7,6 +7,9 @@ from zeish_kernel.sandboxes import (  # noqa: F401
     desktop,
     files,
     lifecycle,
+    logs,
+    metrics,
+    network,
     pausing,
     snapshots,
 )

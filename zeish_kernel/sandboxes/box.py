@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
 
-from zeish_kernel.api.exceptions import SandboxException, SandboxNotRunningException
+from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException, SandboxNotRunningException
 from zeish_kernel.api.operations import Operation, adapter
-from zeish_kernel.api.records import SandboxInfo, SandboxState
+from zeish_kernel.api.records import SandboxInfo, SandboxMetrics, SandboxState
 from zeish_kernel.kernel.session import Cures, Session
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
+from zeish_kernel.sandboxes.log import Log
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import Paused
 
@@ -22,6 +24,14 @@ CURES = Cures(
     dead_machine="restore a snapshot, or create another sandbox",
     broken_python="undo what broke it with a command, or restore a snapshot",
 )
+
+
+@dataclass
+class Meter:
+    readings: deque[SandboxMetrics] = field(default_factory=lambda: deque(maxlen=720))
+    sampling: asyncio.Task[None] | None = None
+    ticks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each who reads it, the guest's CPU time at the last reading: in all, and idle."""
 
 
 @dataclass
@@ -36,8 +46,8 @@ class Box:
     last_pause: Paused | None = None
     """The record that it woke from."""
     expiry: asyncio.TimerHandle | None = None
-    ticks: tuple[int, int] = (0, 0)
-    """The guest's CPU time at the last reading: in all, and idle."""
+    meter: Meter = field(default_factory=Meter)
+    log: Log = field(default_factory=Log)
 
     @property
     def live(self) -> Session:
@@ -51,6 +61,19 @@ class Box:
     @property
     def machine(self) -> Machine:
         return self.live.machine
+
+    def machine_with(self, service: str, feature: str) -> Machine:
+        """Refuses by name what the sandboxd in an old snapshot would silently leave out."""
+        if service not in self.machine.link.abilities:
+            raise InvalidArgumentException(
+                f"This sandbox is from a snapshot of an earlier release, which has no {feature}",
+                "copy its files into a new sandbox",
+            )
+        return self.machine
+
+    async def log_refusals(self) -> None:
+        if self.session.running:
+            self.log.add_refusals(await asyncio.to_thread(self.session.machine.network.refused))
 
 
 def paused(sandbox_id: str) -> SandboxNotRunningException:

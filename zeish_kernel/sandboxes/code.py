@@ -7,14 +7,14 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import astuple
 
-from zeish_guest.wire import DEFAULT_CONTEXT
+from zeish_guest.wire import CHART_FORM, DATA_FORM, VALUE_FORM
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import TimeoutException
 from zeish_kernel.kernel import execution as core
 from zeish_kernel.kernel.cell import CellTimedOut
 from zeish_kernel.kernel.message import Message
-from zeish_kernel.sandboxes import old_kernel
+from zeish_kernel.sandboxes import languages, old_kernel
 from zeish_kernel.sandboxes.box import Box, plain
 from zeish_kernel.sandboxes.host import Host, handles
 from zeish_kernel.sandboxes.lifecycle import frozen
@@ -48,11 +48,16 @@ def _reporter(report: Callable[[r.CodeEvent], None]) -> Callable[[Message], None
 
 
 async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None] | None) -> core.Execution:
-    context = box.live.contexts[operation.context_id or DEFAULT_CONTEXT]
+    name, code = await languages.choose(box.live, operation)
+    context, language = box.live.contexts[name], box.live.contexts.language_of(name)
+    around = languages.around(language, operation.envs)
+    forms = (DATA_FORM, CHART_FORM, *[VALUE_FORM] * bool(operation.json_values))
     if operation.envs and not box.live.guest.supervises:
         context.submit("shell", old_kernel.envs_request())
+    box.log.add("code", operation.code, operation.envs)
     try:
-        return await context.run(operation.code, hear, operation.envs, operation.timeout or None)
+        timeout = operation.timeout or None
+        return await context.run(code, hear, operation.envs, timeout, forms=forms, around=around)
     except CellTimedOut as late:
         stuck = "it goes on" if late.execution else "an earlier cell is stuck"
         error = TimeoutException(
@@ -94,6 +99,7 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
     ]
     if not tasks:
         return []
+    host.box(operation.sandbox_id).log.add("code", operation.code)
     jobs = min(len(tasks), operation.jobs or len(tasks))
     if host.capacity is not None:
         jobs = max(1, min(jobs, host.capacity - host.machines))

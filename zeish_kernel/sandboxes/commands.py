@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import codecs
 import contextlib
-from collections.abc import AsyncGenerator
+import shlex
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
 
 from zeish_kernel.api import command_length
 from zeish_kernel.api import operations as ops
@@ -19,13 +21,11 @@ from zeish_kernel.sandboxes.box import arguments, checked
 from zeish_kernel.sandboxes.files import send_all
 from zeish_kernel.sandboxes.host import Host, handles
 
-_STREAMS = ("stdout", "stderr")
 _TIMED_OUT = "The command ran past its `timeout` and was killed", "raise that, or give 0 for none"
 
 
-async def _events(channel: Channel, seconds: float) -> AsyncGenerator[r.CommandEvent]:
+async def _events(channel: Channel, seconds: float) -> AsyncGenerator[r.ProcessEvent]:
     """The guest keeps the timeout. Ours is for one that doesn't, and counts only the time spent waiting."""
-    decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in _STREAMS}
     clock, left = asyncio.get_running_loop().time, seconds + patience(10)
     while True:
         began = clock()
@@ -35,19 +35,31 @@ async def _events(channel: Channel, seconds: float) -> AsyncGenerator[r.CommandE
         except TimeoutError:
             raise TimeoutException(*_TIMED_OUT) from None
         left -= clock() - began
-        ended = "exit_code" in data
-        for name, decoder in decoders.items():
-            if text := decoder.decode(b"".join(blobs) if data.get("stream") == name else b"", ended):
-                yield r.CommandEvent(stdout=text) if name == "stdout" else r.CommandEvent(stderr=text)
         if data.get("timed_out"):
             raise TimeoutException(*_TIMED_OUT)
-        if ended:
-            yield r.CommandEvent(exit_code=checked(int, data["exit_code"]))
+        if "exit_code" in data:
+            yield r.ProcessEvent(exit_code=checked(int, data["exit_code"]))
             return
         if "pid" in data:
-            yield r.CommandEvent(pid=checked(int, data["pid"]))
+            yield r.ProcessEvent(pid=checked(int, data["pid"]))
         if data.get("dropped"):
-            yield r.CommandEvent(stderr="[Earlier output was dropped while nobody followed this command.]\n")
+            yield r.ProcessEvent(stderr=b"[Earlier output was dropped while nobody followed this command.]\n")
+        if (name := data.get("stream")) in ("stdout", "stderr", "pty"):
+            output: dict[str, Any] = {name: b"".join(blobs)}
+            yield r.ProcessEvent(**output)
+
+
+async def _as_text(events: AsyncIterator[r.ProcessEvent]) -> AsyncGenerator[r.CommandEvent]:
+    """What a terminal shows counts as stdout."""
+    stdout, stderr = (codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2))
+    async for event in events:
+        ended = event.exit_code is not None
+        if text := stdout.decode(event.stdout or event.pty or b"", ended):
+            yield r.CommandEvent(stdout=text)
+        if text := stderr.decode(event.stderr or b"", ended):
+            yield r.CommandEvent(stderr=text)
+        if ended or event.pid:
+            yield r.CommandEvent(pid=event.pid, exit_code=event.exit_code)
 
 
 async def _kill(machine: Machine, pid: int) -> None:
@@ -58,11 +70,13 @@ async def _kill(machine: Machine, pid: int) -> None:
 @handles(ops.RunCommand)
 async def run(host: Host, operation: ops.RunCommand) -> AsyncGenerator[r.CommandEvent]:
     command_length.check(operation.cmd)
-    machine, abandoned = host.box(operation.sandbox_id).machine, None
+    box = host.box(operation.sandbox_id)
+    machine, abandoned = box.machine, None
+    box.log.add("command", operation.cmd, operation.envs)
     try:
         with machine.open("commands.run") as channel:
             await channel.send(arguments(operation))
-            async for event in _events(channel, operation.timeout):
+            async for event in _as_text(_events(channel, operation.timeout)):
                 if not operation.background:
                     abandoned = event.pid or abandoned if event.exit_code is None else None
                 yield event
@@ -75,6 +89,29 @@ async def run(host: Host, operation: ops.RunCommand) -> AsyncGenerator[r.Command
 
 @handles(ops.WatchCommand)
 async def watch(host: Host, operation: ops.WatchCommand) -> AsyncGenerator[r.CommandEvent]:
+    with host.box(operation.sandbox_id).machine.open("commands.watch") as channel:
+        await channel.send(arguments(operation))
+        async for event in _as_text(_events(channel, 0)):
+            yield event
+
+
+@handles(ops.RunProcess)
+async def run_process(host: Host, operation: ops.RunProcess) -> AsyncGenerator[r.ProcessEvent]:
+    for word in operation.argv:
+        command_length.check(word)
+    box, line = host.box(operation.sandbox_id), shlex.join(operation.argv)
+    machine = box.machine_with("commands.resize", "terminals") if operation.pty else box.machine
+    box.log.add("command", " ".join(operation.argv), operation.envs)
+    with machine.open("commands.run") as channel:
+        await channel.send(
+            {**arguments(operation), "cmd": f"exec {line}"}
+        )  # an old sandboxd reads only `cmd`
+        async for event in _events(channel, operation.timeout):
+            yield event
+
+
+@handles(ops.WatchProcess)
+async def watch_process(host: Host, operation: ops.WatchProcess) -> AsyncGenerator[r.ProcessEvent]:
     with host.box(operation.sandbox_id).machine.open("commands.watch") as channel:
         await channel.send(arguments(operation))
         async for event in _events(channel, 0):

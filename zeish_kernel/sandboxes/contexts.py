@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
-from zeish_kernel.api.exceptions import InvalidArgumentException
 from zeish_kernel.kernel.guest import ContextInfo
+from zeish_kernel.sandboxes import languages
+from zeish_kernel.sandboxes.box import plain
 from zeish_kernel.sandboxes.host import Host, handles
-
-_LANGUAGES = ("python",)
+from zeish_kernel.settings.traits import language_name
 
 
 def _record(info: ContextInfo) -> r.Context:
@@ -17,10 +17,14 @@ def _record(info: ContextInfo) -> r.Context:
 
 @handles(ops.CreateContext)
 async def create(host: Host, operation: ops.CreateContext) -> r.Context:
-    session, language = host.box(operation.sandbox_id).live, operation.language.lower()
-    if language not in _LANGUAGES:
-        raise InvalidArgumentException(f"No context here runs {language!r}", "use python, or a command")
+    session, language = host.box(operation.sandbox_id).live, language_name(operation.language)
+    await languages.require(session, language)
     return _record(await session.contexts.create(language, operation.cwd or ""))
+
+
+@handles(ops.ListLanguages)
+async def list_languages(host: Host, operation: ops.ListLanguages) -> list[str]:
+    return [*map(plain, await host.box(operation.sandbox_id).live.guest.languages())]
 
 
 @handles(ops.ListContexts)
@@ -32,11 +36,13 @@ async def list_contexts(host: Host, operation: ops.ListContexts) -> list[r.Conte
 
 @handles(ops.RestartContext)
 async def restart(host: Host, operation: ops.RestartContext) -> r.Done:
-    await host.box(operation.sandbox_id).live.contexts.restart(operation.context_id)
+    session = host.box(operation.sandbox_id).live
+    await session.contexts.restart(await languages.known(session, operation.context_id))
     return r.Done()
 
 
 @handles(ops.RemoveContext)
 async def remove(host: Host, operation: ops.RemoveContext) -> r.Done:
-    await host.box(operation.sandbox_id).live.contexts.remove(operation.context_id)
+    session = host.box(operation.sandbox_id).live
+    await session.contexts.remove(await languages.known(session, operation.context_id))
     return r.Done()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import zlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 from zeish_kernel.api import operations as ops
-from zeish_kernel.api.exceptions import SandboxException, TimeoutException
+from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException, TimeoutException
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.link import Channel
 from zeish_kernel.sandboxes.box import answer, arguments
@@ -21,6 +22,11 @@ _SERVICES: dict[type[ops.Operation[Any]], str] = {
     ops.RenameFile: "files.rename",
     ops.ListCommands: "commands.list",
     ops.KillCommand: "commands.kill",
+    ops.SignalCommand: "commands.signal",
+    ops.ResizeTerminal: "commands.resize",
+    ops.CreateWatcher: "watchers.create",
+    ops.TakeEvents: "watchers.events",
+    ops.RemoveWatcher: "watchers.remove",
     ops.StartDesktop: "desktop.start",
 }
 _SOURCES: dict[type[ops.Operation[Any]], str] = {
@@ -33,7 +39,8 @@ _STALLED = "The guest has stopped answering in a transfer", "restore or replace 
 
 @handles(*_SERVICES)
 async def ask(host: Host, operation: ops.InSandbox[Any]) -> Any:
-    machine, service = host.box(operation.sandbox_id).machine, _SERVICES[type(operation)]
+    service = _SERVICES[type(operation)]
+    machine = host.box(operation.sandbox_id).machine_with(service, f"`{service}`")
     return answer(
         operation, await machine.call(service, arguments(operation), limit=64 << 20, seconds=_SILENCE)
     )
@@ -58,14 +65,32 @@ async def send_all(channel: Channel, chunks: AsyncIterator[bytes], seconds: floa
     await channel.send({})
 
 
+async def inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """In pieces of a bounded size, however well they were compressed."""
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+    try:
+        async for chunk in chunks:
+            while chunk:
+                if inflater.eof:  # gzip files may be joined
+                    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                if piece := inflater.decompress(chunk, 1 << 20):
+                    yield piece
+                chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+        if not inflater.eof:
+            raise zlib.error("it is cut short")
+    except zlib.error as error:
+        raise InvalidArgumentException(f"The upload isn't gzip ({error})", "send it again") from None
+
+
 @handles(ops.WriteFile)
 async def write(host: Host, operation: ops.WriteFile) -> Any:
     box = host.box(operation.sandbox_id)
-    machine = box.machine
+    machine = box.machine_with("watchers.create", "file metadata") if operation.metadata else box.machine
+    body = inflated(operation.body) if operation.gzip else operation.body
     with machine.open("files.write") as channel:
         try:
             await channel.send(arguments(operation))
-            await send_all(channel, operation.body, patience(_SILENCE))
+            await send_all(channel, body, patience(_SILENCE))
             reply = await asyncio.wait_for(channel.receive(), patience(_SILENCE))
         except TimeoutError:
             raise TimeoutException(*_STALLED) from None

@@ -6,15 +6,17 @@ import asyncio
 import contextlib
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 from zeish_kernel import magics
 from zeish_kernel.api.exceptions import CapacityException, SandboxNotFoundException, translated
-from zeish_kernel.api.operations import Listing, Operation, Page
+from zeish_kernel.api.operations import InSandbox, Listing, Operation, Page, PauseSandbox, ResumeSandbox
 from zeish_kernel.api.records import SandboxState
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.cluster.kept import bring_home
@@ -23,6 +25,7 @@ from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import CURES, Box, paused
+from zeish_kernel.sandboxes.log import Log
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
@@ -33,6 +36,10 @@ T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _HANDLERS: dict[type[Operation[Any]], Callable[..., Any]] = {}
 _REMEMBERED = 1000
+_REMEMBERED_LOGS = 64
+_WOKEN_SECONDS = 300
+_GRACE_SECONDS = 5
+_RETRY_SECONDS = 60
 
 
 def handles(*kinds: type[Operation[Any]]) -> Callable[[Handler], Handler]:
@@ -55,6 +62,9 @@ class Host:
     """Use it from one event loop. As it stands it trusts its caller, as an embedding program expects."""
 
     trusts_caller = True
+    pauses_on_stop = False
+    secrets: tuple[str, ...] = ()
+    """What no log may hold, beside a sandbox's own variables."""
 
     def __init__(self, home: Home, capacity: int | None = None, realm: str = "sandbox") -> None:
         check_host()
@@ -68,6 +78,11 @@ class Host:
         self.reserved = 0
         """Machines that are starting, or are no sandbox's."""
         self.waking = asyncio.Lock()
+        self.stopping = False
+        self.building: dict[str, asyncio.Task[None]] = {}
+        """Builds of images that go on after the request that needed them."""
+        self.last_logs: OrderedDict[str, Log] = OrderedDict()
+        """Those of the sandboxes that ended last."""
         self._endings: OrderedDict[str, str] = OrderedDict()
 
     @property
@@ -77,6 +92,8 @@ class Host:
 
     async def call(self, operation: Operation[T]) -> T:
         try:
+            if isinstance(operation, InSandbox):
+                await self.wake_if_due(operation.sandbox_id)
             answer: T = await _HANDLERS[type(operation)](self, operation)
         except ZeishError as error:
             raise self._explained(operation, error) from None
@@ -84,11 +101,30 @@ class Host:
 
     async def stream(self, operation: Operation[T]) -> AsyncGenerator[T]:
         try:
+            if isinstance(operation, InSandbox):
+                await self.wake_if_due(operation.sandbox_id)
             async with contextlib.aclosing(_HANDLERS[type(operation)](self, operation)) as items:
                 async for item in items:
                     yield item
         except ZeishError as error:
             raise self._explained(operation, error) from None
+
+    async def wake_if_due(self, sandbox_id: str) -> None:
+        """Wake a paused sandbox for a request, if its lifecycle says so or only its server's stop paused it."""
+        if box := self.boxes.get(sandbox_id):
+            if box.info.state != SandboxState.PAUSED or not box.info.lifecycle.auto_resume:
+                return
+            origin, left = box.origin, None
+        elif (record := self.paused.get(sandbox_id)) and (
+            record.info.lifecycle.auto_resume
+            or record.seconds_left is not None
+            or (record.woken and self.pauses_on_stop)
+        ):
+            origin, left = record.origin, record.seconds_left
+        else:
+            return
+        timeout = (origin.timeout and max(origin.timeout, _WOKEN_SECONDS)) if left is None else left
+        await self.call(ResumeSandbox(sandbox_id=sandbox_id, timeout=timeout))
 
     def _explained(self, operation: Operation[Any], error: ZeishError) -> ZeishError:
         """A machine that was stopped under an operation is better explained by why it was."""
@@ -129,14 +165,16 @@ class Host:
         finally:
             self.reserved -= count
 
-    async def start(self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None) -> Session:
+    async def start(
+        self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None, *, boot: bool = False
+    ) -> Session:
         """A running session, new or a copy of a pinned node. A failure leaves nothing running."""
         runtime = Runtime(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
         if node and not node.disk:  # a clone that was kept on a Ray node
             node = await bring_home(runtime, node)
         session = Session(runtime, magics.serve, scope=origin.scope, cures=CURES)
         try:
-            await session.start(node)
+            await session.start(node, boot=boot)
         except BaseException:
             await to_the_end(session.shutdown())
             raise
@@ -150,11 +188,13 @@ class Host:
         platform = session.machine.platform
         info.cpu_count, info.memory_mb = platform.hardware.vcpus, platform.hardware.memory >> 20
         info.state, info.vmm = SandboxState.RUNNING, platform.vmm.name
+        info.disk_mb = platform.hardware.disk >> 20
         self.boxes[info.sandbox_id] = box
 
         def ended(_: object) -> None:
             if box.session is session and info.state == SandboxState.RUNNING:
                 info.state = SandboxState.STOPPED
+                box.log.add("state", f"Its machine died. {session.ended}")
                 self.tasks.spawn(session.shutdown())
 
         session.finished.add_done_callback(ended)
@@ -164,15 +204,49 @@ class Host:
             box.expiry.cancel()
         box.info.end_at = datetime.now(UTC) + timedelta(seconds=seconds) if seconds else None
         if seconds:
-            ending = f"was killed when its `timeout` of {seconds:g} s ran out"
             box.expiry = asyncio.get_running_loop().call_later(
-                seconds, lambda: self.tasks.spawn(self.kill(box, ending))
+                seconds, lambda: self.tasks.spawn(self._expire(box, seconds))
             )
+
+    async def _expire(self, box: Box, seconds: float) -> None:
+        if box.info.lifecycle.on_timeout == "pause" and box.session.running:
+            if not await self._pause_now(box, box.info.lifecycle.keep_memory) and self._holds(box):
+                self.set_lifetime(box, _RETRY_SECONDS)
+        elif box.info.lifecycle.on_timeout == "pause" and box.last_pause:
+            await self.remove(box)  # its machine has died, and its last pause is all that is left of it
+            await self.store.call(self.paused.put, replace(box.last_pause, holder=""))
+        else:
+            await self.kill(box, f"was killed when its `timeout` of {seconds:g} s ran out")
+
+    def _holds(self, box: Box) -> bool:
+        return self.boxes.get(box.info.sandbox_id) is box
+
+    async def _pause_now(self, box: Box, keep_memory: bool = True) -> bool:
+        """Running cells are interrupted. One that ignores that costs its context's variables, and nothing more."""
+        contexts = box.session.contexts
+        pausing = asyncio.create_task(
+            self.call(PauseSandbox(sandbox_id=box.info.sandbox_id, keep_memory=keep_memory))
+        )
+        interrupted: list[str] = []
+        while not pausing.done():
+            for name in contexts.busy():
+                with contextlib.suppress(ZeishError):
+                    if name in interrupted:
+                        box.log.add("state", f"Context {name} was restarted, as its cell held up the pause.")
+                        await contexts.restart(name)
+                    else:
+                        contexts[name].interrupt()
+                        interrupted.append(name)
+            await asyncio.wait([pausing], timeout=patience(_GRACE_SECONDS))
+        if error := pausing.exception():
+            log.warning("Sandbox %s wasn't paused. %s", box.info.sandbox_id, error)
+            box.log.add("state", f"It wasn't paused. {error}")
+        return not error
 
     async def kill(self, box: Box, ending: str) -> bool:
         """End it for good, with the snapshot of its last pause. False if it is no longer held here."""
         async with box.recording:
-            if self.boxes.get(box.info.sandbox_id) is not box:
+            if not self._holds(box):
                 return False
             self._forget(box, ending)
         await asyncio.shield(self.tasks.spawn(self._destroy(box)))
@@ -180,6 +254,7 @@ class Host:
 
     async def _destroy(self, box: Box) -> None:
         try:
+            await box.log_refusals()
             if box.last_pause:
                 await self.store.call(self.paused.remove, box.last_pause)
         finally:
@@ -194,14 +269,30 @@ class Host:
     def _forget(self, box: Box, ending: str) -> None:
         if box.expiry:
             box.expiry.cancel()
-        if self.boxes.get(box.info.sandbox_id) is box:
+        if box.meter.sampling:
+            box.meter.sampling.cancel()
+        if self._holds(box):
             del self.boxes[box.info.sandbox_id]
         if ending:
             self._endings[box.info.sandbox_id] = ending
             if len(self._endings) > _REMEMBERED:
                 self._endings.popitem(last=False)
+            box.log.add("state", f"It {ending}.")
+            self.last_logs[box.info.sandbox_id] = box.log
+            if len(self.last_logs) > _REMEMBERED_LOGS:
+                self.last_logs.popitem(last=False)
 
     async def close(self) -> None:
+        self.stopping = True
+        for build in self.building.values():
+            build.cancel()
+        await asyncio.gather(*self.building.values(), return_exceptions=True)
+        if self.pauses_on_stop:
+            running = [box for box in self.boxes.values() if box.session.running]
+            for box in running:
+                if box.expiry:
+                    box.expiry.cancel()
+            await asyncio.gather(*map(self._pause_now, running))
         for box in list(self.boxes.values()):
             self.tasks.spawn(self.remove(box, "was killed as its program ended"))
         await self.tasks.wait()

@@ -7,20 +7,20 @@ import contextlib
 import os
 import re
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
-from zeish_kernel.api.exceptions import TemplateException, retyped
+from zeish_kernel.api.exceptions import InvalidArgumentException, TemplateException, retyped
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.images import catalog
 from zeish_kernel.images.build.recipes import BUILT_IN
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.network.policy import Policy
-from zeish_kernel.sandboxes import snapshots
-from zeish_kernel.sandboxes.box import Box, checked
+from zeish_kernel.sandboxes import metrics, snapshots
+from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles, page
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.settings import Settings
@@ -40,9 +40,10 @@ async def list_templates(host: Host, operation: ops.ListTemplates) -> ops.Page[r
     return page(operation, _templates(host))
 
 
-def _info(template: str, metadata: dict[str, str]) -> r.SandboxInfo:
+def _info(template: str, metadata: dict[str, str], lifecycle: r.Lifecycle) -> r.SandboxInfo:
     now, running = datetime.now(UTC), r.SandboxState.RUNNING
-    return r.SandboxInfo(os.urandom(10).hex(), template, dict(metadata), now, None, running, 0, 0, "")
+    name = os.urandom(10).hex()
+    return r.SandboxInfo(name, template, dict(metadata), now, None, running, 0, 0, "", lifecycle=lifecycle)
 
 
 def settings_of(host: Host, origin: Origin, node: Node | None) -> Settings:
@@ -53,12 +54,26 @@ def settings_of(host: Host, origin: Origin, node: Node | None) -> Settings:
     return chosen
 
 
-async def start(host: Host, info: r.SandboxInfo, origin: Origin, chosen: Settings, node: Node | None) -> Box:
-    return Box(info, origin, await host.start(info.sandbox_id, origin, chosen, node))
+async def start(
+    host: Host,
+    info: r.SandboxInfo,
+    origin: Origin,
+    chosen: Settings,
+    node: Node | None,
+    *,
+    boot: bool = False,
+) -> Box:
+    box = Box(info, origin, await host.start(info.sandbox_id, origin, chosen, node, boot=boot))
+    variables = (entry.partition("=") for entry in chosen.envs)
+    box.log.hide(value if given else os.environ.get(name, "") for name, given, value in variables)
+    box.log.hide(host.secrets)
+    return box
 
 
 def hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
     host.adopt(box)
+    if not host.trusts_caller:  # a program's own sandboxes stay idle until it asks
+        metrics.keep_sampling(host, box)
     host.set_lifetime(box, box.origin.timeout if timeout is None else timeout)
     return replace(box.info)
 
@@ -66,6 +81,11 @@ def hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
 @handles(ops.CreateSandbox)
 async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
     given, template, node = dict(operation.settings), operation.template, None
+    lifecycle = operation.lifecycle or r.Lifecycle()
+    if lifecycle.auto_resume and (lifecycle.on_timeout != "pause" or not lifecycle.keep_memory):
+        raise InvalidArgumentException(
+            "`auto_resume` wakes what a timeout has paused with its memory", 'give `on_timeout="pause"` too'
+        )
     async with contextlib.AsyncExitStack() as stack:
         if template and re.fullmatch(r"[0-9a-f]{32}", template):
             try:
@@ -84,7 +104,8 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
                 f"use a `snapshot_id`, or one of {', '.join(sorted(_templates(host)))}",
             )
         stack.enter_context(host.room_for(1))
-        box = await start(host, _info(template or chosen.image, operation.metadata), origin, chosen, node)
+        info = _info(template or chosen.image, operation.metadata, lifecycle)
+        box = await start(host, info, origin, chosen, node)
         if not node and chosen.image == _DESKTOP:
             try:
                 await box.machine.call("desktop.start", {"width": 1024, "height": 768}, seconds=120)
@@ -112,7 +133,7 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
 
     async def start_one(node: Node) -> None:
         async with starting:
-            info = _info(parent.info.template_id, parent.info.metadata)
+            info = _info(parent.info.template_id, parent.info.metadata, parent.info.lifecycle)
             clones.append(await start(host, info, parent.origin, session.runtime.settings, node))
 
     with host.room_for(operation.count):
@@ -148,24 +169,3 @@ async def list_sandboxes(host: Host, operation: ops.ListSandboxes) -> ops.Page[r
         and {f"{name}={value}" for name, value in info.metadata.items()}.issuperset(operation.metadata)
     }
     return page(operation, wanted)
-
-
-@dataclass
-class _Usage:
-    memory_used: int
-    memory_total: int
-    disk_used: int
-    disk_total: int
-    cpu_ticks: int
-    cpu_idle_ticks: int
-
-
-@handles(ops.GetMetrics)
-async def metrics(host: Host, operation: ops.GetMetrics) -> r.SandboxMetrics:
-    box = host.box(operation.sandbox_id)
-    use: _Usage = checked(_Usage, (await box.machine.call("usage")).data)
-    total, idle = use.cpu_ticks - box.ticks[0], use.cpu_idle_ticks - box.ticks[1]
-    box.ticks = use.cpu_ticks, use.cpu_idle_ticks
-    busy = round(100 * (total - idle) / total, 1) if 0 <= idle < total else 0.0
-    sizes = use.disk_total, use.disk_used, use.memory_total, use.memory_used
-    return r.SandboxMetrics(box.info.cpu_count, busy, *sizes, datetime.now(UTC))

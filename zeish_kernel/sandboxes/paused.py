@@ -11,13 +11,13 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from zeish_kernel.api.exceptions import SandboxException, SandboxNotFoundException
 from zeish_kernel.api.operations import adapter
-from zeish_kernel.api.records import SandboxInfo, SandboxState
+from zeish_kernel.api.records import LogEntry, SandboxInfo, SandboxState
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.locks import is_held, try_lock
 from zeish_kernel.base.tasks import log
@@ -42,6 +42,10 @@ class Paused:
     """The store's name for a process. While that lives, the sandbox is no other's."""
     woken: bool = False
     """It has run since this pause."""
+    keeps_memory: bool = True
+    seconds_left: float | None = None
+    """Of its `timeout`, or 0 with none, if nobody asked for this pause. The next request then wakes it."""
+    log: list[LogEntry] = field(default_factory=list)
 
     @property
     def ref(self) -> Ref:
@@ -104,11 +108,15 @@ class PausedSandboxes:
         paused.info.went_back_to = paused.paused_at if paused.woken else None
         return paused
 
+    def ids(self) -> list[str]:
+        """Of all that have a record, whoever holds them."""
+        return [path.stem for path in self._folder.glob("*.json")]
+
     def all(self) -> list[Paused]:
         found = []
-        for path in self._folder.glob("*.json"):
+        for sandbox_id in self.ids():
             with contextlib.suppress(SandboxNotFoundException):
-                found.append(self.get(path.stem))
+                found.append(self.get(sandbox_id))
         return [paused for paused in found if paused]
 
     @contextlib.contextmanager

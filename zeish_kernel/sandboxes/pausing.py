@@ -23,15 +23,17 @@ async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
         return r.Done(False)
     box = host.box(operation.sandbox_id)
     async with box.live.contexts.all_between_cells(), box.changing:
-        await to_the_end(_save(host, box))
+        await to_the_end(_save(host, box, operation.keep_memory is not False))
     await host.remove(box)
     return r.Done()
 
 
-async def _save(host: Host, box: Box) -> None:
+async def _save(host: Host, box: Box, keep_memory: bool) -> None:
     """A failure leaves it running, with the snapshot of its last pause."""
     store, session, sandbox_id = host.store, box.live, box.info.sandbox_id
-    record = host.paused.draft(box.info, box.origin, box.last_pause)
+    await box.log_refusals()
+    record = snapshots.draft_record(host, box, "It was paused.", asked=not host.stopping)
+    record.keeps_memory = keep_memory
     box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
     try:
         await session.timeline.save([record.ref])
@@ -77,7 +79,10 @@ async def _wake(host: Host, record: Paused, timeout: float | None) -> r.SandboxI
     """A failure leaves it paused."""
     async with host.store.releasing(await _snapshot(host, record)) as node:
         chosen = lifecycle.settings_of(host, record.origin, node)
-        box = await lifecycle.start(host, replace(record.info), record.origin, chosen, node)
+        boot = not record.keeps_memory
+        box = await lifecycle.start(host, replace(record.info), record.origin, chosen, node, boot=boot)
+        box.log.restore(record.log)
+        box.log.add("state", "It was woken.")
         return await to_the_end(_hold_woken(host, box, record, timeout))
 
 
@@ -95,13 +100,14 @@ async def _hold_woken(host: Host, box: Box, record: Paused, timeout: float | Non
 async def _revive(host: Host, box: Box, record: Paused) -> None:
     """Its machine has died since it woke."""
     async with host.store.releasing(await _snapshot(host, record)) as node:
-        await snapshots.replace_session(host, box, node)
+        await snapshots.replace_session(host, box, node, boot=not record.keeps_memory)
     _went_back(box, record)
 
 
 def _went_back(box: Box, record: Paused) -> None:
     box.info.went_back_to = record.paused_at
     box.session.runtime.notify(box.info.went_back_note)
+    box.log.add("state", box.info.went_back_note)
 
 
 @handles(ops.KillSandbox)

@@ -18,6 +18,7 @@ from zeish_kernel.errors import SnapshotError, SnapshotNotFound, ZeishError
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles, page
+from zeish_kernel.sandboxes.paused import Paused
 from zeish_kernel.store import names, saved
 from zeish_kernel.store.records import Node, Ref
 
@@ -47,9 +48,36 @@ def _when(created: float) -> datetime:
     return datetime.fromtimestamp(created, UTC)
 
 
+def draft_record(host: Host, box: Box, event: str, *, asked: bool) -> Paused:
+    """The record of a sandbox that is being saved. Unless it was `asked` to pause, a request will wake it."""
+    record, now = host.paused.draft(box.info, box.origin, box.last_pause), datetime.now(UTC)
+    record.log = [*box.log.entries, r.LogEntry(now, "state", event)]
+    if not asked:
+        record.seconds_left = max(1, (box.info.end_at - now).total_seconds()) if box.info.end_at else 0
+    return record
+
+
+async def _keep_as_way_back(host: Host, box: Box, node: Node) -> None:
+    """If the sandbox ends without a pause, it comes back from this snapshot."""
+    store = host.store
+    record = draft_record(host, box, f"It was saved as {node.id}.", asked=not host.pauses_on_stop)
+    record.holder, record.woken = store.owner, True
+    async with box.recording:
+        host.box(box.info.sandbox_id)  # it may have been killed meanwhile
+        await store.call(names.add, store, record.ref, node.id)
+        try:
+            await store.call(host.paused.sync_snapshots)
+            await store.call(host.paused.put, record)
+        except BaseException:
+            await store.call(names.drop, store, record.ref)
+            raise
+        box.last_pause = record
+
+
 @handles(ops.CreateSnapshot)
 async def create(host: Host, operation: ops.CreateSnapshot) -> r.SnapshotInfo:
-    session = host.box(operation.sandbox_id).live
+    box = host.box(operation.sandbox_id)
+    session = box.live
     try:
         named = [names.check(operation.name)] if operation.name else []
     except SnapshotError as error:
@@ -60,6 +88,8 @@ async def create(host: Host, operation: ops.CreateSnapshot) -> r.SnapshotInfo:
     ]
     async with between_cells(session):
         node = await session.timeline.mark(refs)
+        if host.pauses_on_stop or box.info.lifecycle.on_timeout == "pause":
+            await to_the_end(_keep_as_way_back(host, box, node))
     return r.SnapshotInfo(node.id, named, _when(node.created))
 
 
@@ -75,20 +105,22 @@ async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
                 raise
             node = await pin(host, operation.snapshot)
         node = await kept.whole(session.runtime, node)
+        await box.log_refusals()
         if session.running and not session.default.busy:
             async with session.default.between_cells():
                 await session.timeline.restore(node, undoable=False)
         else:
             async with host.store.releasing(node):
                 await replace_session(host, box, node)
+        box.log.add("state", f"It was restored to {node.id}.")
     return replace(box.info)
 
 
-async def replace_session(host: Host, box: Box, node: Node) -> None:
+async def replace_session(host: Host, box: Box, node: Node, *, boot: bool = False) -> None:
     """A session whose machine has died can't restore itself, and a stuck cell would never let it."""
     old, sandbox_id = box.session, box.info.sandbox_id
     with host.room_for(0 if old.running else 1):
-        new = await host.start(sandbox_id, box.origin, old.runtime.settings, node)
+        new = await host.start(sandbox_id, box.origin, old.runtime.settings, node, boot=boot)
     if host.boxes.get(sandbox_id) is not box:
         await to_the_end(new.shutdown())
         host.box(sandbox_id)

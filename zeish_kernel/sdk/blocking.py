@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
 from zeish_kernel.api.records import CommandResult, SandboxInfo, SnapshotInfo
-from zeish_kernel.sdk.commands import AsyncCommandHandle, AsyncCommands
+from zeish_kernel.sdk.commands import AsyncCommandHandle, AsyncCommands, Output
 from zeish_kernel.sdk.desktop import AsyncDesktop
 from zeish_kernel.sdk.engine import finish
 from zeish_kernel.sdk.files import AsyncFiles
 from zeish_kernel.sdk.handle import AsyncPaginator
 from zeish_kernel.sdk.misuse import explains_class_calls, not_created
 from zeish_kernel.sdk.sandbox import AsyncSandbox
+from zeish_kernel.sdk.terminals import AsyncPty
+from zeish_kernel.sdk.watching import AsyncWatchHandle
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,7 +35,19 @@ class Twin(Generic[T]):
 def method(source: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
     @functools.wraps(source)
     def call(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
-        return finish(source(getattr(self, "_twin", self), *args, **options))
+        return finish(source(self._twin, *args, **options))
+
+    return call
+
+
+def _wrapping(
+    source: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]], wrap: Callable[[T], U]
+) -> Callable[Concatenate[Any, P], U]:
+    """A method whose result has a synchronous twin too."""
+
+    @functools.wraps(source)
+    def call(self: Any, /, *args: P.args, **options: P.kwargs) -> U:
+        return wrap(finish(source(self._twin, *args, **options)))
 
     return call
 
@@ -71,6 +86,11 @@ class CommandHandle(Twin[AsyncCommandHandle]):
     def pid(self) -> int:
         return self._twin.pid
 
+    def __iter__(self) -> Iterator[Output]:
+        with contextlib.suppress(StopAsyncIteration):
+            while True:
+                yield finish(self._twin.__anext__())
+
     wait = method(AsyncCommandHandle.wait)
     disconnect = method(AsyncCommandHandle.disconnect)
     kill = method(AsyncCommandHandle.kill)
@@ -99,6 +119,19 @@ class Commands(Twin[AsyncCommands]):
     close_stdin = method(AsyncCommands.close_stdin)
 
 
+class Pty(Twin[AsyncPty]):
+    create = _wrapping(AsyncPty.create, CommandHandle)
+    connect = _wrapping(AsyncPty.connect, CommandHandle)
+    send_stdin = method(AsyncPty.send_stdin)
+    resize = method(AsyncPty.resize)
+    kill = method(AsyncPty.kill)
+
+
+class WatchHandle(Twin[AsyncWatchHandle]):
+    get_new_events = method(AsyncWatchHandle.get_new_events)
+    stop = method(AsyncWatchHandle.stop)
+
+
 class Files(Twin[AsyncFiles]):
     read = method(AsyncFiles.read)
     write = method(AsyncFiles.write)
@@ -109,6 +142,7 @@ class Files(Twin[AsyncFiles]):
     remove = method(AsyncFiles.remove)
     rename = method(AsyncFiles.rename)
     make_dir = method(AsyncFiles.make_dir)
+    watch_dir = _wrapping(AsyncFiles.watch_dir, WatchHandle)
 
 
 class Desktop(Twin[AsyncDesktop]):
@@ -141,8 +175,13 @@ class Sandbox(Twin[AsyncSandbox]):
         self.sandbox_id = twin.sandbox_id
         self.commands = Commands(twin.commands)
         self.files = Files(twin.files)
+        self.pty = Pty(twin.pty)
         self.desktop = Desktop(twin.desktop)
         vars(self)["connect"] = self.resume
+
+    @classmethod
+    def _with_id(cls, sandbox_id: str, api_url: str | None, api_key: str | None) -> Sandbox:
+        return cls(AsyncSandbox._with_id(sandbox_id, api_url, api_key))
 
     create = _function(AsyncSandbox.create, _sandbox)
     connect = _function(AsyncSandbox.connect, _sandbox)
@@ -163,6 +202,8 @@ class Sandbox(Twin[AsyncSandbox]):
     get_info = method(AsyncSandbox.get_info)
     is_running = method(AsyncSandbox.is_running)
     get_metrics = method(AsyncSandbox.get_metrics)
+    get_logs = method(AsyncSandbox.get_logs)
+    update_network = method(AsyncSandbox.update_network)
     forward_port = method(AsyncSandbox.forward_port)
 
     def get_host(self, port: int) -> str:

@@ -4,22 +4,42 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-from typing import Literal, overload
+from typing import Any, Literal, Self, overload
 
 from zeish_kernel.api import command_length
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import CommandExitException, SandboxException, TimeoutException
-from zeish_kernel.api.records import CommandEvent, CommandResult, ProcessInfo
+from zeish_kernel.api.records import CommandEvent, CommandResult, ProcessEvent, ProcessInfo
 from zeish_kernel.sdk import engine
 from zeish_kernel.sdk.files import encoded
 from zeish_kernel.sdk.handle import Callback, Handle, notify
 
 KEPT = 64 << 20
 _STDIN_CHUNK = 1 << 20
+Output = tuple[str | None, str | None, bytes | None]
+"""A piece of stdout, of stderr or of a terminal, with None for the other two."""
+
+
+async def pid_of(events: engine.Stream[Any]) -> int:
+    """Read a command's first event, and no more."""
+    async with events:
+        first = await anext(events, None)
+    if not first or not first.pid:
+        raise SandboxException("The guest gave no pid for the command", "restore or replace the sandbox")
+    return int(first.pid)
+
+
+def _output(event: CommandEvent | ProcessEvent) -> Output:
+    if isinstance(event, ProcessEvent):  # only a terminal is followed that way
+        return None, None, event.pty
+    return event.stdout, event.stderr, None
 
 
 async def _gather(
-    events: engine.Stream[CommandEvent], on_stdout: Callback[str], on_stderr: Callback[str]
+    events: engine.Stream[Any],
+    on_stdout: Callback[str],
+    on_stderr: Callback[str],
+    on_pty: Callback[bytes] = None,
 ) -> CommandResult:
     stdout: list[str] = []
     stderr: list[str] = []
@@ -27,11 +47,10 @@ async def _gather(
     try:
         async with events:
             async for event in events:
-                code = event.exit_code
-                for text, kept, callback in (
-                    (event.stdout, stdout, on_stdout),
-                    (event.stderr, stderr, on_stderr),
-                ):
+                code, (out, err, shown) = event.exit_code, _output(event)
+                if shown:
+                    await notify(on_pty, shown)
+                for text, kept, callback in ((out, stdout, on_stdout), (err, stderr, on_stderr)):
                     if text:
                         if (size := size + len(text) + 50) <= KEPT:
                             kept.append(text)
@@ -49,33 +68,61 @@ async def _gather(
 
 
 class AsyncCommandHandle:
-    """A command that runs whether or not anyone waits for it."""
+    """A command that runs whether or not anyone waits for it. Iterating over it gives each `Output` as it comes."""
 
-    def __init__(self, handle: Handle, pid: int, on_stdout: Callback[str], on_stderr: Callback[str]) -> None:
+    def __init__(
+        self,
+        handle: Handle,
+        pid: int,
+        on_stdout: Callback[str],
+        on_stderr: Callback[str],
+        on_pty: Callback[bytes] = None,
+        *,
+        terminal: bool = False,
+    ) -> None:
         self.pid = pid
         self._handle = handle
         self._commands = AsyncCommands(handle)
-        self._callbacks = on_stdout, on_stderr
+        self._watch: Any = ops.WatchProcess if terminal else ops.WatchCommand
+        self._callbacks = on_stdout, on_stderr, on_pty
         self._following: asyncio.Task[CommandResult] | None = None
-        if (on_stdout or on_stderr) and not engine.is_blocking.get():
-            self._following = asyncio.create_task(self._follow(on_stdout, on_stderr))
+        self._iterating: engine.Stream[Any] | None = None
+        if any(self._callbacks) and not engine.is_blocking.get():
+            self._following = asyncio.create_task(_gather(self._events(), *self._callbacks))
             # Its failure is for `wait`, which nobody has to call.
             self._following.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-    async def _follow(self, on_stdout: Callback[str], on_stderr: Callback[str]) -> CommandResult:
-        return await _gather(self._handle.stream(ops.WatchCommand, pid=self.pid), on_stdout, on_stderr)
+    def _events(self) -> engine.Stream[Any]:
+        return self._handle.stream(self._watch, pid=self.pid)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Output:
+        self._iterating = self._iterating or self._events()
+        while not any(output := _output(await anext(self._iterating))):
+            pass
+        return output
 
     async def wait(
-        self, *, on_stdout: Callback[str] = None, on_stderr: Callback[str] = None
+        self,
+        *,
+        on_stdout: Callback[str] = None,
+        on_stderr: Callback[str] = None,
+        on_pty: Callback[bytes] = None,
     ) -> CommandResult:
         """Wait for its end. A status other than 0 raises `CommandExitException`."""
-        if self._following and not (on_stdout or on_stderr):
+        if self._following and not (on_stdout or on_stderr or on_pty):
             return await asyncio.shield(self._following)
         await self.disconnect()
-        return await self._follow(on_stdout or self._callbacks[0], on_stderr or self._callbacks[1])
+        out, err, pty = self._callbacks
+        return await _gather(self._events(), on_stdout or out, on_stderr or err, on_pty or pty)
 
     async def disconnect(self) -> None:
         """Stop following its output. It runs on."""
+        if iterating := self._iterating:
+            self._iterating = None
+            await iterating.aclose()
         if following := self._following:
             self._following = None
             following.cancel()
@@ -128,17 +175,13 @@ class AsyncCommands:
         )
         if not background:
             return await _gather(events, on_stdout, on_stderr)
-        pids = [event.pid async for event in events if event.pid]
-        if not pids:
-            raise SandboxException("The guest gave no pid for the command", "restore or replace the sandbox")
-        return AsyncCommandHandle(self._handle, pids[0], on_stdout, on_stderr)
+        return AsyncCommandHandle(self._handle, await pid_of(events), on_stdout, on_stderr)
 
     async def connect(
         self, pid: int, *, on_stdout: Callback[str] = None, on_stderr: Callback[str] = None
     ) -> AsyncCommandHandle:
         """A command that was started earlier, here or in the sandbox that this is a copy of."""
-        async with self._handle.stream(ops.WatchCommand, pid=pid) as events:
-            await events.begin()
+        await pid_of(self._handle.stream(ops.WatchCommand, pid=pid))
         return AsyncCommandHandle(self._handle, pid, on_stdout, on_stderr)
 
     async def list(self) -> builtins.list[ProcessInfo]:

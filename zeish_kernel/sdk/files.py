@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import builtins
 import os
+import zlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from typing import IO, Any, Literal
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import FileNotFoundException, InvalidArgumentException
-from zeish_kernel.api.records import EntryInfo
+from zeish_kernel.api.records import EntryInfo, FilesystemEvent
 from zeish_kernel.sdk import engine
-from zeish_kernel.sdk.handle import Handle
+from zeish_kernel.sdk.handle import Callback, Handle
+from zeish_kernel.sdk.watching import AsyncWatchHandle
 
 Data = str | bytes | bytearray | memoryview | IO[Any] | Iterable[bytes] | AsyncIterable[bytes]
 GuestPath = str | os.PathLike[str]
@@ -68,6 +70,14 @@ async def _chunks(data: Data, caller: asyncio.AbstractEventLoop | None) -> Async
             yield bytes(view[start : start + _CHUNK])
 
 
+async def _compressed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    deflater = zlib.compressobj(wbits=zlib.MAX_WBITS | 16)
+    async for chunk in chunks:
+        if piece := await asyncio.to_thread(deflater.compress, chunk):
+            yield piece
+    yield deflater.flush()
+
+
 async def whole(chunks: engine.Stream[bytes]) -> bytearray:
     data = bytearray()
     async with chunks:
@@ -82,50 +92,96 @@ class AsyncFiles:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
 
-    async def read(self, path: GuestPath, format: Literal["text", "bytes", "stream"] = "text") -> Any:
+    async def read(
+        self, path: GuestPath, format: Literal["text", "bytes", "stream"] = "text", user: str | None = None
+    ) -> Any:
         """A `str`, a `bytearray`, or a stream of `bytes` that needs little memory."""
         if format not in ("text", "bytes", "stream"):
             raise InvalidArgumentException(f"`format` can't be {format!r}", "use text, bytes or stream")
-        chunks = self._handle.stream(ops.ReadFile, path=os.fspath(path))
+        chunks = self._handle.stream(ops.ReadFile, path=os.fspath(path), user=user)
         if format == "stream":
             return await chunks.begin()
         data = await whole(chunks)
         return data.decode(errors="replace") if format == "text" else data
 
-    async def write(self, path: GuestPath, data: Data, user: str | None = None) -> EntryInfo:
-        """Write a file, with any missing folders. Until all has arrived, the old file stays."""
-        operation = self._handle.make(ops.WriteFile, path=os.fspath(path), user=user)
-        operation.feed(_chunks(data, None if engine.is_blocking.get() else asyncio.get_running_loop()))
+    async def write(
+        self,
+        path: GuestPath,
+        data: Data,
+        user: str | None = None,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        gzip: bool = False,
+        use_octet_stream: bool | None = None,
+    ) -> EntryInfo:
+        """Write a file, with any missing folders. Until all has arrived, the old file stays.
+
+        `gzip` compresses it on its way. Every upload is an octet stream.
+        """
+        if any("=" in name for name in metadata or ()):
+            raise InvalidArgumentException("A name in `metadata` has a `=`", "leave that out")
+        pairs = [f"{name}={value}" for name, value in (metadata or {}).items()]
+        operation = self._handle.make(
+            ops.WriteFile, path=os.fspath(path), user=user, metadata=pairs, gzip=gzip or None
+        )
+        chunks = _chunks(data, None if engine.is_blocking.get() else asyncio.get_running_loop())
+        operation.feed(_compressed(chunks) if gzip else chunks)
         return await engine.run(self._handle.backend.call(operation))
 
     async def write_files(
-        self, files: Iterable[Mapping[str, Any]], user: str | None = None
+        self, /, files: Iterable[Mapping[str, Any]], user: str | None = None, **options: Any
     ) -> builtins.list[EntryInfo]:
-        """Write each `{"path": ..., "data": ...}`."""
-        return [await self.write(file["path"], file["data"], user) for file in files]
+        """Write each `{"path": ..., "data": ...}`, with the options of `write`."""
+        return [await self.write(file["path"], file["data"], user, **options) for file in files]
 
-    async def list(self, path: GuestPath = ".", depth: int = 1) -> builtins.list[EntryInfo]:
-        return await self._handle.call(ops.ListFiles, path=os.fspath(path), depth=depth)
+    async def list(
+        self, path: GuestPath = ".", depth: int = 1, user: str | None = None
+    ) -> builtins.list[EntryInfo]:
+        return await self._handle.call(ops.ListFiles, path=os.fspath(path), depth=depth, user=user)
 
-    async def get_info(self, path: GuestPath) -> EntryInfo:
-        return await self._handle.call(ops.GetFile, path=os.fspath(path))
+    async def get_info(self, path: GuestPath, user: str | None = None) -> EntryInfo:
+        return await self._handle.call(ops.GetFile, path=os.fspath(path), user=user)
 
-    async def exists(self, path: GuestPath) -> bool:
+    async def exists(self, path: GuestPath, user: str | None = None) -> bool:
         try:
-            await self.get_info(path)
+            await self.get_info(path, user)
         except FileNotFoundException:
             return False
         return True
 
-    async def remove(self, path: GuestPath) -> None:
+    async def remove(self, path: GuestPath, user: str | None = None) -> None:
         """Remove a file, or a folder with all in it. It need not exist."""
-        await self._handle.call(ops.RemoveFile, path=os.fspath(path))
+        await self._handle.call(ops.RemoveFile, path=os.fspath(path), user=user)
 
-    async def rename(self, old_path: GuestPath, new_path: GuestPath) -> EntryInfo:
+    async def rename(self, old_path: GuestPath, new_path: GuestPath, user: str | None = None) -> EntryInfo:
         return await self._handle.call(
-            ops.RenameFile, old_path=os.fspath(old_path), new_path=os.fspath(new_path)
+            ops.RenameFile, old_path=os.fspath(old_path), new_path=os.fspath(new_path), user=user
         )
 
     async def make_dir(self, path: GuestPath, user: str | None = None) -> bool:
         """False if the folder was already there."""
         return (await self._handle.call(ops.MakeFolder, path=os.fspath(path), user=user)).done
+
+    async def watch_dir(
+        self,
+        path: GuestPath,
+        on_event: Callback[FilesystemEvent] = None,
+        on_exit: Callback[Exception] = None,
+        *,
+        user: str | None = None,
+        recursive: bool = False,
+        include_entry: bool = False,
+    ) -> AsyncWatchHandle:
+        """Note what changes in a folder, for the handle's `get_new_events`, or for `on_event`."""
+        if on_event and engine.is_blocking.get():
+            raise InvalidArgumentException(
+                "`on_event` needs `AsyncSandbox`", "call the handle's `get_new_events`"
+            )
+        watcher = await self._handle.call(
+            ops.CreateWatcher,
+            path=os.fspath(path),
+            user=user,
+            recursive=recursive,
+            include_entry=include_entry,
+        )
+        return AsyncWatchHandle(self._handle, watcher.watcher_id, on_event, on_exit)

@@ -1,4 +1,4 @@
-"""Says what is wrong when a sandbox's class is used where one of its instances is needed."""
+"""Calls on a sandbox's class: those that take an id in a sandbox's place, and a clear error for the rest."""
 
 from __future__ import annotations
 
@@ -10,7 +10,20 @@ from typing import Any, TypeVar
 from zeish_kernel.api.exceptions import InvalidArgumentException
 
 Kind = TypeVar("Kind", bound=type)
-_PARTS = ("commands", "files", "desktop")
+_PARTS = ("commands", "files", "pty", "desktop")
+_BY_ID = (
+    *(
+        "kill",
+        "pause",
+        "resume",
+        "set_timeout",
+        "update_network",
+        "fork",
+        "create_snapshot",
+        "list_snapshots",
+    ),
+    *("get_info", "get_metrics", "get_logs", "is_running"),
+)
 
 
 def not_created(sandbox: object) -> TypeError:
@@ -20,8 +33,8 @@ def not_created(sandbox: object) -> TypeError:
 def _refusal(kind: type, call: str) -> InvalidArgumentException:
     name = kind.__name__
     cure = f"get one with `box = {name}.create()` or `{name}.connect(sandbox_id)`, and call `box.{call}`"
-    if call == "kill":
-        cure = f"call `box.kill()`, or give only an id, as in `{name}.kill(sandbox_id)`"
+    if call in _BY_ID:
+        cure = f"call `box.{call}`, or give its id first, as in `{name}.{call}(sandbox_id)`"
     return InvalidArgumentException(f"`{name}.{call}` needs a sandbox, and was called on the class", cure)
 
 
@@ -41,15 +54,15 @@ class _Part:
         return refuse
 
 
-def _checked(kind: type, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    def check(args: tuple[object, ...]) -> None:
-        by_id = name == "kill" and len(args) == 1 and isinstance(args[0], str)
-        if not (by_id or (args and isinstance(args[0], kind))):
-            raise _refusal(kind, name)
-
+def _checked(kind: Any, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
-        check(args)
-        return method(*args, **options)
+        if args and isinstance(args[0], kind):
+            return method(*args, **options)
+        sandbox_id, *rest = args or [options.pop("sandbox_id", "" if name == "list_snapshots" else None)]
+        if name not in _BY_ID or not isinstance(sandbox_id, str):
+            raise _refusal(kind, name)
+        box = kind._with_id(sandbox_id, options.pop("api_url", None), options.pop("api_key", None))
+        return method(box, *rest, **options)
 
     async def call_async(*args: Any, **options: Any) -> Any:
         return await call(*args, **options)

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from zeish_kernel.api.exceptions import InvalidArgumentException
+from zeish_kernel.api.exceptions import InvalidArgumentException, translated
+from zeish_kernel.errors import SettingsError
+from zeish_kernel.settings import Settings
 
 ALL_TRAFFIC = "0.0.0.0/0"
 
@@ -44,3 +46,13 @@ def setting(network: Any, allow_internet_access: bool | None) -> Any:
     if allowed or denied or allow_internet_access is False:
         return allowed or "none"
     return setting(None, allow_internet_access)
+
+
+def entries(network: Any, allow_internet_access: bool | None) -> list[str] | None:
+    """The same, as a list."""
+    if (value := setting(network, allow_internet_access)) is None:
+        return None
+    try:
+        return list(Settings(network=value).network)
+    except SettingsError as error:
+        raise translated(error) from None

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import builtins
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any, Self
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import (
     EmulationWarning,
-    InvalidArgumentException,
     SandboxException,
     SandboxNotFoundException,
     WentBackWarning,
 )
 from zeish_kernel.base import drivers
-from zeish_kernel.sdk import engine, map_items, network, ports
+from zeish_kernel.sdk import engine, map_items, ports
+from zeish_kernel.sdk import lifecycle as lifecycles
+from zeish_kernel.sdk import network as networks
 from zeish_kernel.sdk.commands import AsyncCommands
 from zeish_kernel.sdk.desktop import AsyncDesktop
 from zeish_kernel.sdk.files import AsyncFiles
 from zeish_kernel.sdk.handle import AsyncPaginator, Callback, Handle, backend_for, notify
 from zeish_kernel.sdk.misuse import explains_class_calls, not_created
-
-_PREFIXES = {None: "", "python": "", "bash": "%%bash\n"}
+from zeish_kernel.sdk.terminals import AsyncPty
 
 
 def _id_of(context: r.Context | str) -> str:
@@ -42,8 +43,13 @@ class AsyncSandbox:
         self.sandbox_id = handle.sandbox_id
         self.commands = AsyncCommands(handle)
         self.files = AsyncFiles(handle)
+        self.pty = AsyncPty(handle)
         self.desktop = AsyncDesktop(handle)
         vars(self)["connect"] = self.resume  # E2B's `connect` is also a method that needs no id
+
+    @classmethod
+    def _with_id(cls, sandbox_id: str, api_url: str | None, api_key: str | None) -> AsyncSandbox:
+        return cls(Handle(backend_for(api_url, api_key), sandbox_id))
 
     def __repr__(self) -> str:
         return f"<sandbox {self.sandbox_id}>"
@@ -57,19 +63,25 @@ class AsyncSandbox:
         envs: dict[str, str] | Iterable[str] | None = None,
         *,
         allow_internet_access: bool | None = None,
+        lifecycle: r.Lifecycle | Mapping[str, Any] | None = None,
+        secure: bool | None = None,
         api_url: str | None = None,
         api_key: str | None = None,
         request_timeout: float | None = None,
         **settings: Any,
     ) -> AsyncSandbox:
-        """Start from an image or a snapshot's id. It is killed after `timeout`: 300 s, or never with 0."""
-        settings["network"] = network.setting(settings.get("network"), allow_internet_access)
+        """Start from an image or a snapshot's id. It is killed after `timeout`: 300 s, or never with 0.
+
+        `secure` changes nothing: no sandbox is reached without a key or a token.
+        """
+        settings["network"] = networks.setting(settings.get("network"), allow_internet_access)
         settings["envs"] = envs
         operation = ops.CreateSandbox(
             template=template,
             timeout=300 if timeout is None else timeout,
             metadata=metadata or {},
             settings={name: value for name, value in settings.items() if value is not None},
+            lifecycle=lifecycles.record(lifecycle),
         )
         backend = backend_for(api_url, api_key)
         info = await engine.run(backend.call(operation))
@@ -92,7 +104,7 @@ class AsyncSandbox:
         api_key: str | None = None,
     ) -> AsyncSandbox:
         """A sandbox by its id, woken if it is paused."""
-        return await cls(Handle(backend_for(api_url, api_key), sandbox_id)).resume(timeout)
+        return await cls._with_id(sandbox_id, api_url, api_key).resume(timeout)
 
     @staticmethod
     def list(
@@ -136,15 +148,11 @@ class AsyncSandbox:
 
         The `TimeoutException` then has its output so far.
         """
-        if language not in _PREFIXES:
-            raise InvalidArgumentException(
-                f"No kernel here runs {language!r}", "use python, bash or a command"
-            )
-        code = _PREFIXES[language] + code if language else code
         stream, execution = bool(on_stdout or on_stderr or on_result), None
         async with self._handle.stream(
             ops.RunCode,
             code=code,
+            language=language,
             envs=envs,
             timeout=timeout,
             stream=stream,
@@ -202,8 +210,8 @@ class AsyncSandbox:
     def list_snapshots(
         self, limit: int = 100, next_token: str | None = None
     ) -> AsyncPaginator[r.SnapshotInfo]:
-        """The snapshots of this sandbox, and of those that it was forked from or into."""
-        listing = ops.ListSnapshots(sandbox_id=self.sandbox_id, limit=limit, next_token=next_token)
+        """The snapshots of this sandbox, and of those that it was forked from or into. On the class, all."""
+        listing = ops.ListSnapshots(sandbox_id=self.sandbox_id or None, limit=limit, next_token=next_token)
         return AsyncPaginator(self._handle.backend, listing)
 
     async def restore(self, snapshot: str | r.SnapshotInfo) -> None:
@@ -216,9 +224,12 @@ class AsyncSandbox:
         infos = await self._handle.call(ops.CloneSandbox, count=count, timeout=timeout)
         return [type(self)(Handle(self._handle.backend, info.sandbox_id)) for info in infos]
 
-    async def pause(self) -> bool:
-        """Save it and end its machine, until `connect`. False if it was paused already."""
-        return (await self._handle.call(ops.PauseSandbox)).done
+    async def pause(self, keep_memory: bool | None = None) -> bool:
+        """Save it and end its machine, until `connect`. False if it was paused already.
+
+        With `keep_memory=False` it wakes by a boot, with only its disk.
+        """
+        return (await self._handle.call(ops.PauseSandbox, keep_memory=keep_memory)).done
 
     async def resume(self, timeout: float | None = None) -> Self:
         """Wake it if it is paused. A `WentBackWarning` says that it had ended since its last pause."""
@@ -228,16 +239,15 @@ class AsyncSandbox:
         return self
 
     async def kill(self) -> bool:
-        """False if it was gone already. `Sandbox.kill(sandbox_id)` works too."""
-        handle = Handle(backend_for(), self) if isinstance(self, str) else self._handle
-        await engine.run(ports.close(handle))
+        """False if it was gone already."""
+        await engine.run(ports.close(self._handle))
         try:
-            return (await handle.call(ops.KillSandbox)).done
+            return (await self._handle.call(ops.KillSandbox)).done
         except SandboxNotFoundException:
             return False
 
     async def set_timeout(self, timeout: float) -> None:
-        """Have it killed this many seconds from now, or never with 0."""
+        """Have its lifetime end this many seconds from now, or never with 0."""
         await self._handle.call(ops.SetTimeout, timeout=timeout)
 
     async def get_info(self) -> r.SandboxInfo:
@@ -249,9 +259,25 @@ class AsyncSandbox:
         except SandboxNotFoundException:
             return False
 
-    async def get_metrics(self) -> builtins.list[r.SandboxMetrics]:
-        """One reading, taken now."""
-        return [await self._handle.call(ops.GetMetrics)]
+    async def get_metrics(
+        self, start: datetime | None = None, end: datetime | None = None
+    ) -> builtins.list[r.SandboxMetrics]:
+        """One reading, taken now. With `start` or `end`, those that were taken between the two."""
+        if not start and not end:
+            return [await self._handle.call(ops.GetMetrics)]
+        return await self._handle.call(
+            ops.ListMetrics, start=start and start.timestamp(), end=end and end.timestamp()
+        )
+
+    async def get_logs(self) -> builtins.list[r.LogEntry]:
+        """What it ran, which connections its policy refused, and what became of it."""
+        return await self._handle.call(ops.GetLogs)
+
+    async def update_network(self, network: Any) -> None:
+        """Replace its policy while it runs. `network` is as in `create`, and `{}` is the default one."""
+        options = dict(network) if isinstance(network, Mapping) else network
+        internet = options.pop("allow_internet_access", None) if isinstance(options, dict) else None
+        await self._handle.call(ops.UpdateNetwork, network=networks.entries(options, internet))
 
     async def forward_port(self, port: int, host_port: int = 0) -> int:
         """Make a guest's TCP port reachable on this host's loopback, at the port that is returned."""

@@ -58,6 +58,18 @@ def _text(value: Any) -> str:
     return str(value).strip()
 
 
+def language_name(text: str) -> str:
+    """As kernelspecs spell it, in lower case."""
+    word = text.strip().lower()
+    return {"js": "javascript", "ts": "typescript"}.get(word, word)
+
+
+def _language(value: Any) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+#._ -]{0,63}", word := language_name(_text(value))):
+        raise ValueError("give a kernelspec's language, such as python, r, javascript, typescript or bash")
+    return word
+
+
 def _flag(value: Any) -> bool:
     if (word := str(value).strip().lower()) not in _TRUTH:
         raise ValueError("use true or false")
@@ -128,6 +140,7 @@ def _network(value: Any) -> tuple[str, ...]:
 class Settings(HasTraits):
     vmm = Setting("auto", _one_of("auto", *drivers.declared()), "The VMM. `auto` takes the first that works.")
     image = Setting("default", _text, "The name of a built image.")
+    language = Setting("python", _language, "The language of the image's kernel that runs the cells.")
     memory = Setting("auto", _or_auto(_size(256 * MIB, 1 << 40)), "The guest's memory, such as 4G.")
     vcpus = Setting("auto", _or_auto(_count(32)), "The guest's CPUs.")
     disk = Setting("16G", _size(64 * MIB), "The guest's writable disk. Only what is written takes space.")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import mmap
 import os
 from collections.abc import Callable
+from socket import create_server
 from typing import Any
 
 import zmq
@@ -14,6 +16,7 @@ from zeish_guest import local, wire
 from zeish_guest.sandboxd.calls import hub
 
 _PORTS = {"shell": 1, "control": 2, "stdin": 3, "iopub": 4, "hb": 5}
+_LOOPBACK = "127.0.0.1"
 _DELIMITER = b"<IDS|MSG>"
 _CONGESTED = 2 << 20
 _context = zmq.Context()
@@ -27,6 +30,17 @@ def _marked(metadata: bytes) -> bytes:
     """A reply's metadata, with word that the host need not ask for the cell's files."""
     rest = metadata.lstrip()[1:].lstrip()
     return b'{"zeish_no_files": true' + (b"" if rest.startswith(b"}") else b", ") + rest
+
+
+def _free_ports() -> dict[str, int]:
+    with contextlib.ExitStack() as stack:
+        return {name: stack.enter_context(create_server((_LOOPBACK, 0))).getsockname()[1] for name in _PORTS}
+
+
+def _request(kind: str) -> list[bytes]:
+    header = {"msg_id": os.urandom(16).hex(), "msg_type": kind, "version": "5.3"}
+    header |= {"session": "sandboxd", "username": "sandboxd", "date": "1970-01-01T00:00:00Z"}
+    return [_DELIMITER, b"", json.dumps(header).encode(), b"{}", b"{}", b"{}"]
 
 
 def end_channel(channel: wire.Channel, ending: dict[str, Any]) -> None:
@@ -44,15 +58,20 @@ def signal_congestion() -> None:
 class Bridge:
     """The thread that makes it calls `wait_for_kernel`. From then on it is the loop's alone."""
 
-    def __init__(self, folder: str, *, drops_unheard: bool) -> None:
-        """With `drops_unheard`, output is dropped once its host has gone, as in a copy, until another listens."""
+    def __init__(self, folder: str, *, drops_unheard: bool, tcp: bool) -> None:
+        """With `drops_unheard`, output is dropped once its host has gone, as in a copy, until another listens.
+
+        `tcp` is for a kernel that may not know Unix sockets, as Deno's doesn't.
+        """
         self._drops_unheard = drops_unheard
         self._sockets: dict[str, zmq.Socket[bytes]] = {}
         self._channels: dict[Any, wire.Channel] = {}
-        ports = {f"{name}_port": port for name, port in _PORTS.items()}
+        ports = _free_ports() if tcp else _PORTS
+        transport, address = ("tcp", _LOOPBACK) if tcp else ("ipc", f"{folder}/port")
+        connection = {"transport": transport, "ip": address, "signature_scheme": "hmac-sha256"}
         with open(f"{folder}/{local.CONNECTION_FILE}", "w") as file:
-            # No key: these sockets are files inside the guest, and the host signs what leaves it.
-            json.dump({"transport": "ipc", "ip": f"{folder}/port", "key": "", **ports}, file)
+            # No key: these sockets are inside the guest, and the host signs what leaves it.
+            json.dump({**connection, "key": "", **{f"{name}_port": ports[name] for name in ports}}, file)
         with open(f"{folder}/{local.CONGESTED}", "w+b") as flag:
             flag.truncate(1)
             self._congested = mmap.mmap(flag.fileno(), 1)
@@ -64,15 +83,13 @@ class Bridge:
                 socket.subscribe(b"")
             else:
                 socket.identity = b"sandboxd"
-            socket.connect(f"ipc://{folder}/port-{_PORTS[name]}")
+            socket.connect(f"{transport}://{address}{':' if tcp else '-'}{ports[name]}")
 
     def wait_for_kernel(self, worth_waiting: Callable[[], bool]) -> bool:
         """Ask until the kernel answers on iopub too, which drops all that is sent before it has a reader."""
         shell, iopub = self._sockets["shell"], self._sockets["iopub"]
         while worth_waiting():
-            header = {"msg_id": os.urandom(16).hex(), "msg_type": "kernel_info_request", "version": "5.3"}
-            header |= {"session": "sandboxd", "username": "sandboxd", "date": "1970-01-01T00:00:00Z"}
-            shell.send_multipart([_DELIMITER, b"", json.dumps(header).encode(), b"{}", b"{}", b"{}"])
+            shell.send_multipart(_request("kernel_info_request"))
             while not shell.poll(100):
                 if not worth_waiting():
                     return False
@@ -80,6 +97,11 @@ class Bridge:
             if iopub.poll(200):
                 return True
         return False
+
+    def interrupt(self) -> None:
+        """Nobody waits for the reply, so the host drops it."""
+        if not (control := self._sockets["control"]).closed:
+            control.send_multipart(_request("interrupt_request"))
 
     def _socket(self, channel: wire.Channel) -> zmq.Socket[bytes]:
         return self._sockets[channel.name.removeprefix("jupyter.").partition("@")[0]]

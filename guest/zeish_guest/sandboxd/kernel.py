@@ -28,7 +28,7 @@ class Kernel:
         self._spec = spec
         self._folder = f"{local.KERNELS}/{context}.{next(_numbers)}"
         processes.make_folder(self._folder)
-        self.bridge = Bridge(self._folder, drops_unheard=context != wire.DEFAULT_CONTEXT)
+        self.bridge = Bridge(self._folder, drops_unheard=context != wire.DEFAULT_CONTEXT, tcp=not spec.python)
         self.pid = 0
         self.exited = threading.Event()
         self.closed = threading.Event()
@@ -124,6 +124,12 @@ class Kernel:
                 continue
             except BlockingIOError:
                 return False
+
+    def interrupt(self) -> None:
+        if self._spec.interrupt_by_message:
+            hub.in_loop(self.bridge.interrupt)
+        else:
+            self.signal(signal.SIGINT)
 
     def signal(self, number: int) -> None:
         """A signal to the whole group reaches `!sleep` too, and needs no turn at the kernel's GIL."""

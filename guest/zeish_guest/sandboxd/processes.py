@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import grp
 import os
 import pwd
 import stat
 import subprocess
+import termios
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -115,6 +117,9 @@ def spawn(
         for fd in (0, 1, 2):
             if stat.S_ISFIFO(os.fstat(fd).st_mode):  # or only root could open /dev/stdout
                 os.fchown(fd, uid, gid)
+        if os.isatty(0):
+            os.fchown(0, uid, gid)
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)

@@ -1,4 +1,4 @@
-"""Shell commands. Each belongs to the machine and not to a channel, so it goes on in a restored copy."""
+"""Commands and terminals. Each belongs to the machine and not to a channel, so it goes on in a restored copy."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import errno
 import fcntl
 import os
 import select
+import struct
 import subprocess
+import termios
 import threading
 import time
 from collections import deque
@@ -21,9 +23,16 @@ _KEPT_OUTPUT = 4 << 20
 _KEPT_COMMANDS = 64
 _PIECE_COST = 100
 _DYING_SECONDS = 5
+_TERMINAL_BUFFER = 128 << 10
 _TOO_MANY_VARIABLES = (
     "Linux gives a command at most 128 KiB in one variable, and 2 MiB in all: put the data in a file."
 )
+
+
+def _is_readable(fd: int) -> bool:
+    poller = select.poll()
+    poller.register(fd, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 class Command:
@@ -31,12 +40,19 @@ class Command:
 
     def __init__(self, args: dict[str, Any]) -> None:
         self.cwd = processes.locate_folder(args.get("cwd") or ".", args.get("user"))
-        self.argv = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", args["cmd"]]
+        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+        self.argv = args.get("argv") or [shell, "-c", args["cmd"]]
+        self.tag = args.get("tag")
         self.envs = args.get("envs") or {}
         env = {**processes.environment(args.get("user")), **self.envs}
         self._cgroup = Cgroup.new("command")
         self._exited = os.eventfd(0, os.EFD_CLOEXEC)
+        self.terminal, its_end = None, None
         try:
+            if size := args.get("pty"):
+                master, its_end = os.openpty()
+                self.terminal = open(master, "wb")  # noqa: SIM115  # `_drain` closes it
+                self.resize(size)
             self.process = processes.spawn(
                 self.argv,
                 self._cgroup,
@@ -44,16 +60,23 @@ class Command:
                 user=args.get("user"),
                 cwd=self.cwd,
                 on_exit=lambda code: os.eventfd_write(self._exited, 1),
-                stdin=subprocess.PIPE if args.get("stdin") else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                stdin=its_end or (subprocess.PIPE if args.get("stdin") else subprocess.DEVNULL),
+                stdout=its_end or subprocess.PIPE,
+                stderr=its_end or subprocess.PIPE,
             )
         except Exception as error:
             self._cgroup.retire()
             os.close(self._exited)
             if isinstance(error, OSError) and error.errno == errno.E2BIG:
                 raise Refused(_TOO_MANY_VARIABLES, "ValueError") from None
+            if isinstance(error, FileNotFoundError):
+                raise Refused(
+                    f"There is no program {self.argv[0]!r}: check its path.", "ValueError"
+                ) from None
             raise
+        finally:
+            if its_end:
+                os.close(its_end)
         self.ending: dict[str, Any] | None = None
         self._deadline = time.monotonic() + args["timeout"] if args.get("timeout") else None
         self._timed_out = False
@@ -77,6 +100,22 @@ class Command:
         self._cgroup.wait_until_empty(_DYING_SECONDS)
         return running
 
+    def resize(self, size: dict[str, int]) -> None:
+        if not self.terminal or self.terminal.closed:
+            raise Refused("That command has no terminal: start one with `pty.create`.", "ValueError")
+        fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("4H", size["rows"], size["cols"], 0, 0))
+
+    def _read(self, fd: int) -> bytes:
+        """All that waits there. Empty at its end."""
+        if not self.terminal:
+            return os.read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
+        data = b""
+        with contextlib.suppress(OSError):  # a terminal ends with EIO, and gives 4 KiB at a time
+            data = os.read(fd, _TERMINAL_BUFFER)
+            while data and len(data) < _TERMINAL_BUFFER and _is_readable(fd):
+                data += os.read(fd, _TERMINAL_BUFFER)
+        return data
+
     def _expire(self, deadline: float) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self.ending, deadline - time.monotonic())
@@ -84,8 +123,8 @@ class Command:
 
     def _drain(self, exited: int) -> None:
         process = self.process
-        assert process.stdout and process.stderr
-        names = {process.stdout.fileno(): "stdout", process.stderr.fileno(): "stderr"}
+        outputs = {"stdout": process.stdout, "stderr": process.stderr, "pty": self.terminal}
+        names = {file.fileno(): name for name, file in outputs.items() if file}
         poller = select.poll()
         for fd in (*names, exited):
             poller.register(fd, select.POLLIN)
@@ -93,7 +132,7 @@ class Command:
             ready = [fd for fd, _ in poller.poll()]
             # Once it has exited, one read of each whole pipe has all that it wrote.
             for fd in names.keys() & ({fd for fd, _ in poller.poll(0)} if exited in ready else ready):
-                if not (data := os.read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))):
+                if not (data := self._read(fd)):
                     poller.unregister(fd)
                     del names[fd]
                 elif not self.ending:  # after that, it is from a daemon that the command left
@@ -105,7 +144,7 @@ class Command:
                     self._changed.notify_all()
         os.close(exited)
         self._cgroup.retire()
-        for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+        for pipe in filter(None, (process.stdin, *outputs.values())):
             with contextlib.suppress(OSError):
                 pipe.close()
 
@@ -121,11 +160,11 @@ class Command:
                     self._size -= len(self._pieces.popleft()[1]) + _PIECE_COST
                     self._dropped += 1
 
-    def attach(self, call: Call) -> bool:
-        """Hold output for a watcher from now on. Returns whether some is already gone."""
+    def attach(self, call: Call, *, replay: bool = True) -> bool:
+        """Hold output for a watcher from now on. Returns whether some that it wants is already gone."""
         with self._changed:
-            self._watchers[call] = self._dropped
-            return self._dropped > 0
+            self._watchers[call] = self._dropped + (0 if replay else len(self._pieces))
+            return replay and self._dropped > 0
 
     def follow(self, call: Call, first: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -178,13 +217,17 @@ def run(call: Call) -> dict[str, Any]:
 @service("commands.watch")
 def watch(call: Call) -> dict[str, Any]:
     command = _find(call)
-    return command.follow(call, {"pid": command.process.pid, "dropped": command.attach(call)})
+    if not (replay := call.args.get("replay", True)) and command.ending:
+        raise Refused(f"The command with the pid {command.process.pid} has ended.", "NotFound")
+    return command.follow(call, {"pid": command.process.pid, "dropped": command.attach(call, replay=replay)})
 
 
 @service("commands.stdin")
 def feed(call: Call) -> dict[str, Any]:
     command = _find(call)
-    pipe = command.process.stdin
+    pipe = command.terminal or command.process.stdin
+    if command.terminal and call.args.get("close"):
+        raise Refused("A terminal's input can't be closed: send Ctrl-D, the byte 4.", "ValueError")
     if call.blobs and (not pipe or pipe.closed or command.ending):
         raise Refused("That command takes no more input: start one with `stdin=True`.", "ValueError")
     if pipe and not pipe.closed:
@@ -201,11 +244,34 @@ def kill(call: Call) -> dict[str, Any]:
     return {"done": bool(command and command.kill())}
 
 
+@service("commands.signal")
+def send_signal(call: Call) -> dict[str, Any]:
+    command = _commands.get(call.args["pid"])
+    if not command or command.ending:
+        return {"done": False}
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(command.process.pid, call.args["signal"])
+    return {}
+
+
+@service("commands.resize")
+def resize(call: Call) -> dict[str, Any]:
+    _find(call).resize(call.args)
+    return {}
+
+
 @service("commands.list")
 def running(call: Call) -> dict[str, Any]:
     return {
         "items": [
-            {"pid": pid, "cmd": one.argv[0], "args": one.argv[1:], "envs": one.envs, "cwd": one.cwd}
+            {
+                "pid": pid,
+                "cmd": one.argv[0],
+                "args": one.argv[1:],
+                "envs": one.envs,
+                "cwd": one.cwd,
+                "tag": one.tag,
+            }
             for pid, one in list(_commands.items())
             if not one.ending
         ]

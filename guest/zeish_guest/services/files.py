@@ -7,6 +7,7 @@ import errno
 import grp
 import os
 import pwd
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -20,6 +21,10 @@ from zeish_guest.sandboxd.calls import Call, Refused, service
 
 _CHUNK = 256 << 10
 _MAX_ENTRIES = 50_000
+_METADATA = "user.e2b."
+"""The extended attributes in which E2B's programs expect a file's metadata."""
+DRAFT = re.compile(r"\.zeish-[0-9a-f]{12}(?P<replacing>~?)")
+"""The name of a file that is being written."""
 
 
 def _path(call: Call, name: str = "path", *, creating: bool = False) -> str:
@@ -43,7 +48,27 @@ def _make_folders(path: str, owner: tuple[int, int]) -> None:
         os.chown(path, *owner)
 
 
-def _entry(path: str) -> dict[str, Any]:
+def _target_type(link: str) -> str | None:
+    return "dir" if os.path.isdir(link) else "file" if os.path.exists(link) else None
+
+
+def _metadata(path: str) -> dict[str, str]:
+    with contextlib.suppress(OSError):
+        names = (name for name in os.listxattr(path) if name.startswith(_METADATA))
+        return {name[len(_METADATA) :]: os.getxattr(path, name).decode(errors="replace") for name in names}
+    return {}
+
+
+def _set_metadata(path: str, pairs: list[str]) -> None:
+    try:
+        for name, _, value in (pair.partition("=") for pair in pairs):
+            os.setxattr(path, _METADATA + name, value.encode())
+    except OSError as error:
+        cure = "keep it under 4 KiB, on the sandbox's own disk"
+        raise Refused(f"The metadata can't be stored ({error.strerror}): {cure}.", "ValueError") from None
+
+
+def describe(path: str) -> dict[str, Any]:
     facts = os.lstat(path)
     owner, group = str(facts.st_uid), str(facts.st_gid)
     with contextlib.suppress(KeyError):
@@ -61,6 +86,8 @@ def _entry(path: str) -> dict[str, Any]:
         "group": group,
         "modified_time": facts.st_mtime,
         "symlink_target": link,
+        "symlink_target_type": _target_type(path) if link else None,
+        "metadata": _metadata(path) or None,
     }
 
 
@@ -93,7 +120,7 @@ def write(call: Call) -> dict[str, Any]:
     old = os.stat(path) if os.path.exists(path) else None
     if old and not stat.S_ISREG(old.st_mode):
         raise Refused(f"{path} is no regular file: write to another path.", "ValueError")
-    draft = os.path.join(os.path.dirname(path), f".zeish-{os.urandom(6).hex()}")
+    draft = os.path.join(os.path.dirname(path), f".zeish-{os.urandom(6).hex()}{'~' * bool(old)}")
     try:
         with _naming_a_full_disk():
             _make_folders(os.path.dirname(path), owner)
@@ -101,17 +128,18 @@ def write(call: Call) -> dict[str, Any]:
                 bulk.write(file.fileno(), call.pieces())
         os.chown(draft, *((old.st_uid, old.st_gid) if old and not call.args.get("user") else owner))
         os.chmod(draft, stat.S_IMODE(old.st_mode) if old else 0o644)
+        _set_metadata(draft, call.args.get("metadata", []))
         os.replace(draft, path)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(draft)
-    return _entry(path)
+    return describe(path)
 
 
 def _walk(folder: str, depth: int) -> Iterator[dict[str, Any]]:
     for name in sorted(os.listdir(folder)):
         with contextlib.suppress(FileNotFoundError):  # it went while we looked
-            entry = _entry(os.path.join(folder, name))
+            entry = describe(os.path.join(folder, name))
             yield entry
             if depth > 1 and entry["type"] == "dir":
                 yield from _walk(entry["path"], depth - 1)
@@ -127,7 +155,7 @@ def listing(call: Call) -> dict[str, Any]:
 
 @service("files.info")
 def info(call: Call) -> dict[str, Any]:
-    return _entry(_path(call))
+    return describe(_path(call))
 
 
 @service("files.make_dir")
@@ -165,4 +193,4 @@ def rename(call: Call) -> dict[str, Any]:
             if error.errno != errno.EXDEV:  # as the overlay answers for one of the image's folders
                 raise
             shutil.move(old, new)
-    return _entry(new)
+    return describe(new)

@@ -53,6 +53,11 @@ def start(call: Call) -> dict[str, Any]:
     return answer
 
 
+@service("kernels.languages")
+def languages(call: Call) -> dict[str, Any]:
+    return {"items": kernelspecs.languages()}
+
+
 def _stop(context: Context) -> None:
     context.cgroup.kill()
     with context.changing:
@@ -147,5 +152,5 @@ def ask(call: Call) -> None:
 @service("kernel.interrupt")
 def interrupt(call: Call) -> dict[str, Any]:
     if kernel := contexts.running(call.args.get("context", wire.DEFAULT_CONTEXT)):
-        kernel.signal(signal.SIGINT)
+        kernel.interrupt()
     return {}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import pwd
 import time
 from typing import Any
 
@@ -15,7 +17,16 @@ from zeish_guest.sandboxd.processes import defaults
 def configure(call: Call) -> dict[str, Any]:
     """After a boot: the image's own variables, and its user."""
     defaults.image_env, defaults.user = call.args["env"], call.args["user"]
+    _give_homes()
     return {}
+
+
+def _give_homes() -> None:
+    """An image that is built without root can't give a folder to another user."""
+    for account in pwd.getpwall():
+        with contextlib.suppress(OSError):
+            if account.pw_dir == f"/home/{account.pw_name}" and not os.stat(account.pw_dir).st_uid:
+                os.chown(account.pw_dir, account.pw_uid, account.pw_gid)
 
 
 @service("clock")
@@ -41,6 +52,7 @@ def usage(call: Call) -> dict[str, Any]:
     return {
         "memory_used": memory["MemTotal"] - memory["MemAvailable"],
         "memory_total": memory["MemTotal"],
+        "memory_cached": memory["Cached"],
         "disk_used": (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
         "disk_total": disk.f_blocks * disk.f_frsize,
         "disk_free": disk.f_bavail * disk.f_frsize,

@@ -59,7 +59,10 @@ class LocalEndpoints:
         if self.used:  # that gateway was the last owner's
             self.used = False
             setup.forget_gateway(self._netlink)
-        wanted = {(address, port) for address, port in host.args["doors"]}
+        self.listen_at(host.args["doors"])
+
+    def listen_at(self, doors: list[Address]) -> None:
+        wanted = {(address, port) for address, port in doors}
         for address_port in self.listeners.keys() - wanted:
             self.listeners.pop(address_port).close()
         for address_port in wanted - self.listeners.keys():
@@ -127,6 +130,14 @@ def configure(call: Call) -> dict[str, Any]:
     assert _endpoints
     setup.configure(call.args["files"], call.args["authorities"], call.args["mirrors"])
     _endpoints.digest = call.args["digest"]
+    return {}
+
+
+@service("network.listen")
+def listen(call: Call) -> dict[str, Any]:
+    """The policy has changed, and with it the host's ports that the guest may reach."""
+    assert _endpoints
+    _endpoints.listen_at(call.args["doors"])
     return {}
 
 

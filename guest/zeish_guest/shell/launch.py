@@ -10,7 +10,7 @@ import sys
 from ipykernel.kernelapp import IPKernelApp
 
 from zeish_guest import local
-from zeish_guest.shell import agent, cell_events, host, magics, randomness, replies, streams
+from zeish_guest.shell import agent, cell_events, host, magics, randomness, replies, results, streams
 
 
 def prepare() -> None:
@@ -39,6 +39,7 @@ def run(arguments: list[str], preload: list[str]) -> None:
     magics.install(app.shell)
     host.install(app.shell, os.path.basename(folder).partition(".")[0])
     cell_events.install(app.shell)
+    results.install(app.shell)
     for module in preload:
         with contextlib.suppress(Exception):  # the user's own import will say what is wrong
             importlib.import_module(module)

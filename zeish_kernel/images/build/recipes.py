@@ -1,5 +1,7 @@
 """What to put in an image, and the images that come with this package."""
 
+import json
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,4 +54,31 @@ _DESKTOP = Recipe(
     pip=("pillow",),
 )
 
-BUILT_IN = {"default": _DEFAULT, "desktop": _DESKTOP}
+
+def _deno_kernelspec(language: str) -> str:
+    """A command that writes it. Deno runs both languages, and its own installer names only TypeScript."""
+    spec = {
+        "argv": ["deno", "jupyter", "--kernel", "--conn", "{connection_file}"],
+        "display_name": f"Deno ({language})",
+        "language": language,
+        "interrupt_mode": "message",
+        "env": {"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1", "DENO_TLS_CA_STORE": "system"},
+    }
+    folder = f"/usr/local/share/jupyter/kernels/{language}"
+    return f"mkdir -p {folder} && echo {shlex.quote(json.dumps(spec))} > {folder}/kernel.json"
+
+
+_INTERPRETER = Recipe(
+    base="default",
+    apt=("sudo", "gcc", "libc6-dev", "make", "jq", "nodejs", "npm", "r-cran-irkernel"),
+    pip=("bash_kernel", "deno", "e2b-charts"),
+    run=(
+        "rm -r /home/user && mkdir /home/user && useradd --no-create-home --shell /bin/bash user",
+        "echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/user && chmod 440 /etc/sudoers.d/user",
+        "python -m bash_kernel.install --prefix /usr/local",
+        _deno_kernelspec("javascript"),
+        _deno_kernelspec("typescript"),
+    ),
+)
+
+BUILT_IN = {"default": _DEFAULT, "desktop": _DESKTOP, "interpreter": _INTERPRETER}

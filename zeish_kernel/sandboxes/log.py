@@ -1,0 +1,70 @@
+"""One sandbox's log: what it ran, what its policy refused, and what became of it."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Literal
+
+from zeish_kernel.api.records import LogEntry
+
+MAX_ENTRIES = 500
+MAX_TEXT = 1000
+SHORTEST_SECRET = 4
+"""A shorter value, such as `1`, would hide half of every line."""
+_MAX_SECRETS = 1000
+TOKEN = re.compile(r"(?:zeish_|[0-9]{13}\.)[0-9a-f]{64}")
+"""The shape of a server's tokens."""
+_LOGIN = re.compile(rf"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)|(?<=[Bb]earer )[\w.~+/=-]+|{TOKEN.pattern}")
+
+
+class Log:
+    def __init__(self) -> None:
+        self.entries: deque[LogEntry] = deque(maxlen=MAX_ENTRIES)
+        self._lasting: set[str] = set()
+        self._passing: dict[str, None] = {}
+        """The latest values that single calls have given."""
+        self._refused: dict[str, float] = {}
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        self._lasting.update(secrets)
+
+    def restore(self, entries: Iterable[LogEntry]) -> None:
+        self.entries.extend(entries)
+
+    def _clean(self, text: str) -> str:
+        """The start of a text. Names are looked up in lower case, so a secret is hidden in that too."""
+        secrets = [secret for secret in (*self._lasting, *self._passing) if len(secret) >= SHORTEST_SECRET]
+        hidden = bytearray(MAX_TEXT)
+        for secret in {*secrets, *map(str.lower, secrets)}:
+            at = -1
+            while (at := text.find(secret, at + 1, MAX_TEXT + len(secret) - 1)) >= 0:
+                hidden[at : at + len(secret)] = b"\1" * min(len(secret), MAX_TEXT - at)
+        for login in _LOGIN.finditer(text, 0, 2 * MAX_TEXT):
+            hidden[login.start() : login.end()] = b"\1" * len(hidden[login.start() : login.end()])
+        runs = re.finditer(rb"(\x01+)|\x00+", hidden)
+        shown = "".join("[hidden]" if run[1] else text[run.start() : run.end()] for run in runs)
+        return shown.encode(errors="replace").decode() + "..." * (len(text) > MAX_TEXT)
+
+    def add(
+        self, kind: Literal["code", "command", "state"], text: str, envs: Mapping[str, str] | None = None
+    ) -> None:
+        """`envs` are the variables that came with it, whose values are hidden from now on."""
+        for value in (envs or {}).values():
+            self._passing.pop(value, None)
+            self._passing[value] = None
+            if len(self._passing) > _MAX_SECRETS:
+                del self._passing[next(iter(self._passing))]
+        self.entries.append(LogEntry(datetime.now(UTC), kind, self._clean(text)))
+
+    def add_refusals(self, refusals: Mapping[str, float]) -> None:
+        """Each is a name or an address, with the last time that it was refused."""
+        new = [
+            LogEntry(datetime.fromtimestamp(when, UTC), "refused", self._clean(what))
+            for what, when in refusals.items()
+            if when > self._refused.get(what, 0) + 2  # the packet filter's times are in whole seconds
+        ]
+        self._refused = dict(refusals)
+        self.entries = deque(sorted([*self.entries, *new], key=lambda entry: entry.timestamp), MAX_ENTRIES)

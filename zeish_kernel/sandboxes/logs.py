@@ -1,0 +1,20 @@
+"""Reading a sandbox's log, whether it runs, is paused or has just ended."""
+
+from __future__ import annotations
+
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api import records as r
+from zeish_kernel.sandboxes.host import Host, handles
+
+
+@handles(ops.GetLogs)
+async def get(host: Host, operation: ops.GetLogs) -> list[r.LogEntry]:
+    sandbox_id = operation.sandbox_id
+    if sandbox_id not in host.boxes:
+        if record := host.paused.get(sandbox_id):
+            return record.log
+        if log := host.last_logs.get(sandbox_id):
+            return list(log.entries)
+    box = host.box(sandbox_id)
+    await box.log_refusals()
+    return list(box.log.entries)
