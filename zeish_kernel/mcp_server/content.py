@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import base64
 import binascii
+import json
+import re
 
 from mcp.types import ImageContent, TextContent
 
-from zeish_kernel.api.records import Execution
+from zeish_kernel.api.records import Execution, Result
 
 MAX_TEXT = 16_000
 MAX_IMAGES = 6
@@ -55,14 +57,18 @@ def _decoded(encoded: str) -> bytes:
         return b""
 
 
+def _readable(result: Result) -> str:
+    """Its richest form that is text. HTML counts only if the plain form is a bare `<object>`: a table's is shorter."""
+    if result.json is not None:
+        return json.dumps(result.json, ensure_ascii=False)
+    plain = "" if re.fullmatch(r"<[^\n]*>", result.text or "") else result.text
+    return result.markdown or plain or result.html or result.latex or result.text or repr(result)
+
+
 def of_execution(run: Execution, timeout: str = "") -> list[Content]:
     """`timeout` says why the cell didn't end by itself."""
     pictures = [encoded for result in run.results if (encoded := result.png or result.jpeg)]
-    shown = [
-        result.text or result.markdown or repr(result)
-        for result in run.results
-        if not (result.png or result.jpeg)
-    ]
+    shown = [_readable(result) for result in run.results if not (result.png or result.jpeg)]
     words = sections(
         stdout="".join(run.logs.stdout),
         stderr="".join(run.logs.stderr),

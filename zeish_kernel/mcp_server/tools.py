@@ -18,11 +18,12 @@ from zeish_kernel.mcp_server.sandboxes import MAIN, Sandboxes
 P = ParamSpec("P")
 Which = Annotated[str, Field(description="`main`, or a name that `fork` gave")]
 Seconds = Annotated[float, Field(gt=0, le=3600)]
+Language = Annotated[str | None, Field(description="Another of the image's languages, such as bash")]
 Label = Annotated[str, Field(min_length=1, max_length=100)]
 _INSTRUCTIONS = (
     "These tools act in a Linux virtual machine with a live Python, apart from the user's computer. "
-    "Variables, files and processes last between calls. Take a snapshot before a risky step, "
-    "and fork to try several ways at once."
+    "Variables, files and processes last between calls. `undo` takes back a step. "
+    "Take a snapshot before many risky ones, and fork to try several ways at once."
 )
 
 
@@ -46,10 +47,13 @@ def _tool(server: MCPServer[Any]) -> Callable[[Callable[P, Awaitable[Any]]], Non
 
 def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
     @_tool(server)
-    async def run_code(code: str, timeout: Seconds = 120, sandbox: Which = MAIN) -> CallToolResult:
+    async def run_code(
+        code: str, timeout: Seconds = 120, sandbox: Which = MAIN, language: Language = None
+    ) -> CallToolResult:
         """Run Python as a Jupyter cell. Returns what it printed, its last expression, and its plots."""
         try:
-            run = await (await boxes.get(sandbox)).run_code(code, timeout=timeout)
+            async with boxes.step(sandbox, code, cell=True) as box:
+                run = await box.run_code(code, language, timeout=timeout)
         except TimeoutException as late:
             if not late.execution:
                 raise
@@ -66,13 +70,15 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
     async def run_command(
         command: str, background: bool = False, timeout: Seconds = 120, sandbox: Which = MAIN
     ) -> CallToolResult:
-        """Run a line of bash. A server or a window needs `background`, which has no timeout."""
-        commands = (await boxes.get(sandbox)).commands
-        if background:
-            return _result([content.text(f"Started with pid {(await commands.run(command, True)).pid}.")])
+        """Run a line of bash. A server or a window needs `background`, which has no timeout: see `read_output`."""
         done: CommandResult | CommandExitException
         try:
-            done = await commands.run(command, timeout=timeout)
+            async with boxes.step(sandbox, command) as box:
+                if background:
+                    return _result(
+                        [content.text(f"Started with pid {(await box.commands.run(command, True)).pid}.")]
+                    )
+                done = await box.commands.run(command, timeout=timeout)
         except CommandExitException as failure:
             done = failure
         except TimeoutException as late:
@@ -80,6 +86,13 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
             return _result([content.text(said)], True)
         said = f"{content.sections(stdout=done.stdout, stderr=done.stderr)}\n[exit code {done.exit_code}]"
         return _result([content.text(said.lstrip())], bool(done.exit_code))
+
+    @_tool(server)
+    async def read_output(
+        pid: int, wait: Annotated[float, Field(ge=0, le=3600)] = 2, sandbox: Which = MAIN
+    ) -> str:
+        """Read what a background command has written since the last read. It waits `wait` seconds for its end."""
+        return await (await boxes.job(sandbox, pid)).read(wait)
 
     @_tool(server)
     async def read_file(
@@ -104,7 +117,8 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
     @_tool(server)
     async def write_file(path: str, text: str, sandbox: Which = MAIN) -> str:
         """Write a text file, with any missing folders. A relative path starts at /home/user."""
-        entry = await (await boxes.get(sandbox)).files.write(path, text)
+        async with boxes.step(sandbox, f"write_file {path}") as box:
+            entry = await box.files.write(path, text)
         return content.cut(f"Wrote {entry.size} bytes to {entry.path}.")
 
     @_tool(server)
@@ -115,6 +129,11 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
 
 
 def _add_history(server: MCPServer[Any], boxes: Sandboxes) -> None:
+    @_tool(server)
+    async def undo(sandbox: Which = MAIN) -> str:
+        """Take back the last cell, command or written file: variables, files and processes. Repeat it to go on back."""
+        return f"Undid: {content.cut(await boxes.undo(sandbox), 200)}"
+
     @_tool(server)
     async def snapshot(name: Label, sandbox: Which = MAIN) -> str:
         """Save the whole machine under a name: variables, files, processes and windows."""
