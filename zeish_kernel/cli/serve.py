@@ -47,6 +47,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_SERVER,
         help=f"whose paused sandboxes and snapshots it serves (default: {DEFAULT_SERVER})",
     )
+    add(
+        "--pause-on-stop",
+        action="store_true",
+        help="pause running sandboxes when it stops, for its next start",
+    )
     add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate chain")
     add("--tls-key", metavar="FILE", help="its private key, unless that is in the same file")
     add("--max-machines", type=_positive, metavar="N", help="at once (default: by this host's memory)")
@@ -107,7 +112,14 @@ async def _serve(args: argparse.Namespace, key: str) -> None:
         print("zeish: The key will cross the network in clear: give --tls-cert.", file=sys.stderr)
     service = Service(ServerHost(Home(), base, limits, key, args.name), limits, key)
     shown = f"[{address}]" if ":" in address else address
-    print(f"Serving on {'https' if tls else 'http'}://{shown}:{port}", flush=True)
+    url = f"{'https' if tls else 'http'}://{shown}:{port}"
+    service.host.pauses_on_stop = args.pause_on_stop
+    print(f"Serving on {url}", flush=True)
+    # The key itself stays out of whatever keeps this output.
+    print(
+        f'For E2B\'s clients: export E2B_API_URL={url} E2B_SANDBOX_URL={url} E2B_API_KEY="$ZEISH_API_KEY"',
+        file=sys.stderr,
+    )
     await app.serve(service, listeners, tls)
 
 

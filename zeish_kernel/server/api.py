@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any, get_origin
 
 from pydantic import ValidationError
-from tornado.http1connection import HTTP1Connection
 from tornado.iostream import StreamClosedError
 from tornado.web import stream_request_body
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
@@ -21,7 +20,7 @@ from zeish_kernel.server.base import Handler, error_body
 from zeish_kernel.server.policy import MAX_JSON
 
 Kind = type[ops.Operation[Any]]
-_ANY_SIZE = 1 << 50
+ANY_SIZE = 1 << 50
 
 
 class TooLarge(SandboxException):
@@ -99,16 +98,11 @@ class Api(Handler):
         self._work: asyncio.Task[None] | None = None
         self._streaming = False
 
-    @property
-    def _connection(self) -> HTTP1Connection:
-        assert isinstance(self.request.connection, HTTP1Connection)
-        return self.request.connection
-
     def prepare(self) -> None:
         headers = self.request.headers
         declared = headers.get("Content-Length", "0")
         large = not declared.isdecimal() or len(declared) > 15 or int(declared) > MAX_JSON
-        self._connection.set_max_body_size(_ANY_SIZE)
+        self.connection.set_max_body_size(ANY_SIZE)
         try:
             if not (kind := self._kinds.get(self.request.method or "")):
                 self.set_header("Allow", ", ".join(self._kinds))
@@ -159,7 +153,7 @@ class Api(Handler):
             if not self._streaming:
                 self.refuse(error)
             elif self._kind.answer is bytes:
-                self._connection.close()  # bytes have no room for an error, and must not look whole
+                self.connection.close()  # bytes have no room for an error, and must not look whole
             else:
                 self.write(error_body(error.code, error))
 
@@ -189,6 +183,7 @@ class Api(Handler):
 
     async def _call(self, operation: ops.Operation[Any]) -> Any:
         if isinstance(operation, ops.IssueToken):
+            await self.service.host.wake_if_due(operation.sandbox_id)
             _ = self.service.host.box(operation.sandbox_id).live
             return self.service.credentials.issue(operation.sandbox_id)
         return await self.service.host.call(operation)

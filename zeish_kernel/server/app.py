@@ -20,6 +20,7 @@ from zeish_kernel.sdk import sockets
 from zeish_kernel.server import openapi
 from zeish_kernel.server.api import Api, Duplex, Kind
 from zeish_kernel.server.base import Handler, Service, count_request
+from zeish_kernel.server.e2b import routes as e2b
 from zeish_kernel.server.kernels import Channels
 
 ROOT = "/api/v1"
@@ -53,6 +54,7 @@ def application(service: Service) -> Application:
     for kind in ops.ALL:
         routes.setdefault(kind.route, {})[kind.method] = kind
     rules: list[Any] = [
+        *e2b.rules(),
         (f"{ROOT}/health", Fixed, {"content": {"status": "ok"}}),
         (rf"{ROOT}/openapi\.json", Fixed, {"content": openapi.document(service.limits)}),
         ("/metrics", Metrics),
@@ -72,7 +74,7 @@ def application(service: Service) -> Application:
 
 
 async def serve(service: Service, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
-    """Until SIGINT or SIGTERM, which end every running machine."""
+    """Until SIGINT or SIGTERM, which end or pause every running sandbox."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

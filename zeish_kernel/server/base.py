@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from tornado.http1connection import HTTP1Connection
 from tornado.web import RequestHandler
 
 from zeish_kernel.api.exceptions import AuthenticationException, SandboxException, TimeoutException
 from zeish_kernel.api.operations import adapter
 from zeish_kernel.api.records import SandboxState, TimedOutCell
 from zeish_kernel.base.tasks import Tasks
+from zeish_kernel.machine.machine import Machine
 from zeish_kernel.server.guard import Credentials, RateLimit, Replays
 from zeish_kernel.server.policy import Limits, ServerHost
 
@@ -22,12 +26,14 @@ class Service:
     def __init__(self, host: ServerHost, limits: Limits, key: str) -> None:
         self.host = host
         self.limits = limits
-        self.credentials = Credentials(key, limits.token_seconds)
+        self.credentials = Credentials(key, limits.token_seconds, host.realm)
         self.rate = RateLimit(limits.requests_per_second)
         self.replays = Replays()
         self.sockets = Tasks()
         self.kernels: dict[str, asyncio.Task[Any]] = {}
         """Each remote kernel's task, by the key that its restart will come with."""
+        self.default_users: WeakKeyDictionary[Machine, str | None] = WeakKeyDictionary()
+        """Whom E2B's routes act as in each machine, unless a request says."""
         registry = self.registry = CollectorRegistry()
         self.requests = Counter(
             "zeish_requests", "Requests answered", ["operation", "status"], registry=registry
@@ -63,6 +69,11 @@ class Handler(RequestHandler):
         service: Service = self.settings["service"]
         return service
 
+    @property
+    def connection(self) -> HTTP1Connection:
+        assert isinstance(self.request.connection, HTTP1Connection)
+        return self.request.connection
+
     def set_default_headers(self) -> None:
         self.clear_header("Server")
         self.set_header("Content-Type", "application/json")
@@ -73,23 +84,36 @@ class Handler(RequestHandler):
         return None
 
     def admit(self, sandbox_id: str | None = None) -> None:
+        def authenticate() -> str | None:
+            self.service.credentials.check(self.request.headers.get("Authorization", ""), sandbox_id)
+            return sandbox_id
+
+        self.admit_by(authenticate)
+
+    def admit_by(self, authenticate: Callable[[], object]) -> None:
         """Strangers and each sandbox's token have buckets of their own, so neither can use up the key's."""
         service, address = self.service, self.request.remote_ip
         try:
-            service.credentials.check(self.request.headers.get("Authorization", ""), sandbox_id)
+            client = authenticate()
         except AuthenticationException:
             service.rate.spend(address)
             raise
-        service.rate.spend((address, sandbox_id))
+        service.rate.spend((address, client))
+
+    def status_of(self, error: SandboxException) -> int:
+        return error.status_code
+
+    def error_json(self, error: SandboxException) -> bytes:
+        return error_body(error.code, error)
 
     def refuse(self, error: SandboxException) -> None:
-        self.set_status(error.status_code)
+        self.set_status(status := self.status_of(error))
         self.set_header("Content-Type", "application/json")
-        if error.status_code == 401:
+        if status == 401:
             self.set_header("WWW-Authenticate", "Bearer")
-        elif error.status_code == 429:
+        elif status == 429:
             self.set_header("Retry-After", "1")
-        self.finish(error_body(error.code, error))
+        self.finish(self.error_json(error))
 
     def write_error(self, status_code: int, **details: Any) -> None:
         phrase = HTTPStatus(status_code).phrase

@@ -12,16 +12,19 @@ from typing import Any
 
 from zeish_kernel.api.exceptions import AuthenticationException, RateLimitException, SandboxException
 from zeish_kernel.api.records import Token
+from zeish_kernel.sandboxes.log import TOKEN
 
+_LASTING = "zeish_"
 _MAX_CLIENTS = 10_000
 _MAX_REPLAYS = 1000
 _REPLAY_SECONDS = 24 * 3600
 
 
 class Credentials:
-    """The key, and tokens signed with a secret that lasts as long as this process."""
+    """The key; short-lived tokens, signed with a secret of this process; and lasting ones, signed with the key."""
 
-    def __init__(self, key: str, token_seconds: int) -> None:
+    def __init__(self, key: str, token_seconds: int, realm: str = "") -> None:
+        self._realm = realm
         self._key = key.encode()
         self._secret = os.urandom(32)
         self._seconds = token_seconds
@@ -33,17 +36,30 @@ class Credentials:
     def issue(self, sandbox_id: str) -> Token:
         return Token(self._token(sandbox_id, str(int((time.time() + self._seconds) * 1000))), self._seconds)
 
+    def lasting(self, purpose: str, sandbox_id: str) -> str:
+        """A token for one purpose and one sandbox. It outlives a restart with the same key and name."""
+        signed = f"{purpose}\0{self._realm}\0{sandbox_id}".encode(errors="replace")
+        return _LASTING + hmac.digest(self._key, signed, "sha256").hex()
+
+    def is_lasting(self, purpose: str, sandbox_id: str, given: str) -> bool:
+        return hmac.compare_digest(given.encode(errors="replace"), self.lasting(purpose, sandbox_id).encode())
+
+    def holds_secret(self, text: str) -> bool:
+        """Whether a text has the key in it, or what looks like any sandbox's token."""
+        return bool(TOKEN.search(text)) or self._key.decode() in text
+
+    def check_key(self, given: str, how: str) -> None:
+        if not hmac.compare_digest(given.encode(errors="replace"), self._key):
+            raise AuthenticationException(
+                "The key is missing or wrong", f"send the server's ZEISH_API_KEY as {how}"
+            )
+
     def check(self, authorization: str, sandbox_id: str | None) -> None:
         """With a sandbox's id only its token passes, and without one only the key."""
         scheme, _, given = authorization.partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if sandbox_id is None:
-            if not hmac.compare_digest(given.encode(errors="replace"), self._key):
-                raise AuthenticationException(
-                    "The key is missing or wrong",
-                    "send the server's ZEISH_API_KEY as `Authorization: Bearer KEY`",
-                )
-            return
+            return self.check_key(given, "`Authorization: Bearer KEY`")
         expiry, cure = given.partition(".")[0], "get one from POST /api/v1/sandboxes/{sandbox_id}/token"
         expected = self._token(sandbox_id, expiry)
         if not hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace")):

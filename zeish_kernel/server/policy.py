@@ -37,6 +37,7 @@ class ServerHost(Host):
         """What sets its stored names apart from those of a server with another name."""
         super().__init__(home, limits.machines, "api" + self.suffix)
         self._base, self._limits, self._key = base, limits, key
+        self.secrets = (key,)
 
     def settings(self, origin: Origin) -> Settings:
         base, limits = self._base, self._limits

@@ -1,0 +1,242 @@
+"""What E2B's routes share: a body that is read as it comes, the two tokens, and E2B's shape of an error."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import re
+from collections.abc import AsyncGenerator, Callable, Iterator
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from tornado.httputil import HTTPServerRequest
+from tornado.iostream import StreamClosedError
+from tornado.web import stream_request_body
+
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import (
+    AuthenticationException,
+    FileNotFoundException,
+    InvalidArgumentException,
+    SandboxException,
+    SandboxNotFoundException,
+    SandboxNotRunningException,
+    translated,
+)
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel.message import Json
+from zeish_kernel.server.api import ANY_SIZE, Inflow, NoSuchMethod, TooLarge
+from zeish_kernel.server.base import Handler
+from zeish_kernel.server.policy import MAX_JSON
+
+T = TypeVar("T")
+DAEMON_PORT, INTERPRETER_PORT = 49983, 49999
+ACCESS, TRAFFIC = "X-Access-Token", "E2B-Traffic-Access-Token"
+"""The headers of a sandbox's two tokens."""
+GONE = (SandboxNotFoundException, SandboxNotRunningException)
+_USER = "user"
+
+
+def addressee(request: HTTPServerRequest) -> tuple[str, int]:
+    """The sandbox and the port that a request names: by its host name, or else by its headers."""
+    if named := re.match(r"([0-9]{1,5})-([0-9a-z]{1,64})\.", request.host_name):
+        return named[2], int(named[1])
+    port = request.headers.get("E2b-Sandbox-Port", "")
+    sandbox_id = request.headers.get("E2b-Sandbox-Id", "")[:200]
+    return sandbox_id, int(port) if re.fullmatch(r"[0-9]{1,5}", port) else DAEMON_PORT
+
+
+def as_object(text: bytes) -> Json:
+    try:
+        if isinstance(value := json.loads(text or b"{}"), dict | None):
+            return value or {}
+        raise ValueError("it is no object")
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgumentException(
+            f"The request can't be read ({error})", "send UTF-8 and JSON"
+        ) from None
+
+
+def unsupported(option: str, cure: str = "leave it out") -> SandboxException:
+    return InvalidArgumentException(f"This server can't honour E2B's `{option[:80]}`", cure)
+
+
+@stream_request_body
+class Route(Handler):
+    """`answer` starts with the request's head, and is cancelled if the client goes."""
+
+    methods: tuple[str, ...] = ()
+    """Empty for any."""
+    _work: asyncio.Task[None] | None = None
+
+    def authenticate(self) -> object:
+        """Returns whose bucket of the rate limit the request takes from."""
+        raise NotImplementedError
+
+    async def answer(self) -> None:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        self.connection.set_max_body_size(ANY_SIZE)
+        self.inflow, self._admitted, self._received = Inflow(), False, 0
+        self._work = asyncio.create_task(self._run())
+        self._work.add_done_callback(self.inflow.discard)
+
+    async def _run(self) -> None:
+        self.admit_by(self.authenticate)
+        self._admitted = True
+        if self.methods and self.request.method not in self.methods:
+            self.set_header("Allow", ", ".join(self.methods))
+            raise NoSuchMethod(f"This path takes {', '.join(self.methods)}", "use one of those")
+        await self.answer()
+
+    async def data_received(self, chunk: bytes) -> None:
+        """After a refusal the rest is read and dropped, so that the client hears why. A stranger's only so far."""
+        self._received += len(chunk)
+        await self.inflow.put(chunk)
+        if not self._admitted and self._received > MAX_JSON:
+            self.connection.close()
+
+    async def _serve(self, **placed: str) -> None:
+        assert self._work
+        await self.inflow.put(b"")
+        await asyncio.wait([self._work])
+        try:
+            if not self._work.cancelled():
+                self._work.result()
+        except StreamClosedError:
+            pass
+        except ZeishError as error:
+            self.fail(translated(error))
+
+    get = head = post = put = patch = delete = options = _serve
+
+    def on_connection_close(self) -> None:
+        super().on_connection_close()
+        if self._work and not self._work.cancel() and not self._work.cancelled():
+            self._work.exception()  # nobody is left to hear of it
+
+    def fail(self, error: SandboxException) -> None:
+        """An answer that has begun must not look whole."""
+        if self._headers_written:
+            self.connection.close()
+        else:
+            self.clear_header("Content-Length")
+            self.refuse(error)
+
+    def error_json(self, error: SandboxException) -> bytes:
+        return json.dumps({"code": self.status_of(error), "message": str(error)}).encode()
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        self.finish({"code": status_code, "message": HTTPStatus(status_code).phrase})
+
+    async def whole_body(self) -> bytes:
+        body = bytearray()
+        async for chunk in self.inflow.chunks():
+            body += chunk
+            if len(body) > MAX_JSON:
+                raise TooLarge
+        return bytes(body)
+
+    def reply(self, value: object, status: int = 200) -> None:
+        self.set_status(status)
+        if status != 204:
+            self.write(json.dumps(value))
+
+    @contextlib.contextmanager
+    def every(self, seconds: float, piece: Callable[[], bytes]) -> Iterator[None]:
+        """Send something now and then, since clients and proxies end an answer that is silent for long."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def send() -> None:
+            nonlocal timer
+            timer = loop.call_later(seconds, send)
+            self.write(piece())
+            self.flush().add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+
+        timer = loop.call_later(seconds, send)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+class SandboxRoute(Route):
+    """A request to one sandbox, which E2B would serve inside it."""
+
+    tokens: tuple[str, ...] = (ACCESS,)
+    """The headers of the tokens that open it."""
+    sandbox_id = ""
+
+    def authenticate(self) -> object:
+        self.sandbox_id = addressee(self.request)[0]
+        credentials, headers = self.service.credentials, self.request.headers
+        if not self.sandbox_id:
+            raise AuthenticationException(
+                "The request names no sandbox", "send E2b-Sandbox-Id, or use the sandbox's host name"
+            )
+        if not any(
+            credentials.is_lasting(name, self.sandbox_id, headers.get(name, "")) for name in self.tokens
+        ):
+            raise AuthenticationException(
+                "The token is missing, or is not this sandbox's", f"send its {self.tokens[0]} header"
+            )
+        return self.sandbox_id
+
+    def status_of(self, error: SandboxException) -> int:
+        return 502 if isinstance(error, GONE) else error.status_code
+
+    def error_json(self, error: SandboxException) -> bytes:
+        return json.dumps({"code": self.status_of(error), "message": self.message_of(error)}).encode()
+
+    @staticmethod
+    def message_of(error: SandboxException) -> str:
+        """E2B's clients tell a sandbox that is gone from a broken network by these words."""
+        return f"The sandbox was not found running. {error}" if isinstance(error, GONE) else str(error)
+
+    def make(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> ops.OnSandbox[T]:
+        """An argument of None takes the operation's default."""
+        return kind(sandbox_id=self.sandbox_id, **{k: v for k, v in arguments.items() if v is not None})
+
+    async def call(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> T:
+        return await self.service.host.call(self.make(kind, **arguments))
+
+    def stream(
+        self, kind: type[ops.OnSandbox[T]], **arguments: Any
+    ) -> contextlib.aclosing[AsyncGenerator[T]]:
+        return contextlib.aclosing(self.service.host.stream(self.make(kind, **arguments)))
+
+    async def require_running(self) -> None:
+        await self.service.host.wake_if_due(self.sandbox_id)
+        _ = self.service.host.box(self.sandbox_id).live
+
+    async def user(self, named: str | None) -> str | None:
+        """E2B's programs expect `user`. An image that has no such account runs them as its own user."""
+        if named:
+            return named
+        await self.require_running()
+        machine, known = self.service.host.box(self.sandbox_id).machine, self.service.default_users
+        if machine not in known:
+            try:
+                await self.call(ops.GetFile, path="~", user=_USER)
+                known[machine] = _USER
+            except (InvalidArgumentException, FileNotFoundException):
+                known[machine] = None
+        return known[machine]
+
+
+def from_home(path: object) -> object:
+    """In E2B a relative path starts at the user's home."""
+    if isinstance(path, str) and not path.startswith(("/", "~")):
+        return f"~/{path}"
+    return "~" if path is None else path
+
+
+class Health(SandboxRoute):
+    label, methods, tokens = "E2BHealth", ("GET",), (ACCESS, TRAFFIC)
+
+    async def answer(self) -> None:
+        await self.require_running()
+        self.set_status(204)

@@ -1,0 +1,61 @@
+"""E2B's options for a sandbox, as ours. One that has no counterpart is refused by its name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zeish_kernel.api import operations as ops
+from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.kernel.message import Json
+from zeish_kernel.sdk import network as sdk_network
+from zeish_kernel.server.e2b.base import unsupported
+
+TEMPLATES = dict.fromkeys(("base", "code-interpreter-v1"), "interpreter")
+"""The default templates of E2B's clients, and our image for each."""
+_SETTINGS = {"envVars": "envs", "cpuCount": "vcpus"}
+_AT_ONCE = 0.001
+
+
+def refuse_others(given: Json, *known: str) -> None:
+    for name, value in given.items():
+        if value and name not in known:
+            raise unsupported(name)
+
+
+def seconds(given: Json) -> Any:
+    """For E2B a `timeout` of 0 has run out, where ours never does."""
+    timeout = given.get("timeout")
+    return 300 if timeout is None else timeout or _AT_ONCE
+
+
+def network(given: Json, allow_internet_access: object) -> list[str] | None:
+    if given.get("allowPublicTraffic"):
+        raise unsupported("allowPublicTraffic", "leave it out, and send the traffic token with each request")
+    if given.get("exposeLocalhostPorts") is False:
+        raise unsupported("exposeLocalhostPorts=False")
+    refuse_others(given, "allowOut", "denyOut", "exposeLocalhostPorts")
+    lists = {"allow_out": given.get("allowOut"), "deny_out": given.get("denyOut")}
+    return sdk_network.entries(lists, None if allow_internet_access is None else bool(allow_internet_access))
+
+
+def creation(given: Json, template: Any) -> ops.CreateSandbox:
+    """`secure` changes nothing: every sandbox has its tokens."""
+    refuse_others(
+        given,
+        *("templateID", "timeout", "metadata", "secure", "memoryMB", *_SETTINGS),
+        *("autoPause", "autoPauseMemory", "autoResume", "network", "allow_internet_access"),
+    )
+    settings = {ours: given[theirs] for theirs, ours in _SETTINGS.items() if given.get(theirs)}
+    if given.get("memoryMB"):
+        settings["memory"] = f"{given['memoryMB']}M"
+    if entries := network(field_of(given, "network"), given.get("allow_internet_access")):
+        settings["network"] = entries
+    lifecycle: Any = {
+        "on_timeout": "pause" if given.get("autoPause") else "kill",
+        "auto_resume": bool(field_of(given, "autoResume").get("enabled")),
+        "keep_memory": given.get("autoPauseMemory") is not False,
+    }
+    metadata = given.get("metadata") or {}
+    return ops.CreateSandbox(
+        template=template, timeout=seconds(given), metadata=metadata, settings=settings, lifecycle=lifecycle
+    )

@@ -1,0 +1,31 @@
+"""E2B's three parts on our one port: the control API, the guest daemon, and the interpreter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zeish_kernel.server.e2b import control, filesystem, process  # noqa: F401  # they register their methods
+from zeish_kernel.server.e2b.base import Health
+from zeish_kernel.server.e2b.interpreter import Contexts, Execute
+from zeish_kernel.server.e2b.ports import ForAGuestsPort, Port
+from zeish_kernel.server.e2b.rpc import Rpc
+from zeish_kernel.server.e2b.transfers import Files
+
+
+def rules() -> list[Any]:
+    """They go first, since any path may be one that a server in a sandbox has."""
+    return [
+        (ForAGuestsPort(), Port),
+        ("/execute", Execute),
+        ("/contexts", Contexts, {"methods": ("GET", "POST")}),
+        ("/contexts/(?P<id>[^/]+)", Contexts, {"methods": ("DELETE",)}),
+        ("/contexts/(?P<id>[^/]+)/restart", Contexts, {"methods": ("POST",)}),
+        ("/health", Health),
+        ("/files", Files),
+        (r"/(?P<name>(?:process\.Process|filesystem\.Filesystem)/\w+)", Rpc),
+        *((path, control.Control, {"actions": actions}) for path, actions in control.ROUTES.items()),
+        (
+            r"(?:/v\d)?/(?:sandboxes/[^/]+/)?(?P<part>templates|volumes|secrets|paused-retention).*",
+            control.Absent,
+        ),
+    ]
