@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import data_folders
+import e2b_clients
 import steps
 import time_travel
 from report import Report
@@ -41,6 +42,7 @@ PARTS = (
     "transfer",
     "data",
     "travel",
+    "e2b",
     "large",
 )
 LARGE = 5120
@@ -110,6 +112,7 @@ def main() -> None:
             "transfer": lambda: steps.transfer(bench, args.transfer),
             "data": lambda: data_folders.measure(bench, args.transfer),
             "travel": lambda: time_travel.measure(bench),
+            "e2b": lambda: e2b_clients.measure(bench),
             "large": large,
         }
         failed = []

@@ -59,6 +59,14 @@ def targets(vmm: str) -> list[Target]:
             2.5,
         ),
         Target("Restoring the 100th, against the 1st", "restoring the 100th", "restoring the 1st", 1.5),
+        Target(
+            "`run_code` through E2B's client, against our remote SDK",
+            "run_code, E2B's client",
+            "run_code, our remote SDK",
+            1.2,
+        ),
+        Target("Sandboxes used at once that answer", "sandboxes that answer, of 32 at once", at_least=32),
+        Target("The server's own memory with those", "the server's memory with 32", at_most=300),
     ]
     if vmm != "qemu":
         return [

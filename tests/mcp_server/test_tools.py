@@ -49,14 +49,31 @@ async def test_a_model_can_work_rewind_and_fork(template):
         assert await call("run_code", code="x", sandbox="clone-1") == "[result]\n1"
         await call("kill", sandbox="clone-1")
         await call("restore", name="base")
+        assert "nothing to undo" in await call("undo", True)
         assert await call("run_code", code="x") == "[result]\n1"
         assert await call("list_sandboxes") == "Sandboxes: main\nSnapshots: base"
+
+        await call("run_code", code="x = 3")
+        await call("run_command", command="rm long")
+        assert await call("undo") == "Undid: rm long" and await call("undo") == "Undid: x = 3"
+        assert await call("run_code", code="x, len(open('long').read(1))") == "[result]\n(1, 1)"
+
+        job = "echo one; until [ -e go ]; do sleep 0.2; done; echo two >&2; exit 4"
+        pid = int((await call("run_command", command=job, background=True)).split()[-1].rstrip("."))
+        while (said := await call("read_output", pid=pid, wait=0.5)) == "[still running]":
+            pass
+        assert said == "[stdout]\none\n[still running]"
+        await call("write_file", path="go", text="")
+        assert await call("read_output", pid=pid, wait=600) == "[stderr]\ntwo\n[exit code 4]"
+        rich = "from IPython.display import *; display(Markdown('# a'), HTML('<b>b</b>'), JSON({'c': 1}))"
+        assert await call("run_code", code=rich) == '[result]\n# a\n<b>b</b>\n{"c": 1}'
 
         assert "status 3" in await call("run_code", True, code="import os; os._exit(3)")
         deaf = "x = 1; import signal; signal.signal(2, signal.SIG_IGN); print('so far')\nwhile True: pass"
         late = await call("run_code", True, code=deaf, timeout=15)
         assert late.startswith("[stdout]\nso far\n[timeout]\n") and "restart" in late
         assert "never ran" in await call("run_code", True, code="x", timeout=0.2)
+        assert await call("run_command", command="echo beside") == "[stdout]\nbeside\n[exit code 0]"
         await call("restart")
         assert await call("run_code", code="'x' in dir(), open('long').read(1)") == "[result]\n(False, 'a')"
 

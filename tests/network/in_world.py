@@ -1,5 +1,6 @@
 """Real kernels on the host of world.py. test_world.py runs these: they make no sense anywhere else."""
 
+import ast
 import os
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from network import world
 
+from zeish_kernel import Sandbox
 from zeish_kernel.network import checks
 from zeish_kernel.vmm.jail import checks as jail_checks
 
@@ -117,6 +119,33 @@ def test_a_list_admits_only_its_entries_and_a_snapshot_follows_todays_policy(lau
     assert reached(closed, [*listed, *PUBLIC, *PRIVATE, ("10.9.0.9", 53)]) == []
     assert asked() == before
     assert re.search(r"Network +none\nRefused .*192\.31\.196\.9:5433", closed.run("%vm").shown)
+
+
+@pytest.mark.filterwarnings("ignore:This sandbox runs under")
+def test_a_running_sandboxs_policy_opens_and_closes(port):
+    targets = [("db.corp", 5432), ("192.31.196.9", 5433), ("2620:4f:8000::9", 5432), ("localhost", port)]
+
+    class Guest:
+        def value(self, code):
+            return ast.literal_eval(box.run_code(code).text)
+
+    with Sandbox.create(network="none", timeout=0) as box:
+        box.run_code(TOOLS)
+        assert reached(Guest(), targets) == []
+        box.update_network(["db.corp:5432", "internet", f"localhost:{port}"])
+        assert reached(Guest(), targets) == targets
+        box.run_code(f"held = [socket.create_connection(at, 60) for at in {targets[::3]}]")
+        box.update_network({})
+        assert reached(Guest(), targets) == targets[1:3]
+        box.run_code(
+            "def still(one):\n try: one.send(b'x'); return one.recv(1)\n except ConnectionError: return b''"
+        )
+        assert Guest().value("[*map(still, held)]") == [b"", b""]
+        box.update_network({"allow_internet_access": False})
+        box.pause()
+        box.resume()
+        assert reached(Guest(), targets) == []
+        assert "192.31.196.9:5433" in [entry.text for entry in box.get_logs() if entry.kind == "refused"]
 
 
 def test_a_company_mirror_serves_pip_and_apt_and_its_login_stays_on_the_host(launch):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from zeish_kernel import ALL_TRAFFIC, AsyncSandbox, InvalidArgumentException, Sandbox
+from zeish_kernel.sdk import misuse
 from zeish_kernel.sdk.network import setting
 
 
@@ -36,10 +37,11 @@ def test_a_policy_that_cannot_be_enforced_raises(network):
 @pytest.mark.parametrize("kind", [Sandbox, AsyncSandbox])
 async def test_a_call_on_the_class_that_needs_a_sandbox_says_so(kind):
     public = {name for name in dir(kind) if not name.startswith("_")}
-    methods = public - {"create", "connect", "list", "delete_snapshot", "commands", "files", "desktop"}
+    methods = public - {"create", "connect", "list", "delete_snapshot", "commands", "files", "pty", "desktop"}
     assert {"run_code", "kill", "fork", "get_host"} <= methods
-    for name in [*methods, "commands.run", "files.read", "desktop.click"]:
-        for arguments in [(), ("1", "2"), (None,), *[("1",)] * (name != "kill")]:
+    for name in [*methods, "commands.run", "files.read", "pty.create", "desktop.click"]:
+        with_id = [] if name in misuse.BY_ID else [("1",), ("1", "2")]
+        for arguments in [*[()] * (name != "list_snapshots"), (None,), *with_id]:
             with pytest.raises(InvalidArgumentException, match=f"`{kind.__name__}.{name}` needs a sandbox"):
                 if inspect.isawaitable(result := operator.attrgetter(name)(kind)(*arguments)):
                     await result

@@ -32,6 +32,8 @@ class Server:
         self.url = self.process.stdout.readline().split()[-1]
         self.access = {"api_url": self.url, "api_key": KEY}
         self.env = {"ZEISH_API_URL": self.url, "ZEISH_API_KEY": KEY}
+        self.e2b_env = {"E2B_API_URL": self.url, "E2B_SANDBOX_URL": self.url, "E2B_API_KEY": KEY}
+        self._status = 0
         self.http = httpx.Client(
             base_url=f"{self.url}/api/v1",
             headers=bearer(KEY),
@@ -41,11 +43,15 @@ class Server:
         )
         return self
 
+    def kill(self):
+        self.process.kill()
+        self._status = self.process.wait()
+
     def __exit__(self, *exception):
         self.http.close()
         self.process.terminate()
         try:
-            assert self.process.wait(patience(30)) == 0
+            assert self.process.wait(patience(30)) == self._status
         finally:
             self.process.kill()
             self.process.stdout.close()

@@ -159,7 +159,7 @@ def test_schemathesis_finds_no_fault(template, tmp_path):
         (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.sandbox_id" = "{box.sandbox_id}"\n')
         passes = (
             (KEY, "--exclude-operation-id-regex", _ENDING),
-            (token, "--include-path-regex", "/(code|commands|files|desktop|ports)"),
+            (token, "--include-path-regex", "/(code|commands|processes|files|watchers|desktop|ports)"),
             (KEY, "--include-operation-id-regex", _ENDING),
         )
         for number, (secret, *selection) in enumerate(passes):

@@ -11,7 +11,7 @@ from zeish_kernel.api.exceptions import InvalidArgumentException
 
 Kind = TypeVar("Kind", bound=type)
 _PARTS = ("commands", "files", "pty", "desktop")
-_BY_ID = (
+BY_ID = (
     *(
         "kill",
         "pause",
@@ -33,7 +33,7 @@ def not_created(sandbox: object) -> TypeError:
 def _refusal(kind: type, call: str) -> InvalidArgumentException:
     name = kind.__name__
     cure = f"get one with `box = {name}.create()` or `{name}.connect(sandbox_id)`, and call `box.{call}`"
-    if call in _BY_ID:
+    if call in BY_ID:
         cure = f"call `box.{call}`, or give its id first, as in `{name}.{call}(sandbox_id)`"
     return InvalidArgumentException(f"`{name}.{call}` needs a sandbox, and was called on the class", cure)
 
@@ -59,7 +59,7 @@ def _checked(kind: Any, name: str, method: Callable[..., Any]) -> Callable[..., 
         if args and isinstance(args[0], kind):
             return method(*args, **options)
         sandbox_id, *rest = args or [options.pop("sandbox_id", "" if name == "list_snapshots" else None)]
-        if name not in _BY_ID or not isinstance(sandbox_id, str):
+        if name not in BY_ID or not isinstance(sandbox_id, str):
             raise _refusal(kind, name)
         box = kind._with_id(sandbox_id, options.pop("api_url", None), options.pop("api_key", None))
         return method(box, *rest, **options)
