@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from weakref import WeakSet
 
 from zeish_kernel.base import time_zone
 from zeish_kernel.base.home import Home
@@ -33,6 +35,8 @@ class Runtime:
     """Sentences for the user, shown with the next cell."""
     project: Project | None = None
     """A local notebook's, which may have kept packages."""
+    networks: WeakSet[Any] = field(default_factory=WeakSet)
+    """Those of its machines, with the ones that are starting and the clones. A change of policy reaches all."""
 
     @property
     def home(self) -> Home:

@@ -188,4 +188,5 @@ def test_requests_of_the_wrong_shape_are_told_so(boxes, http):
     for body in (b"", b"\0\0\0\0\x09{}", b"\0\xff\xff\xff\xff", len(start).to_bytes(5) + start):
         last = http.post("/process.Process/Start", content=body, headers=streamed).content
         assert last[0] == 2 and json.loads(last[5:])["error"]["code"] == "invalid_argument"
+    assert http.get("/api/v1/health", headers={"Host": "01-gpu.lab.example"}).is_success
     assert "zeish image build" in http.post("/v3/templates", headers=headers).text

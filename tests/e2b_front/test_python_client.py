@@ -91,6 +91,11 @@ def test_files_in_every_form_of_upload(box):
     box.files.write_files([{"path": names[0], "data": "one"}, {"path": names[1], "data": ""}])
     assert [box.files.read(name) for name in names] == ["one", ""]
 
+    box.files.write("here", "where cells start")
+    assert (
+        box.run_code("open('here').read()").text == box.commands.run("cat here").stdout == "where cells start"
+    )
+    assert box.files.write("here", "x", user="root").path == "/root/here"
     box.commands.run("ln -s 1 /tmp/d/link")
     link = box.files.get_info("/tmp/d/link")
     assert (link.type, link.symlink_target_type, link.symlink_target) == (

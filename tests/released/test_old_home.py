@@ -9,13 +9,14 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import e2b
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager
 from released.old_home import OldHome
 from sdk.cells import begin
 from server.running import Server, until
 
-from zeish_kernel import Sandbox, SandboxException, SandboxQuery
+from zeish_kernel import PtySize, Sandbox, SandboxException, SandboxQuery
 from zeish_kernel.images import squashfs
 
 pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
@@ -182,6 +183,12 @@ def test_a_paused_sandbox_wakes_whole(old, embedded, place):
             assert [(one.snapshot_id, one.names) for one in box.list_snapshots()] == [
                 (ids["snapshot"], ["base"])
             ]
+            if server:
+                theirs = e2b.Sandbox.connect(box.sandbox_id, sandbox_url=server.url, **access)
+                assert theirs.files.write("by-e2b", "x").path == "/home/user/by-e2b"
+                assert theirs.commands.run("cat by-e2b").stdout == "x"
+            with pytest.raises(InvalidArgumentException, match="earlier release, which has no terminals"):
+                box.pty.create(PtySize(24, 80))
             box.restore("base")
             assert box.run_code("x").text == "41"
 

@@ -23,6 +23,13 @@ def test_a_log_hides_variables_logins_and_tokens_wherever_they_are_cut():
     ]
 
 
+def test_a_flood_of_refusals_pushes_nothing_else_out_of_a_log():
+    log = Log()
+    log.add("command", "scan")
+    log.add_refusals({f"192.0.2.1:{port}": 2e9 for port in range(1000)})
+    assert log.entries[0].text == "scan" and len(log.entries) == 201
+
+
 def test_a_sandbox_pauses_at_its_timeout_wakes_for_a_request_and_keeps_its_log(where):
     began, lifecycle = datetime.now(UTC), {"on_timeout": "pause", "auto_resume": True}
     with Sandbox.create(envs={"TOKEN": "hush-hush"}, network="none", lifecycle=lifecycle, secure=True) as box:

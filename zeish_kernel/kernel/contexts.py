@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from zeish_guest.wire import DEFAULT_CONTEXT
 from zeish_kernel.base.tasks import Tasks, to_the_end
 from zeish_kernel.errors import ContextNotFound, RequestRefused, ZeishError
-from zeish_kernel.kernel.cell import CellHooks
+from zeish_kernel.kernel.cell import Cell, CellHooks
 from zeish_kernel.kernel.context import Context
 from zeish_kernel.kernel.envs_gate import EnvsGate
 from zeish_kernel.kernel.guest import MAX_CONTEXTS, ContextInfo, Guest
@@ -118,8 +118,9 @@ class Contexts:
     def language_of(self, name: str) -> str:
         return self._entry(name).info.language
 
-    def busy(self) -> list[str]:
-        return [name for name, entry in self._entries.items() if entry.context.current]
+    def running_cells(self) -> dict[str, Cell]:
+        """By the id of each one's context."""
+        return {name: cell for name, entry in self._entries.items() if (cell := entry.context.current)}
 
     async def restart(self, name: str) -> None:
         """End a context's kernel and all that it started, even in a stuck cell, and start another."""

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from zeish_kernel.api.exceptions import SandboxException, TimeoutException
+from zeish_kernel.api.exceptions import NotEnoughSpaceException, SandboxException, TimeoutException
 from zeish_kernel.sdk.sandbox import AsyncSandbox
 
 MAX_STEPS = 10
@@ -42,8 +42,7 @@ class Steps:
             return
         try:
             self._steps.append(_Step(what, (await self._box.create_snapshot()).snapshot_id))
-        except SandboxException as error:  # such as a full disk, which must not stop the step itself
-            await self.clear()
+        except NotEnoughSpaceException as error:  # it must not stop the step, which then goes with the last
             self._unsaved = f"the state before a step couldn't be saved ({error.cause})"
         if len(self._steps) > MAX_STEPS:
             self._unsaved = f"only the last {MAX_STEPS} steps are kept"

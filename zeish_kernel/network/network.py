@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from zeish_kernel.base.addresses import Endpoint
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.errors import GuestError
+from zeish_kernel.errors import GuestError, MachineError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import checks, guest_setup
 from zeish_kernel.network.attachment import AttachedMachine
@@ -35,6 +35,7 @@ class Network:
         self._no_route = ""
         self._service: NetworkService | None = None
         self._greeting: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        machine.runtime.networks.add(self)
 
     @property
     def routed(self) -> bool:
@@ -75,13 +76,15 @@ class Network:
     async def change(self, policy: Policy) -> None:
         """The host enforces it before the guest is told, so a guest that won't hear gains nothing."""
         self.policy, before = policy, set(self.listeners)
+        if not before:  # it hasn't been opened yet
+            return
         self._list_listeners()
         if self._service:
             await self._service.follow_policy()
         if set(self.listeners) != before:
             try:
                 await self.machine.call("network.listen", {"doors": self.listeners})
-            except GuestError as error:
+            except MachineError as error:
                 self.machine.runtime.notify(f"The host's ports open at the next restore ({error!s:.200}).")
 
     def follows_host(self) -> bool:
@@ -145,6 +148,7 @@ class Network:
         return ", ".join(found[-_SHOWN:]) + (f", and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
 
     async def stop(self) -> None:
+        self.machine.runtime.networks.discard(self)
         if self._service:
             await self._service.stop()
 

@@ -14,18 +14,18 @@ from typing import Any, TypeVar
 from zeish_kernel import magics
 from zeish_kernel.api.exceptions import CapacityException, SandboxNotFoundException, translated
 from zeish_kernel.api.operations import InSandbox, Listing, Operation, Page, PauseSandbox, ResumeSandbox
-from zeish_kernel.api.records import SandboxState
+from zeish_kernel.api.records import LogEntry, SandboxState
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.cluster.kept import bring_home
 from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import CURES, Box, paused
-from zeish_kernel.sandboxes.log import Log
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
@@ -81,7 +81,7 @@ class Host:
         self.stopping = False
         self.building: dict[str, asyncio.Task[None]] = {}
         """Builds of images that go on after the request that needed them."""
-        self.last_logs: OrderedDict[str, Log] = OrderedDict()
+        self.last_logs: OrderedDict[str, list[LogEntry]] = OrderedDict()
         """Those of the sandboxes that ended last."""
         self._endings: OrderedDict[str, str] = OrderedDict()
 
@@ -227,16 +227,16 @@ class Host:
         pausing = asyncio.create_task(
             self.call(PauseSandbox(sandbox_id=box.info.sandbox_id, keep_memory=keep_memory))
         )
-        interrupted: list[str] = []
+        interrupted: list[Cell] = []
         while not pausing.done():
-            for name in contexts.busy():
+            for name, cell in contexts.running_cells().items():
                 with contextlib.suppress(ZeishError):
-                    if name in interrupted:
+                    if cell in interrupted:
                         box.log.add("state", f"Context {name} was restarted, as its cell held up the pause.")
                         await contexts.restart(name)
                     else:
                         contexts[name].interrupt()
-                        interrupted.append(name)
+                        interrupted.append(cell)
             await asyncio.wait([pausing], timeout=patience(_GRACE_SECONDS))
         if error := pausing.exception():
             log.warning("Sandbox %s wasn't paused. %s", box.info.sandbox_id, error)
@@ -255,6 +255,8 @@ class Host:
     async def _destroy(self, box: Box) -> None:
         try:
             await box.log_refusals()
+            if box.info.sandbox_id in self.last_logs:
+                self.last_logs[box.info.sandbox_id] = box.log.entries
             if box.last_pause:
                 await self.store.call(self.paused.remove, box.last_pause)
         finally:
@@ -278,7 +280,7 @@ class Host:
             if len(self._endings) > _REMEMBERED:
                 self._endings.popitem(last=False)
             box.log.add("state", f"It {ending}.")
-            self.last_logs[box.info.sandbox_id] = box.log
+            self.last_logs[box.info.sandbox_id] = box.log.entries
             if len(self.last_logs) > _REMEMBERED_LOGS:
                 self.last_logs.popitem(last=False)
 
@@ -294,6 +296,9 @@ class Host:
                     box.expiry.cancel()
             await asyncio.gather(*map(self._pause_now, running))
         for box in list(self.boxes.values()):
+            if box.info.state == SandboxState.PAUSED:
+                async with box.changing:  # its pause is being written, and needs it held
+                    pass
             self.tasks.spawn(self.remove(box, "was killed as its program ended"))
         await self.tasks.wait()
         self.store.close()

@@ -11,6 +11,7 @@ from typing import Literal
 from zeish_kernel.api.records import LogEntry
 
 MAX_ENTRIES = 500
+MAX_REFUSALS = 200
 MAX_TEXT = 1000
 SHORTEST_SECRET = 4
 """A shorter value, such as `1`, would hide half of every line."""
@@ -22,17 +23,24 @@ _LOGIN = re.compile(rf"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)|(?<=[Bb]earer )[\w.~+/=-]
 
 class Log:
     def __init__(self) -> None:
-        self.entries: deque[LogEntry] = deque(maxlen=MAX_ENTRIES)
+        self._done: deque[LogEntry] = deque(maxlen=MAX_ENTRIES)
+        self._refusals: deque[LogEntry] = deque(maxlen=MAX_REFUSALS)
+        """Apart, since a guest can cause any number of these."""
         self._lasting: set[str] = set()
         self._passing: dict[str, None] = {}
         """The latest values that single calls have given."""
         self._refused: dict[str, float] = {}
 
+    @property
+    def entries(self) -> list[LogEntry]:
+        return sorted([*self._done, *self._refusals], key=lambda entry: entry.timestamp)
+
     def hide(self, secrets: Iterable[str]) -> None:
-        self._lasting.update(secrets)
+        self._lasting.update(secret[:MAX_TEXT] for secret in secrets)
 
     def restore(self, entries: Iterable[LogEntry]) -> None:
-        self.entries.extend(entries)
+        for entry in entries:
+            (self._refusals if entry.kind == "refused" else self._done).append(entry)
 
     def _clean(self, text: str) -> str:
         """The start of a text. Names are looked up in lower case, so a secret is hidden in that too."""
@@ -52,19 +60,18 @@ class Log:
         self, kind: Literal["code", "command", "state"], text: str, envs: Mapping[str, str] | None = None
     ) -> None:
         """`envs` are the variables that came with it, whose values are hidden from now on."""
-        for value in (envs or {}).values():
+        for value in (value[:MAX_TEXT] for value in (envs or {}).values()):
             self._passing.pop(value, None)
             self._passing[value] = None
             if len(self._passing) > _MAX_SECRETS:
                 del self._passing[next(iter(self._passing))]
-        self.entries.append(LogEntry(datetime.now(UTC), kind, self._clean(text)))
+        self._done.append(LogEntry(datetime.now(UTC), kind, self._clean(text)))
 
     def add_refusals(self, refusals: Mapping[str, float]) -> None:
         """Each is a name or an address, with the last time that it was refused."""
-        new = [
+        self._refusals += [
             LogEntry(datetime.fromtimestamp(when, UTC), "refused", self._clean(what))
             for what, when in refusals.items()
             if when > self._refused.get(what, 0) + 2  # the packet filter's times are in whole seconds
         ]
         self._refused = dict(refusals)
-        self.entries = deque(sorted([*self.entries, *new], key=lambda entry: entry.timestamp), MAX_ENTRIES)

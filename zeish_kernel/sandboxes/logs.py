@@ -14,7 +14,7 @@ async def get(host: Host, operation: ops.GetLogs) -> list[r.LogEntry]:
         if record := host.paused.get(sandbox_id):
             return record.log
         if log := host.last_logs.get(sandbox_id):
-            return list(log.entries)
+            return log
     box = host.box(sandbox_id)
     await box.log_refusals()
-    return list(box.log.entries)
+    return box.log.entries

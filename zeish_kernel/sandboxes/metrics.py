@@ -45,7 +45,7 @@ async def _sample(box: Box) -> None:
 
 def keep_sampling(host: Host, box: Box) -> None:
     async def sample() -> None:
-        while host.boxes.get(box.info.sandbox_id) is box:
+        while host.boxes.get(box.info.sandbox_id) is box and not host.stopping:
             await asyncio.sleep(_SECONDS)
             await _sample(box)
 

@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import replace
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.network.policy import Policy
+from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles
+from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.settings import Settings
+
+
+async def _apply(host: Host, box: Box, origin: Origin, network: tuple[str, ...]) -> None:
+    policy, runtime = Policy.parse(network), box.live.runtime
+    async with box.recording:
+        host.box(box.info.sandbox_id)  # it may have been killed meanwhile
+        if box.last_pause:  # first, so that going back to it never opens what has been closed
+            box.last_pause = replace(box.last_pause, origin=origin)
+            await host.store.call(host.paused.put, box.last_pause)
+        box.origin = origin
+    # The sandboxes that were forked from it share the old settings, and keep them.
+    runtime.settings = Settings(**{**runtime.settings.trait_values(), "network": network})
+    await asyncio.gather(*(one.change(policy) for one in runtime.networks))
 
 
 @handles(ops.UpdateNetwork)
@@ -19,19 +35,8 @@ async def update(host: Host, operation: ops.UpdateNetwork) -> r.Done:
         given = {name: value for name, value in box.origin.settings.items() if name != "network"}
         if operation.network is not None:
             given["network"] = operation.network
-        origin, runtime = replace(box.origin, settings=given), box.live.runtime
+        origin = replace(box.origin, settings=given)
         network = host.settings(origin).network
-        policy = Policy.parse(network)
-        if box.last_pause:  # first, so that going back to it never opens what has been closed
-            async with box.recording:
-                host.box(operation.sandbox_id)  # it may have been killed meanwhile
-                box.last_pause = replace(box.last_pause, origin=origin)
-                await to_the_end(host.store.call(host.paused.put, box.last_pause))
-        # Its clones share the old settings, and keep them.
-        box.origin, runtime.settings = (
-            origin,
-            Settings(**{**runtime.settings.trait_values(), "network": network}),
-        )
-        await to_the_end(box.machine.network.change(policy))
+        await to_the_end(_apply(host, box, origin, network))
         box.log.add("state", f"Its network is now: {', '.join(network)}.")
     return r.Done()

@@ -60,10 +60,10 @@ def draft_record(host: Host, box: Box, event: str, *, asked: bool) -> Paused:
 async def _keep_as_way_back(host: Host, box: Box, node: Node) -> None:
     """If the sandbox ends without a pause, it comes back from this snapshot."""
     store = host.store
-    record = draft_record(host, box, f"It was saved as {node.id}.", asked=not host.pauses_on_stop)
-    record.holder, record.woken = store.owner, True
     async with box.recording:
         host.box(box.info.sandbox_id)  # it may have been killed meanwhile
+        record = draft_record(host, box, f"It was saved as {node.id}.", asked=not host.pauses_on_stop)
+        record.holder, record.woken = store.owner, True
         await store.call(names.add, store, record.ref, node.id)
         try:
             await store.call(host.paused.sync_snapshots)

@@ -14,7 +14,7 @@ from zeish_kernel.settings.roots import project_root
 from zeish_kernel.settings.traits import Settings
 
 FILE = "zeish.toml"
-_SIZING = {"memory", "vcpus", "disk", "image", "preload", "autosnapshot"}
+_SIZING = {"memory", "vcpus", "disk", "image", "language", "preload", "autosnapshot"}
 _WORKSPACES = ("none", "copy", "add", "sync")
 """From the strictest."""
 _NARROWING = {

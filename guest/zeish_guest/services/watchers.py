@@ -6,6 +6,7 @@ import contextlib
 import os
 import select
 import threading
+import time
 from typing import Any
 
 from zeish_guest import linux
@@ -14,6 +15,7 @@ from zeish_guest.sandboxd.calls import Call, Refused, service
 from zeish_guest.services.files import DRAFT, describe
 
 _MAX_WATCHERS = 64
+_ABANDONED_SECONDS = 300
 _MAX_EVENTS = 16_384
 _TYPES = {
     linux.CREATE: "create",
@@ -31,6 +33,7 @@ class Watcher:
         self._inotify = linux.Inotify(sum(_TYPES))
         self._events: list[dict[str, Any]] = []
         self._overflowed = self._stopped = False
+        self.asked = time.time()
         self._draft = ""
         """The draft of `files.write` whose move the next event completes."""
         self._changed = threading.Condition()
@@ -94,6 +97,7 @@ class Watcher:
 
     def take(self, call: Call, seconds: float) -> list[dict[str, Any]]:
         """The events since the last call. With none, it waits for one."""
+        self.asked = time.time()
         with self._changed:
             if not self._stopped:
                 self._collect()
@@ -116,6 +120,14 @@ class Watcher:
 _watchers: dict[str, Watcher] = {}
 
 
+def _make_room() -> None:
+    """A client that lost its connection to a pause never stops its watcher."""
+    name = min(_watchers, key=lambda name: _watchers[name].asked)
+    if time.time() - _watchers[name].asked < _ABANDONED_SECONDS:
+        raise Refused(f"A sandbox has at most {_MAX_WATCHERS} watchers: stop one first.", "ValueError")
+    _watchers.pop(name).stop()
+
+
 @service("watchers.create")
 def create(call: Call) -> dict[str, Any]:
     path = processes.locate(call.args["path"], call.args.get("user"))
@@ -123,7 +135,7 @@ def create(call: Call) -> dict[str, Any]:
     if not os.path.isdir(path):
         raise Refused(f"{path} is no folder: watch the folder that holds it.", "ValueError")
     if len(_watchers) >= _MAX_WATCHERS:
-        raise Refused(f"A sandbox has at most {_MAX_WATCHERS} watchers: stop one first.", "ValueError")
+        _make_room()
     name = os.urandom(8).hex()
     _watchers[name] = Watcher(path, call.args["recursive"], call.args["include_entry"])
     return {"watcher_id": name}

@@ -24,6 +24,7 @@ from zeish_kernel.api.exceptions import (
     SandboxNotRunningException,
     translated,
 )
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.server.api import ANY_SIZE, Inflow, NoSuchMethod, TooLarge
@@ -35,12 +36,13 @@ DAEMON_PORT, INTERPRETER_PORT = 49983, 49999
 ACCESS, TRAFFIC = "X-Access-Token", "E2B-Traffic-Access-Token"
 """The headers of a sandbox's two tokens."""
 GONE = (SandboxNotFoundException, SandboxNotRunningException)
+_STALL_SECONDS = 300
 _USER = "user"
 
 
 def addressee(request: HTTPServerRequest) -> tuple[str, int]:
     """The sandbox and the port that a request names: by its host name, or else by its headers."""
-    if named := re.match(r"([0-9]{1,5})-([0-9a-z]{1,64})\.", request.host_name):
+    if named := re.match(r"([0-9]{1,5})-([0-9a-f]{20})\.", request.host_name):
         return named[2], int(named[1])
     port = request.headers.get("E2b-Sandbox-Port", "")
     sandbox_id = request.headers.get("E2b-Sandbox-Id", "")[:200]
@@ -68,7 +70,7 @@ class Route(Handler):
 
     methods: tuple[str, ...] = ()
     """Empty for any."""
-    _work: asyncio.Task[None] | None = None
+    _work: asyncio.Task[Exception | None] | None = None
 
     def authenticate(self) -> object:
         """Returns whose bucket of the rate limit the request takes from."""
@@ -80,8 +82,16 @@ class Route(Handler):
     def prepare(self) -> None:
         self.connection.set_max_body_size(ANY_SIZE)
         self.inflow, self._admitted, self._received = Inflow(), False, 0
-        self._work = asyncio.create_task(self._run())
+        self._work = self.service.sockets.spawn(self._outcome())
         self._work.add_done_callback(self.inflow.discard)
+
+    async def _outcome(self) -> Exception | None:
+        """A failure waits for the end of the request's body."""
+        try:
+            await self._run()
+        except Exception as error:
+            return error
+        return None
 
     async def _run(self) -> None:
         self.admit_by(self.authenticate)
@@ -94,28 +104,39 @@ class Route(Handler):
     async def data_received(self, chunk: bytes) -> None:
         """After a refusal the rest is read and dropped, so that the client hears why. A stranger's only so far."""
         self._received += len(chunk)
-        await self.inflow.put(chunk)
+        await self._pass_on(chunk)
         if not self._admitted and self._received > MAX_JSON:
+            self.connection.close()
+
+    async def _pass_on(self, chunk: bytes) -> None:
+        """While this waits for a guest that doesn't read, nobody would notice that the client has gone."""
+        try:
+            async with asyncio.timeout(patience(_STALL_SECONDS)):
+                await self.inflow.put(chunk)
+        except TimeoutError:
+            assert self._work
+            self._work.cancel()
             self.connection.close()
 
     async def _serve(self, **placed: str) -> None:
         assert self._work
-        await self.inflow.put(b"")
+        await self._pass_on(b"")
         await asyncio.wait([self._work])
-        try:
-            if not self._work.cancelled():
-                self._work.result()
-        except StreamClosedError:
-            pass
-        except ZeishError as error:
+        if self._finished:  # as after the switch to a WebSocket
+            return
+        if self._work.cancelled():
+            self.connection.close()
+        elif isinstance(error := self._work.result(), ZeishError):
             self.fail(translated(error))
+        elif error and not isinstance(error, StreamClosedError):
+            raise error
 
     get = head = post = put = patch = delete = options = _serve
 
     def on_connection_close(self) -> None:
         super().on_connection_close()
-        if self._work and not self._work.cancel() and not self._work.cancelled():
-            self._work.exception()  # nobody is left to hear of it
+        if self._work:
+            self._work.cancel()
 
     def fail(self, error: SandboxException) -> None:
         """An answer that has begun must not look whole."""
@@ -214,9 +235,9 @@ class SandboxRoute(Route):
 
     async def user(self, named: str | None) -> str | None:
         """E2B's programs expect `user`. An image that has no such account runs them as its own user."""
-        if named:
-            return named
         await self.require_running()
+        if named or not self._knows_homes:
+            return named or None
         machine, known = self.service.host.box(self.sandbox_id).machine, self.service.default_users
         if machine not in known:
             try:
@@ -226,12 +247,23 @@ class SandboxRoute(Route):
                 known[machine] = None
         return known[machine]
 
+    @property
+    def _knows_homes(self) -> bool:
+        """The sandboxd in an old snapshot reads neither `~` nor a file call's user."""
+        return "commands.resize" in self.service.host.box(self.sandbox_id).machine.link.abilities
 
-def from_home(path: object) -> object:
-    """In E2B a relative path starts at the user's home."""
-    if isinstance(path, str) and not path.startswith(("/", "~")):
-        return f"~/{path}"
-    return "~" if path is None else path
+    def from_home(self, path: object, user: str | None) -> object:
+        """In E2B a relative path starts at the user's home. That of the default user is where cells start."""
+        if path is None:
+            path = "."
+        if (
+            isinstance(path, str)
+            and user not in (None, _USER)
+            and self._knows_homes
+            and not path.startswith(("/", "~"))
+        ):
+            return f"~/{path}"
+        return path
 
 
 class Health(SandboxRoute):

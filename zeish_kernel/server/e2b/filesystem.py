@@ -11,7 +11,6 @@ from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException
 from zeish_kernel.kernel.message import Json
-from zeish_kernel.server.e2b.base import from_home
 from zeish_kernel.server.e2b.rpc import AlreadyExists, Rpc, method
 
 _TYPES = {r.FileType.FILE: "FILE", r.FileType.DIR: "DIRECTORY", r.FileType.SYMLINK: "SYMLINK"}
@@ -43,7 +42,8 @@ def _event(event: r.FilesystemEvent) -> Json:
 
 
 async def _place(rpc: Rpc, message: Json) -> dict[str, Any]:
-    return {"path": from_home(message.get("path")), "user": await rpc.caller()}
+    user = await rpc.caller()
+    return {"path": rpc.from_home(message.get("path"), user), "user": user}
 
 
 @method("filesystem.Filesystem/Stat")
@@ -61,12 +61,11 @@ async def make_dir(rpc: Rpc, message: Json) -> Json:
 
 @method("filesystem.Filesystem/Move")
 async def move(rpc: Rpc, message: Json) -> Json:
+    user = await rpc.caller()
     old, new = (
-        from_home(message.get(name)) if message.get(name) else None for name in ("source", "destination")
+        message.get(name) and rpc.from_home(message[name], user) for name in ("source", "destination")
     )
-    return {
-        "entry": _entry(await rpc.call(ops.RenameFile, old_path=old, new_path=new, user=await rpc.caller()))
-    }
+    return {"entry": _entry(await rpc.call(ops.RenameFile, old_path=old, new_path=new, user=user))}
 
 
 @method("filesystem.Filesystem/ListDir")

@@ -11,7 +11,6 @@ from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import InvalidArgumentException, NotFoundException
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.message import Json
-from zeish_kernel.server.e2b.base import from_home
 from zeish_kernel.server.e2b.rpc import Rpc, decoded, method
 
 _PING: Json = {"event": {"keepalive": {}}}
@@ -55,12 +54,13 @@ async def start(rpc: Rpc, message: Json) -> AsyncIterator[Json]:
     """The call's deadline is the command's too."""
     config, deadline = field_of(message, "process"), rpc.request.headers.get("Connect-Timeout-Ms", "")
     args = config.get("args") or []
+    user = await rpc.caller()
     async with rpc.stream(
         ops.RunProcess,
         argv=[config.get("cmd"), *args] if isinstance(args, list) else args,
         envs=config.get("envs"),
-        user=await rpc.caller(),
-        cwd=from_home(config.get("cwd")),
+        user=user,
+        cwd=rpc.from_home(config.get("cwd"), user),
         stdin=message.get("stdin", True),
         pty=field_of(message, "pty").get("size"),
         tag=message.get("tag"),

@@ -18,7 +18,7 @@ from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import AuthenticationException, InvalidArgumentException
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.sandboxes.files import inflated
-from zeish_kernel.server.e2b.base import ACCESS, SandboxRoute, addressee, from_home, unsupported
+from zeish_kernel.server.e2b.base import ACCESS, SandboxRoute, addressee, unsupported
 
 _METADATA = "x-metadata-"
 _MAX_HEAD = 1 << 16
@@ -117,7 +117,7 @@ class Files(SandboxRoute):
             return self.reply(await self._upload(path, user))
         self.set_header("Content-Type", "application/octet-stream")
         self.set_header("Content-Disposition", "attachment")
-        async with self.stream(ops.ReadFile, path=from_home(path), user=user) as chunks:
+        async with self.stream(ops.ReadFile, path=self.from_home(path, user), user=user) as chunks:
             async for chunk in chunks:
                 self.write(chunk)
                 await self.flush()
@@ -142,7 +142,9 @@ class Files(SandboxRoute):
         metadata = [
             f"{name[len(_METADATA) :]}={value}" for name, value in headers if name.startswith(_METADATA)
         ]
-        operation = self.make(ops.WriteFile, path=path and from_home(path), user=user, metadata=metadata)
+        operation = self.make(
+            ops.WriteFile, path=path and self.from_home(path, user), user=user, metadata=metadata
+        )
         operation.feed(content)
         entry = await self.service.host.call(operation)
         return {"name": entry.name, "type": "file", "path": entry.path, "metadata": entry.metadata or {}}
