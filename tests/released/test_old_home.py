@@ -16,7 +16,7 @@ from released.old_home import OldHome
 from sdk.cells import begin
 from server.running import Server, until
 
-from zeish_kernel import PtySize, Sandbox, SandboxException, SandboxQuery
+from zeish_kernel import InvalidArgumentException, PtySize, Sandbox, SandboxException, SandboxQuery
 from zeish_kernel.images import squashfs
 
 pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")

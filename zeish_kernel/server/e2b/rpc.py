@@ -120,15 +120,14 @@ class Rpc(SandboxRoute):
         code = (
             error.code if isinstance(error, AlreadyExists) else _CODES.get(self.status_of(error), "internal")
         )
-        # Without the usual words a client asks how the sandbox is, and then says that it ended under the call.
-        under_way = self._headers_written and isinstance(error, GONE)
-        return {"code": code, "message": str(error) if under_way else self.message_of(error)}
+        return {"code": code, "message": self.message_of(error)}
 
     def error_json(self, error: SandboxException) -> bytes:
         return json.dumps(self._problem(error)).encode()
 
     def fail(self, error: SandboxException) -> None:
-        if self._framed:
+        """If the sandbox ends under a stream, the connection is cut. A client then asks how it is, and says so."""
+        if self._framed and not (self._headers_written and isinstance(error, GONE)):
             self.write(_frame({"error": self._problem(error)}, _LAST))
         else:
             super().fail(error)
