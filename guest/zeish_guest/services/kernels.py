@@ -135,6 +135,8 @@ def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
                     kernel.ask(
                         {key: args[key] for key in ("op", "reason", "env", "unset")}, [], _BUSY_SECONDS
                     )
+        elif kernel and name == wire.DEFAULT_CONTEXT:
+            answer = {"debugging": False}  # or the host would ask a kernel that may never answer
         cwd = context.cwd or defaults.cwd
         listed.append({"id": name, "language": context.language, "cwd": cwd, "running": bool(kernel)})
     return {**answer, "contexts": listed}

@@ -75,6 +75,7 @@ _INTERPRETER = Recipe(
     run=(
         "rm -r /home/user && mkdir /home/user && useradd --no-create-home --shell /bin/bash user",
         "echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/user && chmod 440 /etc/sudoers.d/user",
+        "rm /usr/bin/xdg-open",  # it comes with R, and Pillow's `show` would use it in place of the cell's output
         "python -m bash_kernel.install --prefix /usr/local",
         _deno_kernelspec("javascript"),
         _deno_kernelspec("typescript"),
