@@ -74,7 +74,9 @@ def test_languages_keep_their_state_and_a_cells_variables_end_with_it(box):
 
 
 def test_a_figure_gives_its_chart(box):
-    run = box.run_code("import matplotlib.pyplot as plt; plt.bar(['a', 'b'], [2, 3]); plt.title('T'); plt.show()")
+    run = box.run_code(
+        "import matplotlib.pyplot as plt; plt.bar(['a', 'b'], [2, 3]); plt.title('T'); plt.show()"
+    )
     chart = run.results[0].chart
     assert (chart.type, chart.title, chart.elements[0].value) == ("bar", "T", 2) and run.results[0].png
 

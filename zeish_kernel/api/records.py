@@ -8,7 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, PlainSerializer
+from pydantic import ConfigDict, PlainSerializer, WithJsonSchema
 
 from zeish_guest.wire import CHART_FORM, DATA_FORM, VALUE_FORM
 
@@ -78,7 +78,7 @@ class Result:
     javascript: str | None = None
     data: dict[str, Any] | None = None
     """A DataFrame's columns, by name."""
-    chart: Annotated[Any, PlainSerializer(lambda chart: None)] = None
+    chart: Annotated[Any, PlainSerializer(lambda chart: None), WithJsonSchema({"type": "null"})] = None
     """A matplotlib figure's `Chart`. It travels as `chart_data`, since earlier clients take only null here."""
     is_main_result: bool = False
     extra: dict[str, Any] | None = None

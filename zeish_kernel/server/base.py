@@ -103,11 +103,15 @@ class Handler(RequestHandler):
     def status_of(self, error: SandboxException) -> int:
         return error.status_code
 
+    def reason_of(self, error: SandboxException) -> str | None:
+        """The words of the status line, if they aren't the usual ones."""
+        return None
+
     def error_json(self, error: SandboxException) -> bytes:
         return error_body(error.code, error)
 
     def refuse(self, error: SandboxException) -> None:
-        self.set_status(status := self.status_of(error))
+        self.set_status(status := self.status_of(error), self.reason_of(error))
         self.set_header("Content-Type", "application/json")
         if status == 401:
             self.set_header("WWW-Authenticate", "Bearer")

@@ -253,7 +253,8 @@ def routes():
     service = mock.MagicMock()
     document = openapi.document(service.limits)
     # OpenAPI leaves out the metrics, the kernels' socket and itself.
-    patterns = (rule.matcher.regex.pattern for rule in app.application(service).wildcard_router.rules)
+    matchers = (rule.matcher for rule in app.application(service).wildcard_router.rules)
+    patterns = (matcher.regex.pattern for matcher in matchers if hasattr(matcher, "regex"))
     found = {pattern: {} for pattern in patterns if "(" not in pattern}
     for path, methods in document["paths"].items():
         found |= {f"{name.upper()} {path}": of_operation(one, document) for name, one in methods.items()}

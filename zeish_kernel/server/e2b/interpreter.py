@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -44,7 +45,13 @@ def _lines(event: r.CodeEvent) -> Iterator[bytes]:
         yield _line("end_of_execution")
 
 
-class Execute(SandboxRoute):
+class Interpreter(SandboxRoute):
+    def reason_of(self, error: SandboxException) -> str | None:
+        """Of most refusals, the JavaScript client shows only the status line."""
+        return re.sub(r"[^ -~]|<", "?", error.cause[:200])
+
+
+class Execute(Interpreter):
     """The client keeps the timeout: it hangs up, which interrupts the cell."""
 
     label, methods = "E2BExecute", ("POST",)
@@ -84,7 +91,7 @@ class Execute(SandboxRoute):
             super().fail(error)
 
 
-class Contexts(SandboxRoute):
+class Contexts(Interpreter):
     """The synchronous Python client sends only the traffic token here. None of these runs the caller's code."""
 
     label, tokens = "E2BContexts", (TRAFFIC, ACCESS)
