@@ -39,10 +39,10 @@ def network(given: Json, allow_internet_access: object) -> list[str] | None:
 
 
 def creation(given: Json, template: Any) -> ops.CreateSandbox:
-    """`secure` changes nothing: every sandbox has its tokens."""
+    """`secure` changes nothing, as every sandbox has its tokens. For `mcp`, the client itself runs a command."""
     refuse_others(
         given,
-        *("templateID", "timeout", "metadata", "secure", "memoryMB", *_SETTINGS),
+        *("templateID", "timeout", "metadata", "secure", "mcp", "memoryMB", *_SETTINGS),
         *("autoPause", "autoPauseMemory", "autoResume", "network", "allow_internet_access"),
     )
     settings = {ours: given[theirs] for theirs, ours in _SETTINGS.items() if given.get(theirs)}
