@@ -88,7 +88,7 @@ def test_each_route_opens_only_with_its_own_token(boxes, http):
 
 def test_a_signed_url_opens_one_file_in_one_direction_until_it_expires(boxes, http):
     box, _ = boxes
-    assert http.post(box.upload_url("/tmp/signed"), files={"file": ("x", b"sent")}).is_success
+    assert http.post(box.upload_url("/tmp/signed"), files={"file": (None, b"sent")}).is_success
     url = box.download_url("/tmp/signed", use_signature_expiration=600)
     assert http.get(url).content == b"sent"
     for changed in (url.replace("signed", "other"), url + "0", url + "&username=root"):
@@ -148,6 +148,10 @@ def test_a_broken_upload_leaves_the_old_file(boxes, http):
         (b"new", {"Content-Encoding": "br"}),
         (form, {"Content-Type": "multipart/form-data; boundary=b"}),
         (b"new", {"Content-Type": "multipart/form-data; boundary=b"}),
+        (
+            b'--b\r\nContent-Disposition: form-data; name="x"\r\n\r\nnew\r\n--b--',
+            {"Content-Type": "multipart/form-data; boundary=b"},
+        ),
         (b"new", {"X-Metadata-Big": "x" * 4080}),
     ]:
         answer = http.post(

@@ -46,9 +46,10 @@ class Form:
 
     def _begin_part(self) -> None:
         values = (parse_options_header(bytes(value))[1] for value in self._head.split(b"\n"))
-        name = next((options[b"filename"] for options in values if b"filename" in options), None)
+        options = next((options for options in values if b"name" in options), {})
         self._head.clear()
-        self._parsed.append(None if name is None else name.decode(errors="replace"))
+        is_file = b"filename" in options or options.get(b"name") == b"file"
+        self._parsed.append(options.get(b"filename", b"").decode(errors="replace") if is_file else None)
 
     async def _next(self) -> str | bytes | None:
         """Raises EOFError after the last part."""
@@ -135,6 +136,8 @@ class Files(SandboxRoute):
         form, written = Form(options[b"boundary"], body), []
         while (name := await form.next_file()) is not None:
             written.append(await self._write(path or name, user, form.content()))
+        if not written:
+            raise InvalidArgumentException("The form holds no file", "send it in a field called `file`")
         return written
 
     async def _write(self, path: str, user: str | None, content: AsyncIterator[bytes]) -> Json:
@@ -147,4 +150,5 @@ class Files(SandboxRoute):
         )
         operation.feed(content)
         entry = await self.service.host.call(operation)
-        return {"name": entry.name, "type": "file", "path": entry.path, "metadata": entry.metadata or {}}
+        written = {"name": entry.name, "type": "file", "path": entry.path}
+        return {**written, "metadata": entry.metadata} if entry.metadata else written
