@@ -23,7 +23,7 @@ def install(tmp_path, monkeypatch):
 
 def test_python_has_one_even_with_no_file_and_other_languages_do_not(install):
     assert kernelspecs.find("python").python[0] == sys.executable
-    with pytest.raises(Refused, match="no kernelspec for 'r'"):
+    with pytest.raises(Refused, match="no kernel for 'r'"):
         kernelspecs.find("r")
 
 
