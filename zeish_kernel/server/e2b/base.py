@@ -27,6 +27,7 @@ from zeish_kernel.api.exceptions import (
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.message import Json
+from zeish_kernel.sdk.handle import Handle
 from zeish_kernel.server.api import ANY_SIZE, Inflow, NoSuchMethod, TooLarge
 from zeish_kernel.server.base import Handler
 from zeish_kernel.server.policy import MAX_JSON
@@ -146,8 +147,11 @@ class Route(Handler):
             self.clear_header("Content-Length")
             self.refuse(error)
 
+    def message_of(self, error: SandboxException) -> str:
+        return str(error)
+
     def error_json(self, error: SandboxException) -> bytes:
-        return json.dumps({"code": self.status_of(error), "message": str(error)}).encode()
+        return json.dumps({"code": self.status_of(error), "message": self.message_of(error)}).encode()
 
     def write_error(self, status_code: int, **details: Any) -> None:
         self.finish({"code": status_code, "message": HTTPStatus(status_code).phrase})
@@ -209,17 +213,12 @@ class SandboxRoute(Route):
     def status_of(self, error: SandboxException) -> int:
         return 502 if isinstance(error, GONE) else error.status_code
 
-    def error_json(self, error: SandboxException) -> bytes:
-        return json.dumps({"code": self.status_of(error), "message": self.message_of(error)}).encode()
-
-    @staticmethod
-    def message_of(error: SandboxException) -> str:
+    def message_of(self, error: SandboxException) -> str:
         """E2B's clients tell a sandbox that is gone from a broken network by these words."""
         return f"The sandbox was not found running. {error}" if isinstance(error, GONE) else str(error)
 
     def make(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> ops.OnSandbox[T]:
-        """An argument of None takes the operation's default."""
-        return kind(sandbox_id=self.sandbox_id, **{k: v for k, v in arguments.items() if v is not None})
+        return Handle(self.service.host, self.sandbox_id).make(kind, **arguments)
 
     async def call(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> T:
         return await self.service.host.call(self.make(kind, **arguments))
