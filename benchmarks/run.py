@@ -12,6 +12,7 @@ from pathlib import Path
 
 import data_folders
 import e2b_clients
+import space
 import steps
 import time_travel
 from report import Report
@@ -39,6 +40,8 @@ PARTS = (
     "clones",
     "disk",
     "history",
+    "space",
+    "restores",
     "transfer",
     "data",
     "travel",
@@ -113,6 +116,8 @@ def main() -> None:
             "data": lambda: data_folders.measure(bench, args.transfer),
             "travel": lambda: time_travel.measure(bench),
             "e2b": lambda: e2b_clients.measure(bench),
+            "space": lambda: space.measure(bench),
+            "restores": lambda: space.restores(bench),
             "large": large,
         }
         failed = []

@@ -8,7 +8,7 @@ exec </dev/null >/dev/console 2>&1
 for module in /modules/*; do $b insmod "$module" || true; done
 
 $b mount -t squashfs -o ro /dev/vda /image
-$b mount -t ext4 -o noatime,noinit_itable /dev/vdb /disk
+$b mount -t ext4 -o noatime,noinit_itable,discard /dev/vdb /disk
 top=/disk
 if $b grep -q zeish.rescue /proc/cmdline; then
     # The disk may be wrecked, so nothing runs from it.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from zeish_kernel.base.tasks import Tasks, as_error
 from zeish_kernel.errors import SnapshotError
+from zeish_kernel.machine.machine import Machine
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Node
@@ -64,7 +65,9 @@ class Upkeep:
                     contextlib.suppress(SnapshotError, OSError),
                     store.pinned(likely.id),
                 ):  # it is only a cache
-                    memory_files.prepare(store, likely)
+                    memory_files.anticipate(
+                        store, likely, overlays=Machine.takes_overlay(likely.manifest.platform)
+                    )
             gc.evict(store, scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))
         finally:
             gc.collect(store)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 from zeish_kernel.base import incidents
 from zeish_kernel.base.deadlines import patience
@@ -26,12 +26,14 @@ from zeish_kernel.link import CALL_LIMIT, Channel, Link, Reply
 from zeish_kernel.machine import choice, folders, initramfs
 from zeish_kernel.machine.salvage import salvage
 from zeish_kernel.machine.shared_files import SharedFiles
+from zeish_kernel.machine.space import Space
 from zeish_kernel.network.network import Network
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.launch import Launcher
+from zeish_kernel.vmm.pages.memory import OverlayRefused
 
 # The guest is one trust domain, so it pays for no defence of one of its processes against another.
 _COMMAND_LINE = (
@@ -45,6 +47,8 @@ class Machine:
     """Make one with `start`, and end it with `stop`. It dies with this process in any case."""
 
     driver: driver.Driver
+    _may_trace: ClassVar[bool] = True
+    """Whether this host lets a VMM be traced, as far as is known."""
 
     def __init__(self, runtime: Runtime, platform: Platform, origin: Node) -> None:
         policy = Policy.parse(runtime.settings.network)
@@ -92,6 +96,10 @@ class Machine:
                 await machine._launch(role, boot=platform is not None, rescue=rescue)
             except BaseException as error:
                 await machine.stop()
+                if isinstance(error, OverlayRefused):
+                    log.info("Snapshots will get memory files of their own. %s", error)
+                    cls._may_trace = False
+                    return await cls.start(runtime, origin, role=role)
                 if isinstance(error, MachineError | ConnectionError | TimeoutError):
                     raise machine._start_failure(error, loading=platform is None) from error
                 raise
@@ -102,7 +110,9 @@ class Machine:
 
         def prepare() -> bytes:
             self._pins.append(store.pin(self.origin.id))
-            self.files.link(self.origin, memory=not boot, rescue=rescue)
+            self.files.link(
+                self.origin, memory=not boot, rescue=rescue, overlays=self.takes_overlay(platform)
+            )
             return b"" if boot else store.state(self.origin)
 
         state = await to_the_end(store.call(prepare))
@@ -114,6 +124,8 @@ class Machine:
         self.record.write(self._own.path)
         kind = choice.driver_class(platform.vmm.name)
         self.driver = kind(platform.vmm, platform.hardware, folder, layers, self.launcher)
+        self.driver.memory.overlay = self.files.overlay
+        self._space = Space(self.driver, self.link, self.call, self._busy)
         if boot:
             kernel = await asyncio.to_thread(linux.verified, self.runtime.home, self.runtime.progress)
             image = catalog.by_id(self.runtime.home, platform.image)
@@ -129,6 +141,7 @@ class Machine:
             lambda exited: self._fail(self._exit_error(exited.result()))
         )
         self.tasks.spawn(self._follow_clock())
+        self.tasks.spawn(self._space.release_memory())
         if lack := self.launcher.support.no_jail:
             self.announce(f"VMMs here run without a jail, because {lack.cause}. {lack.cure}")
         if self.driver.notice:
@@ -142,6 +155,11 @@ class Machine:
     def role(self) -> str:
         """`kernel`, `clone`, `template` or `rescue`."""
         return self.record.role
+
+    @classmethod
+    def takes_overlay(cls, platform: Platform) -> bool:
+        """Whether such a machine can do without a memory file of its snapshot's own."""
+        return cls._may_trace and choice.driver_class(platform.vmm.name).takes_overlay
 
     def announce(self, text: str) -> None:
         """Tell the user of something that the host lacks, once for a home. `%vm` always shows it."""
@@ -284,7 +302,10 @@ class Machine:
                 raise
 
     async def _sync_disk(self) -> None:
-        if (await self.call("sync", seconds=600)).data.get("write_failed"):
+        synced, _ = await asyncio.gather(self.call("sync", seconds=600), self._space.find_free_pages())
+        if synced.data.get("freed"):
+            await self._space.release_disk()
+        if synced.data.get("write_failed"):
             self.runtime.notify(
                 "Some writes to the machine's disk have failed, as they do while the host's disk is full. "
                 "Files written since its last snapshot may be damaged: free some space, and go back to one."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from zeish_kernel.errors import SnapshotDamaged
 from zeish_kernel.images import catalog
@@ -12,6 +13,9 @@ from zeish_kernel.store.records import Node, Platform
 from zeish_kernel.store.store import Store
 from zeish_kernel.vmm import driver
 
+if TYPE_CHECKING:
+    from zeish_kernel.store.overlay import Overlay
+
 
 class SharedFiles:
     """Links to them in a machine's working folder. Only `untouched` may be called on an event loop."""
@@ -19,6 +23,7 @@ class SharedFiles:
     def __init__(self, store: Store, folder: Path, platform: Platform) -> None:
         self.layers: list[str] = []
         """The disk's, oldest first and relative to the folder."""
+        self.overlay: Overlay | None = None
         self._store = store
         self._folder = folder
         self._platform = platform
@@ -26,8 +31,8 @@ class SharedFiles:
         self._memory = -1
         self._damage: SnapshotDamaged | None = None
 
-    def link(self, node: Node, *, memory: bool, rescue: bool) -> None:
-        """Verify and link a pinned node's files. A `rescue` takes the disk as it is."""
+    def link(self, node: Node, *, memory: bool, rescue: bool, overlays: bool) -> None:
+        """Verify and link a pinned node's files. A `rescue` takes the disk as it is, and `overlays` allows one."""
         store, folder = self._store, self._folder
         (folder / "shared").mkdir(parents=True)
         image = catalog.verified(store.home, self._platform.image)
@@ -38,8 +43,15 @@ class SharedFiles:
         checksums = {layer: layer_files.named_checksum(folder / layer) for layer in self.layers}
         self._checksums = {driver.IMAGE: image.id, **{name: one for name, one in checksums.items() if one}}
         if memory and node.memory:
-            self._memory = memory_files.checkout(store, node, folder / driver.MEMORY)
-            self._checksums[driver.MEMORY] = node.memory
+            link, layer = folder / driver.MEMORY, node.memory
+            if overlays:
+                self._memory, layer, self.overlay = memory_files.checkout_nearest(store, node, link)
+            else:
+                self._memory = memory_files.checkout(store, node, link)
+            self._checksums[driver.MEMORY] = layer
+            for stretch in self.overlay.stretches if self.overlay else ():
+                if checksum := layer_files.named_checksum(Path(stretch.file)):
+                    self._checksums[f"shared/{stretch.file}"] = checksum
 
     @property
     def untouched(self) -> bool:
@@ -53,7 +65,9 @@ class SharedFiles:
         """Raise if a file has changed under the machine. It may have been read, so the error stays."""
         for name, checksum in self._checksums.items():
             if not self._damage and not self._is_whole(name, checksum):
-                part = {driver.IMAGE: "image", driver.MEMORY: "memory"}.get(name, "disk")
+                part = {driver.IMAGE: "image", driver.MEMORY: "memory"}.get(
+                    name, "disk" if name in self.layers else "memory"
+                )
                 self._damage = SnapshotDamaged(
                     f"The stored file behind this machine's {part} was damaged while it ran, "
                     "so what it holds may be wrong, and it can't be saved",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from zeish_kernel.store import pages, qcow2
-from zeish_kernel.store.layer import Index, Writer, data_extents, write_at
+from zeish_kernel.store.layer import Index, Writer, data_extents, punch_hole, write_at
 
 if TYPE_CHECKING:
     from zeish_kernel.store.layer import Numbers
@@ -62,22 +62,26 @@ class Chain:
             mask[blocks] = True
         return mask
 
-    def runs(self, wanted: Numbers | None = None) -> Iterator[Run]:
-        """Where the newest copy of each wanted block is. One that no layer holds comes as zeros."""
+    def runs(self, wanted: Numbers | None = None, *, bounded: bool = True) -> Iterator[Run]:
+        """Where the newest copy of each wanted block is. One that no layer holds comes as zeros.
+
+        A `bounded` run is small enough to read at once.
+        """
         needed = self._mask([index.blocks for index in self.indexes] if wanted is None else [wanted])
         for layer, index in reversed(list(enumerate(self.indexes))):
             hit = needed[index.blocks]
             needed[index.blocks] = False
-            yield from self._join(index.blocks[hit], index.offsets[hit], layer)
+            yield from self._join(index.blocks[hit], index.offsets[hit], layer, bounded)
         absent = np.flatnonzero(needed)
-        yield from self._join(absent, np.zeros_like(absent), -1)
+        yield from self._join(absent, np.zeros_like(absent), -1, bounded)
 
-    def _join(self, blocks: Numbers, offsets: Numbers, layer: int) -> Iterator[Run]:
+    def _join(self, blocks: Numbers, offsets: Numbers, layer: int, bounded: bool) -> Iterator[Run]:
         if not len(blocks):
             return
         expected = np.where(offsets[:-1], offsets[:-1] + self.block_size, 0)
         breaks = (np.diff(blocks) != 1) | (offsets[1:] != expected)
-        breaks |= blocks[1:] % (_STEP // self.block_size) == 0
+        if bounded:
+            breaks |= blocks[1:] % (_STEP // self.block_size) == 0
         starts = np.concatenate([[0], np.flatnonzero(breaks) + 1])
         lengths = np.diff(starts, append=len(blocks))
         columns = blocks[starts].tolist(), lengths.tolist(), offsets[starts].tolist()
@@ -88,6 +92,10 @@ class Chain:
         size = run.length * self.block_size
         # QEMU leaves a file's last cluster short when its end was never written.
         return (os.pread(self._fd(run.layer), size, run.offset) if run.offset else b"").ljust(size, b"\0")
+
+    def read_into(self, run: Run, zeros: memoryview) -> None:
+        if run.offset:
+            os.preadv(self._fd(run.layer), [zeros], run.offset)
 
     def merge_into(self, writer: Writer) -> None:
         """Write one layer that has the effect of all of these."""
@@ -109,7 +117,7 @@ class Chain:
                     copied = os.copy_file_range(self._fd(run.layer), fd, size, run.offset, place)
                 if copied < size:
                     write_at(fd, self.read(run), place)
-            elif wanted is not None:
+            elif wanted is not None and not punch_hole(fd, place, size):
                 write_at(fd, bytes(size), place)
 
     def equals_flat(self, fd: int) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -12,6 +14,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Numbers = NDArray[np.int64]
+
+_PUNCH_HOLE_KEEP_SIZE = 3
+_libc = ctypes.CDLL(None)
 
 
 class Index(NamedTuple):
@@ -39,15 +44,22 @@ def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None
         view, offset = view[written:], offset + written
 
 
-def data_extents(fd: int) -> Iterator[tuple[int, int]]:
-    """The start and end of each stretch of a sparse file that isn't a hole."""
-    end = 0
+def punch_hole(fd: int, start: int, size: int) -> bool:
+    """Free a part of a file, which then reads as zeros. Returns whether the filesystem could."""
+    return not _libc.fallocate(fd, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(size))
+
+
+def data_extents(fd: int, start: int = 0, limit: int = sys.maxsize) -> Iterator[tuple[int, int]]:
+    """The start and end of each stretch of a sparse file that isn't a hole, between these offsets."""
     while True:
         try:
-            start = os.lseek(fd, end, os.SEEK_DATA)
+            start = os.lseek(fd, start, os.SEEK_DATA)
         except OSError as error:
             if error.errno == errno.ENXIO:
                 return
             raise
+        if start >= limit:
+            return
         end = os.lseek(fd, start, os.SEEK_HOLE)
-        yield start, end
+        yield start, min(end, limit)
+        start = end

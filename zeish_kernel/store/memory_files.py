@@ -17,7 +17,9 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked, try_lock
@@ -26,6 +28,9 @@ from zeish_kernel.errors import SnapshotDamaged
 from zeish_kernel.store.layer import data_extents
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Layer, Store
+
+if TYPE_CHECKING:
+    from zeish_kernel.store.overlay import Overlay
 
 MAX_IDLE = 3
 """How many files that no machine maps are kept, apart from the templates'."""
@@ -43,9 +48,10 @@ def layers(store: Store) -> set[str]:
     return {path.name for path in _folder(store).iterdir() if not path.suffix}
 
 
-def _templates(store: Store) -> set[str]:
-    query = "SELECT memory FROM nodes JOIN refs ON node = id WHERE kind = 'template'"
-    return {layer for (layer,) in store.db.connection.execute(query)}
+def _templates(store: Store) -> dict[str, str]:
+    """Their ids, by their layers'."""
+    query = "SELECT memory, id FROM nodes JOIN refs ON node = id WHERE kind = 'template'"
+    return dict(store.db.connection.execute(query))
 
 
 @contextmanager
@@ -134,6 +140,49 @@ def checkout(store: Store, node: Node, link: Path) -> int:
         os.close(fd)
         raise
     return fd
+
+
+def checkout_nearest(store: Store, node: Node, link: Path) -> tuple[int, str, Overlay | None]:
+    """Like `checkout`, but an ancestor's file may do. Also returns that file's layer, and what the node has beyond it.
+
+    The layers that the overlay maps are linked beside `link`.
+    """
+    assert node.memory
+    with store.reading(), contextlib.ExitStack() as stack:
+        base, above = _nearest(store, node)
+        if base and above:
+            from zeish_kernel.store import overlay
+
+            if found := overlay.read(store.paths(above)):
+                store.paths(above)  # it may have been damaged while it was read
+                ancestor = replace(node, memory=base)
+                if template := _templates(store).get(base):
+                    stack.enter_context(store.pinned(template))
+                if (fd := (checkout if template else share)(store, ancestor, link)) is not None:
+                    stack.callback(os.close, fd)
+                    for name in {stretch.file for stretch in found.stretches} - {""}:
+                        store.stamps.link(store.files / name, link.with_name(name))
+                    return os.dup(fd), base, found
+    return checkout(store, node, link), node.memory, None
+
+
+def _nearest(store: Store, node: Node) -> tuple[str | None, list[Layer]]:
+    """The newest of a node's layers that has a file or is a template's, and the layers above it."""
+    chain, bases = store.whole_chain(node.memory), layers(store) | _templates(store).keys()
+    places = [place for place, layer in enumerate(chain) if layer.id in bases]
+    return (chain[places[-1]].id, chain[places[-1] + 1 :]) if places else (None, chain)
+
+
+def anticipate(store: Store, node: Node, *, overlays: bool) -> None:
+    """Prepare a pinned node's file if a machine would have to wait for it. `overlays` is whether its VMM takes one."""
+    if overlays:
+        from zeish_kernel.store import overlay
+
+        with store.reading():
+            base, above = _nearest(store, node)
+            if base and overlay.fits(store.paths(above)):
+                return
+    prepare(store, node)
 
 
 def discard_spill(link: Path) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from zeish_kernel.store.layer import Index, write_at
 from zeish_kernel.store.layer_files import damaged
@@ -23,6 +24,14 @@ if TYPE_CHECKING:
 PAGE = 4096
 _HEADER = struct.Struct("<8sQQ")
 _MAGIC = b"ZEISHPG1"
+
+Content = np.ndarray[tuple[int, int], np.dtype[np.uint64]]
+"""A row for each page."""
+Hashes = np.ndarray[tuple[int], np.dtype[np.void]]
+
+
+def hashes_of(content: Content) -> Hashes:
+    return np.frombuffer(b"".join(map(xxh3_128_digest, content)), "V16")  # type: ignore[arg-type]
 
 
 class PageWriter:

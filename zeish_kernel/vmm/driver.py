@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from zeish_kernel.store.records import Hardware, Vmm
+from zeish_kernel.vmm.pages.memory import GuestMemory
 
 if TYPE_CHECKING:
     from zeish_kernel.store.pages import PageWriter
@@ -47,6 +48,9 @@ class Driver(ABC):
     link_resets: ClassVar[bool] = True
     """Whether each `connect` gives a new stream, which may be dead. Otherwise all are one lasting stream."""
 
+    takes_overlay: ClassVar[bool] = False
+    """Whether its `load` applies `memory.overlay`. If not, `MEMORY` always has all of a snapshot's memory."""
+
     process: Process
     """The VMM itself, once started. Its output is the guest's console."""
 
@@ -62,6 +66,7 @@ class Driver(ABC):
         self.folder = folder
         self.disk_layers = disk_layers
         self.launcher = launcher
+        self.memory = GuestMemory(folder / MEMORY, hardware.memory, lambda: self.process.pid)
 
     @classmethod
     @abstractmethod
@@ -84,6 +89,13 @@ class Driver(ABC):
         """Set some of the host's space aside for the disk's next writes, where that can be done.
 
         A guest writes its journal unasked, and one failed write there ends its filesystem.
+        """
+        return None
+
+    async def discard(self, extents: list[tuple[int, int]]) -> None:
+        """Free the disk's parts that have these starts and lengths, for a VMM that passes no discards on.
+
+        The guest isn't writing to it.
         """
         return None
 

@@ -11,6 +11,7 @@ from typing import Any
 from zeish_guest import linux
 from zeish_guest.sandboxd.calls import Call, service
 from zeish_guest.sandboxd.processes import defaults
+from zeish_guest.services import free_disk
 
 
 @service("configure")
@@ -18,6 +19,7 @@ def configure(call: Call) -> dict[str, Any]:
     """After a boot: the image's own variables, and its user."""
     defaults.image_env, defaults.user = call.args["env"], call.args["user"]
     _give_homes()
+    free_disk.begin()
     return {}
 
 
@@ -39,7 +41,7 @@ def clock(call: Call) -> dict[str, Any]:
 def sync(call: Call) -> dict[str, Any]:
     """Make the disk whole without the memory, so that a snapshot's files can be read by themselves."""
     os.sync()
-    return {"write_failed": linux.writeback_failed("/run/zeish/disk")}
+    return {"write_failed": linux.writeback_failed(free_disk.DISK), "freed": free_disk.after_sync()}
 
 
 @service("usage")

@@ -27,7 +27,7 @@ class CloudHypervisor(ApiDriver):
         self, vmm: Vmm, hardware: Hardware, folder: Path, disk_layers: list[str], launcher: Launcher
     ) -> None:
         super().__init__(vmm, hardware, folder, disk_layers, launcher)
-        self._pages = PageWatch(folder / driver.MEMORY, hardware.memory)
+        self._pages = PageWatch(self.memory)
 
     @classmethod
     def mismatch(cls, saved: Vmm, here: Vmm) -> str | None:

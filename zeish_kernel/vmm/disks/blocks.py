@@ -43,6 +43,7 @@ def _node(name: str, file: str, backing: str | None, *, writable: bool) -> dict[
         "read-only": not writable,
         "cache": _NO_FSYNC,
         "backing": backing,
+        "discard": "unmap" if writable else "ignore",
         "file": {"driver": "file", "filename": file, "locking": "off", "cache": _NO_FSYNC},
     }
 

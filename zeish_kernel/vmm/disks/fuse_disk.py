@@ -85,7 +85,7 @@ class FuseDisk(Disk):
             await self.server.stop()
             await asyncio.to_thread(release, self.folder)
 
-    def discard(self) -> None:
+    def remove(self) -> None:
         """Remove the files of a disk that never ran."""
         (self.folder / FILE).unlink(missing_ok=True)
         (self.folder / TOP).unlink(missing_ok=True)

@@ -6,16 +6,14 @@ Nothing reports which clusters the guest wrote, so a capture hashes every cluste
 import asyncio
 import fcntl
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xxhash import xxh3_128_intdigest as digest
 
-from zeish_kernel.errors import SnapshotDamaged
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
-from zeish_kernel.vmm.disks.disk import FILE, Disk
+from zeish_kernel.vmm.disks.disk import FILE, Disk, open_file
 from zeish_kernel.vmm.sparse import read_blocks
 
 _FICLONE = 0x40049409
@@ -35,7 +33,7 @@ class RawDisk(Disk):
 
     async def start(self) -> None:
         await asyncio.to_thread(self._fill)
-        self._fd = _open(self.folder)
+        self._fd = open_file(self.folder)
 
     def _fill(self) -> None:
         fd = os.open(self.folder / FILE, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -81,22 +79,11 @@ class RawDisk(Disk):
 
 
 def salvage(folder: Path, layers: list[str], size: int, target: Path) -> None:
-    fd = _open(folder)
+    fd = open_file(folder)
     try:
         _write_changes(fd, size, _hash_layers(folder, layers), target)
     finally:
         os.close(fd)
-
-
-def _open(folder: Path) -> int:
-    # The VMM may have swapped the file for a link or a pipe.
-    place = os.open(folder / FILE, os.O_PATH | os.O_NOFOLLOW)
-    try:
-        if not stat.S_ISREG(os.fstat(place).st_mode):
-            raise SnapshotDamaged("The machine's disk is no longer a file", "start afresh with `%vm reset`")
-        return os.open(f"/proc/self/fd/{place}", os.O_RDONLY)
-    finally:
-        os.close(place)
 
 
 def _reflink(fd: int, folder: Path) -> int:

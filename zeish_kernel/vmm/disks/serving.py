@@ -25,7 +25,7 @@ async def serve(folder: Path, layers: list[str], size: int, launcher: Launcher) 
         await disk.start()
     except BaseException as error:
         await disk.stop()
-        disk.discard()
+        disk.remove()
         if isinstance(error, MachineError):
             # A container or a security module can forbid the mount though every part is present.
             raise HostError(f"the FUSE mount failed ({error.cause})", fuse_disk.mount_cure(folder)) from error

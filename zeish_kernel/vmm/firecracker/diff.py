@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from zeish_kernel.base.sizes import available_memory, format_size
 from zeish_kernel.errors import HostError, SnapshotError
-from zeish_kernel.store.layer import write_at
+from zeish_kernel.store.layer import data_extents, punch_hole, write_at
 from zeish_kernel.vmm.sparse import add_blocks, read_blocks
 
 if TYPE_CHECKING:
     from zeish_kernel.store.layer import Writer
+    from zeish_kernel.store.pages import PageWriter
+    from zeish_kernel.vmm.pages.free_pages import FreePages
 
 PAGE = 4096
 _SHARE_OF_FREE_MEMORY = 4
@@ -60,9 +62,9 @@ class Diff:
         self.fds = [self._in_memory.fd] if self._in_memory else []
         """For the VMM to inherit."""
 
-    def place(self, pid: int) -> None:
-        """Choose memory only if the host can spare all that this Firecracker might write."""
-        most, free = _written_memory(pid), available_memory()
+    def place(self, most: int) -> None:
+        """Choose memory only if the host can spare the `most` that this Firecracker might write."""
+        free = available_memory()
         stays_on_disk = self._used not in (None, self._in_memory)
         if self._in_memory and not stays_on_disk and most * _SHARE_OF_FREE_MEMORY <= free:
             chosen = self._in_memory
@@ -89,6 +91,21 @@ class Diff:
                 write_at(chosen.fd, data, first * PAGE)
             self._empty(self._used.fd)
         self.file = self._used = chosen
+
+    def leave_out(self, free: FreePages, writer: PageWriter) -> None:
+        """Take out the pages that the paused guest has free. Its next write to one makes it dirty again."""
+        import numpy as np
+
+        from zeish_kernel.vmm.pages.free_pages import ranges_of
+
+        fd = self.file.fd
+        dirty = [np.arange(start // PAGE, end // PAGE) for start, end in data_extents(fd, 0, self._size)]
+        blocks, _ = free.leave_out(writer, np.concatenate([np.empty(0, np.int64), *dirty]))
+        for start, end in ranges_of(blocks):
+            if not punch_hole(fd, start, end - start):
+                raise SnapshotError(
+                    "A file of the snapshot takes no holes", "put ZEISH_HOME on ext4, XFS or Btrfs"
+                )
 
     def write_to(self, writer: Writer) -> None:
         for first, data in read_blocks(self.file.fd, self._size, PAGE):
@@ -134,9 +151,3 @@ class Diff:
     def _empty(self, fd: int) -> None:
         os.ftruncate(fd, 0)
         os.ftruncate(fd, self._size)
-
-
-def _written_memory(pid: int) -> int:
-    """All that a process has written since its start. The pages that are dirty now are among it."""
-    lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon:", "VmSwap:"))) << 10

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 class Firecracker(ApiDriver):
     isolation = "its own Linux kernel, in a Firecracker microVM behind KVM's hardware boundary"
 
+    takes_overlay = True
+
     _diff: Diff
     _state: File
 
@@ -48,7 +50,8 @@ class Firecracker(ApiDriver):
     async def load(self, state: bytes) -> None:
         await self._start()
         write_at(self._state.fd, state, 0)
-        await self.api.request(*requests.load(self._version, self._state.name))
+        async with self.memory.overlay_when_mapped():  # its devices read their queues as they are loaded
+            await self.api.request(*requests.load(self._version, self._state.name))
 
     async def _start(self) -> None:
         versions.check(self._version, self.hardware)
@@ -71,9 +74,11 @@ class Firecracker(ApiDriver):
             )
 
     async def save(self, memory: PageWriter, disk: Path) -> bytes:
-        await asyncio.to_thread(self._diff.place, self.process.pid)
+        await asyncio.to_thread(self._diff.place, self.memory.written())
         try:
             await self._write_diff()
+            if free := self.memory.free:
+                await asyncio.to_thread(self._diff.leave_out, free, memory)
             await self.disk.capture(disk)
         finally:
             if not self.process.exited.done():
@@ -98,6 +103,8 @@ class Firecracker(ApiDriver):
 
     async def settle_memory(self) -> None:
         await asyncio.to_thread(self._diff.clear)
+        if self.memory.free:
+            self.memory.free.settle()
 
     def close_files(self) -> None:
         self._files.close()

@@ -86,6 +86,10 @@ class ApiDriver(Driver):
         async with self._in_use:
             return await to_the_end(self.save(memory, disk))
 
+    async def discard(self, extents: list[tuple[int, int]]) -> None:
+        async with self._in_use:
+            await to_the_end(asyncio.to_thread(self.disk.discard, extents))
+
     def hold_room(self) -> None:
         blocks.hold_room(self.folder / fuse_disk.TOP)  # a raw disk has no such file
 

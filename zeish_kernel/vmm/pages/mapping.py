@@ -3,6 +3,7 @@
 import ctypes
 import io
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,19 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from zeish_kernel.errors import SnapshotError
-from zeish_kernel.store.pages import PAGE
+from zeish_kernel.store.pages import PAGE, Content
 
 Mask = np.ndarray[tuple[int], np.dtype[np.bool_]]
 Pages = np.ndarray[tuple[int], np.dtype[np.int64]]
 """Page numbers, ascending."""
-Content = np.ndarray[tuple[int, int], np.dtype[np.uint64]]
-"""A row for each page."""
 
 BATCH = 256
 """The most pages that are read at once. They stay in a core's cache until they are written."""
 _THREADS = 4
+_MAX_VECTORS = 1024
+_PAGEMAP_STEP = 1 << 16
 _libc = ctypes.CDLL(None, use_errno=True)
 _Vector = ctypes.c_size_t * 2
+_Vectors = np.ndarray[tuple[int, int], np.dtype[np.int64]]
 
 
 class Span(NamedTuple):
@@ -35,6 +37,8 @@ class Span(NamedTuple):
 
 
 class Mapping:
+    """Make it before anything is mapped over the file."""
+
     def __init__(self, pid: int, file: Path, size: int) -> None:
         self.pid = pid
         self.file = file
@@ -44,7 +48,7 @@ class Mapping:
             self.pagemap().close()
         except PermissionError as error:
             raise _forbidden() from error
-        self._first_pages = np.array([span.offset // PAGE for span in self.spans], np.int64)
+        self._starts = np.array([span.offset for span in self.spans], np.int64)
         self._bases = np.array([span.address - span.offset for span in self.spans], np.int64)
 
     def _spans(self) -> list[Span]:
@@ -63,15 +67,53 @@ class Mapping:
     def pagemap(self) -> io.FileIO:
         return io.FileIO(f"/proc/{self.pid}/pagemap")
 
-    def visit(self, batches: Sequence[Pages], visit: Callable[[Pages, Content], None]) -> None:
-        """Read each batch and show it to `visit`, on several threads. The process must not be writing."""
-        queue = iter(batches)
+    def within(self, start: int, end: int) -> list[Span]:
+        """Where this part of the file is."""
+        parts = (
+            (max(start, offset), min(end, offset + size), address - offset)
+            for offset, address, size in self.spans
+        )
+        return [Span(first, base + first, last - first) for first, last, base in parts if first < last]
+
+    def private(self) -> Pages:
+        """Every page that the process has ever written, and still has."""
+        found = []
+        with self.pagemap() as pagemap:
+            for offset, address, size in self.spans:
+                for done in range(0, size // PAGE, _PAGEMAP_STEP):
+                    count = min(_PAGEMAP_STEP, size // PAGE - done)
+                    entries = os.pread(pagemap.fileno(), count * 8, (address // PAGE + done) * 8)
+                    flags = np.frombuffer(entries, np.uint8)[7::8]
+                    present_or_swapped, of_file = flags & 0xC0, flags & 0x20
+                    found.append(
+                        offset // PAGE + done + np.flatnonzero((present_or_swapped != 0) & (of_file == 0))
+                    )
+        return np.concatenate(found)
+
+    def visit(
+        self,
+        batches: Sequence[Pages],
+        visit: Callable[[Pages, Content], None],
+        wanted: Callable[[Pages, Content], bool] = lambda pages, content: True,
+    ) -> None:
+        """Read each batch and ask if it is `wanted`, on several threads. The process must not be writing.
+
+        Those that are go to `visit` in order, so that neighbours in memory become neighbours in a layer.
+        """
+        queue, visited = enumerate(batches), [threading.Event() for _ in batches]
 
         def work() -> None:
             buffer = np.empty((BATCH, PAGE // 8), np.uint64)
-            for pages in queue:
-                self._read(buffer.ctypes.data, pages)
-                visit(pages, buffer[: len(pages)])
+            for number, pages in queue:
+                try:
+                    self._read(buffer.ctypes.data, self._vectors(pages * PAGE, PAGE))
+                    is_wanted = wanted(pages, content := buffer[: len(pages)])
+                    if number:
+                        visited[number - 1].wait()
+                    if is_wanted:
+                        visit(pages, content)
+                finally:
+                    visited[number].set()
 
         helpers = min(_THREADS, len(os.sched_getaffinity(0)), 1 + len(batches) // 16) - 1
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -80,28 +122,45 @@ class Mapping:
             for job in jobs:
                 job.result()
 
-    def _read(self, buffer: int, pages: Pages) -> None:
-        """Gather these pages of the other process, packed, into `buffer`."""
-        size = len(pages) * PAGE
-        bases = self._bases[np.searchsorted(self._first_pages, pages, side="right") - 1]
-        if pages[-1] - pages[0] < len(pages) and bases[0] == bases[-1]:
-            remote = np.array([[bases[0] + pages[0] * PAGE, size]], np.int64)
-        else:
-            remote = np.stack([bases + pages * PAGE, np.full(len(pages), PAGE)], axis=1)
+    def gather(self, offsets: Pages, size: int) -> np.ndarray[tuple[int, int], np.dtype[np.uint8]]:
+        """A row of `size` bytes from each offset of the file."""
+        rows = np.empty((len(offsets), size), np.uint8)
+        for first in range(0, len(offsets), _MAX_VECTORS):
+            self._read(rows[first:].ctypes.data, self._vectors(offsets[first : first + _MAX_VECTORS], size))
+        return rows
+
+    def write(self, pages: Pages, content: Content) -> None:
+        for first in range(0, len(pages), _MAX_VECTORS):
+            remote = self._vectors(pages[first : first + _MAX_VECTORS] * PAGE, PAGE)
+            if not self._transfer("process_vm_writev", content[first:].ctypes.data, remote):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    def _vectors(self, offsets: Pages, size: int) -> _Vectors:
+        """An address and a length for each run of pieces that are neighbours in the process."""
+        addresses = offsets + self._bases[np.searchsorted(self._starts, offsets, side="right") - 1]
+        firsts = np.flatnonzero(np.diff(addresses, prepend=0) != size)
+        return np.stack([addresses[firsts], np.diff(firsts, append=len(addresses)) * size], axis=1)
+
+    def _transfer(self, call: str, buffer: int, remote: _Vectors) -> bool:
+        size = int(remote[:, 1].sum())
         count, none, one = ctypes.c_ulong(len(remote)), ctypes.c_ulong(0), ctypes.c_ulong(1)
         where = ctypes.c_void_p(remote.ctypes.data)
         # A batch's size fits the `int` that ctypes takes the result for.
-        if _libc.process_vm_readv(self.pid, _Vector(buffer, size), one, where, count, none) == size:
+        return bool(getattr(_libc, call)(self.pid, _Vector(buffer, size), one, where, count, none) == size)
+
+    def _read(self, buffer: int, remote: _Vectors) -> None:
+        """Gather these pieces of the other process, packed, into `buffer`."""
+        if self._transfer("process_vm_readv", buffer, remote):
             return
         # Some containers forbid that call, and allow this slower way.
         try:
             with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
-                data = b"".join(os.pread(memory.fileno(), length, at) for at, length in remote.tolist())
+                data = b"".join(os.pread(memory.fileno(), length, at) for at, length in remote)
         except PermissionError as error:
             raise _forbidden() from error
-        if len(data) != size:
+        if len(data) != remote[:, 1].sum():
             raise SnapshotError("The VMM ended while its memory was read", "restart the kernel")
-        ctypes.memmove(buffer, data, size)
+        ctypes.memmove(buffer, data, len(data))
 
 
 def _forbidden() -> SnapshotError:

@@ -6,27 +6,38 @@ import os
 import numpy as np
 from xxhash import xxh3_128_digest as digest
 
-from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.pages.mapping import Content, Mapping, Pages
+from zeish_kernel.store.pages import PAGE, Content, Hashes, PageWriter, hashes_of
+from zeish_kernel.vmm.pages.free_pages import BLOCK
+from zeish_kernel.vmm.pages.mapping import Pages
+from zeish_kernel.vmm.pages.memory import GuestMemory
 
-_Hashes = np.ndarray[tuple[int], np.dtype[np.void]]
 _AS_IN_THE_FILE, _UNKNOWN = np.void(bytes(16)), np.void(b"?" * 16)
 _ZEROS = digest(bytes(PAGE))
 
 
 class PageHashes:
-    """What each page held at the last settled capture. Several threads may store at once."""
+    """What each page held at the last settled capture."""
 
-    def __init__(self, mapping: Mapping) -> None:
-        self._file = mapping.file
-        self._saved = np.zeros(mapping.size // PAGE, "V16")
-        self._unsaved: list[tuple[Pages, _Hashes | np.void]] = []
+    def __init__(self, memory: GuestMemory) -> None:
+        self._memory = memory
+        self._saved = np.zeros(memory.size // PAGE, "V16")
+        self._unsaved: list[tuple[Pages, Hashes | np.void]] = []
+        if overlay := memory.overlay:
+            for stretch in overlay.stretches:
+                self._saved[stretch.page : stretch.page + stretch.pages] = _UNKNOWN
+            self._saved[overlay.scattered] = overlay.hashes
 
-    def begin(self) -> None:
+    def begin(self, writer: PageWriter, written: Pages) -> tuple[Pages, Pages]:
+        """Start a capture. Returns the written pages that are in use, and the pages that it has made zeros."""
         self._unsaved = []
+        if not self._memory.free:
+            return written, written[:0]
+        free, zeroed = self._memory.free.leave_out(writer, written)
+        self._unsaved.append((zeroed, _UNKNOWN))
+        return written[~free[written // BLOCK]], zeroed
 
     def store_changed(self, writer: PageWriter, pages: Pages, content: Content) -> None:
-        new = np.frombuffer(b"".join(digest(page.data) for page in content), "V16")
+        new = hashes_of(content)
         old = self._saved[pages]
         if (first_time := old == _AS_IN_THE_FILE).any():
             old[first_time] = self._of_file(pages[first_time].tolist())
@@ -42,9 +53,11 @@ class PageHashes:
         for pages, hashes in self._unsaved:
             self._saved[pages] = hashes
         self._unsaved = []
+        if self._memory.free:
+            self._memory.free.settle()
 
-    def _of_file(self, pages: list[int]) -> _Hashes:
-        with self._file.open("rb", buffering=0) as file:
+    def _of_file(self, pages: list[int]) -> Hashes:
+        with self._memory.file.open("rb", buffering=0) as file:
             if _next_data(file.fileno(), pages[0] * PAGE) > pages[-1] * PAGE:
                 return np.frombuffer(_ZEROS * len(pages), "V16")
             hashes = (digest(os.pread(file.fileno(), PAGE, page * PAGE)) for page in pages)

@@ -4,55 +4,40 @@ A page that the guest wrote is the process's own, and /proc/PID/pagemap says so.
 each is hashed, and a page counts as changed when its hash has.
 """
 
-import os
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_128_digest as digest
 
-from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.pages.mapping import BATCH, Content, Mapping, Mask, Pages
+from zeish_kernel.store.pages import Content, PageWriter
+from zeish_kernel.vmm.pages.mapping import BATCH, Pages
+from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.page_hashes import PageHashes
-
-_STEP = 1 << 16
 
 
 class PrivatePages:
-    def __init__(self, pid: int, file: Path, size: int) -> None:
-        self._mapping = Mapping(pid, file, size)
-        self._hashes = PageHashes(self._mapping)
+    def __init__(self, memory: GuestMemory) -> None:
+        self._mapping = memory.mapping
+        self._hashes = PageHashes(memory)
         self._saved: dict[int, bytes] = {}
         """One hash for each span of neighbouring pages, so that a span with no change is skipped at once."""
         self._unsaved: dict[int, bytes] = {}
 
     def capture(self, writer: PageWriter) -> None:
         """Write the pages that differ from the last settled capture. The process must not be writing."""
-        self._unsaved = {}
-        self._hashes.begin()
-        private = np.flatnonzero(self._private())
+        private, zeroed = self._hashes.begin(writer, self._mapping.private())
+        # The same content may come back to freed pages, and must then be stored again.
+        self._unsaved = dict.fromkeys(np.unique(zeroed // BATCH).tolist(), b"")
         spans = np.split(private, np.flatnonzero(np.diff(private // BATCH)) + 1) if len(private) else []
-        self._mapping.visit(spans, partial(self._compare, writer))
+        self._mapping.visit(spans, partial(self._hashes.store_changed, writer), self._differs)
 
     def settle(self) -> None:
         self._hashes.settle()
         self._saved.update(self._unsaved)
         self._unsaved = {}
 
-    def _private(self) -> Mask:
-        private = np.zeros(self._mapping.size // PAGE, bool)
-        with self._mapping.pagemap() as pagemap:
-            for offset, address, size in self._mapping.spans:
-                for done in range(0, size // PAGE, _STEP):
-                    first, count = offset // PAGE + done, min(_STEP, size // PAGE - done)
-                    entries = os.pread(pagemap.fileno(), count * 8, (address // PAGE + done) * 8)
-                    flags = np.frombuffer(entries, np.uint8)[7::8]
-                    present_or_swapped, of_file = flags & 0xC0, flags & 0x20
-                    private[first : first + count] = (present_or_swapped != 0) & (of_file == 0)
-        return private
-
-    def _compare(self, writer: PageWriter, pages: Pages, content: Content) -> None:
+    def _differs(self, pages: Pages, content: Content) -> bool:
         span, joint = int(pages[0]) // BATCH, digest(content.data) + digest(pages.tobytes())
-        if joint != self._saved.get(span):
+        if differs := joint != self._saved.get(span):
             self._unsaved[span] = joint
-            self._hashes.store_changed(writer, pages, content)
+        return differs

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from zeish_kernel.base.findings import Finding
 from zeish_kernel.vmm.pages import userfault
+from zeish_kernel.vmm.pages.memory import GuestMemory
 
 if TYPE_CHECKING:
     from zeish_kernel.store.pages import PageWriter
@@ -20,16 +21,13 @@ if TYPE_CHECKING:
 class PageWatch:
     """It rests on the host's page tables, so it sees what the VMM, KVM and the guest write alike."""
 
-    def __init__(self, file: Path, size: int) -> None:
-        self._file = file
-        self._size = size
-        self._pid = 0
+    def __init__(self, memory: GuestMemory) -> None:
+        self._memory = memory
         self._userfault: BinaryIO | None = None
         self._pages: WrittenPages | PrivatePages | None = None
 
     async def attach(self, pid: int) -> None:
         """Call it once the process is the VMM, and before any guest has run there."""
-        self._pid = pid
         self._userfault = await userfault.take(pid)
 
     @staticmethod
@@ -44,11 +42,11 @@ class PageWatch:
 
         if self._userfault:
             with contextlib.suppress(OSError):
-                self._pages = WrittenPages(self._pid, self._file, self._size, self._userfault)
+                self._pages = WrittenPages(self._memory, self._userfault)
                 return
         from zeish_kernel.vmm.pages.private_pages import PrivatePages
 
-        self._pages = PrivatePages(self._pid, self._file, self._size)
+        self._pages = PrivatePages(self._memory)
 
     async def capture(self, writer: PageWriter) -> None:
         """Write the pages that have changed since `settle`. The VMM must not be writing."""

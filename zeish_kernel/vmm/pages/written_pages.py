@@ -9,13 +9,13 @@ import ctypes
 import fcntl
 import struct
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from zeish_kernel.store.pages import PAGE, PageWriter
-from zeish_kernel.vmm.pages.mapping import BATCH, Content, Mapping, Mask, Pages, Span
+from zeish_kernel.store.pages import PAGE, Content, PageWriter
+from zeish_kernel.vmm.pages.mapping import BATCH, Mask, Pages, Span
+from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.page_hashes import PageHashes
 
 _UFFDIO_REGISTER, _MODE_WP = 0xC020AA00, 2
@@ -37,14 +37,14 @@ class _Scan(ctypes.Structure):
 
 
 class WrittenPages:
-    def __init__(self, pid: int, file: Path, size: int, userfault: BinaryIO) -> None:
+    def __init__(self, memory: GuestMemory, userfault: BinaryIO) -> None:
         """Raises OSError if Linux won't watch this mapping. It watches for as long as `userfault` is open.
 
         Make one no sooner than it is needed: a watched file is mapped in a page at a time, which slows a start.
         """
-        self._mapping = mapping = Mapping(pid, file, size)
-        self._unsaved = np.zeros(size // PAGE, bool)
-        self._hashes = PageHashes(mapping)
+        self._mapping = mapping = memory.mapping
+        self._unsaved = np.zeros(memory.size // PAGE, bool)
+        self._hashes = PageHashes(memory)
         self._trusted = True
         for span in mapping.spans:
             fcntl.ioctl(userfault, _UFFDIO_REGISTER, struct.pack("4Q", span.address, span.size, _MODE_WP, 0))
@@ -59,9 +59,8 @@ class WrittenPages:
         # A page that was only read has no protection at first either. Asking for those is ten times slower.
         if many := np.count_nonzero(self._unsaved) > _FEW:
             self._unsaved &= self._scan(self._mapping.spans, none_of=_FILE)
-        pages = np.flatnonzero(self._unsaved)
+        pages, _ = self._hashes.begin(writer, np.flatnonzero(self._unsaved))
         batches = [pages[first : first + BATCH] for first in range(0, len(pages), BATCH)]
-        self._hashes.begin()
         self._mapping.visit(batches, partial(self._store if many else self._hashes.store_changed, writer))
 
     def _store(self, writer: PageWriter, pages: Pages, content: Content) -> None:

@@ -33,6 +33,7 @@ _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=d
 
 class Microvm(Driver):
     link_resets = False
+    takes_overlay = True
     uses_kvm: ClassVar[bool] = False
 
     def __init__(
@@ -43,7 +44,7 @@ class Microvm(Driver):
         self._blocks = blocks.Blocks(self._qmp, folder, disk_layers, hardware.disk, _TOP)
         self._link, self._guest_link = socket.socketpair()
         self._link.setblocking(False)
-        self._pages = PageWatch(folder / driver.MEMORY, hardware.memory)
+        self._pages = PageWatch(self.memory)
 
     @abstractmethod
     def cpu_options(self) -> list[str]:
@@ -72,6 +73,7 @@ class Microvm(Driver):
 
     async def load(self, state: bytes) -> None:
         await self._start("-incoming", "defer", "-S")
+        await self.memory.apply_overlay()
         execute = self._qmp.execute
         await execute("migrate-set-capabilities", {"capabilities": [{"capability": "events", "state": True}]})
         # QEMU polls this descriptor, so a file won't do.

@@ -1,0 +1,102 @@
+"""Gives the host back the memory and the disk space that a guest has freed. None of it must succeed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+
+from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import log, to_the_end
+from zeish_kernel.errors import GuestError, SnapshotError
+from zeish_kernel.link import Link, Reply
+from zeish_kernel.vmm.driver import Driver
+from zeish_kernel.vmm.pages.tracee import on_a_thread
+
+_PAGE_RECORDS = "memory.page_records"
+_LOOK_SECONDS = 5
+_SMALL = 128 << 20
+"""A VMM that has written less isn't looked at."""
+_SHARE_OF_A_CORE = 0.002
+_MOST_EXTENTS = 4096
+
+
+class Space:
+    def __init__(
+        self, driver: Driver, link: Link, call: Callable[..., Awaitable[Reply]], busy: asyncio.Lock
+    ) -> None:
+        """`call` is the machine's, and `busy` is held while it is saved."""
+        self._driver = driver
+        self._link = link
+        self._call = call
+        self._busy = busy
+        self._asking = asyncio.Lock()
+        self._asked = False
+
+    async def find_free_pages(self) -> None:
+        """Let the driver read which pages are free. A sandboxd from an earlier release can't say where."""
+        memory = self._driver.memory
+        async with self._asking:
+            if not self._asked and _PAGE_RECORDS in self._link.abilities:
+                self._asked = True
+                try:
+                    answer = await self._call(_PAGE_RECORDS, {"size": memory.size})
+                    await asyncio.to_thread(memory.learn_page_records, answer.data)
+                except (GuestError, SnapshotError, OSError) as error:
+                    log.info("This machine's free pages are kept like any others. %s", error)
+
+    async def release_memory(self) -> None:
+        """It runs for as long as the machine does, unless it can do nothing."""
+        memory = self._driver.memory
+        try:
+            while True:
+                await asyncio.sleep(_LOOK_SECONDS)
+                if memory.written() >= _SMALL and self._link.abilities:
+                    break
+            await self.find_free_pages()
+            if not memory.free:
+                return
+            from zeish_kernel.vmm.pages.release import Release
+
+            release = Release(memory.mapping, memory.free)
+
+            def look() -> tuple[bool, float]:
+                began = time.thread_time()
+                return memory.written() >= _SMALL and release.is_due(), time.thread_time() - began
+
+            while True:
+                is_due, cost = await asyncio.to_thread(look)
+                if is_due:
+                    async with self._busy:
+                        with contextlib.suppress(
+                            TimeoutError
+                        ):  # a thread of the VMM is stuck on the host's disk
+                            await to_the_end(self._trace(release.run))
+                await asyncio.sleep(min(max(_LOOK_SECONDS, cost / _SHARE_OF_A_CORE), 2 * _LOOK_SECONDS))
+        except (SnapshotError, OSError) as error:
+            log.info("The memory that this machine frees stays with its VMM. %s", error)
+
+    @staticmethod
+    async def _trace(work: Callable[[], None]) -> None:
+        await on_a_thread(work)
+
+    async def release_disk(self) -> None:
+        """For a guest whose disk takes no discards."""
+        try:
+            with self._link.open("disk.free_extents") as frozen:
+                async with asyncio.timeout(patience(120)):
+                    await frozen.send({})
+                    listed = (await frozen.receive()).data.get("extents")
+                await self._driver.discard(_checked_extents(listed, self._driver.hardware.disk))
+        except (GuestError, OSError) as error:
+            log.info("The blocks of deleted files are kept. %s", error)
+
+
+def _checked_extents(listed: object, size: int) -> list[tuple[int, int]]:
+    extents = []
+    for extent in listed[:_MOST_EXTENTS] if isinstance(listed, list) else []:
+        match extent:
+            case [int(start), int(length)] if 0 <= start < start + length <= size:
+                extents.append((start, length))
+    return extents

@@ -1,0 +1,91 @@
+"""A guest's memory as its driver has it. NumPy is imported only by what needs it, and a plain start needs none."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from zeish_kernel.errors import MachineError, SnapshotError
+from zeish_kernel.vmm.pages.tracee import MMAP, Tracee, on_a_thread
+
+if TYPE_CHECKING:
+    from zeish_kernel.store.overlay import Overlay
+    from zeish_kernel.vmm.pages.free_pages import FreePages
+    from zeish_kernel.vmm.pages.mapping import Mapping
+
+
+class OverlayRefused(MachineError):
+    """The host doesn't let the VMM be traced, so it needs one file with all of the snapshot's memory."""
+
+
+class GuestMemory:
+    def __init__(self, file: Path, size: int, pid: Callable[[], int]) -> None:
+        self.file = file
+        self.size = size
+        self._pid = pid
+        self.overlay: Overlay | None = None
+        """What the snapshot has beyond the file."""
+        self.free: FreePages | None = None
+        """Once the guest has said where it records its free pages."""
+
+    @cached_property
+    def mapping(self) -> Mapping:
+        from zeish_kernel.vmm.pages.mapping import Mapping
+
+        return Mapping(self._pid(), self.file, self.size)
+
+    def learn_page_records(self, answer: dict[str, Any]) -> None:
+        from zeish_kernel.vmm.pages.free_pages import FreePages, PageRecords
+
+        overlaid = self.overlay.pages() if self.overlay else None
+        self.free = FreePages(self.mapping, PageRecords.checked(answer, self.size), overlaid)
+
+    def written(self) -> int:
+        """How many bytes the VMM has of its own. The pages that are dirty now are among them."""
+        lines = Path(f"/proc/{self._pid()}/status").read_text(errors="replace").splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon:", "VmSwap:"))) << 10
+
+    async def apply_overlay(self) -> None:
+        """For a VMM that has mapped the file, and read none of it."""
+        async with self.overlay_when_mapped():
+            pass
+
+    @contextlib.asynccontextmanager
+    async def overlay_when_mapped(self) -> AsyncIterator[None]:
+        """Around a request at which the VMM's main thread maps the file, and goes on to read it."""
+        if not (overlay := self.overlay):
+            yield
+            return
+        from zeish_kernel.vmm.pages import overlaying
+
+        loop = asyncio.get_running_loop()
+        held: asyncio.Future[None] = loop.create_future()
+
+        def trace() -> None:
+            try:
+                with Tracee.held(self._pid()) as tracee:
+                    loop.call_soon_threadsafe(held.set_result, None)
+                    while not self._is_mapped():
+                        tracee.run_through(MMAP)
+                    overlaying.apply(tracee, self.mapping, overlay)
+            except PermissionError as error:
+                raise OverlayRefused(f"The VMM can't be traced ({error}).") from error
+            except OSError as error:
+                raise MachineError(f"The snapshot's memory couldn't be mapped ({error}).") from error
+
+        tracing = on_a_thread(trace)
+        # If the block fails, the VMM is stopped, which ends the tracing with an error of no interest.
+        tracing.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([held, tracing], return_when=asyncio.FIRST_COMPLETED)
+        if not tracing.done() or not tracing.exception():
+            yield
+        await tracing
+
+    def _is_mapped(self) -> bool:
+        with contextlib.suppress(SnapshotError):
+            return bool(self.mapping)
+        return False

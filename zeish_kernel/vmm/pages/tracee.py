@@ -1,0 +1,143 @@
+"""Has a VMM make system calls for the host, by tracing its main thread for a moment."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import TypeVar
+
+from zeish_kernel.base.deadlines import patience
+
+T = TypeVar("T")
+CLOSE, MMAP, MADVISE, OPENAT, USERFAULTFD = 3, 9, 28, 257, 323
+
+_POKEDATA, _GETREGS, _SETREGS, _DETACH, _SYSCALL = 5, 12, 13, 17, 24
+_GETSIGINFO, _SEIZE, _INTERRUPT = 0x4202, 0x4206, 0x4207
+_TRACESYSGOOD, _TRACESECCOMP = 1, 0x80
+_AT_A_CALL = signal.SIGTRAP | 0x80
+_Registers = ctypes.c_int64 * 27
+_RAX, _ORIG_RAX, _RIP, _RSP = 10, 15, 16, 19
+_ARGUMENTS = (14, 13, 12, 7, 9, 8)
+_CALL_LENGTH = 2
+_RED_ZONE = 128
+_EAGER_TRIES = 50
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+class Tracee:
+    """A stopped thread, which makes calls for us ahead of its own next one. Any failure is an OSError."""
+
+    def __init__(self, pid: int, pidfd: int) -> None:
+        self.pidfd = pidfd
+        self._pid = pid
+        self._ended = select.poll()
+        self._ended.register(pidfd, select.POLLIN)
+        self._deadline = time.monotonic() + patience(30)
+        self._pending = 0
+
+    @classmethod
+    @contextlib.contextmanager
+    def held(cls, pid: int) -> Iterator[Tracee]:
+        """Use it only under `on_a_thread`."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, pidfd := os.pidfd_open(pid))
+            tracee = cls(pid, pidfd)
+            tracee._ask(_SEIZE, _TRACESYSGOOD | _TRACESECCOMP)
+            tracee._ask(_INTERRUPT)
+            tracee._pending = tracee._wait()[0]
+            stack.callback(lambda: tracee._ask(_DETACH, tracee._pending))
+            yield tracee
+
+    def call(self, number: int, *arguments: int | bytes) -> int:
+        """One of the arguments may be a text."""
+        self._run_to_call()
+        own = self._registers()
+        ours = _Registers(*own)
+        ours[_ORIG_RAX] = number
+        for register, argument in zip(_ARGUMENTS, arguments, strict=False):
+            ours[register] = self._put(own[_RSP], argument) if isinstance(argument, bytes) else argument
+        self._ask(_SETREGS, ctypes.addressof(ours))
+        self._run_to_call()
+        result = int(self._registers()[_RAX])
+        own[_RAX], own[_ORIG_RAX], own[_RIP] = own[_ORIG_RAX], -1, own[_RIP] - _CALL_LENGTH
+        self._ask(_SETREGS, ctypes.addressof(own))
+        if result < 0:
+            raise OSError(-result, os.strerror(-result))
+        return result
+
+    def run_through(self, number: int) -> None:
+        """Let it go on by itself, until it has made this call."""
+        while True:
+            self._run_to_call()
+            self._run_to_call()
+            if self._registers()[_ORIG_RAX] == number:
+                return
+
+    def _put(self, stack: int, text: bytes) -> int:
+        """Below what the thread uses of its stack."""
+        address = (stack - _RED_ZONE - len(text) - 8) & -8
+        for at in range(0, len(text) + 1, 8):
+            self._ask(_POKEDATA, int.from_bytes(text[at : at + 8], "little"), address + at)
+        return address
+
+    def _registers(self) -> ctypes.Array[ctypes.c_int64]:
+        registers = _Registers()
+        self._ask(_GETREGS, ctypes.addressof(registers))
+        return registers
+
+    def _ask(self, request: int, data: int = 0, address: int = 0) -> None:
+        checked(libc.ptrace(request, self._pid, ctypes.c_void_p(address), ctypes.c_void_p(data)))
+
+    def _run_to_call(self) -> None:
+        """To the start of a system call, or from there to its end."""
+        at_call = False
+        while not at_call:
+            self._ask(_SYSCALL, self._pending)
+            self._pending, at_call = self._wait()
+
+    def _wait(self) -> tuple[int, bool]:
+        """The signal that the next stop holds back, if any, and whether that stop is at a call."""
+        info, tries = (ctypes.c_int * 32)(), 0
+        # `waitpid` could lose the news to other code of this process that waits for any child.
+        while True:
+            with contextlib.suppress(ProcessLookupError):
+                self._ask(_GETSIGINFO, ctypes.addressof(info))
+                number, _, code = info[:3]
+                is_tracing = code == _AT_A_CALL or code >> 8 > 0
+                return 0 if is_tracing else number, code == _AT_A_CALL
+            if self._ended.poll(0) or time.monotonic() > self._deadline:
+                raise ProcessLookupError("it didn't stop")
+            if (tries := tries + 1) < _EAGER_TRIES:
+                os.sched_yield()
+            else:
+                time.sleep(0.00005)
+
+
+def on_a_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Not a pool's: a traced process that dies can't be reaped until the thread that traced it has ended."""
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="zeish-tracer").start()
+    return asyncio.wrap_future(done)
