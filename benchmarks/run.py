@@ -22,7 +22,7 @@ from zeish_kernel import settings
 from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size, host_memory
-from zeish_kernel.kernel import origins
+from zeish_kernel.kernel import templates
 from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import gc
@@ -32,6 +32,7 @@ from zeish_kernel.vmm.registry import Choice
 
 PARTS = (
     "start",
+    "spares",
     "cell",
     "restart",
     "imports",
@@ -96,7 +97,7 @@ def main() -> None:
             runtime = Runtime(
                 store, settings.load(Path(folder), arguments={**given, **changes}), Path(folder)
             )
-            return loop.run_until_complete(origins.template(runtime))
+            return loop.run_until_complete(templates.template(runtime))
 
         report = Report(describe_host(chosen))
         bench = steps.Bench(

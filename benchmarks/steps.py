@@ -23,6 +23,7 @@ from zeish_kernel.store.store import Store
 
 T = TypeVar("T")
 SMALL_CHANGE = "data[len(data) // 2 :][:10] += 1"
+FIRST_PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 3, 2])\nplt.show()"
 CHANGE_ON_DISK = "open('/root/small', 'a').write('x')"
 
 
@@ -42,13 +43,13 @@ class Bench:
         return self.loop.run_until_complete(work)
 
     def kernel(self, **settings: Any) -> Running:
-        return Running.zeish(self.folder, {**self.settings, "autosnapshot": "off", **settings})
+        return Running.zeish(self.folder, {**self.settings, "autosnapshot": "off", "spares": 0, **settings})
 
-    def sandbox(self) -> Any:
+    def sandbox(self, spares: int = 0) -> Any:
         from zeish_kernel import Sandbox
 
         with warnings.catch_warnings(action="ignore"):
-            return Sandbox.create(timeout=3600, **self.settings)
+            return Sandbox.create(timeout=3600, spares=spares, **self.settings)
 
 
 def start(bench: Bench) -> None:
@@ -67,6 +68,30 @@ def start(bench: Bench) -> None:
         with bench.sandbox() as box:
             box.run_code("1")
             add("Sandbox.create", time.perf_counter() - began)
+
+
+def spares(bench: Bench) -> None:
+    def rest() -> None:
+        time.sleep(3)
+        settle()
+
+    bench.kernel(spares=1).__exit__()
+    bench.sandbox(spares=1).kill()
+    for _ in range(bench.repeats + 2):
+        rest()
+        with Running.local(bench.folder) as local:
+            bench.report.add("local start, beside spares", local.start_seconds)
+        rest()
+        with bench.kernel(spares=1) as kernel:
+            bench.report.add("start with a spare", kernel.start_seconds)
+        rest()
+        began = time.perf_counter()
+        with bench.sandbox(spares=1) as box:
+            box.run_code("1")
+            bench.report.add("Sandbox.create with a spare", time.perf_counter() - began)
+    bench.kernel().__exit__()  # these dismiss the last spares
+    bench.sandbox().kill()
+    rest()
 
 
 def cell(bench: Bench) -> None:
@@ -111,6 +136,16 @@ def restart(bench: Bench) -> None:
 
 
 def imports(bench: Bench) -> None:
+    for _ in range(min(3, bench.repeats)):
+        for name, code in (
+            ("import sklearn.ensemble", "import sklearn.ensemble"),
+            ("first plot", FIRST_PLOT),
+        ):
+            for prefix, launch in (("", bench.kernel), ("local ", lambda: Running.local(bench.folder))):
+                with launch() as kernel:
+                    time.sleep(1.5)
+                    settle()
+                    bench.report.add(prefix + name, kernel.run(code))
     with bench.kernel() as kernel:
         bench.report.add("import pandas", kernel.run("import pandas"))
         bench.report.add("restart after a kill, a cold boot", kernel.restart(now=True) + kernel.run("1"))
@@ -131,6 +166,10 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
             kernel.run(hold(size))
             rest()
             add("first snapshot", kernel.run("%snapshot first"))
+            if size == 512 and turn:
+                add("restore straight after the snapshot", kernel.run("%restore first", "1"))
+                rest()
+                add("a later restore of it", kernel.run("%restore first", "1"))
             for _ in range(repeats * (turn == 0)):
                 kernel.run(SMALL_CHANGE)
                 settle()

@@ -17,6 +17,7 @@ os.environ["ZEISH_HOME"] = str(TEST_HOME)
 os.environ["ZEISH_TEST_CHECKS"] = "1"  # the store raises if an event loop uses it directly
 os.environ["JUPYTER_PLATFORM_DIRS"] = "1"
 os.environ.setdefault("ZEISH_VMM", "qemu")
+os.environ.setdefault("ZEISH_SPARES", "0")  # most tests count machines, or are the last of their kind
 for name in ("ZEISH_API_URL", "ZEISH_API_KEY", "JPY_SESSION_NAME"):
     os.environ.pop(name, None)
 
@@ -48,13 +49,13 @@ def home():
 def template(home, private_user_folders):
     """The shared template's node, built if it is missing."""
     from zeish_kernel import settings
-    from zeish_kernel.kernel import origins
+    from zeish_kernel.kernel import templates
     from zeish_kernel.runtime import Runtime
     from zeish_kernel.store.store import Store
 
     with Store(home) as store:
         runtime = Runtime(store, settings.load(home.path, arguments=SIZE), home.path, progress=print)
-        node = asyncio.run(origins.template(runtime))
+        node = asyncio.run(templates.template(runtime))
         yield node
 
 

@@ -26,10 +26,14 @@ _TUNING = {
     "/proc/sys/kernel/watchdog": "0",
     "/proc/self/oom_score_adj": "-1000",
 }
+_CPU_LISTS = 16 << 20
+"""Linux keeps freed pages on a list for each CPU, by default up to an eighth of all. They don't show as free."""
 
 
 def _prepare() -> None:
-    for path, value in _TUNING.items():
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    fraction = {"/proc/sys/vm/percpu_pagelist_high_fraction": str(max(8, memory // _CPU_LISTS))}
+    for path, value in (_TUNING | fraction).items():
         with contextlib.suppress(OSError), open(path, "w") as file:
             file.write(value)
     system.prepare()

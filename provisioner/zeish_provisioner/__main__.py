@@ -17,46 +17,59 @@ def _option(*flags: str) -> str | None:
     return found
 
 
-def _provisioner_socket() -> socket.socket | None:
+def _inherited(flag: str) -> socket.socket | None:
     """Call before anything is opened, since a wrapper around this command may have closed the descriptor."""
     try:
-        return socket.socket(fileno=int(_option("--provisioner-fd") or ""))
+        end = socket.socket(fileno=int(_option(flag) or ""))
     except (ValueError, OSError):
         return None
+    end.set_inheritable(False)
+    return end
 
 
-def main() -> None:
-    connection = _option("-f", "--f", "--file", "--IPKernelApp.connection_file")
-    if not connection:
+async def _serve(
+    provisioner: socket.socket | None, orders: socket.socket | None, pool: socket.socket | None
+) -> int:
+    spares = None
+    if pool:
+        from zeish_provisioner import spare
+
+        if not (spares := await spare.wait(pool, Path(_option("--home") or ""), _option("--template") or "")):
+            return 0
+        provisioner, orders = _inherited("--provisioner-fd"), _inherited("--orders-fd")
+    if not (connection := _option("-f", "--f", "--file", "--IPKernelApp.connection_file")):
         sys.exit("The relay needs Jupyter's connection file: start it with `-f FILE`.")
-    signal.signal(signal.SIGINT, lambda *caught: None)
-    provisioner = _provisioner_socket()
 
     from zeish_provisioner.sockets import Sockets
 
     connection_file = Path(connection.strip("\"'"))
     sockets = Sockets(connection_file)
-
-    import asyncio
-    import logging
+    if pool:
+        with pool:
+            pool.send(b"t")
 
     from zeish_provisioner import backend
     from zeish_provisioner.relay import Relay
     from zeish_provisioner.restart import RestartChannel
 
-    async def serve() -> int:
-        spec = _option("--spec")
-        kernel = backend.create(
-            connection_file, sockets.key, _option("--config"), Path(spec) if spec else None
-        )
-        try:
-            return await Relay(sockets, kernel, RestartChannel(provisioner) if provisioner else None).run()
-        finally:
-            sockets.close()
+    spec = Path(spec_file) if (spec_file := _option("--spec")) else None
+    kernel = backend.create(connection_file, sockets.key, _option("--config"), spec, spares, orders)
+    try:
+        return await Relay(sockets, kernel, RestartChannel(provisioner) if provisioner else None).run()
+    finally:
+        sockets.close()
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, lambda *caught: None)
+    inherited = [_inherited(flag) for flag in ("--provisioner-fd", "--orders-fd", "--spare")]
+
+    import asyncio
+    import logging
 
     logging.basicConfig(format="zeish: %(message)s")
     # Windows' default loop can't watch ZMQ's sockets.
-    status = asyncio.SelectorEventLoop().run_until_complete(serve())
+    status = asyncio.SelectorEventLoop().run_until_complete(_serve(*inherited))
     # An image build in a thread would hold up an ordinary exit. What it leaves is swept by the next.
     sys.stderr.flush()
     os._exit(status)

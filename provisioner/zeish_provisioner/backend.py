@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import socket
 import sys
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from zeish_kernel import settings
 from zeish_kernel.api.shared_settings import server_address
@@ -18,6 +19,9 @@ from zeish_kernel.errors import HostError, SettingsError, ZeishError
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Listener
 from zeish_kernel.kernel.message import PANEL_REQUEST, Message, placeholder_info, refusal
+
+if TYPE_CHECKING:
+    from zeish_kernel.kernel.spares import Spares
 
 LoadSettings = Callable[[list[str]], settings.Settings]
 """Reads the settings as they are now, and adds its warnings to the list."""
@@ -111,7 +115,14 @@ def _spec_settings(config: str | None, spec_file: Path | None) -> dict[str, Any]
     return {}
 
 
-def create(connection_file: Path, secret: bytes, config: str | None, spec_file: Path | None) -> Backend:
+def create(
+    connection_file: Path,
+    secret: bytes,
+    config: str | None,
+    spec_file: Path | None,
+    spares: Spares | None = None,
+    orders: socket.socket | None = None,
+) -> Backend:
     # Jupyter keeps both across a restart.
     key = sha256(os.fsencode(connection_file.resolve()) + b"\0" + secret).hexdigest()[:32]
 
@@ -132,6 +143,6 @@ def create(connection_file: Path, secret: bytes, config: str | None, spec_file: 
             )
         from zeish_provisioner.local import Local
 
-        return Local(load_settings, key, notebook)
+        return Local(load_settings, key, notebook, spares, orders)
     except ZeishError as error:
         return Unusable(error)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import importlib
+import json
 import os
+import socket
 import sys
 import time
 from pathlib import Path
@@ -15,6 +18,7 @@ from zeish_kernel.base.progress import paced
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import environment
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.kernel.spares import Spares, until_quiet
 from zeish_kernel.machine.choice import announce_emulation, check_host
 from zeish_kernel.panel.front import Front
 from zeish_kernel.runtime import Runtime
@@ -25,17 +29,27 @@ from zeish_provisioner.outputs import Screen
 
 
 class Local:
-    def __init__(self, load_settings: LoadSettings, key: str, notebook: Path | None) -> None:
+    def __init__(
+        self,
+        load_settings: LoadSettings,
+        key: str,
+        notebook: Path | None,
+        spares: Spares | None,
+        orders: socket.socket | None,
+    ) -> None:
+        """`spares` is what this relay had ready, and `orders` where it asks for the next: see `spare_pool.py`."""
         notices: list[str] = []
         self._load_settings = load_settings
         self._settings = load_settings(notices)
         check_host()
         folder, home = Path.cwd(), Home()
         project = environment.choose(home, folder, self._settings, notices.append)
-        self._store = Store(home, lazy=True)
+        self._spares, self._orders = spares, orders
+        usable = spares if spares and spares.store.home.path == home.path else None
+        self._store = usable.store if usable else Store(home, lazy=True)
         label, progress = str(notebook or folder), paced(self._progress)
         runtime = Runtime(self._store, self._settings, folder, notebook, label, progress, notices, project)
-        self._session = Session(runtime, magics.serve, key=key)
+        self._session = Session(runtime, magics.serve, key=key, spares=usable)
         self._forwards = self._session.ports = Forwards(lambda: self._session.machine)
         self._loop = asyncio.get_running_loop()
         self._started = time.time()
@@ -47,9 +61,28 @@ class Local:
         self.interrupt = self._session.default.interrupt
 
     async def start(self) -> None:
-        await self._session.start()
+        try:
+            await self._session.start()
+        finally:
+            if self._spares:
+                self._spares.clear()
         self._announce()
-        # What the first snapshot needs is loaded once the first cell has had the host to itself.
+        await asyncio.gather(self._order_spares(), self._prepare_snapshots())
+
+    async def _order_spares(self) -> None:
+        if not self._orders:
+            return
+        order = {
+            "home": str(self._store.home.path),
+            "template": self._session.template,
+            "count": self._settings.spares,
+        }
+        with self._orders, contextlib.suppress(OSError):
+            self._orders.sendall(json.dumps(order).encode())
+            await until_quiet(lambda: self._session.default.busy)
+
+    async def _prepare_snapshots(self) -> None:
+        """What the first snapshot needs is loaded once the first cell has had the host to itself."""
         await asyncio.sleep(1)
         for module in ("magics.handlers", "store.gc"):
             await asyncio.to_thread(importlib.import_module, f"zeish_kernel.{module}")
@@ -83,7 +116,7 @@ class Local:
         if not now or now.trait_values() != self._settings.trait_values():
             return False
         try:
-            current = not _upgraded_since(self._started) and await self._session.is_current()
+            current = not upgraded_since(self._started) and await self._session.is_current()
         except (ZeishError, OSError):
             return False
         if current:  # otherwise the next relay will
@@ -94,9 +127,11 @@ class Local:
         await self._front.close()
         await self._forwards.close()
         await self._session.shutdown(restart=restart, following=self._settings_now() if restart else None)
+        if self._spares:
+            await self._spares.close()
         self._store.close()
 
 
-def _upgraded_since(moment: float) -> bool:
+def upgraded_since(moment: float) -> bool:
     ours = (module for name, module in list(sys.modules.items()) if name.startswith("zeish_"))
     return any(os.stat(module.__file__).st_mtime > moment for module in ours if module.__file__)

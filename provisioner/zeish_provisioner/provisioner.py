@@ -15,6 +15,7 @@ from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 from zeish_kernel.kernelspec import RELAY, relay_argv
 from zeish_kernel.settings import Settings
 from zeish_provisioner import restart
+from zeish_provisioner.spare_pool import Recipe, pool
 
 _SHUTDOWN_SECONDS = 60.0
 
@@ -65,9 +66,16 @@ class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
             return await super().launch_kernel(cmd, **kwargs)
         ours, theirs = socket.socketpair()
         self._channel, self._launched_with = restart.RestartChannel(ours), launch
-        with theirs:
-            fd = theirs.fileno()
-            return await super().launch_kernel([*cmd, "--provisioner-fd", str(fd)], pass_fds=[fd], **kwargs)
+        env, cwd = launch[1]["env"], launch[1]["cwd"]
+        with theirs, pool.listen(Recipe.of(cmd, env)) as orders:
+            fds = [theirs.fileno(), orders.fileno()]
+            if {name for name, value in kwargs.items() if value is not None} <= {"env", "cwd"}:
+                parent = {"JPY_PARENT_PID": str(os.getpid())}
+                if spare := await pool.claim(cmd, {**env, **parent}, cwd, [1, 2, *fds]):
+                    self.process, self.pid, self.pgid, self.cwd = spare, spare.pid, spare.pid, cwd
+                    return self.connection_info
+            options = ["--provisioner-fd", str(fds[0]), "--orders-fd", str(fds[1])]
+            return await super().launch_kernel([*cmd, *options], pass_fds=fds, **kwargs)
 
     async def poll(self) -> int | None:
         if self._channel and self._channel.heard() == restart.STOPPED:

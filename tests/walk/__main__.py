@@ -24,7 +24,7 @@ from walk.steps import Walk
 from zeish_kernel import kernelspec, settings
 from zeish_kernel.base import incidents
 from zeish_kernel.base.home import Home
-from zeish_kernel.kernel import origins
+from zeish_kernel.kernel import templates
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 
@@ -64,7 +64,7 @@ def walk(folder, steps, seed):
         kernelspec.install("zeish", kernelspec.spec("zeish", SIZE))
         with Store(source) as store:
             template = asyncio.run(
-                origins.template(Runtime(store, settings.load(user, arguments=SIZE), user))
+                templates.template(Runtime(store, settings.load(user, arguments=SIZE), user))
             )
             home = copy_home(source, template.id, folder / "home")
         notebooks = []

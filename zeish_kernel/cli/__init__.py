@@ -16,6 +16,7 @@ COMMANDS = {
     "snapshots": ("snapshots", "list, move and remove snapshots, or take their files out"),
     "export": ("export", "write a snapshot to one archive"),
     "import": ("import_", "add an archive's snapshot to this store"),
+    "du": ("du", "show what takes the space, by notebook and by kind"),
     "gc": ("gc", "free the space that nothing uses"),
     "check": ("check", "verify all that is stored, and repair it"),
     "serve": ("serve", "serve sandboxes and kernels over HTTP"),

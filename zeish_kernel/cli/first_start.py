@@ -13,7 +13,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, project, terminal
 from zeish_kernel.errors import HostError
 from zeish_kernel.images.debian import mirrors
-from zeish_kernel.kernel import origins
+from zeish_kernel.kernel import templates
 from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
@@ -50,7 +50,9 @@ def _prepare_project(home: Home, args: argparse.Namespace, config: dict[str, Any
         project.build(found, wanted, chosen.image, progress)
         chosen.image = found.image
         asyncio.run(
-            origins.template(Runtime(store, chosen, found.root, label="zeish install", progress=progress))
+            templates.template(
+                Runtime(store, chosen, found.root, label="zeish install", progress=progress, project=found)
+            )
         )
     print(f"Built {found.root / wanted.source} as the image {found.image}.")
     print(f"The project's new kernels use it, until `zeish image rm {found.image}`.")
@@ -60,7 +62,7 @@ async def _start(runtime: Runtime, name: str, node: Node | None) -> dict[str, An
     """Returns what to add to the kernelspec's settings."""
     held = Ref(SCOPE, "held", name)
     if not node:
-        choice.announce_emulation(runtime, (await origins.template(runtime)).manifest.platform.vmm)
+        choice.announce_emulation(runtime, (await templates.template(runtime)).manifest.platform.vmm)
         await runtime.store.call(names.drop, runtime.store, held)
         return {}
     if not node.memory:

@@ -4,14 +4,16 @@ import argparse
 import contextlib
 import os
 import shutil
+from pathlib import Path
 
+from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel import handover
-from zeish_kernel.store import gc, memory_files, names
+from zeish_kernel.store import gc, limit, memory_files, names
 from zeish_kernel.store.store import RESERVE, Store
 
 
@@ -47,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
         kinds = ["auto", "kept"] * args.automatic + ["template"] * args.templates
         names.drop_kinds(store, kinds)
         gc.collect(store, thorough=True)
+        limit.enforce(store, settings.load(Path.cwd()).store_limit)
         with locked(store.folder / "gc.lock"):
             catalog.collect(home, gc.images_in_use(store))
     after = _space(home)

@@ -6,6 +6,7 @@ from pathlib import Path
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.cli import notebook_imports
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build import builder
 from zeish_kernel.images.build import project as steps
@@ -42,15 +43,20 @@ def plan(project: Project, workspace_root: str) -> steps.ProjectPlan:
     return steps.plan(project, _code(project.root), str(roots.guest_root(root) / inside))
 
 
-def _code(root: Path) -> dict[str, Path]:
-    """What enters a workspace, without notebooks, outputs and data: a build has the network, and needs none of them."""
+def _tree(root: Path) -> Tree:
+    """What enters a workspace, without outputs."""
     ignores = rules.read_ignores(root)
     tree = Tree(root, "", lambda path: OUT in path.split("/") or ignores(path))
     try:
         tree.refresh()
     finally:
         tree.close()
+    return tree
 
+
+def _code(root: Path) -> dict[str, Path]:
+    """Without notebooks and data: a build has the network, and needs none of them."""
+    tree = _tree(root)
     texts = Counter(parent(path) for path in tree.files if path.endswith(".txt"))
 
     def is_needed(path: str, size: int) -> bool:
@@ -83,4 +89,7 @@ def build(project: Project, wanted: steps.ProjectPlan, chosen_image: str, progre
     )
     digest = project.digest()
     builder.build(project.home, project.image, Recipe(base, project=wanted), progress)
-    project.update(digest=digest, base=base)
+    files = {
+        path: project.root / path for path, entry in _tree(project.root).files.items() if not entry.target
+    }
+    project.update(digest=digest, base=base, imports=notebook_imports.find(files))

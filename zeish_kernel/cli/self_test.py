@@ -22,7 +22,7 @@ from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.cli.timed_kernel import TimedKernel, launch
 from zeish_kernel.errors import MachineError, ZeishError
-from zeish_kernel.kernel import origins
+from zeish_kernel.kernel import templates
 from zeish_kernel.machine import folders
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
@@ -174,7 +174,7 @@ def _in_a_machine(home: Home, progress: Progress) -> Iterator[Result]:
     with Store(home) as store:
         try:
             # What is built only once stays out of the times.
-            asyncio.run(origins.template(Runtime(store, chosen, Path.cwd(), progress=progress)))
+            asyncio.run(templates.template(Runtime(store, chosen, Path.cwd(), progress=progress)))
             progress("Testing: Start")
             with launch(kernelspec.spec("zeish", {}), env, Path.cwd()) as kernel:
                 for name, check in checks.items():

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.fork.pool import LocalRunner, Runner
+from zeish_kernel.fork.pool import LocalRunner, Runner, prepare_memory
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
@@ -19,12 +19,14 @@ async def runner_on(
     runtime: Runtime,
     workspace: Workspace,
     node: Node,
+    clones: int,
     *,
     interrupted: asyncio.Event | None = None,
     say: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Runner]:
     """`interrupted` ends the wait for a cluster, and `say` shows news of its nodes."""
     if place in (None, "local"):
+        await prepare_memory(runtime, node, clones)
         yield LocalRunner(runtime, workspace, node)
     elif place == "ray":
         from zeish_kernel.cluster.runner import on_ray

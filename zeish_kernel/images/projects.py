@@ -40,6 +40,8 @@ class Record:
     """Versions, by name."""
     kept_on: str = ""
     """The id of the image that those were added to."""
+    imports: list[str] = field(default_factory=list)
+    """The modules that its notebooks imported when it was built."""
 
 
 class Project:

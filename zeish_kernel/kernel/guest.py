@@ -15,6 +15,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.tasks import as_error
 from zeish_kernel.errors import GuestError, MachineError, RequestRefused
+from zeish_kernel.kernel import preload
 from zeish_kernel.kernel.connection import SUPERVISION, KernelConnection, exit_error
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import KernelStartFailed, KernelStopped
@@ -24,7 +25,6 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Moment
 
 MAX_CONTEXTS = 64
-PRELOAD = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib_inline.backend_inline")
 Handler = Callable[[Reply], Awaitable[Reply | None]]
 """Answers a magic's request. With None, it leaves the magic waiting."""
 
@@ -118,7 +118,7 @@ class Guest:
         return reply
 
     def _read_contexts(self, listed: object) -> None:
-        running = False
+        running, self.contexts = False, []
         for entry in listed[:MAX_CONTEXTS] if isinstance(listed, list) else []:
             fields = Fields(entry if isinstance(entry, dict) else {})
             info = ContextInfo(fields.text("id"), fields.text("language"), fields.text("cwd", 4096))
@@ -156,7 +156,7 @@ class Guest:
             "context": info.id,
             "language": info.language,
             "cwd": "" if info.id == wire.DEFAULT_CONTEXT else info.cwd,
-            "preload": PRELOAD if machine.runtime.settings.preload else (),
+            "preload": preload.in_every_kernel(machine.runtime),
             "template": template,
         }
         answer = (await machine.call("kernels.start", args, seconds=600)).data

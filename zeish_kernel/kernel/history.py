@@ -56,6 +56,11 @@ class History:
         """The snapshot of the present state, if it has one."""
         return self.here.snapshot
 
+    @property
+    def undo_target(self) -> str | None:
+        """The snapshot that one %undo would need."""
+        return next((place.snapshot for place in reversed(self.past) if place.snapshot), None)
+
     def saved(self, snapshot: str | None) -> None:
         self.here = Place(self.here.step, snapshot)
         if snapshot and (step := self.steps.get(self.here.step)):

@@ -11,7 +11,7 @@ from typing import Protocol
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
-from zeish_kernel.kernel import handover, magic_cells, origins
+from zeish_kernel.kernel import handover, magic_cells, origins, templates
 from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.cell_hooks import TimelineHooks, WorkspaceHooks
 from zeish_kernel.kernel.contexts import Contexts
@@ -21,6 +21,7 @@ from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.kernel import KernelExited, KernelStopped
 from zeish_kernel.kernel.machine_slot import MachineSlot
 from zeish_kernel.kernel.message import Json
+from zeish_kernel.kernel.spares import Spares
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
@@ -63,6 +64,7 @@ class Session:
         scope: str = "",
         cures: Cures | None = None,
         workspace: Workspace | None = None,
+        spares: Spares | None = None,
     ) -> None:
         """A session with the `key` of one that was restarted takes over its disk and its undo history."""
         self.runtime = runtime
@@ -70,6 +72,9 @@ class Session:
         """Why its machine is gone."""
         self.finished: asyncio.Future[ZeishError] = asyncio.get_running_loop().create_future()
         """Set when it has ended, and every request has had its answer."""
+        self.template = ""
+        """The id of the one that it started from, if any."""
+        self._spares = spares
         self._key = key
         self._magics = magics
         self._cures = cures or Cures()
@@ -161,19 +166,30 @@ class Session:
     async def _load(self, origin: Node | None, boot: bool) -> Guest:
         runtime, store = self.runtime, self.runtime.store
 
-        async def start(node: Node) -> Guest:
+        async def start(node: Node, spare: Guest | None = None) -> Guest:
             if boot or not node.memory:
                 guest = await origins.boot(runtime, self.workspace, node)
             else:
-                guest, _ = await origins.load(runtime, self.workspace, node, "clone" if origin else "new")
+                reason = "clone" if origin else "new"
+                guest, _ = await origins.load(runtime, self.workspace, node, reason, started=spare)
             if not self._inherited:
                 self.timeline.history.saved(node.id)
             else:  # the old disk is gone, so this state doesn't follow from the last
                 self.timeline.history.here = self.timeline.history.place_of(node)
             return guest
 
+        async def start_new(template: Node) -> Guest:
+            self.template = template.id
+            if self._spares and runtime.settings.spares:
+                try:
+                    if spare := await self._spares.claim(runtime, template):
+                        return await start(template, spare)
+                except MachineError as error:  # no reason to think that the template is at fault
+                    log.warning("A spare has died, so a new machine is started. %s", error)
+            return await start(template)
+
         if not (saved := origin.id if origin else runtime.settings.snapshot):
-            return await origins.from_template(runtime, start)
+            return await templates.from_template(runtime, start_new)
         async with store.releasing(await store.acquire(store.pin, saved)) as node:
             return await start(node)
 

@@ -55,7 +55,7 @@ class Timeline:
         self._say = say
         self.watchers: list[Callable[[], None]] = []
         """Each hears that the history or the snapshots may have changed."""
-        self._upkeep = Upkeep(store, settings, say, self.changed)
+        self._upkeep = Upkeep(store, settings, say, self.changed, lambda: self.history.undo_target)
         self._step: Step | None = None
         self._unsaved = False
 

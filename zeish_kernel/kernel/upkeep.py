@@ -19,8 +19,14 @@ class Upkeep:
     """A failure is told to the user once, and the next request tries everything again."""
 
     def __init__(
-        self, store: Store, settings: Settings, say: Callable[[str], None], on_done: Callable[[], None]
+        self,
+        store: Store,
+        settings: Settings,
+        say: Callable[[str], None],
+        on_done: Callable[[], None],
+        undo_target: Callable[[], str | None],
     ) -> None:
+        self._undo_target = undo_target
         self._on_done = on_done
         self._store = store
         self._settings = settings
@@ -44,7 +50,7 @@ class Upkeep:
             due = len(self._due)
             likely = next(filter(None, reversed(self._due)), None)
             try:
-                await asyncio.to_thread(self._tidy, scope, likely)
+                await asyncio.to_thread(self._tidy, scope, likely, self._undo_target())
                 self._told = ""
             except Exception as failure:
                 text = f"Recent snapshots may not be on disk yet, and old ones weren't freed. {as_error(failure)}"
@@ -55,8 +61,8 @@ class Upkeep:
                 del self._due[:due]
                 self._on_done()
 
-    def _tidy(self, scope: str, likely: Node | None) -> None:
-        from zeish_kernel.store import gc
+    def _tidy(self, scope: str, likely: Node | None, undo_target: str | None) -> None:
+        from zeish_kernel.store import gc, limit
 
         store, settings = self._store, self._settings
         try:
@@ -71,6 +77,8 @@ class Upkeep:
             gc.evict(store, scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))
         finally:
             gc.collect(store)
+        limit.protect(store, scope, undo_target)
+        limit.enforce(store, settings.store_limit)
 
     async def wait(self) -> None:
         await self._tasks.wait()

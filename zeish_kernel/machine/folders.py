@@ -24,7 +24,7 @@ WORK = "vm"
 class Record:
     label: str
     role: str
-    """`kernel`, `clone` or `template`."""
+    """`kernel`, `clone`, `spare`, `template` or `rescue`."""
     pid: int
     vmm: str
     image: str

@@ -142,18 +142,30 @@ class Machine:
         )
         self.tasks.spawn(self._follow_clock())
         self.tasks.spawn(self._space.release_memory())
+        self._take_role()
+
+    async def hand_to(self, runtime: Runtime) -> None:
+        """Make a spare the kernel of a runtime with the same store."""
+        self.runtime = runtime
+        self.record.label, self.record.role, self.record.started = runtime.label, "kernel", time.time()
+        with self._store.needing_room():
+            self._take_role()
+        runtime.networks.add(self.network)
+        await self.network.change(Policy.parse(runtime.settings.network))
+
+    def _take_role(self) -> None:
         if lack := self.launcher.support.no_jail:
             self.announce(f"VMMs here run without a jail, because {lack.cause}. {lack.cure}")
         if self.driver.notice:
             self.announce(self.driver.notice)
-        if role == "kernel":
+        if self.role == "kernel":
             self.driver.hold_room()
         self.record.vmm_pid = self.driver.process.pid
         self.record.write(self._own.path)
 
     @property
     def role(self) -> str:
-        """`kernel`, `clone`, `template` or `rescue`."""
+        """`kernel`, `clone`, `spare`, `template` or `rescue`."""
         return self.record.role
 
     @classmethod

@@ -44,7 +44,13 @@ async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes])
     try:
         node = await _source(session, cell, fields.optional("source"))
         clones = placement.runner_on(
-            place, runtime, session.workspace, node, interrupted=interrupted, say=session.default.say
+            place,
+            runtime,
+            session.workspace,
+            node,
+            len(tasks),
+            interrupted=interrupted,
+            say=session.default.say,
         )
         async with store.releasing(node), clones as runner:
             display = ForkDisplay(session.default.frontend, cell.request, labels)

@@ -8,11 +8,12 @@ from collections.abc import Awaitable, Callable
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.kernel import magic_cells, origins
+from zeish_kernel.kernel import magic_cells, templates
 from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
+from zeish_kernel.machine import home_usage
 from zeish_kernel.magics import undo
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import forward as forward_view
@@ -110,7 +111,7 @@ class Magics:
         async def restore(template: Node) -> None:
             await self._timeline.restore(await self._store.acquire(self._store.pin, template.id))
 
-        await origins.from_template(self._session.runtime, restore)
+        await templates.from_template(self._session.runtime, restore)
         await self._went("Reset", "to a fresh machine")
 
     async def do_snapshots(self, fields: Fields) -> Reply:
@@ -133,7 +134,11 @@ class Magics:
     async def do_vm(self, fields: Fields) -> Reply:
         session = self._session
         usage = Fields((await session.machine.call("usage")).data)
-        return _shown(machine_view.bundle(session.machine, usage, session.workspace, self._timeline.mode))
+        store = session.runtime.store
+        home = await store.call(home_usage.measure, store, session.runtime.settings.store_limit)
+        return _shown(
+            machine_view.bundle(session.machine, usage, session.workspace, self._timeline.mode, home)
+        )
 
     async def do_keep(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import keep

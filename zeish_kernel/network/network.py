@@ -58,6 +58,8 @@ class Network:
                 machine.announce(f"From kernels here, {checks.only_proxy(lack.cause)}. {lack.cure}")
         elif not machine.launcher.tap:
             self._no_route = "this machine was first started on a host that gave it no network card"
+        if self.listeners:  # it was a spare's
+            return guest_setup.variables(proxied=self._proxied)
         home = runtime.home
         self._summary = guest_setup.cached(home) or await asyncio.to_thread(guest_setup.summarize, home)
         self._list_listeners()

@@ -108,6 +108,6 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
     with host.room_for(jobs):
         async with (
             frozen(session) as node,
-            runner_on(operation.on, session.runtime, session.workspace, node) as runner,
+            runner_on(operation.on, session.runtime, session.workspace, node, len(tasks)) as runner,
         ):
             return [_execution(outcome.execution) for outcome in await run_all(runner, tasks, jobs=jobs)]

@@ -23,6 +23,7 @@ from zeish_kernel.cluster.kept import bring_home
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.kernel.spares import Spares
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import CURES, Box, paused
@@ -72,6 +73,7 @@ class Host:
         """The start of its scopes' names. It lists no other realm's snapshots or paused sandboxes."""
         self.store = Store(home, lazy=True)
         self.paused = PausedSandboxes(self.store, realm, server=not self.trusts_caller)
+        self.spares = Spares(self.store)
         self.boxes: dict[str, Box] = {}
         self.tasks = Tasks()
         self.capacity = capacity
@@ -172,7 +174,7 @@ class Host:
         runtime = Runtime(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
         if node and not node.disk:  # a clone that was kept on a Ray node
             node = await bring_home(runtime, node)
-        session = Session(runtime, magics.serve, scope=origin.scope, cures=CURES)
+        session = Session(runtime, magics.serve, scope=origin.scope, cures=CURES, spares=self.spares)
         try:
             await session.start(node, boot=boot)
         except BaseException:
@@ -180,7 +182,15 @@ class Host:
             raise
         while runtime.notices:  # they would show as the first cell's stderr
             log.warning("%s", runtime.notices.pop(0))
+        self.refill_spares(session)
         return session
+
+    def refill_spares(self, started: Session) -> None:
+        def is_busy() -> bool:
+            return any(box.session.contexts.running_cells() for box in self.boxes.values())
+
+        if started.template and not self.stopping:
+            self.spares.refill(started.template, started.runtime.settings.spares, is_busy)
 
     def adopt(self, box: Box) -> None:
         """Hold a sandbox with its present session. If its machine dies, the sandbox stays, to be restored."""
@@ -286,6 +296,7 @@ class Host:
 
     async def close(self) -> None:
         self.stopping = True
+        self.spares.clear()
         for build in self.building.values():
             build.cancel()
         await asyncio.gather(*self.building.values(), return_exceptions=True)
@@ -300,5 +311,6 @@ class Host:
                 async with box.changing:  # its pause is being written, and needs it held
                     pass
             self.tasks.spawn(self.remove(box, "was killed as its program ended"))
+        await self.spares.close()
         await self.tasks.wait()
         self.store.close()

@@ -15,6 +15,7 @@ from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import InvalidArgumentException, TemplateException, retyped
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import SnapshotNotFound
+from zeish_kernel.fork.pool import prepare_memory
 from zeish_kernel.images import catalog
 from zeish_kernel.images.build.recipes import BUILT_IN
 from zeish_kernel.kernel.session import Session
@@ -139,6 +140,7 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
     with host.room_for(operation.count):
         try:
             async with frozen(session) as node, asyncio.TaskGroup() as group:
+                await prepare_memory(session.runtime, node, operation.count)
                 for _ in range(operation.count):
                     group.create_task(start_one(node))
         except BaseException as error:

@@ -106,7 +106,9 @@ class Channels(Socket):
                     )
                 if start.workspace:
                     self._workspace = ClientWorkspace(runtime, start.workspace, self._send_call)
-                session = Session(runtime, magics.serve, key=key, scope=scope, workspace=self._workspace)
+                session = Session(
+                    runtime, magics.serve, key=key, scope=scope, workspace=self._workspace, spares=host.spares
+                )
                 session.ports = self._workspace
                 await self._run(session)
         except ZeishError as error:
@@ -120,6 +122,10 @@ class Channels(Socket):
         session.default.frontend.listeners.append(self._send)
         starting = Tasks(lambda error: log.warning("A remote kernel didn't start: %s", error))
 
+        async def start() -> None:
+            await session.start()
+            self.service.host.refill_spares(session)
+
         async def close() -> None:
             session.default.frontend.listeners.remove(self._send)
             await starting.cancel()
@@ -127,7 +133,7 @@ class Channels(Socket):
             await session.shutdown(restart=self._restart)
 
         try:
-            starting.spawn(session.start())
+            starting.spawn(start())
             await self._send("accepted", {"panel": True})
             death = await asyncio.shield(session.finished)
             await self._send(

@@ -16,6 +16,8 @@ from zeish_kernel.errors import SettingsError
 T = TypeVar("T")
 MIB = 1 << 20
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(=[^\0]*)?")
+MAX_PRELOADED = 64
+_MODULE = re.compile(r"(?!.{201})[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 _TRUTH = {
     "true": True,
     "yes": True,
@@ -76,10 +78,10 @@ def _flag(value: Any) -> bool:
     return _TRUTH[word]
 
 
-def _count(most: int) -> Callable[[Any], int]:
+def _count(most: int, least: int = 1) -> Callable[[Any], int]:
     def read(value: Any) -> int:
-        if not str(value).strip().isdecimal() or not 1 <= int(value) <= most:
-            raise ValueError(f"give a whole number from 1 to {most}")
+        if not str(value).strip().isdecimal() or not least <= int(value) <= most:
+            raise ValueError(f"give a whole number from {least} to {most}")
         return int(value)
 
     return read
@@ -120,6 +122,17 @@ def _envs(value: Any) -> tuple[str, ...]:
     return entries
 
 
+def _preload(value: Any) -> bool | tuple[str, ...]:
+    if (word := str(value).strip().lower()) in _TRUTH:
+        return _TRUTH[word]
+    modules = _list(value) if isinstance(value, str | list | tuple) else ("?",)
+    if len(modules) > MAX_PRELOADED or not all(map(_MODULE.fullmatch, modules)):
+        raise ValueError(
+            f'use true, false, or up to {MAX_PRELOADED} modules as `import` names them, such as ["sklearn.svm"]'
+        )
+    return tuple(dict.fromkeys(modules)) or False
+
+
 def _folders(value: Any) -> tuple[str, ...]:
     given = [value] if isinstance(value, os.PathLike) else value
     if isinstance(given, list | tuple):
@@ -144,7 +157,10 @@ class Settings(HasTraits):
     memory = Setting("auto", _or_auto(_size(256 * MIB, 1 << 40)), "The guest's memory, such as 4G.")
     vcpus = Setting("auto", _or_auto(_count(32)), "The guest's CPUs.")
     disk = Setting("16G", _size(64 * MIB), "The guest's writable disk. Only what is written takes space.")
-    preload = Setting(True, _flag, "Import NumPy, pandas and matplotlib in the template.")
+    preload = Setting(
+        True, _preload, "Modules that the template imports. `true` is the usual ones, and the project's."
+    )
+    spares = Setting(1, _count(16, 0), "How many machines are kept ready for the next start.")
     snapshot = Setting("", _text, "The id of a snapshot to start from, in place of the template.")
 
     workspace = Setting("add", _one_of("add", "copy", "sync", "none"), "What a cell may write in place.")
@@ -166,3 +182,6 @@ class Settings(HasTraits):
     autosnapshot = Setting("idle", _one_of("idle", "every", "off"), "When to take the snapshots for %undo.")
     autosnapshot_count = Setting(50, _count(10_000), "How many automatic snapshots a scope keeps.")
     autosnapshot_size = Setting("4G", _size(MIB), "How much a scope's automatic snapshots may store.")
+    store_limit = Setting(
+        "auto", _or_auto(_size(MIB, 1 << 50)), "How much all automatic snapshots and caches may take."
+    )

@@ -312,6 +312,11 @@ def delete_idle(home: Home) -> None:
     """Delete every file that no machine maps, the templates' too. This needs neither the database nor any room."""
     for path in (home.path / "store" / "flats").glob("*/*"):
         if not path.suffix:
-            with _holding(path, shared=False) as fd:
-                if fd is not None:
-                    path.unlink()
+            delete_if_idle(path)
+
+
+def delete_if_idle(path: Path) -> bool:
+    with _holding(path, shared=False) as fd:
+        if fd is not None:
+            path.unlink()
+        return fd is not None

@@ -35,6 +35,8 @@ RESERVE = 64 << 20
 
 _MIRRORS = "-m"
 """Ends the name of an owner whose release keeps the mirror up to date."""
+_LIMITS = "-l"
+"""Comes before that for an owner whose release has `store_limit`."""
 
 _THREADS = ThreadPoolExecutor(8, "zeish-store")
 """Apart from asyncio's own, which waits for the lock would use up."""
@@ -56,6 +58,10 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
+def knows_limit(owner: str) -> bool:
+    return owner.endswith(_LIMITS + _MIRRORS)
+
+
 class Store:
     """One process's handle on the store. Any thread may use it, but an event loop only through its coroutines.
 
@@ -74,7 +80,7 @@ class Store:
         with self.needing_room():
             if not lazy:
                 self.db.open()
-            self._own = OwnedFolder(self.owners, _MIRRORS)
+            self._own = OwnedFolder(self.owners, _LIMITS + _MIRRORS)
         self.owner = self._own.path.name
 
     def used_by_earlier_release(self) -> bool:

@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from zeish_guest import local, wire
-from zeish_guest.shell import cell_envs, randomness, recovery, sweep, values, widgets
+from zeish_guest.shell import cell_envs, preloaded, randomness, recovery, sweep, values, widgets
 
 
 def _load_item(pickled: bytes) -> Any:
@@ -61,6 +61,8 @@ class Agent:
         randomness.reseed_openssl()
         if args["reason"] != "restore":
             randomness.reseed()
+        if args["reason"] == "new":
+            randomness.reseed_preloaded()
         if "clone" in args:
             self._bind(args["clone"], blobs)
         if "results" in args:
@@ -103,6 +105,7 @@ class Agent:
 
     def do_freeze(self, args: dict[str, Any], blobs: list[bytes]) -> None:
         """End a template's warm-up, leaving no trace of its cells."""
+        preloaded.note(args["preloaded"])
         for name in ("last_type", "last_value", "last_traceback", "last_exc"):
             vars(sys).pop(name, None)
         self._shell.user_ns.pop("_exit_code", None)

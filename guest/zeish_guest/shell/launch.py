@@ -10,7 +10,17 @@ import sys
 from ipykernel.kernelapp import IPKernelApp
 
 from zeish_guest import local
-from zeish_guest.shell import agent, cell_events, host, magics, randomness, replies, results, streams
+from zeish_guest.shell import (
+    agent,
+    cell_events,
+    host,
+    magics,
+    preloaded,
+    randomness,
+    replies,
+    results,
+    streams,
+)
 
 
 def prepare() -> None:
@@ -43,6 +53,8 @@ def run(arguments: list[str], preload: list[str]) -> None:
     for module in preload:
         with contextlib.suppress(Exception):  # the user's own import will say what is wrong
             importlib.import_module(module)
+    preloaded.note(preload)
+    preloaded.install(app.shell)
     agent.start(app.shell, f"{folder}/{local.AGENT}")
     app.start()
 

@@ -45,6 +45,12 @@ def reseed() -> None:
         names.rng.seed()
 
 
+def reseed_preloaded() -> None:
+    """PyTorch doesn't record whether it was seeded, so this is only for a Python that has run no cell."""
+    if seed := getattr(sys.modules.get("torch"), "seed", None):
+        seed()
+
+
 def reseed_openssl() -> None:
     """Two copies must never share a TLS nonce, whatever becomes of the user's generators."""
     if ssl := sys.modules.get("ssl"):

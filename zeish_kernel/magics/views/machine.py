@@ -5,13 +5,16 @@ from html import escape
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.machine import choice
+from zeish_kernel.machine.home_usage import HomeUsage
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.magics.views import markup
 from zeish_kernel.magics.views.markup import Bundle
 from zeish_kernel.workspace import Workspace
 
 
-def bundle(machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: str) -> Bundle:
+def bundle(
+    machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: str, home: HomeUsage
+) -> Bundle:
     platform, hardware = machine.platform, machine.platform.hardware
     no_jail = machine.launcher.support.no_jail
     rows = [
@@ -29,6 +32,11 @@ def bundle(machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: 
         *([("Refused", refused)] if (refused := machine.network.refusals()) else []),
         ("Workspace", workspace.describe()),
         ("Autosnapshot", autosnapshot),
+        (
+            "Host's disk",
+            f"{format_size(home.total)} in all. Automatic snapshots and caches take {format_size(home.limited)} "
+            f"of their {format_size(home.limit)}",
+        ),
     ]
     cells = [[markup.span(name, markup.MUTED), escape(value)] for name, value in rows]
     return {"text/plain": markup.text_table(rows), "text/html": markup.html_table((), cells)}

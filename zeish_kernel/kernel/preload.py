@@ -1,0 +1,50 @@
+"""What a template has imported, and the cells that warm its kernel."""
+
+from __future__ import annotations
+
+from zeish_kernel.runtime import Runtime
+
+_INLINE = "matplotlib_inline.backend_inline"
+_USUAL = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", _INLINE, "sklearn.ensemble")
+"""These are known to import well in the fork server, which has no shell, so a restarted kernel has them too."""
+
+# Each takes a path through ipykernel that imports or compiles something at its first use.
+_PATHS = ("print(1)", "display(1)", "raise ValueError", "!true")
+# Without pyplot, so that the backend is still the user's to choose.
+_PLOT = """
+from IPython.core.pylabtools import print_figure
+from matplotlib.figure import Figure
+figure = Figure()
+figure.subplots().plot([0, 1], label="line")
+figure.legend()
+print_figure(figure)
+"""
+
+
+def modules(runtime: Runtime) -> tuple[str, ...]:
+    """All that the `preload` setting stands for."""
+    settings, project = runtime.settings, runtime.project
+    if isinstance(settings.preload, tuple):
+        return (*settings.preload, *[_INLINE] * ("matplotlib.pyplot" in settings.preload))
+    if not settings.preload:
+        return ()
+    # A module may read a variable as it is imported, and a template has none of the user's.
+    if project and settings.image == project.image and not settings.envs:
+        return tuple(dict.fromkeys((*_USUAL, *project.record.imports)))
+    return _USUAL
+
+
+def in_every_kernel(runtime: Runtime) -> tuple[str, ...]:
+    wanted = modules(runtime)
+    return tuple(module for module in _USUAL if module in wanted)
+
+
+def warm_up_cells(wanted: tuple[str, ...]) -> list[tuple[str, str]]:
+    """What each is for, and its code. None leaves a variable, and one that fails does no harm."""
+    cells = [("a first cell", code) for code in _PATHS]
+    cells += [
+        (f"`import {module}`", f"exec('import {module}', {{}})") for module in wanted if module not in _USUAL
+    ]
+    if "matplotlib.pyplot" in wanted:
+        cells.append(("a first plot", f"exec({_PLOT!r}, {{}})"))
+    return cells

@@ -1,0 +1,62 @@
+"""Keeps all scopes' automatic snapshots, the templates and the memory files within `store_limit`."""
+
+from __future__ import annotations
+
+from zeish_kernel.base.locks import is_held
+from zeish_kernel.store import gc, memory_files, usage
+from zeish_kernel.store.store import Store
+from zeish_kernel.store.usage import Item
+
+_UNDO = "undo"
+_NEWEST = 2
+
+
+def protect(store: Store, scope: str, node_id: str | None) -> None:
+    """Say where this process's next %undo in a scope leads. The limit spares that while the process lives."""
+    if store.note(key := f"{_UNDO} {store.owner} {scope}") != node_id:
+        store.set_note(key, node_id)
+
+
+def enforce(store: Store, setting: int | None) -> None:
+    """Drop the oldest until the rest fit, or only what must stay is left. Call it after a collection."""
+    most = usage.limit(store, setting)
+    while (excess := usage.limited_bytes(found := usage.items(store)) - most) > 0:
+        # Another collection may not have folded yet what was dropped for it, and then more would go than must.
+        if is_held(store.folder / "gc.lock"):
+            return
+        dropped = False
+        for item in sorted(_droppable(store, found), key=lambda item: item.used):
+            if excess > 0 and _drop(store, item):
+                excess, dropped = excess - item.bytes, True
+        if not dropped:
+            return
+        gc.collect(store)
+
+
+def _droppable(store: Store, found: list[Item]) -> list[Item]:
+    db = store.db.connection
+    live = {owner.name for owner in store.owners.glob("[!.]*") if is_held(owner)}
+    notes = db.execute("SELECT key, value FROM notes WHERE key GLOB ?", (f"{_UNDO} *",))
+    needed = {node for key, node in notes if key.split(" ")[1] in live}
+    # A kernel notes its next %undo only after the snapshot that moves it.
+    newest: dict[tuple[str, str], list[str]] = {}
+    for item in found:
+        if item.kind == "automatic" and item.owner in live:
+            newest.setdefault((item.owner, item.scope), []).append(item.id)
+    needed.update(node for nodes in newest.values() for node in nodes[-_NEWEST:])
+    # Dropping a template that a snapshot rests on would free nothing, and the last one used would only be built again.
+    query = "SELECT nodes.id FROM nodes JOIN layers ON layers.parent = nodes.memory"
+    templates = sorted((item for item in found if item.kind == "templates"), key=lambda item: item.used)
+    needed |= {node for (node,) in db.execute(query)} & {item.id for item in templates}
+    needed.update(item.id for item in templates[-1:])
+    return [item for item in found if item.is_limited and item.id not in needed]
+
+
+def _drop(store: Store, item: Item) -> bool:
+    """One that is in use stays."""
+    if item.kind == usage.MEMORY_FILES:
+        return memory_files.delete_if_idle(memory_files.path_of(store, item.id))
+    store.mirror.confirm("refs", f"{item.serial}-{item.id}")
+    query = "DELETE FROM refs WHERE serial = ? AND node NOT IN (SELECT node FROM pins)"
+    with store.needing_room(), store.db.transaction() as db:
+        return bool(db.execute(query, (item.serial,)).rowcount)

@@ -1,0 +1,74 @@
+"""What takes the store's space. A layer that several snapshots rest on counts for the first that would keep it."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from dataclasses import dataclass
+
+from zeish_kernel.store import memory_files
+from zeish_kernel.store.store import Store, knows_limit
+
+KINDS = {
+    "template": "templates",
+    "name": "named",
+    "held": "held",
+    "kept": "kept",
+    "restart": "restarts",
+    "auto": "automatic",
+}
+"""By the kind of reference, in the order in which they claim layers."""
+MEMORY_FILES, RUNNING = "memory files", "running"
+_SHARE_OF_THE_DISK, _LEAST_LIMIT = 10, 2 << 30
+
+
+@dataclass
+class Item:
+    """A reference, a pinned node or a memory file."""
+
+    kind: str
+    scope: str
+    id: str
+    """Its node's, or for a memory file its layer's."""
+    bytes: int
+    used: float = 0
+    owner: str = ""
+    serial: int = 0
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether `store_limit` counts it. Earlier releases promised their automatic snapshots a lifetime."""
+        return self.kind in ("templates", MEMORY_FILES) or (
+            self.kind == "automatic" and knows_limit(self.owner)
+        )
+
+
+def items(store: Store) -> list[Item]:
+    with store.db.transaction() as db:
+        layers = {row[0]: row[1:] for row in db.execute("SELECT id, parent, bytes FROM layers")}
+        heads = {row[0]: row[1:] for row in db.execute("SELECT id, memory, disk FROM nodes")}
+        rows = db.execute("SELECT kind, scope, node, used, owner, serial FROM refs ORDER BY serial")
+        pinned = db.execute("SELECT DISTINCT node FROM pins")
+    found = [Item(KINDS[kind], scope, node, 0, *rest) for kind, scope, node, *rest in rows]
+    order = list(KINDS.values())
+    found.sort(key=lambda item: (order.index(item.kind), item.is_limited))
+    found += [Item(RUNNING, "", node, 0) for (node,) in pinned]
+    for item in found:
+        for layer in heads.get(item.id, ()):
+            while layer in layers:
+                layer, size = layers.pop(layer)
+                item.bytes += size
+    for layer in memory_files.layers(store):
+        with contextlib.suppress(FileNotFoundError):
+            stat = memory_files.path_of(store, layer).stat()
+            found.append(Item(MEMORY_FILES, "", layer, stat.st_blocks * 512, stat.st_atime))
+    return found
+
+
+def limited_bytes(found: list[Item]) -> int:
+    return sum(item.bytes for item in found if item.is_limited)
+
+
+def limit(store: Store, setting: int | None) -> int:
+    """`store_limit` in bytes."""
+    return setting or max(shutil.disk_usage(store.folder).total // _SHARE_OF_THE_DISK, _LEAST_LIMIT)
