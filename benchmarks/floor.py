@@ -32,10 +32,11 @@ class Bare:
         self, store: Store, vmm: Vmm, node: Node, memory: Path | None = None, disk: bool = False
     ) -> None:
         platform = node.manifest.platform
+        self._home = store.home
         self._own = OwnedFolder(folders.parent(store.home))
         folder = self.folder = self._own.path / folders.WORK
         (folder / "shared").mkdir(parents=True)
-        os.link(catalog.by_id(store.home, platform.image).root, folder / driver.IMAGE)
+        store.stamps.link(catalog.by_id(store.home, platform.image).root, folder / driver.IMAGE)
         layers = [f"shared/{name}" for name in store.link_disk(node.disk, folder / "shared")] + [
             "shared/new"
         ] * disk
@@ -81,7 +82,8 @@ class Bare:
         await self.driver.stop()
         self._launcher.close()
         folders.release(self._own.path)
-        self._own.remove()
+        folders.delete(self._home, self._own.path)
+        self._own.abandon()
         if self._held is not None:
             os.close(self._held)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import data_folders
 import e2b_clients
+import host_share
 import space
 import steps
 import time_travel
@@ -33,6 +34,7 @@ from zeish_kernel.vmm.registry import Choice
 PARTS = (
     "start",
     "spares",
+    "host",
     "cell",
     "restart",
     "imports",
@@ -117,6 +119,7 @@ def main() -> None:
             "data": lambda: data_folders.measure(bench, args.transfer),
             "travel": lambda: time_travel.measure(bench),
             "e2b": lambda: e2b_clients.measure(bench),
+            "host": lambda: host_share.measure(bench),
             "space": lambda: space.measure(bench),
             "restores": lambda: space.restores(bench),
             "large": large,

@@ -170,6 +170,8 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
                 add("restore straight after the snapshot", kernel.run("%restore first", "1"))
                 rest()
                 add("a later restore of it", kernel.run("%restore first", "1"))
+                add("a pass over the array, the first since", kernel.run("data[::512].sum()"))
+                add("a pass over the array, the second", kernel.run("data[::512].sum()"))
             for _ in range(repeats * (turn == 0)):
                 kernel.run(SMALL_CHANGE)
                 settle()

@@ -64,7 +64,10 @@ class ModelMachine:
 
     def snapshot(self, *refs):
         memory, disk = self.store.scratch(), self.store.scratch()
-        for writer, content in ((PageWriter(memory), self.memory), (Qcow2Writer(disk, DISK), self.disk)):
+        for writer, content in (
+            (pages := PageWriter(memory), self.memory),
+            (Qcow2Writer(disk, DISK), self.disk),
+        ):
             with writer:
                 size = writer.block_size
                 for block in self._dirty[size]:
@@ -73,7 +76,13 @@ class ModelMachine:
                 writer.finish()
         manifest = Manifest(PLATFORM, Moment())
         node = self.store.publish(
-            manifest, parent=self.node, memory=memory, disk=disk, state=b"devices", refs=refs
+            manifest,
+            parent=self.node,
+            memory=memory,
+            disk=disk,
+            state=b"devices",
+            refs=refs,
+            memory_checksum=pages.checksum,
         )
         if self.node:
             self.store.unpin(self.node)

@@ -23,6 +23,11 @@ def test_the_tour_runs_and_prints_its_outputs(zeish, template, tmp_path):
 
     listed = json.loads(zeish("snapshots", "tour.ipynb", "--json").stdout)
     assert ["loaded"] in [snapshot["names"] for snapshot in listed]
+    used = json.loads(zeish("du", "--json").stdout)
+    assert (
+        used["total"] > used["kinds"]["images"] > used["notebooks"][str(tmp_path / "tour.ipynb")]["named"] > 0
+    )
+    assert "of their 3 TiB (`store_limit`)" in zeish("du", ZEISH_STORE_LIMIT="3T").stdout
     (tmp_path / "other.ipynb").write_text("{}")
     zeish("snapshots", "mv", "tour.ipynb", "other.ipynb")
     assert "loaded" in zeish("snapshots", "other.ipynb").stdout

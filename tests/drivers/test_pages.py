@@ -7,6 +7,7 @@ import pytest
 
 from zeish_kernel import magics, settings
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.machine.space import Space
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.pages import PAGE
@@ -62,7 +63,11 @@ async def test_each_snapshot_holds_every_page_as_it_was(home, template, tmp_path
     async def refuse(pid):
         return None
 
+    async def know_none(self):
+        """What a free page holds isn't saved."""
+
     monkeypatch.setattr(Blocks, "capture", look)
+    monkeypatch.setattr(Space, "find_free_pages", know_none)
     if not marks:
         monkeypatch.setattr(userfault, "take", refuse)
     with Store(home, lazy=True) as store:

@@ -49,6 +49,9 @@ def command(folder, *argv):
 
 
 def test_papermill_runs_its_notebooks_and_a_third_that_uses_their_model(project, tmp_path):
+    assert {"seaborn", "sklearn.tree"} <= set(
+        project.record.imports
+    ) and "wines" not in project.record.imports
     here = project.root / "notebooks"
     third = nbformat.read(here / "prepare.ipynb", 4)
     third.cells = [nbformat.v4.new_code_cell(PREDICT)]

@@ -19,7 +19,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.errors import MachineError, SnapshotNotFound, StoreFull
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.timeline import Timeline
-from zeish_kernel.store import gc
+from zeish_kernel.store import gc, usage
 from zeish_kernel.store.qcow2 import Qcow2Writer
 from zeish_kernel.store.records import Manifest, Moment
 from zeish_kernel.store.store import Store
@@ -96,6 +96,19 @@ async def rig(tmp_path):
     rig = Rig(tmp_path)
     yield rig
     await rig.close()
+
+
+async def test_a_store_over_its_limit_keeps_one_undo_wherever_that_leads(rig, monkeypatch):
+    for value in range(1, 7):
+        rig.cell(value)
+        await rig.timeline.autosnapshot()
+    await rig.undo(4)
+    monkeypatch.setattr(usage, "limit", lambda store, setting: 1)
+    rig.timeline.tidy()
+    await rig.timeline.close()
+    assert len(await rig.timeline.entries()) == 3
+    await rig.undo(1)
+    assert rig.machine.value == 1
 
 
 async def test_a_removed_snapshot_is_no_target(rig):

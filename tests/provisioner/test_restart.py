@@ -80,6 +80,10 @@ def test_changed_settings_apply_and_only_a_new_size_boots(launch, tmp_path):
 
 def test_a_preloaded_package_is_fresh_and_an_upgrade_of_it_is_used(kernel):
     look = "numpy.__version__, pandas.get_option('display.max_columns'), matplotlib.get_backend()"
+    assert kernel.value(
+        "{'sklearn.ensemble', 'matplotlib.backends.backend_agg'} <= {*__import__('sys').modules}"
+    )
+    assert kernel.value("[name for name in dir() if name in ('sklearn', 'figure', 'Figure')]") == []
     kernel.run("import matplotlib, numpy, pandas")
     before, numbers = kernel.value(look), {kernel.value("numpy.random.rand()")}
     assert before[1] == 20 and "inline" in before[2]
@@ -92,7 +96,10 @@ def test_a_preloaded_package_is_fresh_and_an_upgrade_of_it_is_used(kernel):
         numbers.add(kernel.value("numpy.random.rand()"))
     assert len(numbers) == 3
 
-    kernel.run("with open(numpy.__file__, 'a') as file: file.write('__version__ += \".post1\"')")
+    upgrade = (
+        "with open(numpy.__file__, 'a') as file: file.write('__version__ += \".post1\"')  # as pip would"
+    )
+    assert "preloaded the earlier numpy: restart" in kernel.run(upgrade).stderr
     kernel.restart()
     assert kernel.value("__import__('numpy').__version__") == f"{before[0]}.post1"
 

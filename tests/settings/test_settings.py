@@ -143,3 +143,29 @@ def test_only_the_user_grants_data_and_an_env_file_and_can_to_one_project(projec
     user_file.write_text(f"[projects.study]\n{grant}")
     with pytest.raises(SettingsError, match="whole path in quotes"):
         settings.load(project)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ('"no"', False),
+        ("[]", False),
+        ('["a.b", " c", "a.b"]', ("a.b", "c")),
+        ('"sklearn, torch"', ("sklearn", "torch")),
+    ],
+)
+def test_a_project_may_list_what_to_preload(project, typed, meant):
+    (project / "zeish.toml").write_text(f"preload = {typed}")
+    assert settings.load(project).preload == meant
+
+
+@pytest.mark.parametrize("typed", ["scikit-learn", "os'); print('", 3, [f"m{n}" for n in range(65)]])
+def test_only_modules_are_preloaded(typed):
+    with pytest.raises(SettingsError, match="as `import` names them"):
+        settings.Settings(preload=typed)
+
+
+def test_a_project_has_no_say_in_spares_or_the_stores_limit(project):
+    (project / "zeish.toml").write_text('spares = 16\nstore_limit = "1M"')
+    chosen = settings.load(project, warn=(notes := []).append)
+    assert (chosen.spares, chosen.store_limit, len(notes)) == (1, None, 2)

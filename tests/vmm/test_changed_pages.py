@@ -1,23 +1,32 @@
 """Both ways to find a process's changed pages. A Python that maps a file stands in for a VMM here."""
 
 import asyncio
+import io
 import os
 import random
 import re
+import struct
 import subprocess
 import sys
 
 import pytest
 
+from zeish_kernel.errors import GuestError
+from zeish_kernel.store import overlay
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PAGE, PageWriter
 from zeish_kernel.vmm.pages import userfault
+from zeish_kernel.vmm.pages.free_pages import PageRecords
+from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.private_pages import PrivatePages
+from zeish_kernel.vmm.pages.release import Release
+from zeish_kernel.vmm.pages.tracee import on_a_thread
 from zeish_kernel.vmm.pages.watch import PageWatch
 from zeish_kernel.vmm.pages.written_pages import WrittenPages
 
 PAGES = 16384
 IN_THE_FILE = 6000
+RECORDS_AT = 1024
 CHILD = """
 import mmap, os, sys
 with open(sys.argv[1], "rb") as file:
@@ -35,8 +44,11 @@ class Child:
             file.write(os.urandom(IN_THE_FILE * PAGE))
             file.truncate(PAGES * PAGE)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = subprocess.Popen([sys.executable, "-c", CHILD, self.file], bufsize=0, **pipes)
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", CHILD, self.file], cwd=folder.parent, bufsize=0, **pipes
+        )
         self.run("pass")
+        self.memory = GuestMemory(self.file, PAGES * PAGE, lambda: self.process.pid)
 
     def run(self, code):
         self.process.stdin.write(f"{code}\n".encode())
@@ -71,14 +83,13 @@ class Child:
 def child(request, tmp_path):
     child = Child(tmp_path)
     with child.process:
-        mapping = child.process.pid, child.file, PAGES * PAGE
         child.fill(7, 1)
         if request.param == "private":
-            child.pages = PrivatePages(*mapping)
+            child.pages = PrivatePages(child.memory)
             yield child
         elif descriptor := asyncio.run(userfault.take(child.process.pid)):
             with descriptor:
-                child.pages = WrittenPages(*mapping, descriptor)
+                child.pages = WrittenPages(child.memory, descriptor)
                 yield child
         else:
             assert tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 7) or os.getuid()
@@ -125,6 +136,99 @@ def test_any_writes_are_saved(child):
     assert child.is_saved()
 
 
+RECORDS = {"sections": [RECORDS_AT * PAGE], "kind_at": 48, "order_at": 40, "free_kind": 0xF0000000}
+
+
+def set_free(child, page, order, free=True):
+    """As Linux marks the first page of a free piece."""
+    at, record = RECORDS_AT * PAGE + page * 64 + 40, struct.pack("QI", order, RECORDS["free_kind"] * free)
+    child.run(f"memory[{at}:{at + 12}] = {record}")
+
+
+def test_free_pages_are_left_out_and_stored_again_once_they_are_used(child):
+    child.memory.learn_page_records(RECORDS)
+    fill = f"memory[{8192 * PAGE}:{9216 * PAGE}] = b'x' * {1024 * PAGE}"
+    child.run(fill)
+    set_free(child, 8192 + 512, 9)
+    set_free(child, 8192 + 64, 7)  # no piece starts there
+    set_free(child, 8192 + 256, 5)
+    assert [page for page in child.capture() if page >= 8192] == list(range(8192, 8192 + 512))
+
+    set_free(child, 8192, 9)
+    assert [page for page in child.capture(settle=False) if page >= 8192] == list(range(8192, 8192 + 512))
+    child.capture()
+    assert child.layers[-1].stat().st_size < 8 * PAGE and child.capture() == []
+
+    for page in (8192, 8192 + 512):
+        set_free(child, page, 9, False)
+    child.run(fill)
+    child.capture()
+    assert child.is_saved()
+
+
+def test_only_memory_that_has_stayed_free_is_released(child):
+    child.memory.learn_page_records(RECORDS)
+    release = Release(child.memory.mapping, child.memory.free)
+    child.run(f"memory[{6144 * PAGE}:] = b'x' * {10240 * PAGE}")
+    for page in range(7168, PAGES, 1024):
+        set_free(child, page, 10)
+    assert not release.is_due() and release.is_due()
+    set_free(child, 7168, 10, False)
+    set_free(child, 6144, 10)
+
+    async def run():
+        await on_a_thread(release.run)
+
+    asyncio.run(run())
+    assert [page for page in child.memory.mapping.private() if page >= 6144] == list(range(6144, 8192))
+    child.run(f"assert memory[{6144 * PAGE}:].count(b'x') == {2048 * PAGE}")
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        {"sections": []},
+        {"sections": [PAGES * PAGE]},
+        {"sections": [-PAGE]},
+        {"kind_at": 62},
+        {"order_at": "8"},
+    ],
+)
+def test_records_outside_the_guests_memory_are_refused(lie):
+    with pytest.raises(GuestError):
+        PageRecords.checked({**RECORDS, **lie}, PAGES * PAGE)
+
+
+@pytest.mark.parametrize("way", [WrittenPages, PrivatePages])
+async def test_an_overlay_gives_the_layers_content_and_is_no_change(tmp_path, way):
+    child, choose = Child(tmp_path), random.Random(2)
+    for number in range(3):
+        child.layers.append(tmp_path / f"layer-{number}")
+        with PageWriter(child.layers[-1]) as writer:
+            for first in choose.sample(range(0, 8192, 256), 20):
+                count, skip = choose.choice([1, 5, 64, 200]), choose.randrange(50)
+                if choose.random() < 0.3:
+                    writer.add_zeros(first + skip, count)
+                else:
+                    writer.add(first + skip, choose.randbytes(count * PAGE))
+            writer.finish()
+    with child.process, await userfault.take(child.process.pid) or io.BytesIO() as descriptor:
+        child.memory.overlay = found = overlay.read(child.layers)
+        assert len(found.scattered) and {bool(one.file) for one in found.stretches} == {True, False}
+        await child.memory.apply_overlay()
+        assert len(child.memory.mapping.private()) < len(found.scattered) + 64
+        if way is WrittenPages and isinstance(descriptor, io.BytesIO):
+            pytest.skip("this host's Linux won't record writes")
+        child.pages = way(child.memory, *[descriptor] * (way is WrittenPages))
+        assert child.capture() == []
+        mapped = next(one.page for one in found.stretches if one.file and one.page < IN_THE_FILE)
+        for page in (mapped, int(found.scattered[0])):  # back to what the file has
+            child.run(
+                f"memory[{page * PAGE}:{page * PAGE + PAGE}] = open(sys.argv[1], 'rb').read()[{page * PAGE}:][:{PAGE}]"
+            )
+        assert mapped in child.capture() and child.is_saved()
+
+
 @pytest.mark.parametrize("marks", [True, False])
 async def test_a_file_may_be_mapped_in_pieces(tmp_path, monkeypatch, marks):
     async def refuse(pid):
@@ -137,7 +241,7 @@ async def test_a_file_may_be_mapped_in_pieces(tmp_path, monkeypatch, marks):
         child.run(f"low, high = ({piece} for at in (0, {half * PAGE}))")
         if not marks:
             monkeypatch.setattr(userfault, "take", refuse)
-        watch = PageWatch(child.file, PAGES * PAGE)
+        watch = PageWatch(child.memory)
         await watch.attach(child.process.pid)
         watch.prepare()
         child.run("low[-1], high[0], high[-1] = b'abc'")

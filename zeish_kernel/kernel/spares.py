@@ -141,7 +141,8 @@ async def _warmed(guest: Guest) -> Guest:
     network = guest.machine.network
     await guest.wake({"reason": "new", "env": await network.open(), "cwd": "/home/user"})
     await network.ready()
-    for code in _WARM_UP if guest.kernel else ():
-        assert guest.kernel
-        await ask(guest.kernel, "shell", execute_request(code, store_history=False))
+    await guest.machine.call("workspace.rehearse")
+    if kernel := guest.kernel:
+        for code in _WARM_UP:
+            await ask(kernel, "shell", execute_request(code, store_history=False))
     return guest

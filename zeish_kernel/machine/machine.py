@@ -293,6 +293,7 @@ class Machine:
                     state=state,
                     refs=refs,
                     node_id=node_id,
+                    memory_checksum=pages.checksum,
                 )
             finally:
                 memory.unlink(missing_ok=True)
@@ -349,6 +350,7 @@ class Machine:
             async with self._busy:
                 if hasattr(self, "driver"):
                     await self.driver.stop()
+                    self.driver.memory.close()
             if keep_disk:
                 await self._store.call(salvage, self._store, self._own.path, self.record, keep_disk)
                 keep_disk = None

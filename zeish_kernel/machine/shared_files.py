@@ -85,6 +85,7 @@ class SharedFiles:
         return layer_files.is_whole(store.stamps, path)
 
     def close(self) -> None:
+        self.overlay = None
         if self._memory >= 0:
             os.close(self._memory)
             self._memory = -1

@@ -1,6 +1,7 @@
 """The store's immutable files: layers and attachments. Each has its checksum in its name.
 
-The checksum is XXH3, 128 bits. A file from an earlier release has none.
+The checksum is XXH3, 128 bits. One that starts with `h` takes the first 4 KiB last, as a memory layer is written.
+A file from an earlier release has none.
 """
 
 from __future__ import annotations
@@ -17,6 +18,9 @@ from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.stamps import Stamps
 from zeish_kernel.errors import SnapshotDamaged
 
+HEADER_LAST = "h"
+_HEADER = 4096
+
 
 class Sealed(NamedTuple):
     """A finished file that is ready to be moved in."""
@@ -25,12 +29,15 @@ class Sealed(NamedTuple):
     checksum: str
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Path, *, header_last: bool = False) -> str:
     from xxhash import xxh3_128
 
     # A VMM may have swapped its file for a link or a pipe.
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()
+        header = file.read(_HEADER * header_last)
+        digest = hashlib.file_digest(file, xxh3_128)
+    digest.update(header)
+    return HEADER_LAST * header_last + digest.hexdigest()
 
 
 def seal(path: Path) -> Sealed:
@@ -55,7 +62,8 @@ def admit(stamps: Stamps, file: Sealed, folder: Path) -> tuple[str, int]:
 def is_whole(stamps: Stamps, path: Path) -> bool:
     if not (expected := named_checksum(path)):
         return path.exists()
-    return stamps.verify(path, expected, lambda path: checksum(path) == expected)
+    header_last = expected.startswith(HEADER_LAST)
+    return stamps.verify(path, expected, lambda path: checksum(path, header_last=header_last) == expected)
 
 
 def verify(stamps: Stamps, path: Path) -> None:

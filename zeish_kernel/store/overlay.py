@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from zeish_kernel.store.chain import Chain, Run
-from zeish_kernel.store.pages import PAGE, Content, Hashes, hashes_of
+from zeish_kernel.store.pages import PAGE, Content, Hashes, hashes_of, zeros_apart
 
 if TYPE_CHECKING:
     from zeish_kernel.store.layer import Numbers
@@ -71,8 +71,9 @@ def read(layers: Sequence[Path]) -> Overlay | None:
         if not (divided := _divide(chain)):
             return None
         long, short = divided
-        content = np.zeros((sum(run.length for run in short), PAGE // 8), np.uint64)
-        rest = content.reshape(-1).view(np.uint8).data
+        size = sum(run.length for run in short) * PAGE
+        rest = memoryview(zeros_apart(size))[:size]
+        content = np.frombuffer(rest, np.uint64).reshape(-1, PAGE // 8)
         for run in short:
             chain.read_into(run, rest[: run.length * PAGE])
             rest = rest[run.length * PAGE :]

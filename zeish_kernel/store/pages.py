@@ -6,17 +6,18 @@ and each page's offset, 0 for a page of zeros. Holes carry no meaning, so any co
 
 from __future__ import annotations
 
+import mmap
 import os
 import struct
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128, xxh3_128_digest
 
+from zeish_kernel.store.bulk_writes import LARGE, BulkWrites
 from zeish_kernel.store.layer import Index, write_at
-from zeish_kernel.store.layer_files import damaged
+from zeish_kernel.store.layer_files import HEADER_LAST, damaged
 
 if TYPE_CHECKING:
     from zeish_kernel.store.layer import Numbers
@@ -30,12 +31,17 @@ Content = np.ndarray[tuple[int, int], np.dtype[np.uint64]]
 Hashes = np.ndarray[tuple[int], np.dtype[np.void]]
 
 
+def zeros_apart(size: int) -> mmap.mmap:
+    """Room for a large array that is given back whole. From malloc, it would stay behind in a thread's arena."""
+    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+
+
 def hashes_of(content: Content) -> Hashes:
     return np.frombuffer(b"".join(map(xxh3_128_digest, content)), "V16")  # type: ignore[arg-type]
 
 
 class PageWriter:
-    """Writes a new layer. Each page may be added once, in any order, from several threads."""
+    """Writes a new layer. Each page may be added once, in any order."""
 
     block_size = PAGE
 
@@ -44,7 +50,10 @@ class PageWriter:
         self._end = PAGE
         self._runs: list[tuple[int, int, int]] = []
         self._scattered: list[Numbers] = []
-        self._lock = threading.Lock()
+        self._bulk = BulkWrites(path, self._fd)
+        self._hash = xxh3_128()
+        self.checksum = ""
+        """The finished file's, which so needn't be read again."""
 
     def add(self, block: int, data: bytes | memoryview) -> None:
         """Store whole pages, the first of which has the number `block`."""
@@ -59,10 +68,12 @@ class PageWriter:
         self._scattered.append(np.stack([blocks, offsets]))
 
     def _append(self, data: bytes | memoryview) -> int:
-        with self._lock:
-            offset = self._end
-            self._end += len(data)
-        write_at(self._fd, data, offset)
+        offset, self._end = self._end, self._end + len(data)
+        self._hash.update(data)
+        if len(data) >= LARGE and np.frombuffer(data, np.uint8).ctypes.data % PAGE == 0:
+            self._bulk.write(memoryview(data), offset)
+        else:
+            write_at(self._fd, data, offset)
         return offset
 
     def finish(self) -> None:
@@ -72,13 +83,17 @@ class PageWriter:
         index = np.stack([np.repeat(firsts, counts) + steps, np.where(starts, starts + steps * PAGE, 0)])
         index = np.concatenate([index, *self._scattered], axis=1)
         index = index[:, np.argsort(index[0], kind="stable")]
-        write_at(self._fd, index.astype("<i8").tobytes(), self._end)
-        write_at(self._fd, _HEADER.pack(_MAGIC, index.shape[1], self._end), 0)
+        header = _HEADER.pack(_MAGIC, index.shape[1], self._end).ljust(PAGE, b"\0")
+        self._append(index.astype("<i8").tobytes())
+        write_at(self._fd, header, 0)
+        self._hash.update(header)
+        self.checksum = HEADER_LAST + self._hash.hexdigest()
 
     def __enter__(self) -> PageWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._bulk.close()
         os.close(self._fd)
 
 

@@ -265,6 +265,7 @@ class Store:
         state: bytes | None,
         refs: Sequence[Ref] = (),
         node_id: str | None = None,
+        memory_checksum: str = "",
     ) -> Node:
         """Make a pinned node from `scratch` files that hold what changed since the pinned `parent`.
 
@@ -279,7 +280,8 @@ class Store:
                 disk_head = parent.disk if parent else None
                 if disk:
                     disk, disk_head = self._shorten(disk, disk_head, manifest.platform.hardware.disk)
-                new_disk, new_memory = (seal(file) if file else None for file in (disk, memory))
+                new_disk = disk and seal(disk)
+                new_memory = memory and (Sealed(memory, memory_checksum) if memory_checksum else seal(memory))
                 with self.db.transaction() as db:
                     if new_disk:
                         if parent and not self.layers(disk_head):

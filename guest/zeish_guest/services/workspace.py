@@ -7,6 +7,7 @@ import errno
 import glob
 import os
 import stat
+import tempfile
 import threading
 import time
 from typing import Any
@@ -17,7 +18,7 @@ from zeish_guest.sandboxd.calls import Call, hub, on_wake, service
 from zeish_guest.sandboxd.processes import defaults
 from zeish_guest.workspace import changes, sqlite
 from zeish_guest.workspace.offer import PIECE, Offer
-from zeish_guest.workspace.record import BARE, JOURNAL, mark
+from zeish_guest.workspace.record import BARE, JOURNAL, Record, mark
 from zeish_guest.workspace.replica import Replica
 from zeish_guest.workspace.waiters import waiters
 
@@ -71,6 +72,19 @@ def record(call: Call) -> dict[str, Any]:
             replica.begin(args["root"], args["born"])
         lists = {"gates": list(record.gates), "unsent": list(record.unsent)}
         return {**record.facts, "versions": dict(record.versions), **lists}
+
+
+@service("workspace.rehearse")
+def rehearse(call: Call) -> dict[str, Any]:
+    """In a spare: go once through what a first workspace takes, and keep no trace of it."""
+    _replica()
+    with tempfile.TemporaryDirectory(dir="/home") as root:
+        with open(f"{root}/file", "a") as file:
+            file.write("\n")
+        (record := Record()).facts["root"] = root
+        with contextlib.closing(changes.Changes(record)) as watched:
+            watched.find()
+    return {}
 
 
 @service("workspace.apply")

@@ -70,6 +70,10 @@ class Changes:
         except OSError:
             self.blind = True
 
+    def close(self) -> None:
+        self._inotify.close()
+        self._opens.close()
+
     def suspect_all(self) -> None:
         self.watch("")
         with contextlib.suppress(OSError):

@@ -5,7 +5,6 @@ import errno
 import os
 import socket
 
-import psutil
 import pytest
 
 from zeish_kernel.base import sizes
@@ -24,7 +23,7 @@ SIZE = 8 << 20
 
 def placed(folder) -> Diff:
     changes = Diff(folder, SIZE, inherit=True)
-    changes.place(os.getpid())
+    changes.place(SIZE)
     return changes
 
 
@@ -74,13 +73,13 @@ def test_a_diff_moves_to_the_disk_while_the_host_is_short_of_memory(tmp_path, mo
     os.pwrite(in_memory.fd, b"a" * PAGE + bytes(PAGE), PAGE)
     with monkeypatch.context() as patch:
         patch.setattr(diff, "available_memory", lambda: 1 << 20)
-        changes.place(os.getpid())
+        changes.place(SIZE)
     assert (changes.file.name, os.fstat(in_memory.fd).st_blocks) == ("diff", 0)
 
-    changes.place(os.getpid())
+    changes.place(SIZE)
     assert pages_of(changes, tmp_path / "layer") == {1: b"a", 2: b"\0"}
     changes.clear()
-    changes.place(os.getpid())
+    changes.place(SIZE)
     assert changes.file == in_memory
     changes.close()
 
@@ -95,12 +94,12 @@ def test_a_move_that_failed_leaves_no_stale_page_for_a_later_snapshot(tmp_path, 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
         patch.setattr(diff, "available_memory", lambda: 1 << 20)
         patch.setattr(diff, "write_at", fill_the_disk)
-        changes.place(os.getpid())
-    changes.place(os.getpid())
+        changes.place(SIZE)
+    changes.place(SIZE)
     changes.clear()
 
     monkeypatch.setattr(diff, "available_memory", lambda: 1 << 20)
-    changes.place(os.getpid())
+    changes.place(SIZE)
     assert (changes.file.name, pages_of(changes, tmp_path / "layer")) == ("diff", {})
     changes.close()
 
@@ -110,10 +109,10 @@ def test_with_no_memory_and_no_disk_to_use_a_snapshot_is_refused(tmp_path, monke
     monkeypatch.setattr(diff, "available_memory", lambda: 1 << 20)
     monkeypatch.setattr(diff.os, "lseek", lambda *arguments: 2 << 20)
     with pytest.raises(SnapshotError, match="only 1 MiB free"):
-        changes.place(os.getpid())
+        changes.place(SIZE)
 
-    monkeypatch.setattr(diff, "available_memory", lambda: 2 * psutil.Process().memory_info().rss)
-    changes.place(os.getpid())
+    monkeypatch.setattr(diff, "available_memory", lambda: 2 * SIZE)
+    changes.place(SIZE)
     assert changes.fds == [changes.file.fd]
     changes.close()
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zeish_kernel.errors import SnapshotError
-from zeish_kernel.store.pages import PAGE, Content
+from zeish_kernel.store.pages import PAGE, Content, zeros_apart
 
 Mask = np.ndarray[tuple[int], np.dtype[np.bool_]]
 Pages = np.ndarray[tuple[int], np.dtype[np.int64]]
@@ -103,7 +103,7 @@ class Mapping:
         queue, visited = enumerate(batches), [threading.Event() for _ in batches]
 
         def work() -> None:
-            buffer = np.empty((BATCH, PAGE // 8), np.uint64)
+            buffer = np.frombuffer(zeros_apart(BATCH * PAGE), np.uint64).reshape(BATCH, -1)
             for number, pages in queue:
                 try:
                     self._read(buffer.ctypes.data, self._vectors(pages * PAGE, PAGE))

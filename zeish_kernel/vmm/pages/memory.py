@@ -44,6 +44,9 @@ class GuestMemory:
         overlaid = self.overlay.pages() if self.overlay else None
         self.free = FreePages(self.mapping, PageRecords.checked(answer, self.size), overlaid)
 
+    def close(self) -> None:
+        self.overlay = self.free = None
+
     def written(self) -> int:
         """How many bytes the VMM has of its own. The pages that are dirty now are among them."""
         lines = Path(f"/proc/{self._pid()}/status").read_text(errors="replace").splitlines()

@@ -6,7 +6,7 @@ import os
 import numpy as np
 from xxhash import xxh3_128_digest as digest
 
-from zeish_kernel.store.pages import PAGE, Content, Hashes, PageWriter, hashes_of
+from zeish_kernel.store.pages import PAGE, Content, Hashes, PageWriter, hashes_of, zeros_apart
 from zeish_kernel.vmm.pages.free_pages import BLOCK
 from zeish_kernel.vmm.pages.mapping import Pages
 from zeish_kernel.vmm.pages.memory import GuestMemory
@@ -20,7 +20,7 @@ class PageHashes:
 
     def __init__(self, memory: GuestMemory) -> None:
         self._memory = memory
-        self._saved = np.zeros(memory.size // PAGE, "V16")
+        self._saved = np.frombuffer(zeros_apart(memory.size // PAGE * 16), "V16")
         self._unsaved: list[tuple[Pages, Hashes | np.void]] = []
         if overlay := memory.overlay:
             for stretch in overlay.stretches:

@@ -52,12 +52,12 @@ class Tracee:
 
     @classmethod
     @contextlib.contextmanager
-    def held(cls, pid: int) -> Iterator[Tracee]:
-        """Use it only under `on_a_thread`."""
+    def held(cls, pid: int, *, trusted: bool = False) -> Iterator[Tracee]:
+        """Use it only under `on_a_thread`. Only a `trusted` one may make the call that the jail keeps for a tracer."""
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, pidfd := os.pidfd_open(pid))
             tracee = cls(pid, pidfd)
-            tracee._ask(_SEIZE, _TRACESYSGOOD | _TRACESECCOMP)
+            tracee._ask(_SEIZE, _TRACESYSGOOD | _TRACESECCOMP * trusted)
             tracee._ask(_INTERRUPT)
             tracee._pending = tracee._wait()[0]
             stack.callback(lambda: tracee._ask(_DETACH, tracee._pending))

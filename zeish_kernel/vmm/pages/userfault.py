@@ -21,7 +21,7 @@ _WP_UNPOPULATED, _WP_ASYNC = 1 << 13, 1 << 15
 
 
 def _take(pid: int) -> BinaryIO:
-    with Tracee.held(pid) as tracee:
+    with Tracee.held(pid, trusted=True) as tracee:
         theirs = tracee.call(USERFAULTFD, os.O_CLOEXEC | _USER_MODE_ONLY)
         try:
             ours = os.fdopen(checked(libc.syscall(_PIDFD_GETFD, tracee.pidfd, theirs, 0)), "rb", buffering=0)

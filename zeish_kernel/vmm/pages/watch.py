@@ -58,6 +58,7 @@ class PageWatch:
         self._pages.settle()
 
     def close(self) -> None:
+        self._pages = None  # its tables are large, and a stopped machine may wait long for Python's collector
         if self._userfault:
             self._userfault.close()
 

@@ -1,0 +1,123 @@
+"""`store_limit`, and the account of the space that it rests on."""
+
+import os
+from random import Random
+
+import pytest
+from store_model import MEMORY, ModelMachine, content_of
+
+from zeish_kernel.machine import home_usage
+from zeish_kernel.store import gc, limit, memory_files, names, usage
+from zeish_kernel.store import store as store_module
+from zeish_kernel.store.pages import PAGE
+from zeish_kernel.store.records import Ref
+from zeish_kernel.store.store import Store
+
+
+def save(store, *refs, machine=None):
+    """A snapshot of new memory, and its content."""
+    own = machine or ModelMachine(store)
+    own.write(Random(0))
+    own.memory[:] = os.urandom(MEMORY)
+    own._dirty[PAGE] = set(range(MEMORY // PAGE))
+    saved = own.snapshot(*refs), own.content
+    if not machine:
+        own.stop()
+    return saved
+
+
+def enforce(store, most):
+    gc.collect(store)
+    limit.enforce(store, most)
+    return {node for (node,) in store.db.connection.execute("SELECT id FROM nodes")}
+
+
+@pytest.fixture
+def ended(store):
+    """Saves as a kernel that has ended since."""
+
+    def run(*refs):
+        with Store(store.home) as other:
+            return save(other, *refs)
+
+    return run
+
+
+def test_the_oldest_of_all_notebooks_go_until_the_rest_fit(store, ended):
+    nodes = [ended(Ref(scope, "auto"))[0].id for scope in "abcabc"]
+    each = usage.limited_bytes(usage.items(store)) // 6
+    assert enforce(store, 6 * each) == set(nodes)
+    assert enforce(store, 4 * each + 1) == set(nodes[2:])
+    assert usage.limited_bytes(usage.items(store)) == 4 * each
+
+
+def test_memory_files_and_templates_go_in_their_turn(store, ended):
+    old, newest = (ended(Ref("", "template", key))[0] for key in ("old", "new"))
+    automatic, _ = ended(Ref("a", "auto"))
+    memory_files.prepare(store, newest)
+    assert enforce(store, usage.limited_bytes(usage.items(store)) - 1) == {newest.id, automatic.id}
+    assert memory_files.layers(store) == {newest.memory} != {old.memory}
+    assert enforce(store, 1) == {newest.id} and not memory_files.layers(store)
+
+
+def test_what_a_user_has_kept_is_neither_taken_nor_counted(store, ended):
+    refs = (
+        Ref("a", "name", "n"),
+        Ref("a", "kept", "k"),
+        Ref("s", "held", "pause-0"),
+        Ref("", "restart", "r"),
+    )
+    kept = [ended(ref) for ref in refs]
+    assert usage.limited_bytes(usage.items(store)) == 0
+    ended(Ref("a", "auto"))
+    assert enforce(store, 1) == {node.id for node, _ in kept}
+    assert all(content_of(store, node) == content for node, content in kept)
+
+
+def test_a_named_snapshot_keeps_its_template_and_what_it_has_of_automatic_ones(store, ended):
+    with Store(store.home) as other:
+        machine = ModelMachine(other)
+        template, _ = save(other, Ref("", "template", "old"), machine=machine)
+        save(other, Ref("a", "auto"), machine=machine)
+        machine.write(Random(1))
+        named, content = machine.snapshot(Ref("a", "name", "n")), machine.content
+    newest, _ = ended(Ref("", "template", "new"))
+    assert enforce(store, 1) == {template.id, named.id, newest.id}
+    assert content_of(store, named) == content
+
+
+def test_a_live_kernel_keeps_its_last_undo_step_and_what_it_runs_on(store):
+    with Store(store.home) as kernel:
+        nodes = [save(kernel, Ref("a", "auto"))[0] for _ in range(6)]
+        limit.protect(kernel, "a", nodes[1].id)
+        running = ModelMachine(kernel, kernel.pin(nodes[2].id))
+        assert enforce(store, 1) == {nodes[place].id for place in (1, 2, 4, 5)}
+        assert memory_files.layers(store) == {nodes[2].memory}
+        running.stop()
+    assert enforce(store, 1) == set()
+
+
+def test_automatic_snapshots_of_an_earlier_release_keep_their_lifetime(store, ended, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(store_module, "_LIMITS", "")
+        earlier, _ = ended(Ref("a", "auto"))
+    ended(Ref("a", "auto"))
+    assert enforce(store, 1) == {earlier.id}
+
+
+def test_the_kinds_add_up_to_what_is_on_the_disk(store, ended):
+    ended(Ref("a", "name", "n"), Ref("b", "auto"))
+    node, _ = ended(Ref("b", "auto"))
+    memory_files.prepare(store, node)
+    os.link(memory_files.path_of(store, node.memory), store.home.folder("machines", "m") / "memory")
+    found = home_usage.measure(store, 5 << 20)
+    files = {
+        path.stat().st_ino: path.stat().st_blocks * 512
+        for path in store.home.path.rglob("*")
+        if path.is_file()
+    }
+    assert found.total == sum(files.values()) == sum(found.kinds.values())
+    sizes = {scope: sum(entry.bytes for entry in names.entries(store, scope)) for scope in "ab"}
+    assert found.notebooks == {"a": {"named": sizes["a"]}, "b": {"automatic": sizes["b"] - sizes["a"]}}
+    assert (found.limited, found.limit) == (found.kinds["automatic"] + found.kinds["memory files"], 5 << 20)
+    assert "running" not in found.kinds
