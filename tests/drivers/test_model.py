@@ -23,7 +23,7 @@ def digests():
 """
 
 
-@pytest.mark.every_driver
+@pytest.mark.whole_suite
 def test_machines_match_a_plain_model(kernel):
     random, model, saved = Random(int(os.environ.get("ZEISH_TEST_SEED", 5))), bytearray(SIZE), {}
     kernel.run(GUEST)

@@ -30,7 +30,9 @@ def save(machine, name, writes=6):
 def reads(monkeypatch):
     """The files that have been read through for verification."""
     seen, checksum, equals = [], layer_files.checksum, Chain.equals_flat
-    monkeypatch.setattr(layer_files, "checksum", lambda path: seen.append(path) or checksum(path))
+    monkeypatch.setattr(
+        layer_files, "checksum", lambda path, **how: seen.append(path) or checksum(path, **how)
+    )
     monkeypatch.setattr(Chain, "equals_flat", lambda chain, fd: seen.append("flat") or equals(chain, fd))
     return seen
 
@@ -119,10 +121,10 @@ def test_a_file_that_cannot_be_read_counts_as_damaged(store, monkeypatch):
     node, _ = save(ModelMachine(store), "a")
     bad, checksum = damage.top_layer(store, node, "disk"), layer_files.checksum
 
-    def read(path):
+    def read(path, **how):
         if path == bad:
             raise OSError(errno.EIO, "Input/output error")
-        return checksum(path)
+        return checksum(path, **how)
 
     monkeypatch.setattr(layer_files, "checksum", read)
     assert check(store).files == [bad.name]
