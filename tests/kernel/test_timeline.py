@@ -104,9 +104,10 @@ async def test_a_store_over_its_limit_keeps_one_undo_wherever_that_leads(rig, mo
         await rig.timeline.autosnapshot()
     await rig.undo(4)
     monkeypatch.setattr(usage, "limit", lambda store, setting: 1)
+    await rig.timeline.settle()
     rig.timeline.tidy()
     await rig.timeline.close()
-    assert len(await rig.timeline.entries()) == 3
+    assert len(await rig.timeline.entries()) == 3 and "over `store_limit`" in rig.said[0]
     await rig.undo(1)
     assert rig.machine.value == 1
 

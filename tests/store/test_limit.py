@@ -51,13 +51,21 @@ def test_the_oldest_of_all_notebooks_go_until_the_rest_fit(store, ended):
     assert usage.limited_bytes(usage.items(store)) == 4 * each
 
 
-def test_memory_files_and_templates_go_in_their_turn(store, ended):
+def test_memory_files_go_first_and_templates_in_their_turn(store, ended):
     old, newest = (ended(Ref("", "template", key))[0] for key in ("old", "new"))
     automatic, _ = ended(Ref("a", "auto"))
     memory_files.prepare(store, newest)
-    assert enforce(store, usage.limited_bytes(usage.items(store)) - 1) == {newest.id, automatic.id}
-    assert memory_files.layers(store) == {newest.memory} != {old.memory}
-    assert enforce(store, 1) == {newest.id} and not memory_files.layers(store)
+    for left in ([old, newest, automatic], [newest, automatic], [newest], [newest]):
+        assert enforce(store, usage.limited_bytes(usage.items(store)) - 1) == {node.id for node in left}
+        assert not memory_files.layers(store)
+    assert not limit.enforce(store, 1)
+
+
+def test_a_limit_that_one_kernel_raises_holds_for_those_that_set_none(store):
+    automatic = usage.limit(store, None)
+    for setting, expected in ((1, automatic), (2 * automatic, 2 * automatic)):
+        limit.enforce(store, setting)
+        assert (usage.limit(store, None), usage.limit(store, 5)) == (expected, 5)
 
 
 def test_what_a_user_has_kept_is_neither_taken_nor_counted(store, ended):
@@ -109,7 +117,7 @@ def test_the_kinds_add_up_to_what_is_on_the_disk(store, ended):
     ended(Ref("a", "name", "n"), Ref("b", "auto"))
     node, _ = ended(Ref("b", "auto"))
     memory_files.prepare(store, node)
-    os.link(memory_files.path_of(store, node.memory), store.home.folder("machines", "m") / "memory")
+    os.link(store.files / store.layers(node.disk)[0].file, store.home.folder("machines", "m") / "layer")
     found = home_usage.measure(store, 5 << 20)
     files = {
         path.stat().st_ino: path.stat().st_blocks * 512

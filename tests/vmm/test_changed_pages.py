@@ -170,6 +170,7 @@ def test_only_memory_that_has_stayed_free_is_released(child):
     child.memory.learn_page_records(RECORDS)
     release = Release(child.memory.mapping, child.memory.free)
     child.run(f"memory[{6144 * PAGE}:] = b'x' * {10240 * PAGE}")
+    child.capture()
     for page in range(7168, PAGES, 1024):
         set_free(child, page, 10)
     assert not release.is_due() and release.is_due()
@@ -180,7 +181,8 @@ def test_only_memory_that_has_stayed_free_is_released(child):
         await on_a_thread(release.run)
 
     asyncio.run(run())
-    assert [page for page in child.memory.mapping.private() if page >= 6144] == list(range(6144, 8192))
+    held = child.memory.mapping.private(swapped=False)
+    assert held[held >= 6144].tolist() == list(range(6144, 8192)) and not release.is_due()
     child.run(f"assert memory[{6144 * PAGE}:].count(b'x') == {2048 * PAGE}")
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 from dataclasses import asdict
-from pathlib import Path
 
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
@@ -21,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with Store(Home()) as store:
-        found = home_usage.measure(store, settings.load(Path.cwd()).store_limit)
+        found = home_usage.measure(store, settings.load(store.folder).store_limit)
     if args.json:
         terminal.print_json(asdict(found))
         return 0

@@ -49,11 +49,10 @@ def _prepare_project(home: Home, args: argparse.Namespace, config: dict[str, Any
     with Store(home) as store, terminal.progress() as progress:
         project.build(found, wanted, chosen.image, progress)
         chosen.image = found.image
-        asyncio.run(
-            templates.template(
-                Runtime(store, chosen, found.root, label="zeish install", progress=progress, project=found)
-            )
-        )
+        runtime = Runtime(store, chosen, found.root, label="zeish install", progress=progress, project=found)
+        asyncio.run(templates.template(runtime))
+    for notice in runtime.notices:
+        print(notice, file=sys.stderr)
     print(f"Built {found.root / wanted.source} as the image {found.image}.")
     print(f"The project's new kernels use it, until `zeish image rm {found.image}`.")
 

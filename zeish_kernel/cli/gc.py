@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import shutil
-from pathlib import Path
 
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
@@ -49,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         kinds = ["auto", "kept"] * args.automatic + ["template"] * args.templates
         names.drop_kinds(store, kinds)
         gc.collect(store, thorough=True)
-        limit.enforce(store, settings.load(Path.cwd()).store_limit)
+        limit.enforce(store, settings.load(store.folder).store_limit)
         with locked(store.folder / "gc.lock"):
             catalog.collect(home, gc.images_in_use(store))
     after = _space(home)

@@ -186,7 +186,7 @@ async def resume(
         except (MachineError, SnapshotDamaged) as error:
             cause = f"The old disk didn't boot ({error.cause})"
     store = runtime.store
-    await store.call(names.add, store, Ref(scope, "auto"), node.id)
+    await store.call(names.add, store, Ref(scope, "kept", f"old-disk-{node.id[:8]}"), node.id)
     cure = f"`zeish snapshots files {node.id[:8]} FOLDER` gives the old disk's files"
     runtime.notify(f"{cause}. This is a fresh machine: {cure}.")
     return None

@@ -64,6 +64,7 @@ async def load(
             machine = guest.machine
             if listener and guest.kernel:
                 guest.kernel.listener = listener
+            machine.tasks.spawn(workspace.prepare())
             reply = await guest.wake(
                 {**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs
             )

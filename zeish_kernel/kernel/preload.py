@@ -5,7 +5,8 @@ from __future__ import annotations
 from zeish_kernel.runtime import Runtime
 
 _INLINE = "matplotlib_inline.backend_inline"
-_USUAL = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", _INLINE, "sklearn.ensemble")
+_SKLEARN, _ROOMY = "sklearn.ensemble", 1 << 30
+_USUAL = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", _INLINE, _SKLEARN)
 """These are known to import well in the fork server, which has no shell, so a restarted kernel has them too."""
 
 # Each takes a path through ipykernel that imports or compiles something at its first use.
@@ -28,10 +29,11 @@ def modules(runtime: Runtime) -> tuple[str, ...]:
         return (*settings.preload, *[_INLINE] * ("matplotlib.pyplot" in settings.preload))
     if not settings.preload:
         return ()
+    usual = tuple(module for module in _USUAL if module != _SKLEARN or (settings.memory or _ROOMY) >= _ROOMY)
     # A module may read a variable as it is imported, and a template has none of the user's.
     if project and settings.image == project.image and not settings.envs:
-        return tuple(dict.fromkeys((*_USUAL, *project.record.imports)))
-    return _USUAL
+        return tuple(dict.fromkeys((*usual, *project.record.imports)))
+    return usual
 
 
 def in_every_kernel(runtime: Runtime) -> tuple[str, ...]:

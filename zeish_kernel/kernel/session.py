@@ -139,6 +139,7 @@ class Session:
             self.timeline.record()
             if self._inherited:  # from here on it is out of date
                 await self.runtime.store.call(handover.forget, self.runtime.store, self._key)
+                self.timeline.tidy()  # which also protects the %undo that it has taken over
         except ZeishError as error:
             self.contexts.close(error)
             raise

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from zeish_kernel.base.tasks import Tasks, log
+from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.kernel import ask
@@ -95,18 +95,19 @@ class Spares:
         return None
 
     async def _wake(self, template: str) -> Guest | None:
-        store = self.store
+        store, machine = self.store, None
         try:
-            async with self._turn, store.releasing(await store.acquire(store.pin, template)) as node:
-                nobodys = Settings(vmm=node.manifest.platform.vmm.name, network="none", workspace="none")
-                runtime = Runtime(store, nobodys, Path("/"), label="the next start")
-                machine = await Machine.start(runtime, node, role="spare")
-                try:
-                    return await _warmed(Guest(machine))
-                except BaseException:
-                    await machine.stop()
-                    raise
-        except (ZeishError, OSError) as error:
+            async with self._turn:
+                async with store.releasing(await store.acquire(store.pin, template)) as node:
+                    nobodys = Settings(vmm=node.manifest.platform.vmm.name, network="none", workspace="none")
+                    runtime = Runtime(store, nobodys, Path("/"), label="the next start")
+                    machine = await Machine.start(runtime, node, role="spare")
+                return await _warmed(Guest(machine))
+        except BaseException as error:
+            if machine:
+                await to_the_end(machine.stop())
+            if not isinstance(error, ZeishError | OSError):
+                raise
             log.info("No spare was started, so the next start makes its own machine. %s", error)
             return None
 

@@ -31,6 +31,10 @@ T = TypeVar("T")
 _WARM_SECONDS = 600
 
 
+class _WarmingFailed(MachineError):
+    pass
+
+
 async def from_template(runtime: Runtime, start: Callable[[Node], Awaitable[T]]) -> T:
     """Give `start` the template. One from earlier that doesn't load is built again: the host may have changed."""
     asked = time.time()
@@ -67,8 +71,17 @@ async def template(runtime: Runtime, *, broken: str = "") -> Node:
             runtime.progress("Waiting for another process to warm the template")
             while not try_lock(lock):
                 await asyncio.sleep(0.1)
-        built = await store.acquire(_whole_template, store, ref, broken)
-        return built or await _build(runtime, platform, modules, ref)
+        if built := await store.acquire(_whole_template, store, ref, broken):
+            return built
+        try:
+            return await _build(runtime, platform, modules, ref)
+        except _WarmingFailed as error:
+            if isinstance(runtime.settings.preload, tuple) or modules == (
+                usual := preload.in_every_kernel(runtime)
+            ):
+                raise
+            runtime.notify(f"{error.cause}, so it goes without what the project's notebooks import.")
+            return await _build(runtime, platform, usual, ref)
     finally:
         os.close(lock)
 
@@ -96,7 +109,7 @@ async def _warm(kernel: Kernel, purpose: str, code: str) -> str | None:
             reply = await ask(kernel, "shell", execute_request(code, store_history=False))
     except (MachineError, TimeoutError) as error:
         cause = error.cause if isinstance(error, MachineError) else "It didn't end"
-        raise MachineError(
+        raise _WarmingFailed(
             f"The template's Python failed at {purpose} ({cause})",
             "set `preload` to false, or to the modules that work",
         ) from None

@@ -222,4 +222,4 @@ class Timeline:
 
     async def close(self) -> None:
         await self._subject.settle()
-        await self._upkeep.wait()
+        await self._upkeep.close()

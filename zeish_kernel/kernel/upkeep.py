@@ -12,7 +12,12 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Node
-from zeish_kernel.store.store import Store
+from zeish_kernel.store.store import Store, new_id
+
+_OVER_THE_LIMIT = (
+    "The automatic snapshots in use are over `store_limit`, so %undo may go back only one step: "
+    "raise that setting, or see `zeish du`."
+)
 
 
 class Upkeep:
@@ -34,6 +39,8 @@ class Upkeep:
         self._tasks = Tasks()
         self._due: list[Node | None] = []
         self._told = ""
+        self._id = new_id()
+        self._protects = self._warned = False
 
     def unpin(self, node: Node) -> None:
         self._tasks.spawn(self._store.call(self._store.unpin, node))
@@ -50,8 +57,11 @@ class Upkeep:
             due = len(self._due)
             likely = next(filter(None, reversed(self._due)), None)
             try:
-                await asyncio.to_thread(self._tidy, scope, likely, self._undo_target())
+                fits = await asyncio.to_thread(self._tidy, scope, likely, self._undo_target())
                 self._told = ""
+                if not fits and not self._warned and self._settings.autosnapshot != "off":
+                    self._warned = True
+                    self._say(_OVER_THE_LIMIT)
             except Exception as failure:
                 text = f"Recent snapshots may not be on disk yet, and old ones weren't freed. {as_error(failure)}"
                 if text != self._told:
@@ -61,7 +71,8 @@ class Upkeep:
                 del self._due[:due]
                 self._on_done()
 
-    def _tidy(self, scope: str, likely: Node | None, undo_target: str | None) -> None:
+    def _tidy(self, scope: str, likely: Node | None, undo_target: str | None) -> bool:
+        """Returns whether the store is within its limit."""
         from zeish_kernel.store import gc, limit
 
         store, settings = self._store, self._settings
@@ -77,8 +88,14 @@ class Upkeep:
             gc.evict(store, scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))
         finally:
             gc.collect(store)
-        limit.protect(store, scope, undo_target)
-        limit.enforce(store, settings.store_limit)
+        limit.protect(store, self._id, undo_target)
+        self._protects = True
+        return limit.enforce(store, settings.store_limit)
 
-    async def wait(self) -> None:
+    async def close(self) -> None:
         await self._tasks.wait()
+        if self._protects:
+            from zeish_kernel.store import limit
+
+            with contextlib.suppress(SnapshotError, OSError):  # the note then lasts as long as this process
+                await self._store.call(limit.protect, self._store, self._id, None)

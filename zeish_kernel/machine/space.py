@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
+from itertools import pairwise
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import log, to_the_end
@@ -94,9 +95,13 @@ class Space:
 
 
 def _checked_extents(listed: object, size: int) -> list[tuple[int, int]]:
+    """None overlaps another, so the work is bounded by the disk's size."""
     extents = []
     for extent in listed[:_MOST_EXTENTS] if isinstance(listed, list) else []:
         match extent:
             case [int(start), int(length)] if 0 <= start < start + length <= size:
                 extents.append((start, length))
+    extents.sort()
+    if any(start + length > following for (start, length), (following, _) in pairwise(extents)):
+        raise GuestError("The guest's free extents overlap.")
     return extents

@@ -11,26 +11,31 @@ _UNDO = "undo"
 _NEWEST = 2
 
 
-def protect(store: Store, scope: str, node_id: str | None) -> None:
-    """Say where this process's next %undo in a scope leads. The limit spares that while the process lives."""
-    if store.note(key := f"{_UNDO} {store.owner} {scope}") != node_id:
+def protect(store: Store, session: str, node_id: str | None) -> None:
+    """Say where a session's next %undo leads. The limit spares that while this process lives."""
+    if store.note(key := f"{_UNDO} {store.owner} {session}") != node_id:
         store.set_note(key, node_id)
 
 
-def enforce(store: Store, setting: int | None) -> None:
-    """Drop the oldest until the rest fit, or only what must stay is left. Call it after a collection."""
+def enforce(store: Store, setting: int | None) -> bool:
+    """Drop the oldest until the rest fit. Returns False if they can't. Call it after a collection."""
+    usage.note_limit(store, setting)
     most = usage.limit(store, setting)
     while (excess := usage.limited_bytes(found := usage.items(store)) - most) > 0:
         # Another collection may not have folded yet what was dropped for it, and then more would go than must.
         if is_held(store.folder / "gc.lock"):
-            return
+            break
         dropped = False
-        for item in sorted(_droppable(store, found), key=lambda item: item.used):
+        # A memory file is made again in seconds, and a snapshot never.
+        for item in sorted(
+            _droppable(store, found), key=lambda item: (item.kind != usage.MEMORY_FILES, item.used)
+        ):
             if excess > 0 and _drop(store, item):
                 excess, dropped = excess - item.bytes, True
         if not dropped:
-            return
+            return False
         gc.collect(store)
+    return True
 
 
 def _droppable(store: Store, found: list[Item]) -> list[Item]:

@@ -19,6 +19,7 @@ KINDS = {
 }
 """By the kind of reference, in the order in which they claim layers."""
 MEMORY_FILES, RUNNING = "memory files", "running"
+_RAISED = "store_limit"
 _SHARE_OF_THE_DISK, _LEAST_LIMIT = 10, 2 << 30
 
 
@@ -61,7 +62,10 @@ def items(store: Store) -> list[Item]:
     for layer in memory_files.layers(store):
         with contextlib.suppress(FileNotFoundError):
             stat = memory_files.path_of(store, layer).stat()
-            found.append(Item(MEMORY_FILES, "", layer, stat.st_blocks * 512, stat.st_atime))
+            is_mapped = stat.st_nlink > 1  # each machine has a link
+            found.append(
+                Item(RUNNING if is_mapped else MEMORY_FILES, "", layer, stat.st_blocks * 512, stat.st_atime)
+            )
     return found
 
 
@@ -71,4 +75,14 @@ def limited_bytes(found: list[Item]) -> int:
 
 def limit(store: Store, setting: int | None) -> int:
     """`store_limit` in bytes."""
-    return setting or max(shutil.disk_usage(store.folder).total // _SHARE_OF_THE_DISK, _LEAST_LIMIT)
+    return setting or max(_automatic(store), int(store.note(_RAISED) or 0))
+
+
+def note_limit(store: Store, setting: int | None) -> None:
+    """A limit that only a kernelspec raises must hold for the programs that go by `auto`. A note lasts a week."""
+    if setting and setting > _automatic(store):
+        store.set_note(_RAISED, str(setting))
+
+
+def _automatic(store: Store) -> int:
+    return max(shutil.disk_usage(store.folder).total // _SHARE_OF_THE_DISK, _LEAST_LIMIT)

@@ -12,7 +12,7 @@ from zeish_kernel.errors import ZeishError
 from zeish_kernel.workspace.parties import Guest
 
 _WATCH = "workspace.watch"
-_WAKE_GRACE = 0.1
+_WAKE_GRACE = 0.5
 """A machine that has just woken gives its first cell the CPU first."""
 _REST = 1.0
 """Seconds for a writer to finish, which also bounds how often a guest can make the host work."""

@@ -8,10 +8,13 @@ import socket
 import pytest
 
 from zeish_kernel.base import sizes
-from zeish_kernel.errors import HostError, MachineError, SnapshotError
+from zeish_kernel.errors import GuestError, HostError, MachineError, SnapshotError
+from zeish_kernel.machine import space
 from zeish_kernel.store.chain import Chain
+from zeish_kernel.store.layer import data_extents
 from zeish_kernel.store.pages import PAGE, PageWriter
 from zeish_kernel.vmm.disks.fuse_disk import fuse_mounts
+from zeish_kernel.vmm.disks.raw_disk import RawDisk
 from zeish_kernel.vmm.firecracker import diff
 from zeish_kernel.vmm.firecracker.diff import Diff
 from zeish_kernel.vmm.firecracker.driver import Firecracker
@@ -208,3 +211,17 @@ async def test_the_apis_failures_become_ours(listen, monkeypatch, answer, messag
     path, _ = await listen(answer)
     with pytest.raises(MachineError, match=message):
         await Api(path, "VMM").request("GET", "/x")
+
+
+def test_only_whole_clusters_of_sane_free_extents_are_discarded(tmp_path):
+    (tmp_path / "disk").write_bytes(b"x" * SIZE)
+    listed = [[4096, 1 << 20], [SIZE - 1, 2], [-1, 5], "no", [2 << 20, 0.5], [4 << 20, 1 << 16]]
+    RawDisk(tmp_path, [], SIZE).discard(space._checked_extents(listed, SIZE))
+    with (tmp_path / "disk").open("rb") as file:
+        assert list(data_extents(file.fileno())) == [
+            (0, 1 << 16),
+            (1 << 20, 4 << 20),
+            ((4 << 20) + (1 << 16), SIZE),
+        ]
+    with pytest.raises(GuestError, match="overlap"):
+        space._checked_extents([[0, SIZE]] * 2, SIZE)

@@ -75,8 +75,8 @@ class Mapping:
         )
         return [Span(first, base + first, last - first) for first, last, base in parts if first < last]
 
-    def private(self) -> Pages:
-        """Every page that the process has ever written, and still has."""
+    def private(self, *, swapped: bool = True) -> Pages:
+        """Every page that the process has written. One that it dropped under a write mark shows as `swapped`."""
         found = []
         with self.pagemap() as pagemap:
             for offset, address, size in self.spans:
@@ -84,10 +84,8 @@ class Mapping:
                     count = min(_PAGEMAP_STEP, size // PAGE - done)
                     entries = os.pread(pagemap.fileno(), count * 8, (address // PAGE + done) * 8)
                     flags = np.frombuffer(entries, np.uint8)[7::8]
-                    present_or_swapped, of_file = flags & 0xC0, flags & 0x20
-                    found.append(
-                        offset // PAGE + done + np.flatnonzero((present_or_swapped != 0) & (of_file == 0))
-                    )
+                    in_use, of_file = flags & (0xC0 if swapped else 0x80), flags & 0x20
+                    found.append(offset // PAGE + done + np.flatnonzero((in_use != 0) & (of_file == 0)))
         return np.concatenate(found)
 
     def visit(

@@ -32,7 +32,7 @@ class Release:
 
     def is_due(self) -> bool:
         """Only what was free at the last look too counts, or a loop would fault the same memory in again and again."""
-        private = self._mapping.private()
+        private = self._mapping.private(swapped=False)
         free = self._free.among(self._free.blocks_with(private))
         self._due, self._last = free & (False if self._last is None else self._last), free
         return bool(np.count_nonzero(self._due[private // BLOCK]) * PAGE >= _WORTHWHILE)
