@@ -18,6 +18,8 @@ from zeish_provisioner import restart
 from zeish_provisioner.spare_pool import Recipe, pool
 
 _SHUTDOWN_SECONDS = 60.0
+_PLAIN_LAUNCH = {"env", "cwd", "kernel_id", "extra_arguments"}
+"""Any other argument, such as `stdout`, needs a new process."""
 
 
 class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
@@ -69,7 +71,7 @@ class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
         env, cwd = launch[1]["env"], launch[1]["cwd"]
         with theirs, pool.listen(Recipe.of(cmd, env)) as orders:
             fds = [theirs.fileno(), orders.fileno()]
-            if {name for name, value in kwargs.items() if value is not None} <= {"env", "cwd"}:
+            if {name for name, value in kwargs.items() if value is not None} <= _PLAIN_LAUNCH:
                 parent = {"JPY_PARENT_PID": str(os.getpid())}
                 if spare := await pool.claim(cmd, {**env, **parent}, cwd, [1, 2, *fds]):
                     self.process, self.pid, self.pgid, self.cwd = spare, spare.pid, spare.pid, cwd
