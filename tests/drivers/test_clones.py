@@ -10,6 +10,7 @@ from zeish_kernel.images import catalog
 DRAW = "random.random(), numpy.random.rand().hex(), str(uuid.uuid4()), os.urandom(8)"
 
 
+@pytest.mark.whole_suite
 def test_copies_draw_different_numbers_unless_the_user_seeded(launch):
     one, other = launch(), launch()
     for kernel in (one, other):

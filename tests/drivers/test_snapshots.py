@@ -106,6 +106,7 @@ def test_no_line_is_lost_or_repeated_across_a_snapshot(kernel):
     assert kernel.run(COUNTER, timeout=300).stdout.split() == [str(n) for n in range(400)]
 
 
+@pytest.mark.whole_suite
 def test_a_second_snapshot_stores_only_what_changed(kernel):
     from zeish_kernel.store import names
     from zeish_kernel.store.store import Store

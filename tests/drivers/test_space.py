@@ -3,7 +3,6 @@
 import time
 
 import psutil
-import pytest
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.machine import choice
@@ -24,7 +23,6 @@ os.remove('/root/deleted')
 FILES_ARE_WHOLE = "[open(f'/root/{name}', 'rb').read() == data[: 2 << 20] for name in ('kept', 'also kept')]"
 
 
-@pytest.mark.every_driver
 def test_only_what_is_in_use_is_stored_or_held(kernel):
     def stored():
         with Store(kernel.home) as store:

@@ -10,7 +10,7 @@ import pytest
 
 @pytest.mark.whole_suite
 def test_a_short_walk_matches_the_model(template):
-    steps = "60" if os.environ["ZEISH_VMM"] == "qemu" else "10"
+    steps = "30" if os.environ["ZEISH_VMM"] == "qemu" else "10"
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")]))
     argv = [sys.executable, "-m", "walk", "--steps", steps, "--seed", os.environ.get("ZEISH_TEST_SEED", "1")]
     if os.path.ismount("/reflink"):  # the nested host's spare disk

@@ -9,6 +9,7 @@ from server.running import until
 
 from zeish_kernel import Sandbox
 from zeish_kernel.base import kvm
+from zeish_kernel.kernel import preload
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Ref
 from zeish_kernel.store.store import Store
@@ -44,6 +45,8 @@ def test_a_template_for_kvm_rests_on_the_hosts_linux_and_microcode(tmp_path, mon
 def test_a_template_that_no_longer_loads_is_built_again(home, template, tmp_path, monkeypatch):
     own = copy_home(home, template.id, tmp_path / "home")
     monkeypatch.setenv("ZEISH_HOME", str(own.path))
+    monkeypatch.setattr(preload, "in_every_kernel", lambda runtime: ())  # it would double the build's time
+    monkeypatch.setattr(preload, "warm_up_cells", lambda wanted: [])
     state = Store.state
     monkeypatch.setattr(
         Store, "state", lambda self, node: b"?" if node.id == template.id else state(self, node)

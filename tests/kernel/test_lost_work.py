@@ -63,6 +63,9 @@ def test_damage_under_a_running_machine_is_told_and_is_not_saved(kernel, home):
         damage.flip(layer := damage.top_layer(store, node, "memory"))
         assert "a snapshot of this machine would rest on it" in kernel.attempt("%snapshot doomed").error
         damage.flip(layer)
+        memory_files.prepare(
+            store, node
+        )  # or the machine would map the template's file, which all tests share
         kernel.run("%restore saved")
         # The guest never reads this page.
         damage.flip(memory_files.path_of(store, node.memory), 0xA0000)
@@ -70,7 +73,14 @@ def test_damage_under_a_running_machine_is_told_and_is_not_saved(kernel, home):
     assert kernel.run("print(x)").stdout == "saved\n"
     assert "can't be saved" in kernel.attempt("%snapshot doomed").error
     kernel.run("%restore saved")
-    kernel.run("%snapshot whole")
+    kernel.run("data = b'x' * (64 << 20)\n%snapshot whole")
+    kernel.run("%restore whole")
+    with Store(home) as store:
+        damage.flip(layer := damage.top_layer(store, named(store, kernel, "whole"), "memory"))
+    try:
+        assert "memory was damaged while it ran" in kernel.attempt("x = 'lost'").error
+    finally:
+        damage.flip(layer)
 
 
 def test_a_restore_that_runs_out_of_descriptors_anywhere_changes_nothing(kernel):

@@ -10,6 +10,8 @@ from network import world
 
 from zeish_kernel import Sandbox
 from zeish_kernel.network import checks
+from zeish_kernel.store import memory_files, names
+from zeish_kernel.store.store import Store
 from zeish_kernel.vmm.jail import checks as jail_checks
 
 FOLDER = Path(os.environ["WORLD"])
@@ -174,7 +176,9 @@ def test_a_company_mirror_serves_pip_and_apt_and_its_login_stays_on_the_host(lau
     assert kernel.value("importlib.util.find_spec('tiny')") is None
     kernel.run("%restore installed")
     assert kernel.value("__import__('tiny').WORD") == "tiny"
-    memory = kernel.home.path / "machines" / kernel.machine() / "vm/shared/memory"
+    with Store(kernel.home) as store, store.pinned(names.entries(store, "mirror")[-1].node.id) as node:
+        memory_files.prepare(store, node)
+        memory = memory_files.path_of(store, node.memory)
     assert holds(memory, b"tiny-1.0") and not holds(memory, world.LOGIN.partition(":")[2].encode())
 
 

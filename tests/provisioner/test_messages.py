@@ -157,8 +157,8 @@ def test_several_clients_share_output_and_get_their_own_replies(shared):
     try:
         other.wait_for_ready(timeout=patience(60))
         theirs = other.execute("word = input(); print(word)", allow_stdin=True)
+        other.get_stdin_msg(timeout=patience(60))  # two clients' requests may arrive in either order
         ours = shared.send("print(word * 2)")
-        other.get_stdin_msg(timeout=patience(60))
         other.input("ha")
         assert shared.wait(ours).stdout == "haha\n"
         shared.until_printed(theirs, "ha")

@@ -19,7 +19,7 @@ async def runner_on(
     runtime: Runtime,
     workspace: Workspace,
     node: Node,
-    clones: int,
+    clones: int = 1,
     *,
     interrupted: asyncio.Event | None = None,
     say: Callable[[str], None] | None = None,

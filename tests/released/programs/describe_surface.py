@@ -154,7 +154,7 @@ def settings():
 
     # A setting that takes any text has no choices to lose.
     return {
-        name: {word: {} for word in SETTING_WORDS if takes(name, word) and not takes(name, "nonsense")}
+        name: {word: {} for word in SETTING_WORDS if takes(name, word) and not takes(name, "no sense!")}
         for name in Settings.class_trait_names()
     }
 
