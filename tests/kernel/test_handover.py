@@ -12,7 +12,9 @@ from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.errors import HostError, StoreFull
 from zeish_kernel.kernel import handover
 from zeish_kernel.machine import folders
-from zeish_kernel.store import gc
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.settings import Settings
+from zeish_kernel.store import gc, limit, names
 from zeish_kernel.store.qcow2 import CLUSTER, Qcow2Writer
 from zeish_kernel.store.records import Manifest, Moment
 from zeish_kernel.store.store import Store
@@ -73,3 +75,14 @@ def test_a_damaged_folder_is_set_aside_and_the_restart_says_where(store, killed,
     node, note = handover.receive(store, "key")
     (top,) = store.home.path.glob("damaged/*/killed/vm/top.qcow2")
     assert node is None and "fresh machine" in note.last_words and str(top.parents[2]) in note.last_words
+
+
+async def test_a_disk_that_a_restart_cannot_use_is_out_of_the_limits_reach(tmp_path):
+    with Store(Home(tmp_path / "home"), lazy=True) as store:
+        node = await store.call(ModelMachine(store).snapshot)
+        runtime = Runtime(store, Settings(image="another"), tmp_path)
+        assert not await handover.resume(runtime, None, node, handover.Note("", "default", ""), "scope")
+        assert f"zeish snapshots files {node.id[:8]}" in runtime.notices[0]
+        await store.call(store.unpin, node)
+        assert await store.call(limit.enforce, store, 1)
+        assert (await store.call(names.resolve, store, "scope", node.id[:8])).id == node.id
