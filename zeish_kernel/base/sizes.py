@@ -48,3 +48,9 @@ def available_memory() -> int:
             )
             free = min(free, max(0, limit - used + sum(map(int, cache))))
     return free
+
+
+def private_memory(pid: int) -> int:
+    """What a process holds that it shares with no other. Raises OSError once it has gone."""
+    lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon:", "VmSwap:"))) << 10

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from zeish_kernel.errors import HostError, InternalError, ZeishError
@@ -59,7 +59,7 @@ class Tasks:
         await self.wait()
 
 
-async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
+async def to_the_end(work: Awaitable[T]) -> T:
     """Await work that must not be left half done. A cancel takes effect once it has ended."""
     task = asyncio.ensure_future(work)
     cancelled = False

@@ -2,8 +2,8 @@
 
 import argparse
 import time
-from pathlib import Path
 
+from zeish_kernel.base import sizes
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
@@ -18,10 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def private_memory(pid: int) -> int:
     """What a VMM holds that it shares with no other machine."""
     try:
-        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+        return sizes.private_memory(pid)
     except OSError:
         return 0
-    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(("RssAnon:", "VmSwap:")))
 
 
 def run(args: argparse.Namespace) -> int:

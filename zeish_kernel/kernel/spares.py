@@ -13,6 +13,7 @@ from pathlib import Path
 
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel import context
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.kernel import ask
 from zeish_kernel.kernel.message import execute_request
@@ -24,7 +25,6 @@ from zeish_kernel.store.store import Store
 
 IDLE_SECONDS = 15 * 60
 """A spare that nobody claims for so long is stopped."""
-_QUIET_SECONDS = 0.7
 _POLL_SECONDS = 0.1
 # A new VMM faults in, or translates, all that a first cell touches.
 _WARM_UP = ("display(1)", "print(1)")
@@ -33,7 +33,7 @@ _WARM_UP = ("display(1)", "print(1)")
 async def until_quiet(is_busy: Callable[[], bool]) -> None:
     """Wait for a pause that is longer than a batch runner's between its cells."""
     quiet = 0.0
-    while quiet < _QUIET_SECONDS:
+    while quiet < context.IDLE_SECONDS:
         await asyncio.sleep(_POLL_SECONDS)
         quiet = 0 if is_busy() else quiet + _POLL_SECONDS
 

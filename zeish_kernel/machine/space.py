@@ -70,17 +70,12 @@ class Space:
                 is_due, cost = await asyncio.to_thread(look)
                 if is_due:
                     async with self._busy:
-                        with contextlib.suppress(
-                            TimeoutError
-                        ):  # a thread of the VMM is stuck on the host's disk
-                            await to_the_end(self._trace(release.run))
+                        # A thread of the VMM may be stuck on the host's disk, and then it doesn't stop.
+                        with contextlib.suppress(TimeoutError):
+                            await to_the_end(on_a_thread(release.run))
                 await asyncio.sleep(min(max(_LOOK_SECONDS, cost / _SHARE_OF_A_CORE), 2 * _LOOK_SECONDS))
         except (SnapshotError, OSError) as error:
             log.info("The memory that this machine frees stays with its VMM. %s", error)
-
-    @staticmethod
-    async def _trace(work: Callable[[], None]) -> None:
-        await on_a_thread(work)
 
     async def release_disk(self) -> None:
         """For a guest whose disk takes no discards."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from zeish_kernel.base.sizes import private_memory
 from zeish_kernel.errors import MachineError, SnapshotError
 from zeish_kernel.vmm.pages.tracee import MMAP, Tracee, on_a_thread
 
@@ -49,8 +50,7 @@ class GuestMemory:
 
     def written(self) -> int:
         """How many bytes the VMM has of its own. The pages that are dirty now are among them."""
-        lines = Path(f"/proc/{self._pid()}/status").read_text(errors="replace").splitlines()
-        return sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon:", "VmSwap:"))) << 10
+        return private_memory(self._pid())
 
     async def apply_overlay(self) -> None:
         """For a VMM that has mapped the file, and read none of it."""
