@@ -8,6 +8,7 @@ import re
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,7 @@ from zeish_kernel.vmm.pages.free_pages import PageRecords
 from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.private_pages import PrivatePages
 from zeish_kernel.vmm.pages.release import Release
-from zeish_kernel.vmm.pages.tracee import on_a_thread
+from zeish_kernel.vmm.pages.tracee import CLOSE, Tracee, on_a_thread
 from zeish_kernel.vmm.pages.watch import PageWatch
 from zeish_kernel.vmm.pages.written_pages import WrittenPages
 
@@ -184,6 +185,49 @@ def test_only_memory_that_has_stayed_free_is_released(child):
     held = child.memory.mapping.private(swapped=False)
     assert held[held >= 6144].tolist() == list(range(6144, 8192)) and not release.is_due()
     child.run(f"assert memory[{6144 * PAGE}:].count(b'x') == {2048 * PAGE}")
+    assert child.memory.most_dirty() - child.memory.written() == 8192 * PAGE
+    child.capture()
+    assert child.memory.most_dirty() == child.memory.written()
+
+
+async def test_a_thread_that_makes_no_call_is_given_up_and_runs_on(monkeypatch):
+    monkeypatch.setattr("zeish_kernel.vmm.pages.tracee._STOP_SECONDS", 0.2)
+    spins = (
+        "import signal, sys\nsignal.signal(10, lambda *_: sys.exit(7))\nprint(flush=True)\nwhile True: pass"
+    )
+
+    def call():
+        with Tracee.held(process.pid) as tracee:
+            tracee.call(CLOSE, 99)
+
+    with subprocess.Popen([sys.executable, "-c", spins], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            with pytest.raises(ProcessLookupError):
+                await on_a_thread(call)
+            while "TracerPid:\t0\n" not in Path(f"/proc/{process.pid}/status").read_text():
+                await asyncio.sleep(0.01)  # until the tracing thread has ended
+            process.send_signal(10)
+            assert process.wait() == 7
+        finally:
+            process.kill()
+
+
+def test_a_release_that_is_out_of_time_has_taken_the_largest_range(child, monkeypatch):
+    monkeypatch.setattr("zeish_kernel.vmm.pages.release._PAUSE_SECONDS", 0)
+    child.memory.learn_page_records(RECORDS)
+    release = Release(child.memory.mapping, child.memory.free)
+    child.run(f"memory[{6144 * PAGE}:] = b'x' * {10240 * PAGE}")
+    for page in (6144, *range(8192, PAGES, 1024)):
+        set_free(child, page, 10)
+    assert not release.is_due() and release.is_due()
+
+    async def run():
+        await on_a_thread(release.run)
+
+    asyncio.run(run())
+    held = child.memory.mapping.private(swapped=False)
+    assert held[held >= 6144].tolist() == list(range(6144, 8192))
 
 
 @pytest.mark.parametrize(
@@ -215,7 +259,8 @@ async def test_an_overlay_gives_the_layers_content_and_is_no_change(tmp_path, wa
                     writer.add(first + skip, choose.randbytes(count * PAGE))
             writer.finish()
     with child.process, await userfault.take(child.process.pid) or io.BytesIO() as descriptor:
-        child.memory.overlay = found = overlay.read(child.layers)
+        with Chain("memory", child.layers) as chain:
+            child.memory.overlay = found = overlay.read(chain)
         assert len(found.scattered) and {bool(one.file) for one in found.stretches} == {True, False}
         await child.memory.apply_overlay()
         assert len(child.memory.mapping.private()) < len(found.scattered) + 64

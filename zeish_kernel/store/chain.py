@@ -37,19 +37,19 @@ class Chain:
     def __init__(self, kind: Kind, paths: Sequence[Path]) -> None:
         self.kind = kind
         self.block_size = pages.PAGE if kind == "memory" else qcow2.CLUSTER
-        self._paths = paths
+        self.paths = paths
         self._open: tuple[int, int] | None = None
 
     def _fd(self, layer: int) -> int:
         if not self._open or self._open[0] != layer:
             self.close()
-            self._open = layer, os.open(self._paths[layer], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            self._open = layer, os.open(self.paths[layer], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         return self._open[1]
 
     @cached_property
     def indexes(self) -> list[Index]:
         read = pages.read_index if self.kind == "memory" else qcow2.read_index
-        return [read(self._fd(layer)) for layer in range(len(self._paths))]
+        return [read(self._fd(layer)) for layer in range(len(self.paths))]
 
     def blocks(self) -> Numbers:
         """Every block that some layer holds, ascending."""

@@ -153,8 +153,9 @@ def checkout_nearest(store: Store, node: Node, link: Path) -> tuple[int, str, Ov
         if base and above:
             from zeish_kernel.store import overlay
 
-            if found := overlay.read(store.paths(above)):
-                store.paths(above)  # it may have been damaged while it was read
+            with store.opened("memory", above) as chain:
+                found = overlay.read(chain)
+            if found:
                 ancestor = replace(node, memory=base)
                 if template := _templates(store).get(base):
                     stack.enter_context(store.pinned(template))
@@ -180,8 +181,10 @@ def anticipate(store: Store, node: Node, *, overlays: bool) -> None:
 
         with store.reading():
             base, above = _nearest(store, node)
-            if base and overlay.fits(store.paths(above)):
-                return
+            if base:
+                with store.opened("memory", above) as chain:
+                    if overlay.fits(chain):
+                        return
     prepare(store, node)
 
 

@@ -5,8 +5,6 @@ A VMM maps each long stretch straight from its layer. The scattered rest is copi
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -60,25 +58,36 @@ def _divide(chain: Chain) -> tuple[list[Run], list[Run]] | None:
     return (long, short) if fits else None
 
 
-def fits(layers: Sequence[Path]) -> bool:
-    with Chain("memory", layers) as chain:
-        return _divide(chain) is not None
+def _joined(runs: list[Run]) -> list[Run]:
+    """For reading: those that follow each other in a file as one, wherever their pages belong."""
+    joined = runs[:1]
+    for run in runs[1:]:
+        block, length, layer, offset = joined[-1]
+        if offset and (run.layer, run.offset) == (layer, offset + length * PAGE):
+            joined[-1] = Run(block, length + run.length, layer, offset)
+        else:
+            joined.append(run)
+    return joined
 
 
-def read(layers: Sequence[Path]) -> Overlay | None:
-    """Of the verified layers above a flat file's, oldest first. None unless it `fits`."""
-    with Chain("memory", layers) as chain:
-        if not (divided := _divide(chain)):
-            return None
-        long, short = divided
-        size = sum(run.length for run in short) * PAGE
-        rest = memoryview(zeros_apart(size))[:size]
-        content = np.frombuffer(rest, np.uint64).reshape(-1, PAGE // 8)
-        for run in short:
-            chain.read_into(run, rest[: run.length * PAGE])
-            rest = rest[run.length * PAGE :]
+def fits(chain: Chain) -> bool:
+    return _divide(chain) is not None
+
+
+def read(chain: Chain) -> Overlay | None:
+    """Of the layers above a flat file's. None unless it `fits`."""
+    if not (divided := _divide(chain)):
+        return None
+    long, short = divided
+    size = sum(run.length for run in short) * PAGE
+    rest = memoryview(zeros_apart(size, at_once=True))[:size]
+    content = np.frombuffer(rest, np.uint64).reshape(-1, PAGE // 8)
+    for run in _joined(short):
+        chain.read_into(run, rest[: run.length * PAGE])
+        rest = rest[run.length * PAGE :]
     scattered = [page for run in short for page in range(run.block, run.block + run.length)]
     stretches = [
-        Stretch(run.block, run.length, layers[run.layer].name * bool(run.offset), run.offset) for run in long
+        Stretch(run.block, run.length, chain.paths[run.layer].name * bool(run.offset), run.offset)
+        for run in long
     ]
     return Overlay(stretches, np.array(scattered, np.int64), content)

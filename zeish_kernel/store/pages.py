@@ -31,9 +31,12 @@ Content = np.ndarray[tuple[int, int], np.dtype[np.uint64]]
 Hashes = np.ndarray[tuple[int], np.dtype[np.void]]
 
 
-def zeros_apart(size: int) -> mmap.mmap:
-    """Room for a large array that is given back whole. From malloc, it would stay behind in a thread's arena."""
-    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+def zeros_apart(size: int, *, at_once: bool = False) -> mmap.mmap:
+    """Room for a large array that is given back whole. From malloc, it would stay behind in a thread's arena.
+
+    For an array that will be filled, getting its pages `at_once` is quicker than a fault for each.
+    """
+    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_POPULATE * at_once)
 
 
 def hashes_of(content: Content) -> Hashes:

@@ -74,7 +74,7 @@ class Firecracker(ApiDriver):
             )
 
     async def save(self, memory: PageWriter, disk: Path) -> bytes:
-        await asyncio.to_thread(self._diff.place, self.memory.written())
+        await asyncio.to_thread(self._diff.place, self.memory.most_dirty())
         try:
             await self._write_diff()
             if free := self.memory.free:

@@ -75,6 +75,7 @@ class FreePages:
         self._records = records
         self._overlaid = self.blocks_with(np.empty(0, np.int64) if overlaid is None else overlaid)
         self._next_stored: Mask | None = None
+        self._dropped = np.zeros_like(self._overlaid)
 
     def blocks_with(self, pages: Pages) -> Mask:
         blocks = np.zeros(-(-self._mapping.size // PAGE // (BLOCK * _GROUP)) * _GROUP, bool)
@@ -117,6 +118,15 @@ class FreePages:
         self._next_stored = used & ~free
         return free, zeroed
 
+    def note_dropped(self, start: int, end: int) -> None:
+        self._dropped[start // (BLOCK * PAGE) : end // (BLOCK * PAGE)] = True
+
+    @property
+    def dropped(self) -> int:
+        """How many bytes the VMM has given back since the last settled capture."""
+        return int(np.count_nonzero(self._dropped)) * BLOCK * PAGE
+
     def settle(self) -> None:
+        self._dropped[:] = False
         if self._next_stored is not None:
             self._stored, self._next_stored = self._next_stored, None

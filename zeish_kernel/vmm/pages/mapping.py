@@ -13,6 +13,7 @@ import numpy as np
 
 from zeish_kernel.errors import SnapshotError
 from zeish_kernel.store.pages import PAGE, Content, zeros_apart
+from zeish_kernel.vmm.pages.tracee import libc
 
 Mask = np.ndarray[tuple[int], np.dtype[np.bool_]]
 Pages = np.ndarray[tuple[int], np.dtype[np.int64]]
@@ -23,7 +24,6 @@ BATCH = 256
 _THREADS = 4
 _MAX_VECTORS = 1024
 _PAGEMAP_STEP = 1 << 16
-_libc = ctypes.CDLL(None, use_errno=True)
 _Vector = ctypes.c_size_t * 2
 _Vectors = np.ndarray[tuple[int, int], np.dtype[np.int64]]
 
@@ -144,7 +144,7 @@ class Mapping:
         count, none, one = ctypes.c_ulong(len(remote)), ctypes.c_ulong(0), ctypes.c_ulong(1)
         where = ctypes.c_void_p(remote.ctypes.data)
         # A batch's size fits the `int` that ctypes takes the result for.
-        return bool(getattr(_libc, call)(self.pid, _Vector(buffer, size), one, where, count, none) == size)
+        return bool(getattr(libc, call)(self.pid, _Vector(buffer, size), one, where, count, none) == size)
 
     def _read(self, buffer: int, remote: _Vectors) -> None:
         """Gather these pieces of the other process, packed, into `buffer`."""

@@ -49,8 +49,12 @@ class GuestMemory:
         self.overlay = self.free = None
 
     def written(self) -> int:
-        """How many bytes the VMM has of its own. The pages that are dirty now are among them."""
+        """How many bytes the VMM has of its own."""
         return private_memory(self._pid())
+
+    def most_dirty(self) -> int:
+        """How many bytes KVM's log may mark. A page that the VMM has given back keeps its mark."""
+        return self.written() + (self.free.dropped if self.free else 0)
 
     async def apply_overlay(self) -> None:
         """For a VMM that has mapped the file, and read none of it."""

@@ -21,6 +21,8 @@ from zeish_kernel.vmm.pages.mapping import Mapping, Mask
 from zeish_kernel.vmm.pages.tracee import MADVISE, Tracee
 
 _WORTHWHILE = 32 << 20
+_PAUSE_SECONDS = 0.2
+"""The largest ranges go first, and those that miss this wait for the next look."""
 
 
 class Release:
@@ -46,9 +48,15 @@ class Release:
             signal.pidfd_send_signal(pidfd, signal.SIGSTOP)
             _wait_until_stopped(pid)
             with Tracee.held(pid) as tracee:
-                for start, end in ranges_of(self._free.among(self._due)):
+                deadline = time.monotonic() + patience(_PAUSE_SECONDS)
+                for start, end in sorted(
+                    ranges_of(self._free.among(self._due)), key=lambda at: at[0] - at[1]
+                ):
+                    self._free.note_dropped(start, end)
                     for span in self._mapping.within(start, end):
                         tracee.call(MADVISE, span.address, span.size, mmap.MADV_DONTNEED)
+                    if time.monotonic() > deadline:
+                        break
         finally:
             try:
                 signal.pidfd_send_signal(pidfd, signal.SIGCONT)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import ctypes
+import math
 import os
 import select
 import signal
@@ -29,6 +30,7 @@ _ARGUMENTS = (14, 13, 12, 7, 9, 8)
 _CALL_LENGTH = 2
 _RED_ZONE = 128
 _EAGER_TRIES = 50
+_STOP_SECONDS = 30
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -47,7 +49,7 @@ class Tracee:
         self._pid = pid
         self._ended = select.poll()
         self._ended.register(pidfd, select.POLLIN)
-        self._deadline = time.monotonic() + patience(30)
+        self._deadline = time.monotonic() + patience(_STOP_SECONDS)
         self._pending = 0
 
     @classmethod
@@ -65,12 +67,14 @@ class Tracee:
 
     def call(self, number: int, *arguments: int | bytes) -> int:
         """One of the arguments may be a text."""
+        self._deadline = time.monotonic() + patience(_STOP_SECONDS)
         self._run_to_call()
         own = self._registers()
         ours = _Registers(*own)
         ours[_ORIG_RAX] = number
         for register, argument in zip(_ARGUMENTS, arguments, strict=False):
             ours[register] = self._put(own[_RSP], argument) if isinstance(argument, bytes) else argument
+        self._deadline = math.inf  # to give up now would leave our call in the place of its own
         self._ask(_SETREGS, ctypes.addressof(ours))
         self._run_to_call()
         result = int(self._registers()[_RAX])
