@@ -19,9 +19,9 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.errors import MachineError, SnapshotNotFound, StoreFull
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.timeline import Timeline
-from zeish_kernel.store import gc, usage
+from zeish_kernel.store import gc, limit, names, usage
 from zeish_kernel.store.qcow2 import Qcow2Writer
-from zeish_kernel.store.records import Manifest, Moment
+from zeish_kernel.store.records import Manifest, Moment, Ref
 from zeish_kernel.store.store import Store
 
 
@@ -66,11 +66,11 @@ class Counter:
 
 
 class Rig:
-    def __init__(self, folder, **given):
+    def __init__(self, folder, key="", **given):
         self.store, self.said = Store(Home(folder / "home"), lazy=True), []
         self.machine = Counter(self.store)
         loaded = settings.load(folder, arguments={"autosnapshot": "idle", "autosnapshot_count": 999, **given})
-        self.timeline = Timeline(self.store, loaded, "scope", self.machine, self.said.append)
+        self.timeline = Timeline(self.store, loaded, "scope", self.machine, self.said.append, key)
         self.timeline.record()
 
     def cell(self, value):
@@ -107,9 +107,33 @@ async def test_a_store_over_its_limit_keeps_one_undo_wherever_that_leads(rig, mo
     await rig.timeline.settle()
     rig.timeline.tidy()
     await rig.timeline.close()
-    assert len(await rig.timeline.entries()) == 3 and "over `store_limit`" in rig.said[0]
+    assert len(await rig.timeline.entries()) == 4 and "over `store_limit`" in rig.said[0]
     await rig.undo(1)
     assert rig.machine.value == 1
+
+
+@pytest.mark.parametrize("restart", [True, False])
+async def test_the_limit_spares_the_undo_of_an_ended_kernel_only_while_its_disk_awaits_a_restart(
+    tmp_path, restart
+):
+    rig = Rig(tmp_path, "key")
+    for value in range(1, 5):
+        rig.cell(value)
+        await rig.timeline.autosnapshot()
+    if restart:
+        await rig.timeline.save([Ref("", "restart", "key")])
+    await rig.timeline.close(restart=True)
+    rig.timeline.history.variables_lost()
+    rig.store.close()
+
+    def left():
+        with Store(rig.store.home) as other:
+            gc.collect(other)
+            limit.enforce(other, 1)
+            return {entry.node.id for entry in names.entries(other, "scope")}
+
+    kept = await asyncio.to_thread(left)
+    assert len(kept) == 2 * restart and (rig.timeline.history.past[-1].snapshot in kept) == restart
 
 
 async def test_a_removed_snapshot_is_no_target(rig):

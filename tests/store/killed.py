@@ -59,7 +59,7 @@ def prepare(store, operation):
         return lambda: (machine.snapshot(Ref("scope", "name", "new")), store.sync()), machine.content
     return {
         "restore": lambda: ModelMachine(store, names.resolve(store, "scope", "j")),
-        "remove": lambda: (names.remove(store, "scope", "f"), gc.collect(store)),
+        "remove": lambda: (names.remove(store, "scope", "f"), store.sync()),
         "gc": lambda: gc.collect(store, thorough=True),
     }[operation], None
 

@@ -7,7 +7,7 @@ import pytest
 from store_model import MEMORY, ModelMachine, content_of
 
 from zeish_kernel.machine import home_usage
-from zeish_kernel.store import gc, limit, memory_files, names, usage
+from zeish_kernel.store import gc, limit, memory_files, names, undo_notes, usage
 from zeish_kernel.store import store as store_module
 from zeish_kernel.store.pages import PAGE
 from zeish_kernel.store.records import Ref
@@ -97,7 +97,7 @@ def test_a_named_snapshot_keeps_its_template_and_what_it_has_of_automatic_ones(s
 def test_a_live_kernel_keeps_its_last_undo_step_and_what_it_runs_on(store):
     with Store(store.home) as kernel:
         nodes = [save(kernel, Ref("a", "auto"))[0] for _ in range(6)]
-        limit.protect(kernel, "a", nodes[1].id)
+        undo_notes.write(kernel, "a", [nodes[1].id])
         running = ModelMachine(kernel, kernel.pin(nodes[2].id))
         assert enforce(store, 1) == {nodes[place].id for place in (1, 2, 4, 5)}
         assert memory_files.layers(store) == {nodes[2].memory}

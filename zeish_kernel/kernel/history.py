@@ -57,9 +57,10 @@ class History:
         return self.here.snapshot
 
     @property
-    def undo_target(self) -> str | None:
-        """The snapshot that one %undo would need."""
-        return next((place.snapshot for place in reversed(self.past) if place.snapshot), None)
+    def undo_targets(self) -> list[str]:
+        """The snapshots that one %undo would need: now, and after a restart."""
+        last = next((place.snapshot for place in reversed(self.past) if place.snapshot), None)
+        return [snapshot for snapshot in (last, self.current) if snapshot]
 
     def saved(self, snapshot: str | None) -> None:
         self.here = Place(self.here.step, snapshot)

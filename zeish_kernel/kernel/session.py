@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -82,7 +83,7 @@ class Session:
         """Work that ends by itself once the contexts have closed."""
         self._death: MachineError | None = None
         """Why its machine died, without the advice to restart."""
-        self._inherited = False
+        self._inherited = self._built_template = False
         self._stuck = False
         """Its processes didn't end when they were told to."""
         self._closing: asyncio.Task[None] | None = None
@@ -106,7 +107,7 @@ class Session:
         )
         scope = scope or runtime.settings.snapshot_scope
         self.timeline: Timeline = Timeline(
-            runtime.store, runtime.settings, scope, self._machines, self.default.say
+            runtime.store, runtime.settings, scope, self._machines, self.default.say, key
         )
         self.default.hooks = TimelineHooks(
             self.workspace, self._machines, self.timeline, self.default.say, self._serve_lone_magic
@@ -138,8 +139,10 @@ class Session:
             self._machines.adopt(await self._resume() or await self._load(origin, boot))
             self.timeline.record()
             if self._inherited:  # from here on it is out of date
+                await self.timeline.protect_undo()
                 await self.runtime.store.call(handover.forget, self.runtime.store, self._key)
-                self.timeline.tidy()  # which also protects the %undo that it has taken over
+            if self._inherited or self._built_template:
+                self.timeline.tidy()
         except ZeishError as error:
             self.contexts.close(error)
             raise
@@ -165,7 +168,7 @@ class Session:
             return await handover.resume(runtime, self.workspace, node, note, self.timeline.scope)
 
     async def _load(self, origin: Node | None, boot: bool) -> Guest:
-        runtime, store = self.runtime, self.runtime.store
+        runtime, store, began = self.runtime, self.runtime.store, time.time()
 
         async def start(node: Node, spare: Guest | None = None) -> Guest:
             if boot or not node.memory:
@@ -180,7 +183,7 @@ class Session:
             return guest
 
         async def start_new(template: Node) -> Guest:
-            self.template = template.id
+            self.template, self._built_template = template.id, template.created >= began
             if self._spares and runtime.settings.spares:
                 try:
                     if spare := await self._spares.claim(runtime, template):
@@ -296,7 +299,7 @@ class Session:
             await self.contexts.finish()
             await self.tasks.wait()
             await self.workspace.close()
-            await self.timeline.close()
+            await self.timeline.close(restart=restart)
         if restart and self._machines.guest:
             self.timeline.variables_lost()
             expected = self.default.explained or (isinstance(died, KernelExited) and died.clean)

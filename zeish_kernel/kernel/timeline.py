@@ -44,7 +44,13 @@ class Timeline:
     """Whoever saves or switches the machine has the default context's turn, as its running cell does."""
 
     def __init__(
-        self, store: Store, settings: Settings, scope: str, subject: Subject, say: Callable[[str], None]
+        self,
+        store: Store,
+        settings: Settings,
+        scope: str,
+        subject: Subject,
+        say: Callable[[str], None],
+        key: str = "",
     ) -> None:
         self.scope = scope
         self.history = History()
@@ -55,7 +61,7 @@ class Timeline:
         self._say = say
         self.watchers: list[Callable[[], None]] = []
         """Each hears that the history or the snapshots may have changed."""
-        self._upkeep = Upkeep(store, settings, say, self.changed, lambda: self.history.undo_target)
+        self._upkeep = Upkeep(store, settings, say, self.changed, lambda: self.history.undo_targets, key)
         self._step: Step | None = None
         self._unsaved = False
 
@@ -220,6 +226,9 @@ class Timeline:
         """Off the timed path: fsync, collect, and have the memory file of a `likely` next target ready."""
         self._upkeep.tidy(self.scope, likely)
 
-    async def close(self) -> None:
+    async def protect_undo(self) -> None:
+        await self._upkeep.protect_undo()
+
+    async def close(self, *, restart: bool = False) -> None:
         await self._subject.settle()
-        await self._upkeep.close()
+        await self._upkeep.close(restart=restart)

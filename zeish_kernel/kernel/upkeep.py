@@ -10,7 +10,7 @@ from zeish_kernel.base.tasks import Tasks, as_error
 from zeish_kernel.errors import SnapshotError
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.settings import Settings
-from zeish_kernel.store import memory_files
+from zeish_kernel.store import memory_files, undo_notes
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store, new_id
 
@@ -29,9 +29,11 @@ class Upkeep:
         settings: Settings,
         say: Callable[[str], None],
         on_done: Callable[[], None],
-        undo_target: Callable[[], str | None],
+        undo_targets: Callable[[], list[str]],
+        key: str,
     ) -> None:
-        self._undo_target = undo_target
+        """`key` is the session's, if it can be restarted."""
+        self._undo_targets = undo_targets
         self._on_done = on_done
         self._store = store
         self._settings = settings
@@ -39,7 +41,7 @@ class Upkeep:
         self._tasks = Tasks()
         self._due: list[Node | None] = []
         self._told = ""
-        self._id = new_id()
+        self._id = key or new_id()
         self._protects = self._warned = False
 
     def unpin(self, node: Node) -> None:
@@ -57,7 +59,7 @@ class Upkeep:
             due = len(self._due)
             likely = next(filter(None, reversed(self._due)), None)
             try:
-                fits = await asyncio.to_thread(self._tidy, scope, likely, self._undo_target())
+                fits = await asyncio.to_thread(self._tidy, scope, likely, self._undo_targets())
                 self._told = ""
                 if not fits and not self._warned and self._settings.autosnapshot != "off":
                     self._warned = True
@@ -71,7 +73,7 @@ class Upkeep:
                 del self._due[:due]
                 self._on_done()
 
-    def _tidy(self, scope: str, likely: Node | None, undo_target: str | None) -> bool:
+    def _tidy(self, scope: str, likely: Node | None, undo_targets: list[str]) -> bool:
         """Returns whether the store is within its limit."""
         from zeish_kernel.store import gc, limit
 
@@ -88,14 +90,20 @@ class Upkeep:
             gc.evict(store, scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))
         finally:
             gc.collect(store)
-        limit.protect(store, self._id, undo_target)
-        self._protects = True
+        self._note(undo_targets)
         return limit.enforce(store, settings.store_limit)
 
-    async def close(self) -> None:
-        await self._tasks.wait()
-        if self._protects:
-            from zeish_kernel.store import limit
+    def _note(self, undo_targets: list[str]) -> None:
+        undo_notes.write(self._store, self._id, undo_targets)
+        self._protects = bool(undo_targets)
 
+    async def protect_undo(self) -> None:
+        """Ahead of the next `tidy`, which tells of a failure."""
+        with contextlib.suppress(SnapshotError, OSError):
+            await self._store.call(self._note, self._undo_targets())
+
+    async def close(self, *, restart: bool) -> None:
+        await self._tasks.wait()
+        if self._protects and not restart:
             with contextlib.suppress(SnapshotError, OSError):  # the note then lasts as long as this process
-                await self._store.call(limit.protect, self._store, self._id, None)
+                await self._store.call(self._note, [])

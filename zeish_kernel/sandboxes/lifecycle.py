@@ -122,8 +122,12 @@ async def frozen(session: Session) -> AsyncIterator[Node]:
     store = session.runtime.store
     async with snapshots.between_cells(session):
         node = await store.acquire(store.pin, (await session.timeline.save([])).id)
-    async with store.releasing(node):
-        yield node
+    try:
+        async with store.releasing(node):
+            yield node
+    finally:
+        if not session.ended:
+            session.timeline.tidy()
 
 
 @handles(ops.CloneSandbox)

@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from zeish_kernel.base.locks import is_held
-from zeish_kernel.store import gc, memory_files, usage
+from zeish_kernel.store import gc, memory_files, undo_notes, usage
 from zeish_kernel.store.store import Store
 from zeish_kernel.store.usage import Item
 
-_UNDO = "undo"
 _NEWEST = 2
-
-
-def protect(store: Store, session: str, node_id: str | None) -> None:
-    """Say where a session's next %undo leads. The limit spares that while this process lives."""
-    if store.note(key := f"{_UNDO} {store.owner} {session}") != node_id:
-        store.set_note(key, node_id)
 
 
 def enforce(store: Store, setting: int | None) -> bool:
@@ -41,8 +34,7 @@ def enforce(store: Store, setting: int | None) -> bool:
 def _droppable(store: Store, found: list[Item]) -> list[Item]:
     db = store.db.connection
     live = {owner.name for owner in store.owners.glob("[!.]*") if is_held(owner)}
-    notes = db.execute("SELECT key, value FROM notes WHERE key GLOB ?", (f"{_UNDO} *",))
-    needed = {node for key, node in notes if key.split(" ")[1] in live}
+    needed = undo_notes.needed(store, live)
     # A kernel notes its next %undo only after the snapshot that moves it.
     newest: dict[tuple[str, str], list[str]] = {}
     for item in found:
