@@ -134,6 +134,8 @@ def create(
         if address := server_address():
             from zeish_provisioner.remote import Remote
 
+            if spares:
+                spares.clear()
             notices: list[str] = []
             return Remote(address, load_settings(notices), notices, key, notebook)
         if sys.platform != "linux":
@@ -145,4 +147,6 @@ def create(
 
         return Local(load_settings, key, notebook, spares, orders)
     except ZeishError as error:
+        if spares:
+            spares.clear()
         return Unusable(error)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.kernel.spares import IDLE_SECONDS, Spares
+from zeish_kernel.machine import initramfs
 from zeish_kernel.store.store import Store
 from zeish_provisioner.local import upgraded_since
 
@@ -32,6 +33,7 @@ async def wait(pool: socket.socket, home: Path, template: str) -> Spares | None:
     spares.keep(template, int(bool(template)))
     loop = asyncio.get_running_loop()
     await asyncio.to_thread(lambda: [*map(importlib.import_module, _MODULES)])
+    await asyncio.to_thread(initramfs.code_digest)
     news = asyncio.Event()
     pool.setblocking(False)
     loop.add_reader(pool, news.set)

@@ -66,6 +66,7 @@ class _Spare:
 class SparePool:
     def __init__(self) -> None:
         self._spares: list[_Spare] = []
+        self._last_template = ""
         self._lock = threading.Lock()
 
     def after_fork(self) -> None:
@@ -87,14 +88,13 @@ class SparePool:
             self.keep(recipe, **json.loads(text))
 
     def keep(self, recipe: Recipe, home: str, template: str, count: int) -> None:
-        """With no `template`, as after a restart, the spares that are there will do."""
+        """With no `template`, as after a restart, the last one will do."""
         with self._lock:
+            template = self._last_template = template or self._last_template
             alike = [
                 spare
                 for spare in self._spares
-                if spare.recipe == recipe
-                and template in ("", spare.template)
-                and spare.process.poll() is None
+                if (spare.recipe, spare.template) == (recipe, template) and spare.process.poll() is None
             ][:count]
             for spare in self._spares:
                 if spare not in alike:

@@ -81,6 +81,13 @@ def test_the_next_kernel_takes_the_spare_and_has_nothing_of_the_last(spare, laun
     second.restart()
     assert (second.pid, second.value("open('result.txt').read()")) == (record.pid, "out")
 
+    # A restart with new settings takes the spare's relay, and no template. The next spare still has a machine.
+    machine, record = spare()
+    second.manager.update_env(env={"ZEISH_AUTOSNAPSHOT_COUNT": "7"})
+    second.restart()
+    assert (second.pid, second.value("open('result.txt').read()")) == (record.pid, "out")
+    until(lambda: machine not in second.machines())
+
     # A spare whose machine has died still serves as a relay, and one that has died itself is passed over.
     for victim in ("vmm_pid", "pid"):
         machine, record = spare()
@@ -88,6 +95,11 @@ def test_the_next_kernel_takes_the_spare_and_has_nothing_of_the_last(spare, laun
         kernel = launch(spares=1)
         assert kernel.value("1 + 1") == 2 and kernel.machine() != machine
         assert (kernel.pid == record.pid) == (victim == "vmm_pid")
+
+    machine, record = spare()
+    kernel = launch(memory="plenty")
+    assert kernel.pid == record.pid and "memory" in kernel.attempt("1").error
+    until(lambda: has_ended(record.vmm_pid))
 
 
 def test_a_spare_waits_for_a_pause_and_ends_with_its_process(home, template, tmp_path):

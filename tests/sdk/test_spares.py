@@ -5,6 +5,7 @@ import os
 import time
 
 import pytest
+from server.running import Server
 
 from zeish_kernel import Sandbox
 from zeish_kernel.base.deadlines import patience
@@ -16,13 +17,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:This sandbox runs under")
 FETCH = "__import__('socket').create_connection(('127.0.0.1', {}), 60).recv(5)"
 
 
-def ours(home, role):
-    return [name for name, one in folders.running(home) if (one.pid, one.role) == (os.getpid(), role)]
+def ours(home, role, pid=0):
+    return [name for name, one in folders.running(home) if (one.pid, one.role) == (pid or os.getpid(), role)]
 
 
-def until(home, count):
+def until(home, count, pid=0):
     deadline = time.monotonic() + patience(60)
-    while len(found := ours(home, "spare")) != count:
+    while len(found := ours(home, "spare", pid)) != count:
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return found
@@ -39,6 +40,7 @@ async def test_each_spare_is_used_once_and_gets_its_claimers_variables_and_netwo
                 draws = {box.run_code("import numpy; numpy.random.rand()").text for box in (listed, closed)}
             assert len(draws) == 2 and listed.run_code(FETCH.format(port)).text == "b'hello'"
             assert listed.commands.run("echo $TOKEN-$OTHER").stdout == "-2\n"
+            assert "/bare" not in listed.commands.run("cat /proc/mounts").stdout
         assert not set(ready) & set(until(home, 2))
 
     async with await asyncio.start_server(
@@ -61,3 +63,27 @@ async def test_a_spare_that_nobody_claims_ends(home, template, monkeypatch):
                 await asyncio.to_thread(until, home, count)
         finally:
             await kept.close()
+
+
+async def test_a_claim_does_not_wait_for_ever_for_a_spare_that_has_stalled(home, template, monkeypatch):
+    monkeypatch.setattr(spares, "_WARM_UP", ["__import__('time').sleep(3600)"])
+    monkeypatch.setattr(spares, "_WARM_SECONDS", 0.1)
+    with Store(home, lazy=True) as store:
+        kept = spares.Spares(store)
+        kept.keep(template.id, 1)
+        try:
+            assert await kept.claim(None, template) is None
+        finally:
+            await kept.close()
+    assert not ours(home, "spare")
+
+
+def test_a_server_keeps_one_and_takes_it_along_when_it_stops(home, template):
+    with Server(env={"ZEISH_SPARES": "1"}) as server:
+        pid = server.process.pid
+        Sandbox.create(**server.access).kill()
+        ready = until(home, 1, pid)
+        with Sandbox.create(**server.access) as box:
+            assert box.run_code("6 * 7").text == "42" and ours(home, "kernel", pid) == ready
+            (following,) = until(home, 1, pid)
+    assert not (folders.parent(home) / following).exists()

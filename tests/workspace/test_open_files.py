@@ -216,8 +216,14 @@ def test_only_the_present_machines_files_come_out_and_all_by_shutdown(launch):
     kernel.run(
         "db = sqlite3.connect('a.db'); db.executescript('PRAGMA journal_mode=wal; CREATE TABLE t (x)')"
     )
+    kernel.run(
+        "import json; json.unclosed = open('unclosed.txt', 'w'); json.unclosed.write('flushed')\n"
+        "class Last:\n    def __del__(self, path=P('del.txt')): path.write_text('finalized')\n"
+        "last = Last(); last.cycle = last"
+    )
     write("final.txt")
     kernel.stop()
+    assert (text(out / "unclosed.txt"), text(out / "del.txt")) == ("flushed", "finalized")
     assert (text(out / "final.txt"), text(out / "exit.txt"), rows(out / "a.db")) == ("early", "early", 0)
     assert not (out / "clone.txt").exists()
 

@@ -155,7 +155,7 @@ class MachineSlot:
             extra,
             *blobs,
             listener=listen,
-            started=started,
+            started=Guest(started) if started else None,
         )
         return guest, reply.data.get("comms")
 

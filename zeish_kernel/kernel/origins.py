@@ -23,12 +23,11 @@ from zeish_kernel.workspace import Workspace
 
 
 @asynccontextmanager
-async def _stopped_on_error(started: Machine | Guest) -> AsyncIterator[Guest]:
-    machine = started.machine if isinstance(started, Guest) else started
+async def _stopped_on_error(guest: Guest) -> AsyncIterator[Guest]:
     try:
-        yield started if isinstance(started, Guest) else Guest(machine)
+        yield guest
     except BaseException:
-        await machine.stop()
+        await guest.machine.stop()
         raise
 
 
@@ -51,7 +50,7 @@ async def load(
     *blobs: bytes,
     role: str = "kernel",
     listener: Listener | None = None,
-    started: Machine | Guest | None = None,
+    started: Guest | None = None,
 ) -> tuple[Guest, Reply]:
     """Wake a copy of a pinned node. `reason` is `new`, `restore` or `clone`.
 
@@ -59,8 +58,10 @@ async def load(
     is running already, or a spare. A failure leaves nothing running.
     """
 
-    async def attempt(started: Machine | Guest | None = None) -> tuple[Guest, Reply]:
-        async with _stopped_on_error(started or await Machine.start(runtime, node, role=role)) as guest:
+    async def attempt(started: Guest | None = None) -> tuple[Guest, Reply]:
+        async with _stopped_on_error(
+            started or Guest(await Machine.start(runtime, node, role=role))
+        ) as guest:
             machine = guest.machine
             if listener and guest.kernel:
                 guest.kernel.listener = listener
@@ -101,7 +102,7 @@ async def boot(runtime: Runtime, workspace: Workspace, disk: Node) -> Guest:
     hardware = replace(today.hardware, disk=saved.hardware.disk)
     platform = replace(today, hardware=hardware, image=saved.image, image_name=saved.image_name)
     machine = await Machine.start(runtime, disk, role="kernel", platform=platform)
-    async with _stopped_on_error(machine) as guest:
+    async with _stopped_on_error(Guest(machine)) as guest:
         await configure(machine)
         await guest.wake(await _wake_args(machine, workspace, "new"))
         await machine.network.ready()

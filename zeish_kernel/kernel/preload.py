@@ -44,8 +44,9 @@ def in_every_kernel(runtime: Runtime) -> tuple[str, ...]:
 def warm_up_cells(wanted: tuple[str, ...]) -> list[tuple[str, str]]:
     """What each is for, and its code. None leaves a variable, and one that fails does no harm."""
     cells = [("a first cell", code) for code in _PATHS]
+    # The usual ones are imported by now, unless they fail, which only a cell can tell.
     cells += [
-        (f"`import {module}`", f"exec('import {module}', {{}})") for module in wanted if module not in _USUAL
+        (f"`import {module}`", f"exec('import {module}', {{}})") for module in wanted if module != _INLINE
     ]
     if "matplotlib.pyplot" in wanted:
         cells.append(("a first plot", f"exec({_PLOT!r}, {{}})"))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import context
@@ -28,6 +29,7 @@ IDLE_SECONDS = 15 * 60
 _POLL_SECONDS = 0.1
 # A new VMM faults in, or translates, all that a first cell touches.
 _WARM_UP = ("display(1)", "print(1)")
+_WARM_SECONDS = 20
 
 
 async def until_quiet(is_busy: Callable[[], bool]) -> None:
@@ -108,7 +110,7 @@ class Spares:
                 await to_the_end(machine.stop())
             if not isinstance(error, ZeishError | OSError):
                 raise
-            log.info("No spare was started, so the next start makes its own machine. %s", error)
+            log.info("No spare was started, so the next start makes its own machine. %r", error)
             return None
 
     def _remove(self, spare: _Spare) -> None:
@@ -144,6 +146,7 @@ async def _warmed(guest: Guest) -> Guest:
     await network.ready()
     await guest.machine.call("workspace.rehearse")
     if kernel := guest.kernel:
-        for code in _WARM_UP:
-            await ask(kernel, "shell", execute_request(code, store_history=False))
+        async with asyncio.timeout(patience(_WARM_SECONDS)):  # a claim waits for this
+            for code in _WARM_UP:
+                await ask(kernel, "shell", execute_request(code, store_history=False))
     return guest

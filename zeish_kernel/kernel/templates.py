@@ -102,11 +102,11 @@ def _whole_template(store: Store, ref: Ref, broken: str) -> Node | None:
     return node
 
 
-async def _warm(kernel: Kernel, purpose: str, code: str) -> str | None:
-    """Returns the cell's error, if any."""
+async def _warm(kernel: Kernel, purpose: str, request: Message) -> str | None:
+    """Returns the request's error, if any."""
     try:
         async with asyncio.timeout(patience(_WARM_SECONDS)):
-            reply = await ask(kernel, "shell", execute_request(code, store_history=False))
+            reply = await ask(kernel, "shell", request)
     except (MachineError, TimeoutError) as error:
         cause = error.cause if isinstance(error, MachineError) else "It didn't end"
         raise _WarmingFailed(
@@ -125,17 +125,20 @@ async def _build(runtime: Runtime, platform: Platform, modules: tuple[str, ...],
         machine = await Machine.start(runtime, blank, role="template", platform=platform)
     try:
         guest = Guest(machine)
+        await machine.network.change(Policy.parse(["none"]))  # it will serve users with other rights too
         await origins.configure(machine)
         await guest.wake({"reason": "new", "env": await machine.network.open(), "cwd": "/home/user"})
         await machine.network.ready()
         kernel = await guest.start_kernel(ContextInfo(), lambda lost: None, template=True)
         runtime.progress("Warming the template")
         for purpose, code in preload.warm_up_cells(modules):
-            failure = await _warm(kernel, purpose, code)
+            failure = await _warm(kernel, purpose, execute_request(code, store_history=False))
             if failure and "import" in purpose and isinstance(runtime.settings.preload, tuple):
                 runtime.notify(f"The template goes without {purpose}, which `preload` asks for. {failure}")
         if modules:  # the first completion loads jedi, which takes an emulated guest many seconds
-            await ask(kernel, "shell", Message.new("complete_request", {"code": "pri", "cursor_pos": 3}))
+            request = Message.new("complete_request", {"code": "pri", "cursor_pos": 3})
+            await _warm(kernel, "a first completion", request)
+        await machine.call("workspace.rehearse")
         await machine.call("kernel.ask", {"op": "freeze", "preloaded": modules}, seconds=120)
         node = await machine.snapshot(lambda: Moment("template"), [ref])
         await asyncio.to_thread(memory_files.prepare, store, node)

@@ -18,7 +18,7 @@ from zeish_guest.sandboxd.calls import Call, hub, on_wake, service
 from zeish_guest.sandboxd.processes import defaults
 from zeish_guest.workspace import changes, sqlite
 from zeish_guest.workspace.offer import PIECE, Offer
-from zeish_guest.workspace.record import BARE, JOURNAL, Record, mark
+from zeish_guest.workspace.record import BARE, JOURNAL, mark
 from zeish_guest.workspace.replica import Replica
 from zeish_guest.workspace.waiters import waiters
 
@@ -76,13 +76,12 @@ def record(call: Call) -> dict[str, Any]:
 
 @service("workspace.rehearse")
 def rehearse(call: Call) -> dict[str, Any]:
-    """In a spare: go once through what a first workspace takes, and keep no trace of it."""
-    _replica()
-    with tempfile.TemporaryDirectory(dir="/home") as root:
-        with open(f"{root}/file", "a") as file:
-            file.write("\n")
-        (record := Record()).facts["root"] = root
-        with contextlib.closing(changes.Changes(record)) as watched:
+    """In a template or a spare: go once through what a first workspace takes, and keep no trace of it."""
+    with contextlib.closing(Replica()) as replica, tempfile.TemporaryDirectory(dir="/home") as root:
+        replica.record.facts["root"] = root
+        with contextlib.closing(changes.Changes(replica.record)) as watched:
+            with open(f"{root}/file", "a") as file:
+                file.write("\n")
             watched.find()
     return {}
 

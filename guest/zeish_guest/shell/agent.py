@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 import socket
 import sys
@@ -26,6 +25,8 @@ def _load_item(pickled: bytes) -> Any:
 class Agent:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
+        self._is_template = False
+        """From the end of a template's warm-up to a copy's first wake, so while no cell has run."""
 
     def serve(self, listener: socket.socket) -> None:
         while True:
@@ -61,7 +62,8 @@ class Agent:
         randomness.reseed_openssl()
         if args["reason"] != "restore":
             randomness.reseed()
-        if args["reason"] == "new":
+        if self._is_template:
+            self._is_template = False
             randomness.reseed_preloaded()
         if "clone" in args:
             self._bind(args["clone"], blobs)
@@ -110,9 +112,8 @@ class Agent:
             vars(sys).pop(name, None)
         self._shell.user_ns.pop("_exit_code", None)
         self._shell.history_manager.reset(new_session=False)
-        # The collector's marks on what is loaded by now would un-share those pages in every clone.
-        gc.collect()
-        gc.freeze()
+        preloaded.freeze()
+        self._is_template = True
 
 
 def start(shell: Any, path: str) -> None:

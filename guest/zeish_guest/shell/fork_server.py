@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import gc
 import importlib
 import os
 import site
@@ -16,7 +15,7 @@ import types
 from typing import Any
 
 from zeish_guest import linux, local
-from zeish_guest.shell import launch, randomness
+from zeish_guest.shell import launch, preloaded, randomness
 
 # ipykernel imports these only as it starts, or at the first cell.
 _LATE = (
@@ -78,8 +77,7 @@ def main() -> None:
     marks = {path: _mark(path) for path in (*sys.path, site.getusersitepackages()) if path != local.CODE}
     _import_all([*_LATE, *(module for module in preload if module not in _NEED_A_SHELL)])
     marks |= {path: _mark(path) for path in (*_loaded_files(), *map(os.path.expanduser, _MATPLOTLIB))}
-    gc.collect()
-    gc.freeze()
+    preloaded.freeze()
     local.send(sandboxd, {})
     request = _serve(sandboxd, marks)
     sandboxd.close()

@@ -1,7 +1,8 @@
-"""Says when a cell has replaced a package that the template had imported, as its user may never have."""
+"""The modules that were imported before any cell: keeping them cheap, and saying when a cell has replaced one."""
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -9,6 +10,22 @@ from typing import Any
 
 _INSTALLS = re.compile(r"\b(pip|uv|conda|mamba|apt|apt-get)\b")
 _marks: dict[str, tuple[str, object]] = {}
+
+
+def freeze() -> None:
+    """Keep the collector off all that is loaded by now, since its marks would un-share those pages in every clone.
+
+    Nor is it freed at the exit, which would take most of a restart. Registries are, as they may hold a cell's objects.
+    """
+    modules = [module for name, module in list(sys.modules.items()) if name != "__main__"]
+    # `vars` would load a lazy module.
+    values = (
+        value for part in gc.get_referents(*modules) if type(part) is dict for value in list(part.values())
+    )
+    held = [value for value in values if type(value) not in (dict, list, set)]
+    held.append(held)  # a frozen cycle lasts
+    gc.collect()
+    gc.freeze()
 
 
 def _mark(file: str) -> object:

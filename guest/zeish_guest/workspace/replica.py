@@ -44,6 +44,11 @@ class Replica:
         if self.record.facts:
             self._resume()
 
+    def close(self) -> None:
+        """For one that has never begun. Left there, its mount would show `find /` every file twice."""
+        linux.call("umount", BARE)
+        os.rmdir(BARE)
+
     @property
     def root(self) -> str:
         return str(self.record.facts["root"])
