@@ -130,7 +130,7 @@ async def fork(store: Store, vmm: Vmm, parent: Bare, node: Node, count: int) -> 
         chain.write_flat(file.fileno())
         os.fsync(file.fileno())
     clones = [Bare(store, vmm, node, flat, disk=True) for _ in range(count)]
-    turns = asyncio.Semaphore(2 * len(os.sched_getaffinity(0)))
+    turns = asyncio.Semaphore(len(os.sched_getaffinity(0)))
 
     async def one(clone: Bare) -> None:
         async with turns:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -84,17 +85,24 @@ class Clone:
         extra = {"clone": {"index": task.index, "target": task.target}}
         item = [] if task.item is None else [task.item]
         try:
-            async with starting:
+            with contextlib.ExitStack() as turn:
+                await starting.acquire()
+                turn.callback(starting.release)
                 if interrupted.is_set():
                     return Outcome.not_started()
+                began = time.monotonic()
                 guest, _ = await origins.load(
                     self._runtime, self._workspace, node, "clone", extra, *item, role="clone"
                 )
-            try:
-                if await self._execute(guest, interrupted):
-                    await self._harvest(guest)
-            finally:
-                await guest.machine.stop()
+                # A short body ends sooner with the core to itself, and a long one mustn't hold the others up.
+                turn.callback(
+                    asyncio.get_running_loop().call_later(time.monotonic() - began, turn.close).cancel
+                )
+                try:
+                    if await self._execute(guest, interrupted):
+                        await self._harvest(guest)
+                finally:
+                    await guest.machine.stop()
         except ZeishError as error:
             name = error.kind if isinstance(error, GuestError) and error.kind else type(error).__name__
             execution.error = execution.error or Failure(name, str(error))
