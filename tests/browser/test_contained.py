@@ -55,6 +55,12 @@ let cookie; try { cookie = document.cookie } catch (error) { cookie = error.name
 document.querySelector('p').textContent = [origin, cookie, document.baseURI, document.referrer].join(' ')
 </script>''')""",
 }
+# Timers fire late in a busy page. So an output has taken its last look for its model before that comes.
+LATE_TIMERS = r"""
+const onTime = setTimeout;
+window.setTimeout = (work, ms, ...rest) =>
+    onTime(work, /get_model|static\/widgets\.js/.test(new Error().stack) ? ms + 5000 : ms, ...rest);
+"""
 
 
 def run_all(lab, kernel, cells):
@@ -105,6 +111,7 @@ def test_contained_outputs_run_none_and_stay_useful(lab):
 
     # A reloaded page gets all the widgets again, by another route.
     lab.command("docmanager:save")
+    lab.page.add_init_script(LATE_TIMERS)
     lab.page.reload()
     lab.until_connected()
     widgets_work()

@@ -14,7 +14,7 @@ import {
 import { HistoryPanel } from "./panel.js";
 import { Status } from "./status.js";
 import { Timeline } from "./timeline.js";
-import { redrawReopenedWidgets } from "./widgets.js";
+import { redrawLateWidgets, redrawReopenedWidgets } from "./widgets.js";
 
 /**
  * @param {import("@jupyterlab/application").JupyterFrontEnd} app
@@ -51,6 +51,7 @@ function activate(app, notebooks, palette, statusBar, restorer, languages) {
     const timeline = new Timeline(notebook);
     timelines.set(notebook, timeline);
     markRewound(timeline);
+    redrawLateWidgets(notebook);
     redrawReopenedWidgets(timeline);
     renderForkTables(timeline);
     timeline.changed.connect(() => {

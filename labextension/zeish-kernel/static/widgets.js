@@ -1,4 +1,4 @@
-// An output loses its widget when an undo closes that, and nothing would draw it again when a redo opens it.
+// Draws the widgets that ipywidgets would leave missing: after a redo, and after a reload with a slow kernel.
 
 import { Panel } from "./lab.js";
 
@@ -8,7 +8,8 @@ import { Panel } from "./lab.js";
 /** @import { Timeline } from "./timeline.js" */
 
 const VIEW = "application/vnd.jupyter.widget-view+json";
-const GATHER_MS = 200;
+const ERROR_CLASS = "jupyter-widgets";
+const GATHER_MS = 200; // longer than ipywidgets waits between two looks for a model
 
 /**
  * Each output that shows a widget.
@@ -26,7 +27,50 @@ function* widgetOutputs(notebook) {
   }
 }
 
-/** @param {Timeline} timeline */
+/**
+ * @param {IRenderMime.IRenderer} renderer
+ * @param {IRenderMime.IMimeModel} model
+ */
+function draw(renderer, model) {
+  renderer.show();
+  renderer.removeClass(ERROR_CLASS);
+  renderer.renderModel(model);
+}
+
+/**
+ * An output looks for its model for two seconds. If that arrives just after the last look, it shows an error for good.
+ * @param {NotebookPanel} notebook
+ */
+export function redrawLateWidgets(notebook) {
+  const arrived = new Set();
+  let timer = 0;
+
+  function redraw() {
+    for (const { model, view, renderer } of widgetOutputs(notebook)) {
+      if (arrived.has(view.model_id) && renderer.hasClass(ERROR_CLASS)) {
+        draw(renderer, model);
+      }
+    }
+  }
+
+  notebook.sessionContext.iopubMessage.connect((_, { header, content }) => {
+    const { comm_id: id, data } = /** @type {{comm_id: string, data?: {states?: object, state?: object}}} */ (
+      content
+    );
+    // A page asks for all states at once, and after four seconds for each by itself.
+    const ids = Object.hasOwn(data?.state ?? {}, "_model_name") ? [id] : Object.keys(data?.states ?? {});
+    if (header.msg_type === "comm_msg" && ids.length) {
+      ids.forEach((one) => arrived.add(one));
+      clearTimeout(timer);
+      timer = setTimeout(redraw, GATHER_MS);
+    }
+  });
+}
+
+/**
+ * An output loses its widget when an undo closes that, and nothing would draw it again when a redo opens it.
+ * @param {Timeline} timeline
+ */
 export function redrawReopenedWidgets(timeline) {
   const notebook = timeline.notebook;
   /** @type {WeakMap<object, unknown>} ipywidgets erases an output's id when its widget closes */
@@ -38,9 +82,7 @@ export function redrawReopenedWidgets(timeline) {
     for (const { model, view, renderer } of widgetOutputs(notebook)) {
       if (opened.has(view.model_id || ids.get(model))) {
         view.model_id ||= ids.get(model);
-        renderer.show();
-        renderer.removeClass("jupyter-widgets"); // the style of its error
-        renderer.renderModel(model);
+        draw(renderer, model);
       }
     }
     opened.clear();
