@@ -38,7 +38,8 @@ def test_subshells_run_beside_a_busy_cell_before_and_after_a_restore(kernel):
     def beside_a_busy_cell(subshell):
         busy = kernel.send("gate.clear(); print('waiting', flush=True); gate.wait()")
         kernel.until_printed(busy, "waiting")
-        content = {"code": "gate.set(); print('opened')", "silent": False}
+        # It prints first: IPython's output history can fail a print while another shell records a result.
+        content = {"code": "print('opened'); gate.set()", "silent": False}
         run = kernel.wait(send(kernel, "execute_request", content, subshell=subshell))
         assert run.stdout == "opened\n"
         assert {message["parent_header"]["subshell_id"] for message in run.messages} == {subshell}
