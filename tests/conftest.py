@@ -8,6 +8,7 @@ import os
 import uuid
 from pathlib import Path
 
+import hangs
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -103,3 +104,11 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.vm)
     # The nested hosts take longest, so the workers start on them at once.
     items.sort(key=lambda item: not item.get_closest_marker("nested"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    report = yield
+    if call.excinfo and "from pytest-timeout" in str(call.excinfo.value):
+        report.sections.extend(hangs.evidence())
+    return report
