@@ -54,10 +54,10 @@ def until(condition, seconds=60):
 
 
 def seed(home, image):
-    """Give a home an image by a hard link, as if it had been sent."""
+    """Give a home an image, as if it had been sent. Were it linked, each home's use would make the other verify it."""
     files = home.folder("images", "files")
     shutil.copy(image.root.with_suffix(".json"), files)
-    os.link(image.root, files / image.root.name)
+    shutil.copy(image.root, files)
     assert catalog.by_id(home, image.id)
 
 

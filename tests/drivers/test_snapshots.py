@@ -6,14 +6,27 @@ import pytest
 
 from zeish_kernel.base.deadlines import patience
 
+UNCACHED = """
+import os
+from zeish_guest import bulk
+bulk.CACHED, data = 2 << 20, os.urandom(1001) * 7000
+with open('/root/large', 'xb', 0) as file:
+    bulk.write(file.fileno(), (memoryview(data)[at : at + 700_001] for at in range(0, len(data), 700_001)))
+"""
 
-def test_a_variable_and_a_file_come_back(kernel):
-    kernel.run("import os\nx = 41\nopen('/root/kept', 'w').write('precious')")
-    assert "Saved clean" in kernel.run("%snapshot clean").shown
+
+def test_variables_and_files_come_back_and_the_clock_does_not(kernel):
+    kernel.run(f"{UNCACHED}\nx = 41\nopen('/root/kept', 'w').write('precious')")
+    saving = "import time\ntime.clock_settime(time.CLOCK_REALTIME, 1e9)\n%snapshot clean"
+    assert "Saved clean" in kernel.run(saving).shown
     kernel.run("del x\nos.remove('/root/kept')\ny = 1")
+    time.sleep(3)
     pid = kernel.pid
     assert "Restored clean" in kernel.run("%restore clean").shown
+    before = time.time()
+    assert before - 1 < kernel.value("time.time()") < time.time() + 1
     assert kernel.value("x, open('/root/kept').read(), 'y' in dir()") == (41, "precious", False)
+    assert kernel.value("open('/root/large', 'rb').read() == data")
     assert kernel.pid == pid and kernel.manager.is_alive()
 
 
@@ -38,15 +51,6 @@ def test_live_objects_work_after_a_restore(kernel):
         "next(numbers), answered.get(), db.execute('select n from t').fetchall(), child.stdout.readline()"
     )
     assert kernel.value(observed) == (4, 2, [(7,)], b"echo\n")
-
-
-def test_the_clock_is_right_however_old_the_snapshot(kernel):
-    kernel.run("import time\ntime.clock_settime(time.CLOCK_REALTIME, 1e9)\n%snapshot old")
-    time.sleep(3)
-    kernel.run("%restore old")
-    before = time.time()
-    guest = kernel.value("time.time()")
-    assert before - 1 < guest < time.time() + 1
 
 
 @pytest.mark.whole_suite
@@ -127,19 +131,3 @@ def test_the_machine_that_a_restore_leaves_is_stopped(kernel):
     while before & set(kernel.machines()) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert len(kernel.machines()) == 1 and not before & set(kernel.machines())
-
-
-UNCACHED = """
-import os
-from zeish_guest import bulk
-bulk.CACHED, data = 2 << 20, os.urandom(1001) * 7000
-with open('/root/large', 'xb', 0) as file:
-    bulk.write(file.fileno(), (memoryview(data)[at : at + 700_001] for at in range(0, len(data), 700_001)))
-"""
-
-
-def test_a_file_written_past_the_guests_cache_comes_back(kernel):
-    kernel.run(UNCACHED)
-    kernel.run("%snapshot written")
-    kernel.run("%restore written")
-    assert kernel.value("open('/root/large', 'rb').read() == data")

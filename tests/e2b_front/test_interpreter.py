@@ -9,13 +9,21 @@ from pathlib import Path
 import e2b
 import pytest
 from provisioner.client_messages import panel
-from server.running import ZEISH
+from server.running import ZEISH, Server
 
 from zeish_kernel import Sandbox, TimeoutException
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = [pytest.mark.timeout(2400), pytest.mark.filterwarnings("ignore:This sandbox runs under")]
 ODD = "é'\"\n!$x\t`"
+
+
+@pytest.fixture(scope="module")
+def server(template):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZEISH_PRELOAD", "false")  # it would treble the time of the template
+        with Server() as server:
+            yield server
 
 
 @pytest.fixture(scope="module", autouse=True)

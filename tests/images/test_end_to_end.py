@@ -64,7 +64,7 @@ def test_the_image_holds_what_was_asked_and_nothing_of_the_build(built, tmp_path
 @pytest.fixture
 def kernel(built, tmp_path):
     """The shared fixture would first warm the default image's template, which this has no use for."""
-    settings = {"image": "second", "autosnapshot": "off"}
+    settings = {"image": "second", "autosnapshot": "off", "preload": "pandas"}
     kernel = NotebookKernel(tmp_path, "test.ipynb", {"ZEISH_HOME": str(built.path)}, settings, {})
     try:
         yield kernel.start()
@@ -74,7 +74,7 @@ def kernel(built, tmp_path):
 
 @pytest.mark.vm
 def test_a_kernel_runs_in_it(kernel):
-    kernel.run(f"import os, {', '.join(MODULES)}")
+    assert "goes without `import pandas`" in kernel.run(f"import os, {', '.join(MODULES)}").stderr
     assert kernel.value("os.getuid(), os.getgid(), os.environ['GREETING']") == (1000, 100, "hello")
     assert kernel.run("!hello -g hi").stdout.strip() == "hi"
     # A .pyc counts only if the time in it is the source's, to the second.

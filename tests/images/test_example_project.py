@@ -17,6 +17,7 @@ pytestmark = pytest.mark.vm
 
 EXAMPLE = Path(__file__).parents[2] / "notebooks" / "project"
 PREDICT = """
+print('seaborn' in __import__('sys').modules)
 import joblib, multiprocessing, pandas, wines
 model, (X, y) = joblib.load("../models/tree.pkl"), wines.split(pandas.read_parquet("../data/clean.parquet"))
 with multiprocessing.Pool(2) as pool:
@@ -35,7 +36,6 @@ def project(home, tmp_path_factory):
     project = Project(copy_images(home, folder / "home"), root)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ZEISH_HOME", str(project.home.path))
-        patch.setenv("ZEISH_PRELOAD", "false")  # it halves the time of each template
         patch.setenv("ZEISH_AUTOSNAPSHOT", "off")
         assert project.image in command(root, "zeish_kernel", "install", "--project")
         yield project
@@ -73,7 +73,7 @@ def test_papermill_runs_its_notebooks_and_a_third_that_uses_their_model(project,
     printed = run("train", "-y", "depths: [1, 4]")
     assert "/_root/models/tree.pkl" in printed and ".localhost:" in printed
     assert not (project.root / "models").exists()
-    assert "4 True [4, 9] [8, 27]" in run("predict")
+    assert "True\n4 True [4, 9] [8, 27]" in run("predict")
 
 
 def test_kept_packages_last_until_their_image_is_removed(project):
@@ -82,6 +82,7 @@ def test_kept_packages_last_until_their_image_is_removed(project):
     def start(**settings):
         while started:
             started.pop().stop()
+        settings["preload"] = False  # it would treble the time of each template
         started.append(NotebookKernel(project.root / "notebooks", "train.ipynb", {}, settings, {}))
         return started[0].start()
 
@@ -89,7 +90,8 @@ def test_kept_packages_last_until_their_image_is_removed(project):
         kernel = start()
         with (project.root / "src/wines/__init__.py").open("a") as source:
             source.write("EDITED = True\n")
-        assert kernel.value("__import__('wines').EDITED")
+        kernel.run("from importlib.util import find_spec", timeout=300)
+        assert "EDITED" in kernel.value("open(find_spec('wines').origin).read()")
         assert "%vm keep" in kernel.run("%pip install humanize==4.12.0", timeout=300).stderr
         kernel.run("import humanize; open(humanize.__file__, 'a').write('TAMPERED = True')")
         assert "humanize 4.12.0" in kernel.run("%vm keep", timeout=600).shown

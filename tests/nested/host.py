@@ -42,6 +42,13 @@ ENVIRONMENT = {
     "ZEISH_PRELOAD": "false",
     "ZEISH_PATIENCE": "20",
 }
+# It vouches for the image, since to verify it again there would take a minute.
+_PREPARE = """
+import os, pathlib, sys
+from zeish_kernel.base import home, stamps
+assert os.access("/dev/kvm", os.W_OK), "It has no usable /dev/kvm."
+stamps.Stamps(home.Home()).put(pathlib.Path(sys.argv[1]), sys.argv[2])
+"""
 
 
 class NestedHostError(Exception):
@@ -80,10 +87,12 @@ class NestedHost:
 
     @contextmanager
     def running(self, home: Home, *, memory_gib: int = 6) -> Iterator[None]:
-        """Keep it up. Its own home starts with the Linux and the images of `home`."""
+        """Keep it up. Its own home starts with the Linux and the default image of `home`."""
         linux, folder = ensure_linux(home, print), self.folder
-        catalog.ensure(home, "default", print)
-        seed = {f"home/{name}": home.path / name for name in ("linux", "images/files", "images/names")}
+        image = catalog.verified(home, catalog.ensure(home, "default", print).id)
+        root_file = image.root.relative_to(home.path)
+        parts = ("linux", "images/names/default.json", root_file, root_file.with_suffix(".json"))
+        seed = {f"home/{part}": home.path / part for part in parts}
         root = root_filesystem(linux)
         with locked(self._lock, waiting=lambda: print("Waiting for another nested host to stop.")):
             shutil.rmtree(folder, ignore_errors=True)
@@ -103,8 +112,9 @@ class NestedHost:
             try:
                 while not (folder / "port").exists() and qemu.poll() is None:
                     time.sleep(0.05)
-                if self.run(["test", "-w", "/dev/kvm"], lambda output: None, silence=300):
-                    raise self._error("has no usable /dev/kvm")
+                argv, said = [sys.executable, "-c", _PREPARE, f"{HOME}/{root_file}", image.id], bytearray()
+                if self.run(argv, said.extend, silence=300):
+                    raise self._error(f"isn't ready ({said.decode().strip()})")
                 yield
             finally:
                 qemu.kill()
@@ -210,7 +220,11 @@ def _make_disk(path: Path, seed: Mapping[str, Path], programs: Mapping[str, Path
         for name, source in programs.items():
             shutil.copy(source, Path(scratch, "bin", name))
         for name, source in seed.items():
-            shutil.copytree(source, Path(scratch, name), symlinks=True, copy_function=_link_or_copy)
+            (target := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, target, symlinks=True, copy_function=_link_or_copy)
+            else:
+                _link_or_copy(source, target)
         options = ["-q", "-t", "ext4", "-m", "0", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard"]
         subprocess.run(
             [program("mke2fs"), *options, "-d", scratch, path, "32G"], check=True, capture_output=True
@@ -225,7 +239,7 @@ def _make_reflink_disk(path: Path) -> None:
         subprocess.run([mkfs, "-q", "-m", "reflink=1", path], check=True, capture_output=True)
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def _link_or_copy(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
     except OSError:

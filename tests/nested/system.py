@@ -46,6 +46,8 @@ OPENED_LATER = (
     "librt.so.1",
     "libutil.so.1",
 )
+# Large parts of the venv that nothing there uses.
+LEFT_OUT = {"babel", "jupyterlab", "mypy", "mypyc", "notebook", "playwright", "plotly", "ray"}
 # What QEMU's `microvm` boots with.
 FIRMWARE = [
     f"/usr/share/qemu/{name}" for name in ("qboot.rom", "kvmvapic.bin", "linuxboot_dma.bin", "pvh.bin")
@@ -111,13 +113,15 @@ def _python() -> Iterator[Path]:
     """The interpreter, its standard library and the venv."""
     yield Path(sys.executable)
     stdlib = Path(sysconfig.get_path("stdlib"))
-    trees = [stdlib, Path(sysconfig.get_path("purelib"))]
+    trees = [stdlib, packages := Path(sysconfig.get_path("purelib"))]
     if sys.prefix != sys.base_prefix:
         trees = [stdlib, Path(sys.prefix)]
     for top in trees:
         for folder, folders, files in os.walk(top):
             if folder == str(stdlib):
                 folders[:] = set(folders) - {"site-packages", "test", "idlelib"}
+            elif folder == str(packages):
+                folders[:] = set(folders) - LEFT_OUT
             yield from (Path(folder, name) for name in files)
 
 
