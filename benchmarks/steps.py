@@ -82,7 +82,10 @@ def spares(bench: Bench) -> None:
         with Running.local(bench.folder) as local:
             bench.report.add("local start, beside spares", local.start_seconds)
         rest()
+        used = {child.pid: _own_cpu_seconds(child.pid) for child in psutil.Process().children()}
         with bench.kernel(spares=1) as kernel:
+            share = _own_cpu_seconds(kernel.pid) - used[kernel.pid]
+            bench.report.add("the host's share of a start with a spare", share)
             bench.report.add("start with a spare", kernel.start_seconds)
         rest()
         began = time.perf_counter()
@@ -92,6 +95,11 @@ def spares(bench: Bench) -> None:
     bench.kernel().__exit__()  # these dismiss the last spares
     bench.sandbox().kill()
     rest()
+
+
+def _own_cpu_seconds(pid: int) -> float:
+    """From the clock that `clock_getcpuclockid` names, since /proc counts only hundredths."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def cell(bench: Bench) -> None:

@@ -24,6 +24,12 @@ def _starting() -> list[Target]:
             0.3,
         ),
         Target("`Sandbox.create` with none, against the floor", "Sandbox.create", "floor start", 1.3),
+        Target(
+            "The host's share of a start with a spare, against a local start",
+            "the host's share of a start with a spare",
+            local,
+            0.1,
+        ),
         *(
             Target(
                 f"The host's share of a {step}, against a local start",
