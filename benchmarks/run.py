@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import compileall
 import os
 import re
 import sys
@@ -89,8 +90,15 @@ def describe_host(vmm: Choice) -> dict[str, str]:
     }
 
 
+def compile_checkout() -> None:
+    """As pip does for the peers. With PYTHONDONTWRITEBYTECODE set, each relay would compile it anew."""
+    for folder in ("zeish_kernel", "provisioner", "guest"):
+        compileall.compile_dir(Path(__file__).parent.parent / folder, quiet=1)
+
+
 def main() -> None:
     args, loop = arguments(), asyncio.new_event_loop()
+    compile_checkout()
     with Store(Home()) as store, tempfile.TemporaryDirectory() as folder:
         chosen = loop.run_until_complete(choice.choose(store.home, args.vmm, print))
         given = {"vmm": chosen.vmm.name, "memory": "2G", "vcpus": 1}
