@@ -36,6 +36,11 @@ def hold_room(top: Path) -> None:
         _libc.fallocate(file.fileno(), _KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(size))
 
 
+def file_node(file: str) -> dict[str, Any]:
+    # By default QEMU evicts each file from the host's cache after a load, in case another host has written it.
+    return {"driver": "file", "filename": file, "locking": "off", "cache": _NO_FSYNC, "drop-cache": False}
+
+
 def _node(name: str, file: str, backing: str | None, *, writable: bool) -> dict[str, Any]:
     return {
         "driver": "qcow2",
@@ -44,7 +49,7 @@ def _node(name: str, file: str, backing: str | None, *, writable: bool) -> dict[
         "cache": _NO_FSYNC,
         "backing": backing,
         "discard": "unmap" if writable else "ignore",
-        "file": {"driver": "file", "filename": file, "locking": "off", "cache": _NO_FSYNC},
+        "file": file_node(file),
     }
 
 

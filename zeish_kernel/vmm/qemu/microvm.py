@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import socket
 from abc import abstractmethod
@@ -118,7 +119,10 @@ class Microvm(Driver):
             *console,
             ("-chardev", self._qmp.chardev),
             ("-mon", "qmp,mode=control"),
-            ("-blockdev", f"file,node-name=image,filename={driver.IMAGE},read-only=on,locking=off"),
+            (
+                "-blockdev",
+                json.dumps({**blocks.file_node(driver.IMAGE), "node-name": "image", "read-only": True}),
+            ),
             ("-device", "virtio-blk-device,drive=image"),
             *(("-blockdev", node) for node in self._blocks.create()),
             ("-device", f"virtio-blk-device,drive={blocks.NODE},werror=report"),
