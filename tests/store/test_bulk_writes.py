@@ -38,3 +38,18 @@ def test_the_faster_way_is_taken_and_the_layer_is_the_same(tmp_path, monkeypatch
     assert writer.checksum == layer_files.checksum(path, header_last=True)
     with Chain("memory", [path]) as chain:
         assert b"".join(map(chain.read, chain.runs())) == b"".join(written)
+
+
+def test_a_cache_that_is_fast_again_is_no_longer_passed_by(tmp_path, monkeypatch):
+    ways, now = [], [0.0]
+
+    def timed(fd, data, offset):
+        ways.append(is_direct := bool(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_DIRECT))
+        now[0] += 0.1 if is_direct else 0.01 if len(ways) == 1 else 0.0003
+
+    monkeypatch.setattr(bulk_writes, "write_at", timed)
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    with PageWriter(tmp_path / "layer") as writer, memoryview(zeros_apart(LARGE)) as piece:
+        for number in range(200):
+            writer.add(number * 256, piece)
+    assert ways == [False, True] + [False] * 198

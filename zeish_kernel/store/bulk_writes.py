@@ -31,14 +31,7 @@ class BulkWrites:
 
     def write(self, data: memoryview, offset: int) -> None:
         """`data` lies at the start of a page in memory, and so does `offset` in the file."""
-        self._count += 1
-        if self._direct is None and self._costs[self._cached] > _SLOW:
-            self._direct = -1
-            with contextlib.suppress(OSError):
-                self._direct = os.open(self._path, os.O_WRONLY | os.O_DIRECT)
-                self._costs[self._direct] = 0
-        ways = sorted(self._costs, key=self._costs.__getitem__)
-        fd = ways[0 if self._count % _LOOK_AGAIN else -1]
+        fd = self._cached if self._costs[self._cached] <= _SLOW else self._faster_way()
         began = time.perf_counter()
         try:
             write_at(fd, data, offset)
@@ -48,6 +41,17 @@ class BulkWrites:
             del self._costs[fd]  # the filesystem wants another alignment, or the cache will say what is wrong
             return write_at(self._cached, data, offset)
         self._costs[fd] += _NEWEST_WEIGHT * ((time.perf_counter() - began) / len(data) - self._costs[fd])
+
+    def _faster_way(self) -> int:
+        """Now and then the other, in case that has changed."""
+        self._count += 1
+        if self._direct is None:
+            self._direct = -1
+            with contextlib.suppress(OSError):
+                self._direct = os.open(self._path, os.O_WRONLY | os.O_DIRECT)
+                self._costs[self._direct] = 0
+        ways = sorted(self._costs, key=self._costs.__getitem__)
+        return ways[0 if self._count % _LOOK_AGAIN else -1]
 
     def close(self) -> None:
         if self._direct is not None and self._direct >= 0:
