@@ -1,7 +1,11 @@
 """What becomes of a killed session's folder, with plain files where its machine would be."""
 
+import os
+import queue
+import threading
 import time
 from random import Random
+from types import SimpleNamespace
 
 import damage
 import pytest
@@ -11,6 +15,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.errors import HostError, StoreFull
 from zeish_kernel.kernel import handover
+from zeish_kernel.kernel.history import History
 from zeish_kernel.machine import folders
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
@@ -86,3 +91,21 @@ async def test_a_disk_that_a_restart_cannot_use_is_out_of_the_limits_reach(tmp_p
         await store.call(store.unpin, node)
         assert await store.call(limit.enforce, store, 1)
         assert (await store.call(names.resolve, store, "scope", node.id[:8])).id == node.id
+
+
+def test_a_step_does_not_wait_for_its_last_note_to_be_freed(tmp_path, monkeypatch):
+    note, history, close = handover.LiveNote("key", "default"), History(), os.close
+    note.move_to(SimpleNamespace(folder=tmp_path / "work"))
+    old, disk_is_free, closed = (tmp_path / "restart-key").stat(), threading.Event(), queue.Queue()
+
+    def slow_close(fd):
+        if os.path.samestat(stat := os.fstat(fd), old):
+            closed.put((disk_is_free.wait(30), stat.st_nlink))
+        close(fd)
+
+    monkeypatch.setattr(os, "close", slow_close)
+    history.saved("abc")
+    note.write(history)
+    assert handover.Note.loads((tmp_path / "restart-key").read_text()).history == history.dumps()
+    disk_is_free.set()
+    assert closed.get(timeout=30) == (True, 0)

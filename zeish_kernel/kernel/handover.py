@@ -10,6 +10,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import threading
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -85,12 +87,22 @@ class LiveNote:
         self._text = ""
         try:
             (draft := self._path.with_name("note.new")).write_text(text)
-            draft.replace(self._path)
+            with _freed_later(self._path):
+                draft.replace(self._path)
             self._text = text
         except OSError:
             # With no history %undo refuses. With an old one it would go to the wrong state.
             with contextlib.suppress(OSError):
                 os.truncate(self._path, 0)
+
+
+@contextlib.contextmanager
+def _freed_later(path: Path) -> Iterator[None]:
+    """Around a file's replacement. To free its blocks may wait for the disk, which a snapshot's fsync keeps busy."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(FileNotFoundError):
+            stack.callback(threading.Thread(target=os.close, args=[os.open(path, os.O_PATH)]).start)
+        yield
 
 
 def ref(key: str) -> Ref:
