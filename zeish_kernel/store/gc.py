@@ -217,7 +217,11 @@ def _fold(store: Store, run: list[Layer], thorough: bool) -> None:
 
 
 def _hold_reserve(store: Store) -> None:
-    reserve = store.folder / "reserve"
-    if not reserve.exists() and shutil.disk_usage(store.folder).free > 2 * RESERVE:
-        with contextlib.suppress(OSError), open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600)) as file:
-            os.posix_fallocate(file.fileno(), 0, RESERVE)
+    """The file has its name only once it has its space: a disk that fills meanwhile must not leave an empty one."""
+    reserve, draft = store.folder / "reserve", store.scratch()
+    if reserve.exists() or shutil.disk_usage(store.folder).free <= 2 * RESERVE:
+        return
+    with contextlib.suppress(OSError), open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)) as file:
+        os.posix_fallocate(file.fileno(), 0, RESERVE)
+        draft.rename(reserve)
+    draft.unlink(missing_ok=True)
