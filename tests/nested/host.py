@@ -171,6 +171,10 @@ class NestedHost:
         return NestedHostError(f"The nested host {what}. Its console ends:\n{console}")
 
 
+# Like any emulated machine's, it has no vector instructions beyond x86-64-v2, and so its guests have none.
+CPU = "EPYC,+svm,+npt,+nrip-save,-avx,-avx2,-fma,-f16c,-bmi1,-bmi2,-adx,-sha-ni,-sse4a"
+
+
 def _qemu(linux: Linux, memory_gib: int) -> list[str]:
     bogomips = re.search(r"bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text())[1]
     command_line = [
@@ -183,7 +187,7 @@ def _qemu(linux: Linux, memory_gib: int) -> list[str]:
     return [
         *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64"),
         *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio"),
-        *("-accel", "tcg,tb-size=1024", "-M", MACHINE, "-cpu", "EPYC,+svm,+npt,+nrip-save"),
+        *("-accel", "tcg,tb-size=1024", "-M", MACHINE, "-cpu", CPU),
         *("-m", f"{memory_gib}G", "-kernel", str(linux.vmlinux), "-initrd", "initramfs"),
         *("-append", " ".join(command_line)),
         *("-drive", "id=root,file=root,format=raw,if=none,readonly=on"),

@@ -9,7 +9,17 @@ X86_64_V2 = "Westmere-v1,+rdrand,+rdtscp"
 # Without xsaveopt, QEMU 7.2 then faults on the control bit that it sets, and the boot hangs.
 X86_64_V3 = f"{X86_64_V2},level=13,+xsave,+xsaveopt,+avx,+avx2,+fma,+f16c,+bmi1,+bmi2,+abm,+movbe"
 CPUS = (X86_64_V2, X86_64_V3)
-"""All that a release has used. A snapshot keeps its own, and new machines get the last."""
+"""All that a release has used. A snapshot keeps its own."""
+AVX2_FROM = (10, 0)
+"""The first QEMU on which AVX2 has passed `tests/vmm/qemu/test_numpy_suite.py`.
+
+7.2 takes a gather's index in ymm4 for none at all, so NumPy sorts wrongly there.
+"""
+
+
+def cpu_for(qemu: tuple[int, ...] = ()) -> str:
+    """The best that this version of QEMU is shown to compute as the host does. Without one, it suits all."""
+    return X86_64_V3 if qemu >= AVX2_FROM else X86_64_V2
 
 
 def tsc_khz() -> int:
@@ -19,7 +29,7 @@ def tsc_khz() -> int:
     return round(float(bogomips) * 500)
 
 
-def options(vcpus: int, cpu: str = CPUS[-1]) -> list[str]:
+def options(vcpus: int, cpu: str) -> list[str]:
     # With a thread for each CPU, one can go on running code that another has patched. Linux patches its own
     # code by way of a breakpoint, and panics at a stale one: "Fatal exception in interrupt".
     return ["-accel", f"tcg,tb-size=256{',thread=single' * (vcpus > 1)}", "-cpu", cpu, "-smp", str(vcpus)]

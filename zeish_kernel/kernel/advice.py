@@ -13,6 +13,12 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Vmm
 
 KEEP = "Installed packages last as long as this machine. `%vm keep` gives them to this project's later kernels too."
+_GOOD_QEMU = f"QEMU {emulation.AVX2_FROM[0]} or later"
+MISCOMPUTES = (
+    "This snapshot's CPU has AVX2, which this host's QEMU gets wrong: sorting, as by `np.argsort` and "
+    "`df.sort_values`, and other vector code may give wrong results, and may have before. To leave it and keep "
+    "the files, restart the kernel, or pause a sandbox with `keep_memory=False`. Then compute those results again."
+)
 _PIP_INSTALL = re.compile(r"^[ \t]*[%!][^\n#]{0,80}\bpip3? +(-\S+ +){0,4}install\b", re.M)
 _NEARLY_NOTHING = 16 << 20
 
@@ -24,8 +30,9 @@ def illegal_instruction(vmm: Vmm) -> tuple[str, str]:
         return f"{cause} this host's CPU lacks", "install a build of it for older CPUs"
     if vmm.cpu.startswith(f"{emulation.X86_64_V2} "):
         return (
-            f"{cause} this machine's emulated CPU lacks (it is from an older snapshot, and has no AVX2)",
-            "start a new kernel, or run `%vm reset`, for a CPU that has it",
+            f"{cause} this machine's emulated CPU lacks (it is x86-64-v2, with no AVX2)",
+            "install that package's build for older CPUs, such as `polars[rtcompat]`, or start a new machine "
+            f"on {_GOOD_QEMU} or on KVM, where it has AVX2",
         )
     return (
         f"{cause} the emulated CPU lacks (it is x86-64-v3: AVX2, but no AVX-512)",

@@ -176,8 +176,9 @@ def forget(store: Store, key: str) -> None:
 async def needs_boot(runtime: Runtime, machine: Platform) -> bool:
     """Whether today's settings ask for a machine that this one can't become."""
     today = await choice.platform(runtime)
-    return (today.vmm.name, replace(today.hardware, disk=0)) != (
+    return (today.vmm.name, today.vmm.cpu, replace(today.hardware, disk=0)) != (
         machine.vmm.name,
+        machine.vmm.cpu,
         replace(machine.hardware, disk=0),
     )
 

@@ -11,6 +11,7 @@ from zeish_kernel.base import incidents
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError
 from zeish_kernel.images import catalog
+from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.kernel import Listener
@@ -75,6 +76,8 @@ async def load(
             await workspace.attach(machine, reason)
             if role == "clone" and guest.kernel:  # nobody could continue it from a breakpoint
                 await Debugger().apply(guest.kernel, guest.may_debug)
+            elif machine.driver.miscomputes(machine.platform.vmm):
+                runtime.notify(advice.MISCOMPUTES)
             return guest, reply
 
     try:

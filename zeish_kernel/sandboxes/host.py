@@ -21,6 +21,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.cluster.kept import bring_home
 from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.spares import Spares
@@ -180,8 +181,10 @@ class Host:
         except BaseException:
             await to_the_end(session.shutdown())
             raise
-        while runtime.notices:  # they would show as the first cell's stderr
-            log.warning("%s", runtime.notices.pop(0))
+        # They would show as the first cell's stderr, where only a wrong result belongs.
+        for notice in [notice for notice in runtime.notices if notice != advice.MISCOMPUTES]:
+            log.warning("%s", notice)
+            runtime.notices.remove(notice)
         self.refill_spares(session)
         return session
 

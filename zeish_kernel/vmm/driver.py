@@ -73,6 +73,11 @@ class Driver(ABC):
     def mismatch(cls, saved: Vmm, here: Vmm) -> str | None:
         """Why `here` can't load what `saved` wrote, as a clause that names both sides."""
 
+    @classmethod
+    def miscomputes(cls, vmm: Vmm) -> bool:
+        """Whether a snapshot's CPU has instructions that this VMM may get wrong. No new machine's has."""
+        return False
+
     @abstractmethod
     async def boot(self, command_line: str) -> None:
         """Start Linux. The driver adds what its platform needs to `command_line`."""

@@ -186,7 +186,7 @@ def _start(folder: Path, linux: Linux, port: socket.socket, *, use_kvm: bool) ->
     if use_kvm:
         engine = ["-accel", "kvm", "-cpu", "host", "-smp", str(min(os.cpu_count() or 1, 8))]
     else:
-        engine, line = emulation.options(vcpus=1), f"{line} {emulation.linux_options()}"
+        engine, line = emulation.options(1, emulation.cpu_for()), f"{line} {emulation.linux_options()}"
     memory = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 >> 20, 4096)
     forward = f"{shlex.quote(sys.executable)} -IS forward.py".replace(",", ",,")
     argv = [require("setpriv", "util-linux", "Building an image"), "--pdeathsig", "KILL", program, *engine]

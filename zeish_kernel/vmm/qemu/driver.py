@@ -23,6 +23,10 @@ class Qemu(Microvm):
         # The guest keeps time by the counter's rate at its boot.
         return cpu_model(saved) == cpu_model(here) and abs(theirs / ours - 1) <= 0.01
 
+    @classmethod
+    def miscomputes(cls, vmm: Vmm) -> bool:
+        return cpu_model(vmm) == emulation.X86_64_V3 and numbers(vmm.version) < emulation.AVX2_FROM
+
     def cpu_options(self) -> list[str]:
         return emulation.options(self.hardware.vcpus, cpu_model(self.vmm))
 

@@ -1,5 +1,7 @@
 """QEMU's emulation on this host. It is the last resort, and needs only its program."""
 
+from dataclasses import replace
+
 from zeish_kernel.base import emulation
 from zeish_kernel.base.findings import Finding
 from zeish_kernel.base.home import Home
@@ -18,19 +20,20 @@ class QemuProvider(Provider):
         return Qemu
 
     async def probe(self, home: Home, progress: Progress, *, fresh: bool = False) -> Verdict:
-        return _emulating(home, emulation.CPUS[-1])
+        return _emulating(home, None)
 
     async def for_snapshot(self, home: Home, progress: Progress, saved: Platform) -> Verdict:
-        # It goes into a command line, and an archive's is a stranger's word.
-        model = cpu_model(saved.vmm)
-        return _emulating(home, model if model in emulation.CPUS else emulation.CPUS[-1])
+        return _emulating(home, cpu_model(saved.vmm))
 
     async def checks(self, home: Home) -> list[Finding]:
         return [watch.check()]
 
 
-def _emulating(home: Home, model: str) -> Verdict:
-    return Verdict(program.find(home, "qemu", cpu_name(model)), "emulation needs no KVM")
+def _emulating(home: Home, saved: str | None) -> Verdict:
+    vmm = program.find(home, "qemu", "")
+    # It goes into a command line, and an archive's is a stranger's word.
+    model = saved if saved in emulation.CPUS else emulation.cpu_for(program.numbers(vmm.version))
+    return Verdict(replace(vmm, cpu=cpu_name(model)), "emulation needs no KVM")
 
 
 PROVIDER = QemuProvider()
