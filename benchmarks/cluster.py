@@ -29,6 +29,7 @@ from zeish_kernel.cluster import placement
 from zeish_kernel.fork import pool
 from zeish_kernel.fork.clone import Task
 from zeish_kernel.images import catalog
+from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
 from zeish_kernel.runtime import Runtime
@@ -54,14 +55,14 @@ async def fork(session, node, place, items):
 async def snapshot_after(session, code):
     assert not (await session.default.run(code)).error
     async with session.default.between_cells():
-        return await session.timeline.save([])
+        return await session.snapshot(Turn.WAIT, [])
 
 
 async def measure(items, rounds):
     with Store(Home(), lazy=True) as store:
         chosen = settings.load(store.folder, arguments=SETTINGS)
         session = Session(
-            Runtime(store, chosen, store.folder), magics.serve, scope=f"benchmark-{os.getpid()}"
+            Runtime(store, chosen, store.folder), magics.Magics(), scope=f"benchmark-{os.getpid()}"
         )
         try:
             await session.start()

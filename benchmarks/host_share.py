@@ -99,14 +99,14 @@ async def _in_one_process(bench: Bench) -> None:
 
     async def copy(node: Node, reason: str) -> Machine:
         workspace, role = Workspace(runtime), "clone" if reason == "clone" else "kernel"
-        guest, _ = await origins.load(runtime, workspace, node, reason, role=role)
+        guest = await origins.load(runtime, workspace, node, reason, role=role)
         assert guest.kernel
         await ask(guest.kernel, "shell", execute_request("1"))
         return guest.machine
 
     imports = bench.report.figures["a relay's imports"].median
     await record("start", lambda: templates.from_template(runtime, lambda node: copy(node, "new")), imports)
-    session = Session(runtime, magics.serve, scope="benchmark-share")
+    session = Session(runtime, magics.Magics(), scope="benchmark-share")
     try:
         await session.start()
         await session.default.run(hold(512))

@@ -13,6 +13,7 @@ from itertools import cycle, islice, permutations
 from pathlib import Path
 from typing import Any, TypeVar
 
+import analysis
 import floor
 import psutil
 from kernels import Running, hold, settle
@@ -131,6 +132,15 @@ def _cpu_seconds(relay: psutil.Process) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in (relay, *relay.children(recursive=True)))
 
 
+def run_all(bench: Bench) -> None:
+    for turn in range(bench.repeats):
+        for mode in ("auto", "off")[:: 1 - turn % 2 * 2]:
+            with bench.kernel(autosnapshot=mode) as kernel:
+                time.sleep(2)
+                settle()
+                bench.report.add(f"Run All, {mode}", kernel.run(*analysis.CELLS))
+
+
 def restart(bench: Bench) -> None:
     plain = Running.zeish(bench.folder, {**bench.settings, "autosnapshot": "off"}, provisioner=False)
     with bench.kernel() as ours, plain, Running.local(bench.folder) as local:
@@ -181,6 +191,8 @@ def saving(bench: Bench, size: int, repeats: int) -> None:
                 add("a pass over the array, the first since", kernel.run("data[::512].sum()"))
                 add("a pass over the array, the second", kernel.run("data[::512].sum()"))
             for _ in range(repeats * (turn == 0)):
+                settle()
+                add("a trivial cell beside the next snapshot", kernel.run("1"))
                 kernel.run(SMALL_CHANGE)
                 settle()
                 add("next snapshot", kernel.run("%snapshot next"))

@@ -70,6 +70,13 @@ def _saving(vmm: str) -> list[Target]:
             else [Target("Next snapshot at 512 MiB, against none", following, "next snapshot, 0 MiB", 1.5)]
         ),
         Target(
+            "Next snapshot, against a trivial cell",
+            following,
+            "a trivial cell beside the next snapshot, 512 MiB",
+            1.2,
+        ),
+        Target("Run All of an analysis, against snapshots off", "Run All, auto", "Run All, off", 1.2),
+        Target(
             "`%restore` straight after the first, against a later one",
             "restore straight after the snapshot, 512 MiB",
             "a later restore of it, 512 MiB",

@@ -237,7 +237,6 @@ class Link:
         self._flush()
 
     def _greeted(self, greeting: dict[str, Any]) -> None:
-        """The abilities alone say what may be asked of a guest, whichever release it is from."""
         if not isinstance(abilities := greeting.get("abilities"), list):
             raise wire.ProtocolError("a hello that lists no abilities")
         self.abilities = frozenset(name for name in abilities if isinstance(name, str))

@@ -21,6 +21,8 @@ WINDOW = 512 * 1024
 MAX_MESSAGE = 256 * 1024 * 1024
 MAX_PARTS = 1 << 16
 DEFAULT_CONTEXT = "default"
+COUNT = "zeish_count"
+"""In a cell's metadata: the least number that it may have, as the host has numbered other cells."""
 FORMS = "zeish_forms"
 """The key in a cell's metadata that lists which of these media types its results should have too."""
 DATA_FORM, CHART_FORM, VALUE_FORM = (

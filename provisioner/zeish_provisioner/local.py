@@ -49,14 +49,15 @@ class Local:
         self._store = usable.store if usable else Store(home, lazy=True)
         label, progress = str(notebook or folder), paced(self._progress)
         runtime = Runtime(self._store, self._settings, folder, notebook, label, progress, notices, project)
-        self._session = Session(runtime, magics.serve, key=key, spares=usable)
-        self._forwards = self._session.ports = Forwards(lambda: self._session.machine)
+        self._forwards = Forwards(lambda: self._session.machine)
+        ours = magics.Magics(self._forwards)
+        self._session: Session = Session(runtime, ours, key=key, spares=usable)
         self._loop = asyncio.get_running_loop()
         self._started = time.time()
         self.listeners = self._session.default.frontend.listeners
         self.finished = self._session.finished
         self.screen = Screen(self._settings.outputs)
-        self._front = Front(self._session)
+        self._front = Front(self._session, ours)
         self.submit = self._front.submit
         self.interrupt = self._session.default.interrupt
 

@@ -15,7 +15,6 @@ from typing import Any
 from zeish_guest.wire import ProtocolError
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import PANEL_REQUEST, Message, format_date, new_header
 from zeish_provisioner import restart
 from zeish_provisioner.backend import Backend
@@ -56,7 +55,7 @@ class Relay:
         await asyncio.wait([starting])
         # After a death Jupyter's restarter starts a new relay, which should find the disk.
         await backend.shutdown(restart=self._stop.result() if self._stop.done() else True)
-        if not death or (isinstance(death, KernelExited) and death.clean):
+        if not death:
             return 0
         log.error("%s", death)
         return 1

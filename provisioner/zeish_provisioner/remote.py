@@ -16,7 +16,6 @@ from zeish_kernel.api.shared_settings import for_server
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
-from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import PANEL_REQUEST, Json, Message, refusal
 from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
@@ -113,7 +112,7 @@ class Remote:
                 elif isinstance(subject, bytes):
                     self._workspace.calls.received(subject)
                 elif name == "ended":
-                    death = KernelExited(str(subject.get("message")), clean=subject.get("clean") is True)
+                    death = MachineError(str(subject.get("message")))
         finally:
             connection.close()
             await self._workspace.close(death)

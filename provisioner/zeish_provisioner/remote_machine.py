@@ -38,9 +38,8 @@ class RemoteChannel:
 class RemoteMachine:
     """A workspace's `Guest`."""
 
-    def __init__(self, calls: Calls, number: int, abilities: frozenset[str]) -> None:
+    def __init__(self, calls: Calls, number: int) -> None:
         self._calls, self._number = calls, number
-        self.abilities = abilities
         self.tasks = Tasks()
         self.died: asyncio.Future[MachineError] = asyncio.get_running_loop().create_future()
 

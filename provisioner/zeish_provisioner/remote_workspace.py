@@ -65,7 +65,7 @@ class RemoteWorkspace:
         number, reason = fields.whole("machine") or 0, fields.text("reason")
         if number in self._machines:
             raise RequestRefused("That machine is attached already.")
-        machine = RemoteMachine(self.calls, number, frozenset(fields.texts("abilities", 1000)))
+        machine = RemoteMachine(self.calls, number)
         self._machines[number] = machine
         if reason != "clone":
             self._kernels.append(machine)

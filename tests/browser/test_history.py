@@ -85,11 +85,24 @@ def test_a_mistake_is_found_compared_and_undone(lab):
     expect(page.locator(".jp-Dialog")).to_contain_text("runs [3] again, which repeats its side effects")
     press(lab, "Replay")
     expect(lab.cell("rows.clear()")).not_to_have_class(REWOUND)
+    expect(lab.cell("rows.clear()")).to_have_class(re.compile("zeish-differs"))
     shows(lab, "print(rows)", "[]")
 
     page.get_by_role("menuitem", name="Help", exact=True).click()
     page.get_by_role("menuitem", name="%zeish").click()
     expect(page.locator(".jp-Dialog")).to_contain_text("%recover NAME")
+
+
+def test_cells_run_after_an_undo_during_input(lab):
+    lab.open("input.ipynb", ["x = 'kept'", "x = input('name?')", "print(x)"])
+    lab.run("x = 'kept'")
+    lab.cell("input(").locator(".cm-content").click()
+    lab.page.keyboard.press("Control+Enter")
+    expect(lab.output("input(")).to_contain_text("name?")
+    toolbar(lab, "undo").click()
+    press(lab, "Stop and Go")
+    expect(lab.cell("input(")).to_have_class(REWOUND)
+    shows(lab, "print(x)", "kept")
 
 
 def test_a_forks_table_sorts_and_continues_as_a_clone(lab):

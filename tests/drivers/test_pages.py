@@ -72,7 +72,7 @@ async def test_each_snapshot_holds_every_page_as_it_was(home, template, tmp_path
         monkeypatch.setattr(userfault, "take", refuse)
     with Store(home, lazy=True) as store:
         given = settings.load(tmp_path, arguments={"memory": "2G", "vcpus": 1, "autosnapshot": "off"})
-        session = Session(Runtime(store, given, tmp_path), magics.serve, scope=str(tmp_path))
+        session = Session(Runtime(store, given, tmp_path), magics.Magics(), scope=str(tmp_path))
         try:
             await session.start()
             for turn, cell in enumerate((BUSY, "time.sleep(1)", "time.sleep(1)")):

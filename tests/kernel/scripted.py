@@ -17,8 +17,6 @@ async def settle(turns=60):
 class ScriptedKernel:
     """Each cell runs until the test ends it."""
 
-    supervised = True
-
     def __init__(self, ran):
         self.listener = None
         self.ended = asyncio.get_running_loop().create_future()

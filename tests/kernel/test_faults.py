@@ -169,7 +169,7 @@ async def test_a_copy_that_falls_silent_as_it_wakes_is_replaced(template, home, 
     with Store(home, lazy=True) as store:
         runtime = Runtime(store, settings.load(tmp_path, arguments={"workspace": "none"}), tmp_path)
         retries = incidents.counts(home)["wake retry"]
-        guest, _ = await origins.load(runtime, Workspace(runtime), template, "new")
+        guest = await origins.load(runtime, Workspace(runtime), template, "new")
         try:
             assert incidents.counts(home)["wake retry"] == min(retries + 1, 100)
             assert "didn't wake" in runtime.notices[-1]

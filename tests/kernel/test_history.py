@@ -31,7 +31,11 @@ def history():
 def test_a_replay_starts_at_the_nearest_snapshot_that_exists(history):
     run(history, 1, "one"), run(history, 2, "gone"), run(history, 3), run(history, 4)
     route = history.route_back(1, {"start", "one"})
-    assert (route.place.snapshot, route.back, [step.count for step in route.replay]) == ("one", 3, [2, 3])
+    assert (route.place.snapshot, route.stay, [step.count for step in route.replay]) == (
+        "one",
+        history.past[-3],
+        [2, 3],
+    )
 
 
 @pytest.mark.parametrize("obstacle", ["interrupt", "restart"])

@@ -18,7 +18,7 @@ MISTAKES = {
     "%snapshots ls all": "write %snapshots",
     "%undo two": "number of cells",
     "%redo": "nothing to redo",
-    "%autosnapshot often": "use idle, every or off",
+    "%autosnapshot often": "use auto, idle, every or off",
     "%vm restart": "%vm reset",
     "%%fork --job 2\nx = 0": "no option --job",
     "%%fork n in 5\nx = 0": "gives no items",
@@ -98,14 +98,9 @@ def test_the_host_refuses_magics_that_are_off(launch):
     assert "Magics are off" in launch(magics=False).attempt("%snapshot a").error
 
 
-def test_a_restore_that_the_guest_never_asks_for_leaves_no_machine(kernel):
-    kernel.run("x = 1")
-    kernel.run("%snapshot a")
-    kernel.run("x = 2\nget_ipython().register_magic_function(lambda line: None, 'line', 'restore')")
-    before = kernel.machine()
-    kernel.run("%restore a")
-    kernel.run("%snapshots")
-    assert kernel.value("x") == 2 and kernel.machine() == before
+def test_the_cells_that_the_host_serves_have_numbers_of_their_own(kernel):
+    counts = [kernel.run(cell).reply["execution_count"] for cell in ("x = 1", "%snapshot", "%snapshots", "x")]
+    assert counts == [1, 2, 3, 4] and kernel.value("In[4], Out[4]") == ("x", 1)
 
 
 def test_a_restored_machine_remembers_its_last_real_error(kernel):
@@ -124,4 +119,4 @@ def test_an_interrupt_lets_a_snapshot_finish_and_stops_the_cells_behind_it(kerne
         time.sleep(0.005)
     kernel.manager.interrupt_kernel()
     runs = [kernel.wait(request) for request in requests]
-    assert [run.status for run in runs] == ["error", "aborted"] and "Saved big" in runs[0].shown
+    assert [run.status for run in runs] == ["ok", "aborted"] and "Saved big" in runs[0].shown

@@ -1,6 +1,18 @@
+import asyncio
+import re
 import time
 
+import numpy as np
+import pytest
+from provisioner.client_messages import panel
+
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
+from zeish_kernel.kernel.session import Session
+from zeish_kernel.machine.machine import Machine
+from zeish_kernel.magics import Magics
+from zeish_kernel.runtime import Runtime
+from zeish_kernel.settings import Settings, load
 from zeish_kernel.store import names
 from zeish_kernel.store.store import Store
 
@@ -47,7 +59,7 @@ def test_idle_takes_one_after_a_pause_and_undo_survives_rm_rf(launch):
         time.sleep(0.1)
     assert [entry.node.manifest.moment.count for entry in snapshots(kernel)] == [4]
     assert (
-        "`%undo --replay` goes back to the kernel's start and runs [1] to [3] again"
+        "`%undo --to 4 --replay` goes back to the kernel's start and runs [1] to [3] again"
         in kernel.attempt("%undo").error
     )
 
@@ -76,7 +88,7 @@ def test_undo_says_what_it_undid_and_looking_keeps_redo(launch):
     assert "`%undo 2` (2 back), or `%undo --to 2`" in kernel.attempt("%restore 2").error
 
 
-def test_after_run_all_undo_offers_a_replay_and_runs_it_only_when_asked(kernel):
+def test_with_no_snapshot_undo_offers_a_replay_and_runs_it_only_when_asked(kernel):
     cells = [
         "log = []\n%snapshot base",
         "log.append(2)",
@@ -90,22 +102,125 @@ def test_after_run_all_undo_offers_a_replay_and_runs_it_only_when_asked(kernel):
     assert "`%undo --to 6 --replay` goes back to after cell [1] and runs [2] to [5] again" in offer
     assert "side effects" in offer and kernel.value("log") is None
 
-    kernel.run("%undo --to 6 --replay")
+    assert "Ran [2] to [5] again." in kernel.run("%undo --to 6 --replay").shown
     after = kernel.run("print(log)")
     assert (after.stdout, after.reply["execution_count"]) == ("[2, 4, 5]\n", 6)
-    kernel.until(lambda m: "Ran [2] to [5] again." in str(m["content"].get("data")))
     kernel.run("%redo")
     assert kernel.value("log") is None
 
 
-def test_a_replay_that_fails_says_so_and_stops_the_cells_behind_it(kernel):
+def test_a_replay_that_fails_changes_nothing_and_stops_the_cells_behind_it(kernel):
     kernel.run("%snapshot base")
     kernel.run("assert get_ipython().kernel._allow_stdin", allow_stdin=True)
     kernel.run("x = 1"), kernel.run("x = 2")
     undo, behind = kernel.send("%undo --replay"), kernel.send("x = 3")
-    assert (kernel.wait(undo).status, kernel.wait(behind).status) == ("ok", "aborted")
-    after = kernel.run("print('x' in dir())")
-    assert after.stdout == "False\n" and "stopped short: [2] raised" in after.stderr
+    assert "stopped short ([2] raised" in kernel.wait(undo).error and kernel.wait(behind).status == "aborted"
+    assert kernel.value("x") == 2
+
+
+def test_a_replay_names_the_cells_that_may_differ(kernel):
+    cells = (
+        "import os",
+        "same = [1]",
+        "drawn = os.urandom(8)",
+        "print(os.urandom(8))",
+        "print(same)",
+        "late = 1",
+    )
+    for cell in cells:
+        kernel.run(cell)
+    shown = kernel.run("%undo --replay").shown
+    assert shown.endswith("May differ from the first time: [3] (drawn), [4] (its output).")
+    assert [step["count"] for step in panel(kernel, "watch")["steps"] if step["differs"]] == [3, 4]
+
+
+def test_an_offer_keeps_its_target_when_a_cell_comes_between(kernel):
+    for cell in ("x = 'good'", "x = 'mistake'", "x += '!'"):
+        kernel.run(cell)
+    (offered,) = re.findall("`(%undo.*?)`", kernel.attempt("%undo 2").error)
+    assert kernel.attempt("%recover absent").error
+    kernel.run(offered)
+    assert kernel.value("x") == "good"
+
+
+@pytest.fixture
+def default(launch):
+    return launch(autosnapshot=Settings().autosnapshot)
+
+
+def test_undo_inside_a_run_all_gives_the_state_that_the_page_shows(default):
+    cells = (
+        "import numpy as np",
+        "n = 1000",
+        "idx = np.random.permutation(n)",
+        "print(idx[:9])",
+        "idx = None",
+        "n",
+    )
+    runs = [default.wait(request) for request in [default.send(cell) for cell in cells]]
+    assert "again" not in default.run("%undo --to 5").shown
+    assert default.run("print(idx[:9])").stdout == runs[3].stdout
+
+
+def test_undo_keeps_what_a_thread_did_between_cells(default):
+    default.run("import threading\nlabels, go = [], threading.Event()")
+    default.run("(worker := threading.Thread(target=lambda: go.wait() and labels.append('late'))).start()")
+    while len(snapshots(default)) < 3:  # that of the pause
+        time.sleep(0.1)
+    assert default.value("go.set(), worker.join(), labels")[2] == ["late"]
+    default.run("labels = None")
+    default.run("%undo")
+    assert default.value("labels") == ["late"]
+
+
+@pytest.mark.parametrize("undo", ["%undo", "pass\n%undo"], ids=["alone", "from the guest"])
+def test_undo_and_redo_of_a_large_file_are_whole(default, undo):
+    def on_host():
+        return set(np.load(default.cwd / "zeish-out" / "big.npy", mmap_mode="r")[:: 1 << 20].tolist())
+
+    save = "import numpy as np\nnp.save('big.npy', np.full(300 << 20, {}, np.uint8))"
+    for cell in (save.format(1), "%snapshot", save.format(2)):
+        default.run(cell, timeout=600)
+    assert on_host() == {2}
+    assert "Went back" in default.run(undo, timeout=600).shown and on_host() == {1}
+    default.run("%redo", timeout=600)
+    assert on_host() == {2}
+
+
+@pytest.mark.parametrize("mode", ["auto", "off"])
+def test_an_interrupt_in_a_cells_first_moments_ends_it(launch, mode):
+    kernel = launch(autosnapshot=mode)
+    kernel.run("import time")
+    for delay in range(0, 120, 10):
+        request, behind = kernel.send("time.sleep(600)"), kernel.send("1")
+        kernel.until(lambda m: m["parent_header"].get("msg_id") == request)  # noqa: B023
+        time.sleep(delay / 1000)
+        kernel.manager.interrupt_kernel()
+        run = kernel.wait(request)
+        assert run.reply["ename"] == "KeyboardInterrupt" and "reply" not in run.error, delay
+        kernel.wait(behind)
+    assert kernel.run("print(1)").stdout == "1\n"
+
+
+def test_a_snapshot_is_left_out_only_for_what_it_would_cost(tmp_path, template, monkeypatch):
+    async def check():
+        with Store(Home(), lazy=True) as store:
+            given = load(tmp_path, arguments={"memory": "2G", "vcpus": 1, "workspace": "none"})
+            session = Session(Runtime(store, given, tmp_path), Magics(), scope=str(tmp_path))
+            try:
+                await session.start()
+                monkeypatch.setattr(Machine, "_saving_rate", 100 << 20)
+                await session.default.run("data = bytearray(b'ab') * (150 << 20)")
+                assert [await session.machine.snapshot_takes_over(seconds) for seconds in (2, 9)] == [
+                    True,
+                    False,
+                ]
+                await session.default.run("del data")
+                assert not await session.machine.snapshot_takes_over(2)
+            finally:
+                await session.shutdown()
+
+    asyncio.run(check())
 
 
 def test_names_are_completed_and_help_is_at_hand(kernel):
@@ -147,5 +262,5 @@ def test_automatic_snapshots_keep_to_their_count(launch):
     kernel.stop()
     assert [(entry.names, entry.node.manifest.moment.code) for entry in snapshots(kernel)] == [
         (["named"], ""),
-        *(([], f"x = {n}") for n in (3, 4, 5)),
+        *(([], f"x = {n}") for n in (0, 4, 5)),
     ]

@@ -68,7 +68,7 @@ def walk(folder, steps, seed):
             )
             home = copy_home(source, template.id, folder / "home")
         notebooks = []
-        for name, autosnapshot in (("first", "every"), ("second", "off")):
+        for name, autosnapshot in (("first", "auto"), ("second", "off")):
             notebooks.append(Notebook(name, user, home, autosnapshot))
             stack.callback(notebooks[-1].close)
         stack.callback((box := Box(home)).close)

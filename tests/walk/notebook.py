@@ -31,6 +31,7 @@ class Notebook:
     ACTIONS = (
         *["set_variable", "write_file"] * 6,
         *["snapshot", "restore", "undo"] * 3,
+        *["run_all", "work_between_cells"] * 2,
         *["redo", "redo", "remove", "fork", "restart", "kill_python"],
     )
     UNDER_FAULTS = ("set_variable", "snapshot", "restore", "restore", "undo", "fork")
@@ -39,7 +40,7 @@ class Notebook:
         (cwd := folder / name).mkdir()
         (cwd / f"{name}.ipynb").touch()
         settings = {"autosnapshot": autosnapshot, "autosnapshot_count": BUDGET}
-        self.name, self.every = name, autosnapshot == "every"
+        self.name, self.auto = name, autosnapshot == "auto"
         self.kernel = NotebookKernel(cwd, f"{name}.ipynb", {"ZEISH_HOME": str(home.path)}, settings, {})
         self.kernel.start()
         self.here, self.past, self.future, self.names = Place(EMPTY, "template"), [], [], {}
@@ -52,8 +53,6 @@ class Notebook:
     def check(self):
         assert State(*self.kernel.value(READ)) == self.here.state
         self.kernel.heard.clear()
-        if self.every and not self.here.snapshot:
-            self.here.snapshot = self._next_automatic()
 
     def settle(self):
         """Wait until the state that a restore left has been saved."""
@@ -103,7 +102,7 @@ class Notebook:
         if place.doubtful or not place.snapshot:
             return False
         if isinstance(place.snapshot, int):
-            return place.snapshot > self._automatic - BUDGET + 2
+            return place.snapshot > self._automatic - BUDGET // 2 + 2
         return place.snapshot in (*self.names, "template")
 
     def _step(self, place):
@@ -121,9 +120,35 @@ class Notebook:
             self._step(after)
         self.here = after
 
+    def _ran(self, after):
+        if self.auto:
+            self.here = Place(self.here.state, self._next_automatic(), step=self.here.step)
+        self._step(Place(after))
+
     def _cell(self, code, after):
         self._run(code)
-        self._step(Place(after))
+        self._ran(after)
+
+    def run_all(self, random):
+        requests = []
+        for _ in range(3):
+            code, after = self.here.state.change(random, files=random.random() < 0.5)
+            requests.append(self.kernel.send(code))
+            self._ran(after)
+        assert [self.kernel.wait(request).status for request in requests] == ["ok"] * 3
+
+    def work_between_cells(self, random):
+        """As a callback would. Only `auto` takes a snapshot of that by itself."""
+        code, after = self.here.state.change(random, files=False)
+        self.kernel.run(code, silent=True)
+        self.here = Place(after, step=self.here.step)
+        if not self.auto:
+            self.snapshot(random)
+
+    def _save_for_sure(self):
+        """Whether a pause has been long enough for a snapshot isn't known."""
+        if self.auto:
+            self.snapshot(None)
 
     def set_variable(self, random):
         self._cell(*self.here.state.change(random, files=False))
@@ -183,22 +208,24 @@ class Notebook:
         try:
             self._run(f"%%fork 2\nseen = {READ}\n{change}\nv_a = b'changed'\nseen")
         finally:
-            self._step(Place(self.here.state))
+            self._ran(self.here.state)
         for error, seen in self.kernel.value("[(run.error and str(run.error), run.value) for run in forks]"):
             if error:
                 raise Refused(error)
             assert State(*seen) == self.here.state
 
     def restart(self, random):
+        self._save_for_sure()
         self.kernel.restart()
         self._lose_variables()
 
     def kill_python(self, random):
         assert "SIGKILL" in self.kernel.attempt(KILL_PYTHON).error
-        self._step(Place(self.here.state.without_variables()))
+        self._ran(self.here.state.without_variables())
 
     def kill(self, what):
         """Leave it dead until `revive`."""
+        self._save_for_sure()
         vmm = self.kernel.machines()[self.kernel.machine()].vmm_pid if what == "vmm" else None
         os.kill(vmm or self.kernel.pid, signal.SIGKILL)
         self.kernel.manager.provisioner.process.wait(patience(120))

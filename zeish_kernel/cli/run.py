@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo: bool) -> bool:
-    session = Session(runtime, magics.serve)
+    session = Session(runtime, magics.Magics())
     try:
         with terminal.progress() as runtime.progress:
             await session.start()

@@ -91,7 +91,7 @@ class Clone:
                 if interrupted.is_set():
                     return Outcome.not_started()
                 began = time.monotonic()
-                guest, _ = await origins.load(
+                guest = await origins.load(
                     self._runtime, self._workspace, node, "clone", extra, *item, role="clone"
                 )
                 # A short body ends sooner with the core to itself, and a long one mustn't hold the others up.

@@ -82,7 +82,7 @@ async def opened(runtime: Runtime, workspace: Workspace, node: Node) -> AsyncIte
     offline = Settings(**{**runtime.settings.trait_values(config=True), "network": "none"})
     runtime = replace(runtime, settings=offline, notices=[])
     unchanged = {"reason": "restore"}  # a clone's random generators would be seeded anew
-    guest, _ = await origins.load(runtime, workspace, node, "clone", unchanged, role="clone")
+    guest = await origins.load(runtime, workspace, node, "clone", unchanged, role="clone")
     try:
         yield Reader(guest, guest.kernel or await guest.start_kernel(ContextInfo(), lambda lost: None))
     finally:

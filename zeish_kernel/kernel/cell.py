@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+import contextlib
+import re
+import zlib
+from collections.abc import AsyncIterator, Callable, Coroutine
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel.execution import Execution
+from zeish_kernel.kernel.execution import Execution, field_of
 from zeish_kernel.kernel.kernel import PendingRequest
 from zeish_kernel.kernel.message import Message
+from zeish_kernel.kernel.steps import Step
 
 T = TypeVar("T")
 NO_SPACE = "No space left on device"
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 class Interrupted(ZeishError):
@@ -36,7 +41,7 @@ class State(Enum):
     PREPARING = auto()
     """It waits for the machine, its kernel and its files."""
     RUNNING = auto()
-    """The kernel has it, and its magics may ask the host."""
+    """The kernel has it, and its magics may ask the host. Or it is one magic, which the host carries out."""
     REPLACED = auto()
     """The machine has been replaced. If its own magic did that, it ends well."""
     FINISHING = auto()
@@ -53,19 +58,25 @@ class Cell:
         self.pending: PendingRequest | None = None
         self.on_interrupt: Callable[[], object] | None = None
         """Set while the host, not the guest, is at work for this cell."""
-        self.deferred: Callable[[], Awaitable[None]] | None = None
-        """What a magic has left for when the guest has ended the cell. The reply waits for it."""
         self.serving = asyncio.Lock()
         """Held while the host serves one of its magics."""
         self.answered = False
         """Its reply has gone ahead of its idle."""
         self.withdrawn = False
-        """Its sender gave up before the kernel had it, so it must not run."""
+        """It was interrupted before the kernel had it, so it must not run."""
+        self.stops_queue = False
+        """It was interrupted too late to fail, but those behind it must not run."""
         self.stopped_by: ZeishError | None = None
-        """Its error, if someone else replaces its machine. The cells behind it are then theirs to stop."""
+        """Its error, once its machine has been replaced."""
+        self.overtaken = False
+        """Someone else's move is stopping it, and has stopped the cells that waited behind it."""
         self.around: tuple[str, str] | None = None
         """Silent code that runs before it and after it, within its turn."""
+        self.step: Step | None = None
+        self.repeats: Step | None = None
+        """The step that a replay runs again with it."""
         self.out_of_disk = False
+        self._printed = self._shown = 0
         self.lines = Tasks()
         """The host's own lines of output, on their way to the clients."""
 
@@ -74,51 +85,74 @@ class Cell:
         """The frontend's id for it, if it sends one."""
         return str(self.request.metadata.get("cellId") or "")[:100]
 
+    @property
+    def in_kernel(self) -> bool:
+        return self.state is State.RUNNING and bool(self.pending and not self.pending.ended.is_set())
+
+    @property
+    def output(self) -> int:
+        """A checksum of what it printed and showed. Warnings, progress bars and objects' addresses are left out."""
+        return self._printed ^ self._shown
+
     def observe(self, message: Message) -> None:
         """Follow the kernel's output for this cell."""
         if message.kind == "execute_input":
             count = message.content.get("execution_count")
             self.count = count if isinstance(count, int) and 0 <= count < 1 << 31 else 0
         elif message.kind == "stream":
-            self.out_of_disk |= NO_SPACE in str(message.content.get("text"))
+            self.out_of_disk |= NO_SPACE in (text := str(message.content.get("text")))
+            if message.content.get("name") == "stdout":
+                self._printed = _checksum(text, self._printed)
+        elif message.kind in ("display_data", "execute_result"):
+            data = field_of(message.content, "data")
+            self._shown = _checksum(f"{data.get('text/plain')}{data.get('image/png')}", self._shown)
 
     def ok_reply(self) -> Message:
         content = {"status": "ok", "execution_count": self.count, "user_expressions": {}, "payload": []}
         return self.request.reply(content)
 
+    async def let_magic_finish(self) -> None:
+        """A kernel may die, or a hostile one end its cell, while the host still serves a magic."""
+        if self.serving.locked() and self.on_interrupt and self.state is not State.REPLACED:
+            self.on_interrupt()
+        async with self.serving:
+            pass
+
+    @contextlib.asynccontextmanager
+    async def interrupting(self, stop: Callable[[], object]) -> AsyncIterator[None]:
+        """In the block an interrupt calls `stop`. So does one that has come already."""
+        outer, self.on_interrupt = self.on_interrupt, stop
+        if self.withdrawn or (self.stops_queue and self.in_kernel):
+            stop()
+        try:
+            yield
+        finally:
+            self.on_interrupt = outer
+
     async def interruptibly(self, work: Coroutine[Any, Any, T]) -> T:
         """An interrupt cancels the work, and fails the cell."""
-        task, outer = asyncio.ensure_future(work), self.on_interrupt
-        self.on_interrupt = task.cancel
+        task = asyncio.ensure_future(work)
         try:
-            result = await task
+            async with self.interrupting(task.cancel):
+                result = await task
         except asyncio.CancelledError:
             if (current := asyncio.current_task()) and current.cancelling():
                 raise
             raise Interrupted("Interrupted.") from None
-        finally:
-            self.on_interrupt = outer
         if self.withdrawn:  # too late to cancel the work
             raise Interrupted("Interrupted.")
         return result
 
-    async def to_its_end(self, work: Awaitable[None]) -> None:
-        """An interrupt lets the work finish, and then fails the cell, so that those behind it don't run."""
-        interrupted = asyncio.Event()
-        self.on_interrupt = interrupted.set
-        try:
-            await work
-        finally:
-            self.on_interrupt = None
-        if interrupted.is_set():
-            raise Interrupted("Interrupted.")
+
+def _checksum(text: str, before: int) -> int:
+    return zlib.crc32(_ADDRESS.sub("", text).encode(errors="replace"), before)
 
 
 class CellHooks(Protocol):
     """What a session does around a context's cells. The context holds its lock for each coroutine here."""
 
     async def instead(self, cell: Cell) -> bool:
-        """The context has no kernel. Returns whether the host has carried the cell out by itself."""
+        """Returns whether the host has carried the cell out by itself."""
 
     async def before(self, cell: Cell) -> None: ...
 
@@ -135,7 +169,7 @@ class CellHooks(Protocol):
     def has_idle_work(self) -> bool: ...
 
     async def idle(self) -> None:
-        """No cell has come for a moment."""
+        """No cell has come for a moment. This one takes the lock itself."""
 
     def kernel_ended(self) -> None:
         """The context's variables are gone."""

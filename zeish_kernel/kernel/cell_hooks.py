@@ -6,13 +6,19 @@ from collections.abc import Awaitable, Callable
 
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import advice, magic_cells
+from zeish_kernel.kernel.autosnapshots import Autosnapshots
 from zeish_kernel.kernel.cell import Cell, State
+from zeish_kernel.kernel.context import Context
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.machine_slot import MachineSlot
 from zeish_kernel.kernel.message import Message
-from zeish_kernel.kernel.steps import REPEATS, Outcome, Step
+from zeish_kernel.kernel.owner import Turn
+from zeish_kernel.kernel.steps import Outcome, Step
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.workspace import Workspace
+
+_RUN_ALL = 3
+"""So many cells at once are taken for a Run All."""
 
 
 class WorkspaceHooks:
@@ -74,37 +80,43 @@ class TimelineHooks(WorkspaceHooks):
         workspace: Workspace,
         machines: MachineSlot,
         timeline: Timeline,
-        say: Callable[[str], None],
+        autosnapshots: Autosnapshots,
+        context: Context,
         serve_lone_magic: Callable[[Cell], Awaitable[bool]],
     ) -> None:
-        super().__init__(workspace, lambda: machines.current, say)
+        super().__init__(workspace, lambda: machines.current, context.say)
         self._machines = machines
         self._timeline = timeline
+        self._autosnapshots = autosnapshots
+        self._context = context
         self._serve_lone_magic = serve_lone_magic
         self._told_of_keep = False
-        self._step: Step | None = None
+        self._run: list[Step] = []  # the first steps of those that have followed each other with no pause
 
     async def instead(self, cell: Cell) -> bool:
+        if not cell.silent and not cell.repeats:
+            self._autosnapshots.attended = bool(cell.request.content.get("allow_stdin"))
         return await self._serve_lone_magic(cell)
 
     async def before(self, cell: Cell) -> None:
+        if is_step := not cell.silent and magic_cells.counts(cell.code):
+            await self._autosnapshots.before_change()
         await super().before(cell)
-        if not cell.silent and magic_cells.counts(cell.code):
-            self._step = self._timeline.begin_step(cell.code, cell.id)
-            self._step.repeats = str(cell.request.metadata.get(REPEATS, ""))[:100]
-        else:
-            self._machines.prestart.guess(cell.code, self._timeline.scope)
+        if is_step:
+            cell.step = self._timeline.begin_step(cell.code, cell.id)
+            if cell.repeats:
+                cell.step.repeats, cell.step.differs = cell.repeats.repeats or cell.repeats.id, True
 
     def has_work_after(self, cell: Cell) -> bool:
-        has_own = cell.deferred or self._timeline.mode == "every" or self._should_tell_of_keep(cell)
-        return super().has_work_after(cell) or bool(has_own)
+        has_own = self._autosnapshots.mode == "every" or self._should_tell_of_keep(cell)
+        return super().has_work_after(cell) or has_own
 
     def _should_tell_of_keep(self, cell: Cell) -> bool:
         may_keep = self._machines.current.machine.runtime.may_keep
         return may_keep and not self._told_of_keep and advice.installs_packages(cell.code)
 
     async def after(self, cell: Cell, reply: Message | None) -> None:
-        if reply and self._timeline.in_step:
+        if reply and cell.step:
             self._machines.last_step = cell.count, cell.code
         await super().after(cell, reply)
         if not reply:
@@ -112,33 +124,31 @@ class TimelineHooks(WorkspaceHooks):
         if reply.content.get("status") == "ok" and self._should_tell_of_keep(cell):
             self._told_of_keep = True
             self._say(advice.KEEP)
-        if cell.deferred and reply.content.get("status") == "ok":
-            await cell.to_its_end(cell.deferred())
-        if self._timeline.mode == "every":
-            await self.idle()
+        if self._autosnapshots.mode == "every":
+            await self._autosnapshots.take_if_due(Turn.HELD)
 
     def ended(self, cell: Cell) -> None:
         super().ended(cell)
-        self._machines.prestart.drop()
-        history, step, self._step = self._timeline.history, self._step, None
-        if step:
-            step.count, step.outcome = cell.count, _outcome(cell)
+        history = self._timeline.history
+        if step := cell.step:
+            step.count, step.outcome, step.output = cell.count, _outcome(cell), cell.output
             step.replayable = step.outcome != "stopped" and step.code == cell.code
+            self._run = [*self._run, step][:_RUN_ALL]
+            if len(self._run) + self._context.waiting >= _RUN_ALL:
+                history.mark_start(self._run[0])
             self._timeline.end_step()
-        elif cell.count and cell.state is State.FINISHING and (here := history.steps.get(history.here.step)):
+        elif cell.count and cell.state is State.FINISHING and (here := history.step_here):
             here.add_passed(cell.id, cell.count)
             self._timeline.changed()
+        if not self._context.waiting:
+            self._run = []
 
     @property
     def has_idle_work(self) -> bool:
-        guest = self._machines.guest
-        return self._timeline.wants_snapshot and bool(
-            guest and guest.kernel and not guest.kernel.ended.done()
-        )
+        return self._autosnapshots.due
 
     async def idle(self) -> None:
-        if self.has_idle_work:
-            await self._timeline.autosnapshot()
+        await self._autosnapshots.take_if_due(Turn.WAIT)
 
     def kernel_ended(self) -> None:
         self._timeline.variables_lost()

@@ -36,15 +36,10 @@ class CellRunner:
     async def run(self, cell: Cell) -> Message:
         """The cell's reply. What this raises is the cell's error."""
         try:
-            if not self._slot.kernel and await self._hooks.instead(cell):
+            if await self._hooks.instead(cell):
                 return cell.ok_reply()
             kernel, pending = await self._send(cell)
-            if (
-                self._on_lost
-                and pending.unread
-                and isinstance(exited := kernel.ended.result(), KernelExited)
-                and kernel.supervised
-            ):
+            if self._on_lost and pending.unread and isinstance(exited := kernel.ended.result(), KernelExited):
                 self._slot.notice_exit()
                 cell.state = State.PREPARING
                 self._on_lost(exited)
@@ -73,8 +68,8 @@ class CellRunner:
         await pending.ended.wait()
         if cell.around:
             await kernel.begin("shell", silent_request(cell.around[1])).ended.wait()
-        await self._let_magic_finish(cell)
-        if pending.asks_to_exit and kernel.supervised:
+        await cell.let_magic_finish()
+        if pending.asks_to_exit:
             await self._see_out(cell, kernel)
         return kernel, pending
 
@@ -90,14 +85,6 @@ class CellRunner:
         if not self._hooks.has_work_after(cell):
             cell.answered = True
             await self._frontend.emit("shell", reply)
-
-    @staticmethod
-    async def _let_magic_finish(cell: Cell) -> None:
-        """A kernel may die, or a hostile one end its cell, while the host still serves a magic."""
-        if cell.serving.locked() and cell.on_interrupt:
-            cell.on_interrupt()
-        async with cell.serving:
-            pass
 
     async def _see_out(self, cell: Cell, kernel: Kernel) -> None:
         """After `exit()` no cell may go to that kernel, even if a thread of the user's keeps its process alive."""
@@ -124,8 +111,8 @@ class CellRunner:
         ended: MachineError = kernel.ended.result()
         if isinstance(ended, KernelExited):
             await self._hooks.after(cell, None)
-            if kernel.supervised and not cell.answered:
+            if not cell.answered:
                 raise ended.with_cure(GO_ON)
-        if reply and not cell.deferred:
+        if reply:
             return reply
         raise ended

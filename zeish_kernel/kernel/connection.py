@@ -12,13 +12,10 @@ from zeish_kernel.errors import GuestError, MachineError
 from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import KernelExited, Listener, PendingRequest
-from zeish_kernel.kernel.message import Json, Message, error_content
+from zeish_kernel.kernel.message import ENVS, Json, Message, error_content, silent_request
 from zeish_kernel.link import Channel
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Moment
-
-SUPERVISION = "kernels.start"
-"""The ability of a sandboxd that outlives its kernels, and can have several."""
 
 
 async def _drop(channel: str, message: Message) -> None:
@@ -53,10 +50,6 @@ class KernelConnection:
             machine.tasks.spawn(self._read(name, channel))
         machine.died.add_done_callback(self._machine_died)
 
-    @property
-    def supervised(self) -> bool:
-        return SUPERVISION in self._machine.link.abilities
-
     def send(self, channel: str, message: Message) -> None:
         self._channels[channel].post(wire.pack(message.parts()))
 
@@ -66,6 +59,8 @@ class KernelConnection:
             pending.unread = True
             pending.end()
         else:
+            if ENVS in request.metadata and (code := self._machine.sandboxd.before_envs()):
+                self.begin(channel, silent_request(code))
             self.send(channel, sent_as or request)
             self._stale.discard(request.id)
             self.pending[request.id] = pending
@@ -110,7 +105,7 @@ class KernelConnection:
             try:
                 parts = wire.unpack(raw)
                 del raw
-                if len(parts) == 1 and name == "iopub" and self.supervised:
+                if len(parts) == 1 and name == "iopub":
                     self._ending = wire.load_object(parts[0])
                     continue
                 message = Message.from_parts(parts)
@@ -123,7 +118,7 @@ class KernelConnection:
         self._reading.remove(name)
         if self.ended.done():
             return
-        if not self.supervised or (name == "iopub" and self._ending is None):
+        if name == "iopub" and self._ending is None:
             raise GuestError(f"The guest closed its {name} channel, so its machine was stopped.")
         if self._ending is not None and not self._reading:
             await self._take_last_cell(field_of(self._ending, "cell"))
@@ -205,7 +200,7 @@ def exit_error(machine: Machine, ending: Json) -> KernelExited:
     how = f"exited with status {code!r:.20}"
     if isinstance(code, int) and -code in signal.valid_signals() and -code < signal.SIGRTMIN:
         how = f"was killed by {signal.Signals(-code).name}"
-    return KernelExited(f"The kernel's Python {how}.", clean=code == 0)
+    return KernelExited(f"The kernel's Python {how}.")
 
 
 def _too_large(channel: str, message: Message) -> Message:

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
-from zeish_guest.wire import FORMS
+from zeish_guest.wire import COUNT, FORMS
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, as_error, log
 from zeish_kernel.errors import MachineError, ZeishError
@@ -17,7 +17,7 @@ from zeish_kernel.kernel.execution import Execution
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.kernel import Kernel, KernelExited, KernelStopped
 from zeish_kernel.kernel.kernel_slot import KernelSlot, KernelSource
-from zeish_kernel.kernel.message import ASK_EXIT, Message, execute_request, placeholder_info
+from zeish_kernel.kernel.message import ASK_EXIT, ENVS, Message, execute_request, placeholder_info
 from zeish_kernel.kernel.queue import RequestQueue
 from zeish_kernel.kernel.widget_updates import is_update
 
@@ -25,7 +25,6 @@ IDLE_SECONDS = 0.7
 """Shorter than a person's pause between cells, and longer than a batch runner's."""
 _LAST_OUTPUT_SECONDS = 1
 """How long a cell that timed out has to stop, since its kernel sends output in batches."""
-_ENVS = "zeish_envs"
 _INFO_PATIENCE = 25
 """Frontends give up on a kernel that is silent for a minute, and a first start can take longer."""
 
@@ -55,6 +54,8 @@ class Context:
         # Each death that the clients haven't been told of, with that kernel's comms.
         self._exits: list[tuple[KernelExited, set[str]]] = []
         self._lost = ""  # what the next cell says of a death that no cell has shown
+        self._withdrawn: Message | None = None  # it was interrupted just before its turn
+        self._next_count = 0  # after a cell that the host has numbered
         self._own: dict[str, tuple[str, str] | None] = {}  # the requests of `run`
         self._tasks = Tasks()
         self._worker = self._tasks.spawn(self._work())
@@ -64,8 +65,8 @@ class Context:
         return bool(self.current or self._queue or self._lock.locked())
 
     @property
-    def has_waiting(self) -> bool:
-        return bool(self._queue)
+    def waiting(self) -> int:
+        return len(self._queue)
 
     def open(self) -> None:
         self._opened.set()
@@ -99,7 +100,7 @@ class Context:
 
     def move_to(self, kernel: Kernel | None, reason: MachineError) -> None:
         """Go on with another machine's kernel, or with none yet. What the last was doing ends with `reason`."""
-        self._lost = ""
+        self._lost, self._next_count = "", 0
         self.slot.attach(kernel, reason)
 
     def _wake(self) -> None:
@@ -129,11 +130,11 @@ class Context:
     @contextlib.contextmanager
     def holding_queue(self) -> Iterator[None]:
         """No request that waits, or comes meanwhile, is begun."""
-        self._queue.held = True
+        self._queue.holders += 1
         try:
             yield
         finally:
-            self._queue.held = False
+            self._queue.holders -= 1
             self._wake()
 
     async def abort_waiting(self) -> None:
@@ -143,9 +144,6 @@ class Context:
     async def _abort(self, requests: list[Message]) -> None:
         for request in requests:
             await self.frontend.answer("shell", request, {"status": "aborted"})
-
-    def submit_first(self, cells: list[Message]) -> None:
-        self._queue.put_first(cells)
 
     async def after_cell(self) -> None:
         """Wait until the host has done all its work for the running cell, even after `close`."""
@@ -190,7 +188,7 @@ class Context:
         request, execution = execute_request(code), Execution()
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if envs:
-            request.metadata[_ENVS] = {} if around else envs
+            request.metadata[ENVS] = {} if around else envs
         if forms:
             request.metadata[FORMS] = list(forms)
 
@@ -230,28 +228,60 @@ class Context:
             if done.done() and done.exception():
                 self.give_up(request)
 
+    async def run_in_turn(self, cell: Cell) -> Message:
+        """For one who has the turn, and holds the queue. A cancel leaves the cell running in its kernel."""
+        outer, self.current = self.current, cell
+        try:
+            return await self._run_cell(cell)
+        finally:
+            await cell.let_magic_finish()
+            if self.current is cell:
+                self.current, self.last_count = outer, cell.count or self.last_count
+
+    async def number(self, cell: Cell) -> None:
+        """Begin a cell that no kernel gets. The kernel then leaves its number out."""
+        cell.count = self.last_count + 1
+        if not cell.silent:
+            self._next_count = cell.count + 1
+            began = {"code": cell.code, "execution_count": cell.count}
+            await self._heard("iopub", Message.new("execute_input", began, cell.request))
+
     def give_up(self, request: Message) -> bool:
         """Withdraw a cell, or interrupt it. Returns whether it had begun."""
         if self._queue.remove(lambda other: other is request):
             return False
         if (cell := self.current) and cell.request is request:
-            cell.withdrawn = cell.state is State.PREPARING
             self.interrupt()
             return not cell.withdrawn
         return True
 
     def say(self, text: str) -> None:
         """Show a line in the running cell, or else with the next."""
-        if self.current and not self.current.silent:
-            self.current.lines.spawn(self.frontend.say(text, self.current.request))
+        if (cell := self.current) and not cell.silent and not cell.repeats:
+            cell.lines.spawn(self.frontend.say(text, cell.request))
         elif text not in self._notices:
             self._notices.append(text)
 
-    def interrupt(self) -> None:
-        self._tasks.spawn(self._interrupt(self.current, self.slot.kernel))
+    async def show_notices(self, cell: Cell) -> None:
+        lines, self._lost = [*filter(None, [self._lost]), *self._notices], ""
+        self._notices.clear()
+        for line in lines:
+            await self.frontend.say(line, cell.request)
 
-    async def _interrupt(self, cell: Cell | None, kernel: Kernel | None) -> None:
-        if cell and cell.pending and not cell.silent and not cell.on_interrupt:
+    def interrupt(self) -> None:
+        if not (cell := self.current):
+            self._withdrawn = self._queue.first(_is_cell)
+        elif cell.state is State.PREPARING:
+            cell.withdrawn = True
+        elif not cell.in_kernel:
+            cell.stops_queue = True
+        if cell and cell.on_interrupt:
+            cell.on_interrupt()
+        elif not cell or cell.in_kernel:
+            self._tasks.spawn(self._interrupt_kernel(cell, self.slot.kernel))
+
+    async def _interrupt_kernel(self, cell: Cell | None, kernel: Kernel | None) -> None:
+        if cell and cell.pending and not cell.silent:
             # Until then ipykernel ignores the signal, and under emulation that is long enough to notice.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(cell.pending.running.wait(), 3)
@@ -259,9 +289,7 @@ class Context:
             return
         if cell and cell.on_interrupt:
             cell.on_interrupt()
-        elif cell and cell.withdrawn:
-            return
-        elif kernel := kernel or self.slot.kernel:
+        elif kernel:
             with contextlib.suppress(MachineError):  # a dead kernel has nothing to interrupt
                 await kernel.interrupt()
         elif self._queue:  # they wait behind a request that waits for a kernel
@@ -272,7 +300,7 @@ class Context:
         waiting = self._queue.remove(lambda request: True)
         self.hooks.kernel_ended()
         self.frontend.forget_kernel()
-        self._lost = ""
+        self._lost, self._next_count = "", 0
         if self.current and self.current.state is State.PREPARING and self.current.on_interrupt:
             self.current.on_interrupt()
         try:
@@ -287,6 +315,7 @@ class Context:
         cell = self.current
         if not cell or cell.state is not State.RUNNING or cell.answered:
             self.note_lost_kernel(exited)
+        self._next_count = 0
         self.hooks.kernel_ended()
         self._exits.append((exited, self.frontend.forget_kernel()))
         self._wake()
@@ -300,11 +329,8 @@ class Context:
         await self.frontend.emit(channel, message)
         if (cell := self.current) and message.parent_id == cell.request.id:
             cell.observe(message)
-            if message.kind == "execute_input":
-                lines, self._lost = [*filter(None, [self._lost]), *self._notices], ""
-                self._notices.clear()
-                for line in lines:
-                    await self.frontend.say(line, cell.request)
+            if message.kind == "execute_input" and not cell.repeats:
+                await self.show_notices(cell)
 
     async def _work(self) -> None:
         while self._queue or not self.closed:
@@ -320,8 +346,7 @@ class Context:
             self.slot.start_unasked()
         elif not (request := self._queue.pop()):
             if not await self._queue.wait(IDLE_SECONDS if self.hooks.has_idle_work else None):
-                async with self._lock:
-                    await self.hooks.idle()
+                self._tasks.spawn(self.hooks.idle())
         elif request.kind == "execute_request":
             await self._execute(request)
         elif (
@@ -333,13 +358,13 @@ class Context:
 
     async def _execute(self, request: Message) -> None:
         cell = self.current = Cell(request)
-        cell.around = self._own.get(request.id)
+        cell.around, cell.withdrawn = self._own.get(request.id), request is self._withdrawn
         reply: Message | None
         await self.frontend.status("busy", request)
         try:
             async with contextlib.AsyncExitStack() as turn:
                 await cell.interruptibly(turn.enter_async_context(self.between_cells()))
-                if self._gate and _ENVS in request.metadata:
+                if self._gate and ENVS in request.metadata:
                     await cell.interruptibly(turn.enter_async_context(self._gate.cell()))
                 reply = await self._run_cell(cell)
         except Exception as failure:
@@ -353,10 +378,13 @@ class Context:
             if reply and cell.pending and cell.pending.asks_to_exit:
                 reply.content["payload"] = [ASK_EXIT]  # a console quits on it
         await cell.lines.wait()
-        self.current, self.last_count = None, cell.count or self.last_count
-        aborted = []
-        failed = reply and reply.content.get("status") == "error"
-        if failed and not cell.silent and not cell.stopped_by and request.content.get("stop_on_error", True):
+        if cell.state is not State.REPLACED:
+            self.last_count = cell.count or self.last_count
+        elif not cell.silent:
+            await self.show_notices(cell)
+        self.current, aborted = None, []
+        failed = cell.stops_queue or (reply and reply.content.get("status") == "error")
+        if failed and not cell.silent and not cell.overtaken and request.content.get("stop_on_error", True):
             aborted = self._queue.remove(_is_cell)
         await self.frontend.conclude("shell", request, None if cell.answered else reply)
         await self._abort(aborted)
@@ -367,6 +395,8 @@ class Context:
         self.slot.notice_exit()
         if self._exits and not resends:
             raise self._exits[0][0].with_cure(GO_ON)
+        if count := cell.repeats.count if cell.repeats else self._next_count:
+            cell.request.metadata[COUNT] = count
         runner = CellRunner(self.slot, self.hooks, self.frontend, self.note_lost_kernel if resends else None)
         return await runner.run(cell)
 

@@ -37,8 +37,7 @@ class _Entry:
             raise error.with_cure(self._owner.repair) from None
 
     async def kill(self) -> None:
-        if self._owner.guest.supervises:
-            await self._owner.guest.stop_kernel(self.info.id)
+        await self._owner.guest.stop_kernel(self.info.id)
 
 
 class Contexts:
@@ -61,7 +60,6 @@ class Contexts:
     def _entry(self, name: str) -> _Entry:
         if entry := self._entries.get(name):
             return entry
-        self.guest.require_supervision()
         raise ContextNotFound(f"No context has the id {name[:80]!r}", "list the contexts to see theirs")
 
     def __getitem__(self, name: str) -> Context:
@@ -98,7 +96,6 @@ class Contexts:
 
     async def create(self, language: str, cwd: str) -> ContextInfo:
         """A new context whose kernel is running. After a failure there is none."""
-        self.guest.require_supervision()
         if len(self._entries) >= MAX_CONTEXTS:
             raise RequestRefused(f"A machine has at most {MAX_CONTEXTS} contexts", "remove one first")
         entry = self._add(ContextInfo(os.urandom(16).hex(), language, cwd))
@@ -124,8 +121,8 @@ class Contexts:
 
     async def restart(self, name: str) -> None:
         """End a context's kernel and all that it started, even in a stuck cell, and start another."""
-        self.guest.require_supervision()
         context = self[name]
+        self.guest.machine.sandboxd.check("kernels.start")
         await context.stop_kernel(KernelStopped("The context was restarted, so its variables are gone."))
         if context.closed:
             raise context.closed
@@ -133,7 +130,6 @@ class Contexts:
 
     async def remove(self, name: str) -> None:
         guest, reason = self.guest, KernelStopped("The context has been removed", "create another")
-        guest.require_supervision()
         if name == DEFAULT_CONTEXT:
             raise RequestRefused("The default context can't be removed", "restart it to empty it")
         context = self[name]
@@ -152,6 +148,14 @@ class Contexts:
             for entry in reversed(list(self._entries.values())):
                 with contextlib.suppress(KernelStopped):  # it was removed meanwhile
                     await stack.enter_async_context(entry.context.between_cells())
+            yield
+
+    @contextlib.asynccontextmanager
+    async def fit_to_copy(self) -> AsyncIterator[None]:
+        """No cell with `envs` runs, and the default context has a kernel if one will start."""
+        async with self.envs_gate.closed():
+            with contextlib.suppress(ZeishError):
+                await self.default.slot.get(for_cell=True)
             yield
 
     async def stop_kernels(self, reason: KernelStopped) -> None:

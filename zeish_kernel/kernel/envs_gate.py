@@ -17,10 +17,6 @@ class EnvsGate:
         self._clear.set()
         self._entry = asyncio.Lock()
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._cells) or self._entry.locked()
-
     @contextlib.asynccontextmanager
     async def cell(self) -> AsyncIterator[None]:
         """Run such a cell. Any number may at once."""

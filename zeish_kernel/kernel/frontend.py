@@ -20,7 +20,8 @@ class Frontend:
         self.comms: set[str] = set()
         self.debugger = Debugger()
         self.widget_updates = WidgetUpdates()
-        self._subshells: dict[str, str] = {}  # a client's id for it, and today's machine's
+        self.subshells: dict[str, str] = {}
+        """A client's id for each, and today's machine's."""
 
     async def emit(self, channel: str, message: Message) -> None:
         self.track(message)
@@ -83,8 +84,8 @@ class Frontend:
         """A client's request, with the subshell's id as this machine has it."""
         for part in ("header", "content"):
             fields = getattr(request, part)
-            if isinstance(name := fields.get("subshell_id"), str) and name in self._subshells:
-                changed: Json = {part: {**fields, "subshell_id": self._subshells[name]}}
+            if isinstance(name := fields.get("subshell_id"), str) and name in self.subshells:
+                changed: Json = {part: {**fields, "subshell_id": self.subshells[name]}}
                 request = replace(request, **changed)
         return request
 
@@ -99,32 +100,32 @@ class Frontend:
         elif request.kind == "create_subshell_request" and isinstance(
             name := reply.content.get("subshell_id"), str
         ):
-            self._subshells[name] = name
+            self.subshells[name] = name
         elif request.kind == "delete_subshell_request":
-            self._subshells.pop(str(request.content.get("subshell_id")), None)
+            self.subshells.pop(str(request.content.get("subshell_id")), None)
         elif request.kind == "list_subshell_request" and reply.content.get("status") == "ok":
-            return replace(reply, content={**reply.content, "subshell_id": list(self._subshells)})
+            return replace(reply, content={**reply.content, "subshell_id": list(self.subshells)})
         return reply
 
-    async def rebuild_subshells(self, kernel: Kernel) -> None:
-        """Give each subshell that the clients know a counterpart in a new machine."""
-        if not self._subshells:
-            return
+    async def subshells_in(self, kernel: Kernel) -> dict[str, str]:
+        """Find or make a counterpart in a new machine for each subshell that the clients know."""
+        if not self.subshells:
+            return {}
         listed = await ask(kernel, "control", Message.new("list_subshell_request", {}))
         present = listed.content.get("subshell_id")
         spare = [name for name in present if isinstance(name, str)] if isinstance(present, list) else []
-        rebuilt = {ours: theirs for ours, theirs in self._subshells.items() if theirs in spare}
+        rebuilt = {ours: theirs for ours, theirs in self.subshells.items() if theirs in spare}
         spare = [name for name in spare if name not in rebuilt.values()]
-        for ours in self._subshells.keys() - rebuilt.keys():
+        for ours in self.subshells.keys() - rebuilt.keys():
             if not spare:
                 made = await ask(kernel, "control", Message.new("create_subshell_request", {}))
                 spare.append(str(made.content.get("subshell_id")))
             rebuilt[ours] = spare.pop()
-        self._subshells = rebuilt
+        return rebuilt
 
     def forget_kernel(self) -> set[str]:
         """The kernel is gone, with its subshells and its comms. Returns those comms."""
-        comms, self.comms, self._subshells, self.debugger = self.comms, set(), {}, Debugger()
+        comms, self.comms, self.subshells, self.debugger = self.comms, set(), {}, Debugger()
         return comms
 
     async def announce_unpaused(self) -> None:
@@ -137,11 +138,9 @@ class Frontend:
 
     async def announce_restart(self, comms: set[str]) -> None:
         """Say what Jupyter's server says when it has replaced a dead kernel."""
-        await self.close_comms(comms, [])
+        await self.close_comms(comms)
         await self.status("restarting", None)
 
-    async def close_comms(self, known: set[str], alive: object) -> None:
-        """Close each of the `known` comms that a new machine doesn't list as `alive`."""
-        living = {name for name in alive if isinstance(name, str)} if isinstance(alive, list) else set()
-        for comm in known - living:
+    async def close_comms(self, comms: set[str]) -> None:
+        for comm in comms:
             await self.publish("comm_close", {"comm_id": comm, "data": {}}, None)

@@ -16,7 +16,7 @@ from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.tasks import as_error
 from zeish_kernel.errors import GuestError, MachineError, RequestRefused
 from zeish_kernel.kernel import preload
-from zeish_kernel.kernel.connection import SUPERVISION, KernelConnection, exit_error
+from zeish_kernel.kernel.connection import KernelConnection, exit_error
 from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import KernelStartFailed, KernelStopped
 from zeish_kernel.kernel.message import Json
@@ -55,8 +55,10 @@ class Guest:
         """Hears of that before any of its requests ends."""
         self.contexts: list[ContextInfo] = []
         """Those that it woke with."""
+        self.comms: set[str] = set()
+        """Those that its kernel woke with."""
         self.may_debug = True
-        """False if its kernel woke with the debugger off. One from an earlier release doesn't say."""
+        """False if its kernel woke with the debugger off."""
         self.kernel: KernelConnection | None = None
         """The last kernel that the default context had."""
         machine.died.add_done_callback(lambda died: self._end(died.result()))
@@ -65,19 +67,12 @@ class Guest:
         machine.tasks.spawn(self._serve(machine.open("requests", wire.MAX_MESSAGE)))
 
     @property
-    def supervises(self) -> bool:
-        """Whether its sandboxd outlives a kernel. One in a snapshot from an earlier release doesn't."""
-        return SUPERVISION in self.machine.link.abilities
-
-    @property
     def language(self) -> str:
         """Of the default context, in a machine that doesn't have one yet."""
         return self.machine.runtime.settings.language
 
     async def languages(self) -> list[str]:
         """Those that its image has a kernel for."""
-        if "kernels.languages" not in self.machine.link.abilities:
-            return ["python"]
         listed = (await self.machine.call("kernels.languages")).data.get("items")
         return [str(name)[:200] for name in listed[:100]] if isinstance(listed, list) else []
 
@@ -90,14 +85,7 @@ class Guest:
             self.kernel, self.contexts = None, []
             await self.stop_kernel(wire.DEFAULT_CONTEXT, remove=True)
 
-    def require_supervision(self) -> None:
-        if not self.supervises:
-            raise RequestRefused(
-                "This machine is from a snapshot of an earlier release, which has one Python and no contexts",
-                "fork it for a second Python, or copy its files into a new sandbox",
-            )
-
-    async def wake(self, args: dict[str, Any], *blobs: bytes) -> Reply:
+    async def wake(self, args: dict[str, Any], *blobs: bytes) -> None:
         """Connect, and have a loaded machine leave the cell that it was saved in."""
         machine = self.machine
         if zone := time_zone.of_host():
@@ -110,12 +98,12 @@ class Guest:
         finally:
             call.cancel()
             await asyncio.gather(call, return_exceptions=True)
+        comms = reply.data.get("comms")
+        self.comms = {name for name in comms if isinstance(name, str)} if isinstance(comms, list) else set()
         self.may_debug = reply.data.get("debugging") is not False
-        if self.supervises:
-            self._read_contexts(reply.data.get("contexts"))
+        self._read_contexts(reply.data.get("contexts"))
         if self.kernel:
             await self._leave_saved_cell(self.kernel)
-        return reply
 
     def _read_contexts(self, listed: object) -> None:
         running, self.contexts = False, []
@@ -150,7 +138,6 @@ class Guest:
         self, info: ContextInfo, on_lost: Callable[[MachineError], None], *, template: bool = False
     ) -> KernelConnection:
         """A context's kernel, started unless it runs. `on_lost` hears of one that ended while no host listened."""
-        self.require_supervision()
         machine = self.machine
         args = {
             "context": info.id,
@@ -180,7 +167,6 @@ class Guest:
 
     async def stop_kernel(self, context: str, *, remove: bool = False) -> None:
         """Kill a context's kernel, and all that its kernels have started."""
-        self.require_supervision()
         await self.machine.call("kernels.stop", {"context": context, "remove": remove}, seconds=120)
 
     async def stop_all(self) -> None:
@@ -197,8 +183,8 @@ class Guest:
 
     async def _serve(self, channel: Channel) -> None:
         async for request in channel:
-            if request.data.get("op") == "exited" and not self.supervises:
-                self._end(exit_error(self.machine, request.data))
+            if request.data.get("op") == "exited":  # the last word of a sandboxd that ends with its Python
+                self._end(MachineError(exit_error(self.machine, request.data).cause))
             elif self._serving.locked():
                 raise MachineError("The guest made two requests at once, so its machine was stopped.")
             else:

@@ -43,6 +43,8 @@ class Note:
     image: str | None
     """The `image` setting then. If it has changed, the user wants that image and not the old disk."""
     last_words: str = ""
+    files_due: bool = False
+    """A restore had replaced the machine, but not yet put the host's outputs back."""
 
     def dumps(self) -> str:
         return json.dumps(asdict(self))
@@ -66,6 +68,10 @@ class LiveNote:
         self._image = image
         self._path: Path | None = None
         self._text = ""
+        self.files_due = False
+
+    def of(self, history: History, last_words: str = "") -> Note:
+        return Note(history.dumps(), self._image, last_words, self.files_due)
 
     def move_to(self, machine: Machine) -> None:
         """One rename, so that it needs no room, and a kill finds exactly one machine marked."""
@@ -82,7 +88,7 @@ class LiveNote:
             log.warning("The machine isn't marked for a restart until its next step. %s", error)
 
     def write(self, history: History) -> None:
-        if not self._path or (text := Note(history.dumps(), self._image).dumps()) == self._text:
+        if not self._path or (text := self.of(history).dumps()) == self._text:
             return
         self._text = ""
         try:
@@ -189,13 +195,14 @@ async def resume(
     """A machine with the disk of a pinned node. With None, the user has been told that it must be a fresh one."""
     cause = "The `image` setting has changed"
     if not note or note.image in (None, runtime.settings.image):
+        reason = "restore" if note and note.files_due else "new"
         if node.memory and not await needs_boot(runtime, node.manifest.platform):
             try:
-                return (await origins.load(runtime, workspace, node, "new"))[0]
+                return await origins.load(runtime, workspace, node, reason)
             except (MachineError, SnapshotError) as error:
                 log.warning("The restarted kernel's machine is booted, since it didn't load. %s", error)
         try:
-            return await origins.boot(runtime, workspace, node)
+            return await origins.boot(runtime, workspace, node, reason)
         except (MachineError, SnapshotDamaged) as error:
             cause = f"The old disk didn't boot ({error.cause})"
     store = runtime.store

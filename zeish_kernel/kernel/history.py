@@ -13,7 +13,8 @@ from zeish_kernel.store.records import Node
 
 _MOST_PLACES = 1000
 _MOST_UNDOS = 100
-_FORMAT = 2
+_MOST_STARTS = 3
+_FORMAT = 3
 
 
 class Place(NamedTuple):
@@ -31,14 +32,22 @@ class Undone(NamedTuple):
     """Those that it jumped over, and last the one that it left."""
 
 
+class Line(NamedTuple):
+    past: list[Place]
+    here: Place
+    future: list[Undone]
+
+
 @dataclass
 class Route:
     """A way back: a snapshot, and then perhaps cells to run again."""
 
     place: Place
-    back: int | None
-    """How many steps back it is. With None it is on this branch, but was never passed through."""
+    stay: Place | None
+    """Its very entry in `past`. With None it is on this branch, but was never passed through."""
     replay: list[Step] = field(default_factory=list)
+    stale: bool = False
+    """The moment's own snapshot is gone. This one is of the same step, but threads may have run between the two."""
 
 
 class History:
@@ -50,6 +59,8 @@ class History:
         self.past: list[Place] = []
         """The place before each step, oldest first."""
         self.future: list[Undone] = []
+        self.starts: list[str] = []
+        """The snapshots from before the last few times that many cells were run at once."""
 
     @property
     def current(self) -> str | None:
@@ -57,14 +68,28 @@ class History:
         return self.here.snapshot
 
     @property
+    def step_here(self) -> Step | None:
+        return self.steps.get(self.here.step)
+
+    @property
     def undo_targets(self) -> list[str]:
-        """The snapshots that one %undo would need: now, and after a restart."""
+        """The snapshots that no budget should take: the `starts`, and what one %undo needs now and after a restart."""
         last = next((place.snapshot for place in reversed(self.past) if place.snapshot), None)
-        return [snapshot for snapshot in (last, self.current) if snapshot]
+        return [snapshot for snapshot in (*self.starts, last, self.current) if snapshot]
+
+    def mark_start(self, step: Step) -> None:
+        if step.before and step.before not in self.starts:
+            self.starts = [*self.starts[1 - _MOST_STARTS :], step.before]
+
+    def line(self) -> Line:
+        return Line([*self.past], self.here, [*self.future])
+
+    def return_to(self, line: Line) -> None:
+        self.past, self.here, self.future = line
 
     def saved(self, snapshot: str | None) -> None:
         self.here = Place(self.here.step, snapshot)
-        if snapshot and (step := self.steps.get(self.here.step)):
+        if snapshot and (step := self.step_here):
             step.add_snapshot(snapshot)
 
     def _go_on(self, place: Place) -> None:
@@ -72,14 +97,14 @@ class History:
         self.here = place
 
     def add(self, step: Step) -> None:
-        step.parent = self.here.step
+        step.parent, step.before = self.here
         self._go_on(Place(self.steps.add(step).id))
 
     def variables_lost(self) -> None:
         """That counts as a step only if a snapshot can bring them back."""
         if self.current:
             self.add(Step("restart"))
-        elif not (step := self.steps.get(self.here.step)) or step.kind != "restart":
+        elif not (step := self.step_here) or step.kind != "restart":
             self.here = Place(self.steps.add(Step("restart", self.here.step)).id)
 
     def place_of(self, node: Node) -> Place:
@@ -103,8 +128,8 @@ class History:
         if back > len(self.past):
             raise self._no_way(f"There are only {len(self.past)} steps to undo", back, kept)
         if (place := self.past[-back]).snapshot in kept:
-            return Route(place, back)
-        if route := self._route(place.step, kept):
+            return Route(place, place)
+        if route := self._route(place, kept):
             return route
         what = "the last cell" if back == 1 else f"the last {back} cells"
         raise self._no_way(f"There is no snapshot from just before {what}", back, kept)
@@ -114,20 +139,29 @@ class History:
         return self.route_to(step.parent or "", f"just before [{step.count}]", kept)
 
     def route_to(self, step: str, what: str, kept: Container[str]) -> Route:
-        if route := self._route(step, kept):
+        """To a step's state, as it was when the next on this branch began."""
+        following = self.steps.following(step, self.here.step)
+        if route := self._route(Place(step, following.before if following else None), kept):
             return route
-        raise self._no_way(f"There is no snapshot from {what}", self._distance(step) or 1, kept)
+        raise self._no_way(f"There is no snapshot from {what}", self._distance(Place(step)) or 1, kept)
 
-    def _distance(self, step: str) -> int | None:
-        return next((n for n, place in enumerate(reversed(self.past), 1) if place.step == step), None)
+    def _distance(self, wanted: Place) -> int | None:
+        """How far back that stay is, or else the last one in its state."""
+        stays = [
+            (place != wanted, n) for n, place in enumerate(self.past[::-1], 1) if place.step == wanted.step
+        ]
+        return min(stays)[1] if stays else None
 
-    def _route(self, target: str, kept: Container[str]) -> Route | None:
+    def _route(self, target: Place, kept: Container[str]) -> Route | None:
         replay: list[Step] = []
-        for step in self.steps.branch(target):
-            back = self._distance(step.id) if step.snapshots else None
-            for snapshot in [*([self.past[-back].snapshot] if back else []), *reversed(step.snapshots)]:
+        for step in self.steps.branch(target.step):
+            wanted = replay[-1].before if replay else target.snapshot
+            for snapshot in [wanted, *reversed(step.snapshots)]:
                 if snapshot in kept:
-                    return Route(Place(step.id, snapshot), back, replay[::-1])
+                    back, stale = self._distance(Place(step.id, wanted)), wanted not in (None, snapshot)
+                    return Route(
+                        Place(step.id, snapshot), self.past[-back] if back else None, replay[::-1], stale
+                    )
             if not step.replayable:
                 break
             replay.append(step)
@@ -137,18 +171,18 @@ class History:
         usable = [n for n, place in enumerate(reversed(self.past), 1) if place.snapshot in kept]
         if not usable:
             return SnapshotNotFound(
-                f"{cause}, and none earlier", "`%autosnapshot every` takes one after each cell"
+                f"{cause}, and none earlier", "`%autosnapshot every` takes one for each cell"
             )
         nearest = min(usable, key=lambda n: (n < back, abs(n - back)))
         more = f", but undoes {nearest - back} more than you asked for" * (nearest > back)
         return SnapshotNotFound(cause, f"`%undo {nearest}` has one{more}")
 
     def undone(self, route: Route, node: Node) -> None:
-        if route.back is None:
+        at = next((at for at, place in enumerate(self.past) if place is route.stay), None)
+        if at is None:
             left, self.past = [self.here], [*self.past[1 - _MOST_PLACES :], self.here]
         else:
-            left = [*self.past[-route.back :][1:], self.here]
-            del self.past[-route.back :]
+            left, self.past = [*self.past[at + 1 :], self.here], self.past[:at]
         self._arrive(route.place, node)
         self.future = [*self.future[1 - _MOST_UNDOS :], Undone(self.here.step, left)]
 
@@ -170,7 +204,7 @@ class History:
         self._arrive(left, node)
 
     def dumps(self) -> str:
-        line = {"past": self.past, "here": self.here, "future": self.future}
+        line = {**self.line()._asdict(), "starts": self.starts}
         return json.dumps({"format": _FORMAT, **line, "steps": self.steps.handed_over()})
 
     @classmethod
@@ -185,6 +219,7 @@ class History:
                 "future": [("", [("", one) for one in (*over, left)]) for left, over in data["future"]],
                 "steps": [],
             }
+        history.starts = data.get("starts", [])
         history.steps.take_over(data["steps"])
         history.here, history.past = Place(*data["here"]), [Place(*place) for place in data["past"]]
         history.future = [Undone(to, [Place(*place) for place in places]) for to, places in data["future"]]

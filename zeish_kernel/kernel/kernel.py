@@ -17,10 +17,6 @@ Listener = Callable[[str, Message], Awaitable[None]]
 class KernelExited(MachineError):
     """A kernel's process ended, in a machine that still runs."""
 
-    def __init__(self, cause: str, cure: str = "", *, clean: bool = False) -> None:
-        super().__init__(cause, cure)
-        self.clean = clean
-
 
 class KernelStopped(MachineError):
     """The host ended a kernel on purpose: for a restart, a removal or a restore."""
@@ -65,10 +61,6 @@ class Kernel(Protocol):
     """Takes each message but replies and idles, which go to their request."""
     ended: asyncio.Future[MachineError]
     """Why it is gone. Every request has ended by then."""
-
-    @property
-    def supervised(self) -> bool:
-        """Whether its machine outlives it. A snapshot from an earlier release has one that doesn't."""
 
     def begin(self, channel: str, request: Message, *, sent_as: Message | None = None) -> PendingRequest:
         """Send a request, or a variant of it. If the kernel is gone, it ends with no reply."""

@@ -70,7 +70,7 @@ class KernelSlot:
         """Call `on_exit` now, if that is due."""
         if (kernel := self._kernel) and kernel.ended.done():
             self._kernel, self.wanted_since = None, time.monotonic()
-            if isinstance(ended := kernel.ended.result(), KernelExited) and kernel.supervised:
+            if isinstance(ended := kernel.ended.result(), KernelExited):
                 self._on_exit(ended)
 
     def start_unasked(self) -> None:

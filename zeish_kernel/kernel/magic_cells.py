@@ -17,21 +17,23 @@ def counts(code: str) -> bool:
     return not all(map(_MAGIC.fullmatch, _lines(code)))
 
 
-def lone_magic(code: str) -> list[str]:
+def _lone_magic(code: str) -> list[str]:
     """The words of a cell that is one snapshot magic and nothing else."""
     lines = _lines(code)
     return lines[0].split() if len(lines) == 1 and _MAGIC.fullmatch(lines[0]) else []
 
 
-def rescue_request(code: str) -> dict[str, object] | None:
-    """What the guest would ask of the host for a cell that only moves in time, and so needs no Python."""
-    match words := lone_magic(code):
+def host_request(code: str) -> dict[str, object] | None:
+    """What the guest would ask of the host for a cell that only saves or moves in time, and so needs no Python."""
+    match words := _lone_magic(code):
         case ["%redo"] | ["%snapshots"] | ["%zeish"]:
             return {"op": words[0][1:]}
         case ["%undo", *_]:
             return _undo_request(words[1:])
-        case ["%restore", name] if re.fullmatch(r"[\w.~-]+", name):
-            return {"op": "restore", "name": name}
+        case ["%snapshot"]:
+            return {"op": "snapshot", "message": ""}
+        case ["%snapshot" | "%restore" as magic, name] if re.fullmatch(r"\w[\w.~-]*", name):
+            return {"op": magic[1:], "name": name, "message": ""}
         case ["%vm", "reset"]:
             return {"op": "reset"}
     return None

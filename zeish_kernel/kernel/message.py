@@ -14,6 +14,7 @@ Json = dict[str, Any]
 PROTOCOL = "5.5"
 PANEL_REQUEST = "zeish_request"
 """The JupyterLab extension's, which the host answers itself."""
+ENVS = "zeish_envs"
 FEATURE = "zeish"
 """Among a kernel's `supported_features`, it tells the extension that it may send those."""
 FORK_TABLE = "application/vnd.zeish.fork+json"

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+from zeish_guest import wire
 from zeish_kernel.base import incidents
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError
@@ -15,7 +16,6 @@ from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.kernel import Listener
-from zeish_kernel.link import Reply
 from zeish_kernel.machine import choice
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.runtime import Runtime
@@ -24,7 +24,7 @@ from zeish_kernel.workspace import Workspace
 
 
 @asynccontextmanager
-async def _stopped_on_error(guest: Guest) -> AsyncIterator[Guest]:
+async def stopped_on_error(guest: Guest) -> AsyncIterator[Guest]:
     try:
         yield guest
     except BaseException:
@@ -52,24 +52,20 @@ async def load(
     role: str = "kernel",
     listener: Listener | None = None,
     started: Guest | None = None,
-) -> tuple[Guest, Reply]:
+) -> Guest:
     """Wake a copy of a pinned node. `reason` is `new`, `restore` or `clone`.
 
-    `listener` hears what its kernel says as it wakes. `started` is a machine of that node which
-    is running already, or a spare. A failure leaves nothing running.
+    `listener` hears what its kernel says as it wakes. `started` is a spare of that node.
+    A failure leaves nothing running.
     """
 
-    async def attempt(started: Guest | None = None) -> tuple[Guest, Reply]:
-        async with _stopped_on_error(
-            started or Guest(await Machine.start(runtime, node, role=role))
-        ) as guest:
+    async def attempt(started: Guest | None = None) -> Guest:
+        async with stopped_on_error(started or Guest(await Machine.start(runtime, node, role=role))) as guest:
             machine = guest.machine
             if listener and guest.kernel:
                 guest.kernel.listener = listener
             machine.tasks.spawn(workspace.prepare())
-            reply = await guest.wake(
-                {**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs
-            )
+            await guest.wake({**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs)
             if node.manifest.moment.taken == "template":
                 await guest.drop_other_language()
             await machine.network.ready()
@@ -78,7 +74,7 @@ async def load(
                 await Debugger().apply(guest.kernel, guest.may_debug)
             elif machine.driver.miscomputes(machine.platform.vmm):
                 runtime.notify(advice.MISCOMPUTES)
-            return guest, reply
+            return guest
 
     try:
         return await attempt(started)
@@ -92,6 +88,25 @@ async def load(
         return await attempt()
 
 
+def is_restore(node: Node) -> bool:
+    """Whether a session that moves to it goes to a past state, with its files. A template or a disk starts anew."""
+    return bool(node.memory) and node.manifest.moment.taken != "template"
+
+
+async def restore(
+    runtime: Runtime, workspace: Workspace, node: Node, comms: set[str], listener: Listener
+) -> Guest:
+    """A machine that can take the place of a session's, whose clients have these `comms`."""
+    if not node.memory:
+        return await boot(runtime, workspace, node)
+    extra: dict[str, Any] = {"comms": list(comms)}
+    blobs: list[bytes] = []
+    if attachment := await runtime.store.call(runtime.store.attachment, node):
+        extra["results"], blobs = wire.decode(attachment)
+    reason = "restore" if is_restore(node) else "new"
+    return await load(runtime, workspace, node, reason, extra, *blobs, listener=listener)
+
+
 async def configure(machine: Machine) -> None:
     """Wait for a boot, and tell sandboxd of its image."""
     image = catalog.by_id(machine.runtime.home, machine.platform.image)
@@ -99,15 +114,15 @@ async def configure(machine: Machine) -> None:
     await machine.call("configure", {"env": image.env, "user": image.user})
 
 
-async def boot(runtime: Runtime, workspace: Workspace, disk: Node) -> Guest:
+async def boot(runtime: Runtime, workspace: Workspace, disk: Node, reason: str = "new") -> Guest:
     """A new Linux on a pinned node's disk and image, sized by today's settings. It has no kernel yet."""
     today, saved = await choice.platform(runtime), disk.manifest.platform
     hardware = replace(today.hardware, disk=saved.hardware.disk)
     platform = replace(today, hardware=hardware, image=saved.image, image_name=saved.image_name)
     machine = await Machine.start(runtime, disk, role="kernel", platform=platform)
-    async with _stopped_on_error(Guest(machine)) as guest:
+    async with stopped_on_error(Guest(machine)) as guest:
         await configure(machine)
         await guest.wake(await _wake_args(machine, workspace, "new"))
         await machine.network.ready()
-        await workspace.attach(machine, "new")
+        await workspace.attach(machine, reason)
         return guest

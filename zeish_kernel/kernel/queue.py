@@ -18,8 +18,8 @@ class RequestQueue:
     def __init__(self) -> None:
         self._waiting: deque[Message] = deque()
         self._changed = asyncio.Event()
-        self.held = False
-        """While it is, `pop` gives nothing."""
+        self.holders = 0
+        """While it has any, `pop` gives nothing."""
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -28,13 +28,12 @@ class RequestQueue:
         self._waiting.append(request)
         self.wake()
 
-    def put_first(self, requests: list[Message]) -> None:
-        self._waiting.extendleft(reversed(requests))
-        self.wake()
+    def first(self, wanted: Callable[[Message], bool]) -> Message | None:
+        return next(filter(wanted, self._waiting), None)
 
     def pop(self, kind: str | None = None) -> Message | None:
         """The oldest request, unless there is none or it isn't of this `kind`."""
-        is_due = self._waiting and not self.held and kind in (None, self._waiting[0].kind)
+        is_due = self._waiting and not self.holders and kind in (None, self._waiting[0].kind)
         return self._waiting.popleft() if is_due else None
 
     def remove(self, unwanted: Callable[[Message], bool]) -> list[Message]:

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.tasks import Tasks, log
+from zeish_kernel.base.tasks import Tasks, as_error, log, to_the_end
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
-from zeish_kernel.kernel import handover, magic_cells, origins, templates
+from zeish_kernel.kernel import handover, magic_cells
+from zeish_kernel.kernel.autosnapshots import Autosnapshots
 from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.cell_hooks import TimelineHooks, WorkspaceHooks
 from zeish_kernel.kernel.contexts import Contexts
 from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.kernel.first_machine import FirstMachine
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.history import History
-from zeish_kernel.kernel.kernel import KernelExited, KernelStopped
+from zeish_kernel.kernel.kernel import KernelStopped
 from zeish_kernel.kernel.machine_slot import MachineSlot
-from zeish_kernel.kernel.message import Json
+from zeish_kernel.kernel.moves import Moves
+from zeish_kernel.kernel.owner import Owner, Phase, Transition, Turn
 from zeish_kernel.kernel.spares import Spares
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.link import Reply
@@ -29,20 +30,14 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import scopes
-from zeish_kernel.store.records import Moment, Node
+from zeish_kernel.store.records import Moment, Node, Ref
 from zeish_kernel.workspace import Workspace
 
 Magics = Callable[["Session", Cell, Reply], Awaitable[Reply | None]]
 """Serves the request of a running cell's magic. With None, it has replaced the machine."""
-
-
-class Ports(Protocol):
-    """Carries a browser on the user's computer to ports of the session's machine."""
-
-    async def forward(self, port: int) -> tuple[str, str]:
-        """The link, and the command that makes it work from another computer."""
-
-    async def stop_forwarding(self, port: int) -> None: ...
+_FINISH_SECONDS = 120
+"""How long a restart or the end waits for a transition that has committed."""
+_EXIT_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,10 @@ class Cures:
 
 
 class Session:
-    """Call `start` once and `shutdown` once. Its default context takes requests as soon as it is made."""
+    """Call `start` once and `shutdown` once. Its default context takes requests as soon as it is made.
+
+    Its transitions are `snapshot`, `frozen`, `pause`, `restart`, `shutdown` and the `moves`.
+    """
 
     def __init__(
         self,
@@ -69,8 +67,6 @@ class Session:
     ) -> None:
         """A session with the `key` of one that was restarted takes over its disk and its undo history."""
         self.runtime = runtime
-        self.ended: ZeishError | None = None
-        """Why its machine is gone."""
         self.finished: asyncio.Future[ZeishError] = asyncio.get_running_loop().create_future()
         """Set when it has ended, and every request has had its answer."""
         self.template = ""
@@ -79,43 +75,40 @@ class Session:
         self._key = key
         self._magics = magics
         self._cures = cures or Cures()
-        self.tasks = Tasks()
-        """Work that ends by itself once the contexts have closed."""
-        self._death: MachineError | None = None
-        """Why its machine died, without the advice to restart."""
-        self._inherited = self._built_template = False
-        self._stuck = False
-        """Its processes didn't end when they were told to."""
+        self._tasks = Tasks()
         self._closing: asyncio.Task[None] | None = None
-        self.ports: Ports | None = None
-        """A notebook's front sets it."""
-        self.builds = 0
-        """How many images its guest has had built."""
-        self.kept: set[str] = set()
-        """The kept packages that its machine has had."""
-        self.fork_tables: dict[str, Json] = {}
-        """The last forks' results as the panel shows them, by id."""
         self.workspace = workspace or Workspace(runtime)
         self.contexts = Contexts(
-            lambda say: WorkspaceHooks(self.workspace, lambda: self._machines.current, say),
+            lambda say: WorkspaceHooks(self.workspace, lambda: self.guest, say),
             runtime.notices,
             self._cures.broken_python,
         )
-        self.default = self.contexts.default
-        self._machines = MachineSlot(
-            runtime, self.workspace, self.contexts, key, self._adopted, lambda: self.timeline.tidy()
+        context = self.default = self.contexts.default
+        self.say = context.say
+        owner = self._owner = Owner(self.contexts)
+        note = handover.LiveNote(key, runtime.settings.image)
+        machines = self._machines = MachineSlot(
+            self.contexts, note, self._adopted, lambda: self.timeline.tidy()
         )
-        scope = scope or runtime.settings.snapshot_scope
         self.timeline: Timeline = Timeline(
-            runtime.store, runtime.settings, scope, self._machines, self.default.say, key
+            runtime, scope or runtime.settings.snapshot_scope, machines, self.say, key
         )
-        self.default.hooks = TimelineHooks(
-            self.workspace, self._machines, self.timeline, self.default.say, self._serve_lone_magic
+        self.moves = Moves(runtime, owner, self.timeline, machines, context, self.workspace)
+        self.autosnapshots = Autosnapshots(
+            runtime.settings.autosnapshot, owner, self.timeline, machines, self.say
+        )
+        context.hooks = TimelineHooks(
+            self.workspace, machines, self.timeline, self.autosnapshots, context, self._serve_lone_magic
         )
 
     @property
     def running(self) -> bool:
-        return bool(self._machines.guest) and not self.ended
+        return self._owner.phase in (Phase.RUNNING, Phase.RESTARTING)
+
+    @property
+    def ended(self) -> ZeishError | None:
+        """Why its machine is gone."""
+        return self._owner.ended
 
     @property
     def guest(self) -> Guest:
@@ -126,23 +119,32 @@ class Session:
     def machine(self) -> Machine:
         return self.guest.machine
 
+    @property
+    def history(self) -> History:
+        return self.timeline.history
+
     async def start(self, origin: Node | None = None, *, boot: bool = False) -> None:
         """Start from the settings, or as a clone of a pinned node. After a failure each cell shows it.
 
         With `boot` it takes only the node's disk.
         """
+        store, timeline = self.runtime.store, self.timeline
+        first = FirstMachine(self.runtime, self.workspace, timeline)
         try:
             self.workspace.check()
-            if not self.timeline.scope:
-                store, place = self.runtime.store, self.runtime.notebook or self.runtime.folder
-                self.timeline.scope = await store.call(scopes.of_path, store, place)
-            self._machines.adopt(await self._resume() or await self._load(origin, boot))
-            self.timeline.record()
-            if self._inherited:  # from here on it is out of date
-                await self.timeline.protect_undo()
-                await self.runtime.store.call(handover.forget, self.runtime.store, self._key)
-            if self._inherited or self._built_template:
-                self.timeline.tidy()
+            if not timeline.scope:
+                timeline.scope = await store.call(
+                    scopes.of_path, store, self.runtime.notebook or self.runtime.folder
+                )
+            guest = await first.resume(self._key) or await first.load(origin, boot, self._spares)
+            self._owner.phase, self.template = Phase.RUNNING, first.template.id if first.template else ""
+            self._machines.adopt(guest)
+            timeline.record()
+            if first.inherited:  # from here on it is out of date
+                await timeline.upkeep.protect_undo()
+                await store.call(handover.forget, store, self._key)
+            if first.inherited or (first.template and first.template.created >= first.began):
+                timeline.tidy()
         except ZeishError as error:
             self.contexts.close(error)
             raise
@@ -152,55 +154,9 @@ class Session:
         self.default.open()
         self.default.slot.start_unasked()
 
-    async def _resume(self) -> Guest | None:
-        runtime, store = self.runtime, self.runtime.store
-        node, note = await asyncio.to_thread(handover.receive, store, self._key)
-        self._inherited = bool(node or note)
-        if note:
-            self.timeline.history = History.loads(note.history)
-            if note.last_words:
-                runtime.notify(f"This kernel has been restarted. {note.last_words}")
-        if self._inherited:
-            self.timeline.variables_lost()
-        if not node:
-            return None
-        async with store.releasing(node):
-            return await handover.resume(runtime, self.workspace, node, note, self.timeline.scope)
-
-    async def _load(self, origin: Node | None, boot: bool) -> Guest:
-        runtime, store, began = self.runtime, self.runtime.store, time.time()
-
-        async def start(node: Node, spare: Guest | None = None) -> Guest:
-            if boot or not node.memory:
-                guest = await origins.boot(runtime, self.workspace, node)
-            else:
-                reason = "clone" if origin else "new"
-                guest, _ = await origins.load(runtime, self.workspace, node, reason, started=spare)
-            if not self._inherited:
-                self.timeline.history.saved(node.id)
-            else:  # the old disk is gone, so this state doesn't follow from the last
-                self.timeline.history.here = self.timeline.history.place_of(node)
-            return guest
-
-        async def start_new(template: Node) -> Guest:
-            self.template, self._built_template = template.id, template.created >= began
-            if self._spares and runtime.settings.spares:
-                try:
-                    if spare := await self._spares.claim(runtime, template):
-                        return await start(template, spare)
-                except MachineError as error:  # no reason to think that the template is at fault
-                    log.warning("A spare has died, so a new machine is started. %s", error)
-            return await start(template)
-
-        if not (saved := origin.id if origin else runtime.settings.snapshot):
-            return await templates.from_template(runtime, start_new)
-        async with store.releasing(await store.acquire(store.pin, saved)) as node:
-            return await start(node)
-
     def _adopted(self, guest: Guest) -> None:
         def ended(error: MachineError) -> None:
             if guest is self._machines.guest:
-                self._death = self._death or (None if self.ended else error)
                 self._end(error.with_cure(self._cures.dead_machine))
 
         guest.handler, guest.on_end = self._serve_magic, ended
@@ -208,27 +164,81 @@ class Session:
             ended(guest.ended)
 
     async def _serve_magic(self, request: Reply) -> Reply | None:
+        """On a task of the session's, since the machine that asks may be the one to go."""
         cell = self.default.current
         if not self.runtime.settings.magics:
             raise RequestRefused(
                 "Magics are off in this sandbox", "turn on the `magics` setting to allow them"
             )
-        if not cell or cell.state is not State.RUNNING or (cell.pending and cell.pending.ended.is_set()):
+        if not cell or not cell.in_kernel:
             raise RequestRefused(
                 "This magic works only in a cell, not in a callback", "run it in a cell of its own"
             )
-        async with cell.serving:
-            return await self._magics(self, cell, request)
+
+        async def serve() -> Reply | ZeishError | None:
+            async with cell.serving:
+                try:
+                    return await self._magics(self, cell, request)
+                except Exception as failure:
+                    error = as_error(failure)
+                    if cell.state is State.REPLACED:  # no guest is left to raise it
+                        cell.stopped_by = cell.stopped_by or error
+                    return error
+
+        if isinstance(answer := await asyncio.shield(self._tasks.spawn(serve())), ZeishError):
+            raise answer
+        return answer
 
     async def _serve_lone_magic(self, cell: Cell) -> bool:
-        """Going back must work when no Python starts, which is when it is needed most."""
-        request = magic_cells.rescue_request(cell.code)
+        """It needs no Python, so it works when none starts, and leaves no cell for a copy to wake in."""
+        request = magic_cells.host_request(cell.code)
         if not request or not self.runtime.settings.magics:
             return False
+        await self.default.number(cell)
+        if request["op"] == "snapshot":  # it holds the host's latest files, as after any cell
+            await cell.interruptibly(self.default.hooks.before(cell))
         cell.state = State.RUNNING
         if answer := await self._magics(self, cell, Reply(request, [])):
             await self.default.frontend.show(field_of(answer.data, "show"), cell.request)
+            cell.state = State.FINISHING
         return True
+
+    async def snapshot(
+        self, turn: Turn | Cell, refs: Sequence[Ref], message: str = "", *, exact: bool = True
+    ) -> Node:
+        """Unless it is `exact`, the running cell may still change the state."""
+        node = await self._owner.run(turn, lambda transition: self._save(transition, refs, message, exact))
+        self.timeline.tidy(node)
+        return node
+
+    @contextlib.asynccontextmanager
+    async def frozen(self, turn: Turn | Cell) -> AsyncIterator[Node]:
+        """A snapshot that lasts for the block, and for as long as its clones need it."""
+        store = self.runtime.store
+        async with contextlib.AsyncExitStack() as stack:
+
+            async def save(transition: Transition) -> Node:
+                node = await store.acquire(store.pin, (await self._save(transition)).id)
+                stack.callback(lambda: None if self.ended else self.timeline.tidy())
+                return await stack.enter_async_context(store.releasing(node))
+
+            yield await self._owner.run(turn, save)
+
+    async def _save(
+        self, transition: Transition, refs: Sequence[Ref] = (), message: str = "", exact: bool = True
+    ) -> Node:
+        async with contextlib.AsyncExitStack() as stack:
+            await transition.stoppable(stack.enter_async_context(self.contexts.fit_to_copy()))
+            return await self.timeline.save(refs, message, exact=exact)
+
+    async def pause(self, commit: Callable[[Callable[[Ref], Awaitable[object]]], Awaitable[None]]) -> None:
+        """Once no cell runs, `commit` saves the machine with its argument, and records that. Then the session ends."""
+
+        async def carry_out(transition: Transition) -> None:
+            await commit(lambda ref: self.timeline.save([ref]))
+            self._end(KernelStopped("The sandbox has been paused."))
+
+        await self._owner.run(Turn.WAIT_FOR_ALL, carry_out)
 
     def _end(self, error: ZeishError) -> None:
         async def finish() -> None:
@@ -237,21 +247,31 @@ class Session:
                 self.finished.set_result(error)
 
         if not self.ended:
-            self.ended = error
-            self.contexts.close(error)
-            self.tasks.spawn(finish())
+            self._owner.end(error)
+            self._tasks.spawn(finish())
+
+    async def _let_transitions_end(self) -> None:
+        async with asyncio.timeout(patience(_FINISH_SECONDS)):
+            await self._owner.wait()
 
     async def restart(self) -> bool:
-        """Restart Kernel, in this machine: only the disk is kept. Returns whether that could be done."""
-        if not self.running or not self.guest.supervises:
+        """Restart Kernel, in this machine: only the disk is kept. If that can't be done, call `shutdown`."""
+        return self._owner.phase is Phase.RUNNING and await to_the_end(self._restart())
+
+    async def _restart(self) -> bool:
+        reason, owner = KernelStopped("The kernel has been restarted."), self._owner
+        owner.phase = Phase.RESTARTING
+        with owner.preempting(reason):
+            try:
+                await self._let_transitions_end()
+                await self._end_processes(reason, restart=True)
+            except (ZeishError, TimeoutError) as error:
+                log.warning("The kernel's processes weren't all ended, so its machine will be. %s", error)
+                return False
+        if self.ended:
             return False
-        try:
-            await self._end_processes(KernelStopped("The kernel has been restarted."))
-        except (ZeishError, TimeoutError) as error:
-            log.warning("The kernel's processes weren't all ended, so its machine will be. %s", error)
-            self._stuck = True
-            return False
-        self.timeline.set_mode(self.runtime.settings.autosnapshot)
+        owner.phase = Phase.RUNNING
+        self.autosnapshots.set_mode(self.runtime.settings.autosnapshot)
         self.default.slot.start_unasked()
         return True
 
@@ -261,19 +281,21 @@ class Session:
             return False
         return not await handover.needs_boot(self.runtime, self.machine.platform)
 
-    async def _end_processes(self, reason: KernelStopped) -> None:
+    async def _end_processes(self, reason: KernelStopped, *, restart: bool) -> None:
         """Give `atexit` and open files their chance, end all that is left, and take the last files out."""
-        async with asyncio.timeout(patience(20)):
-            if not (cell := self.default.current) or cell.state is State.FINISHING:
-                await self.default.after_cell()  # a snapshot that is being taken is what %undo returns to
-            guest = self.guest
+        if not (cell := self.default.current) or cell.state is State.FINISHING:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience(_EXIT_SECONDS)):
+                    await self.default.after_cell()
+                    if restart and self.default.last_count and self.default.slot.kernel:
+                        await self.autosnapshots.before_change()
+        async with asyncio.timeout(patience(_EXIT_SECONDS)):
             await self.contexts.stop_kernels(reason)
             await self.default.after_cell()
-            if guest is not self.guest:  # that cell was a %restore
-                await self.contexts.stop_kernels(reason)
-            if self.guest.supervises:
+            try:
                 await self.guest.stop_all()
-            await self.workspace.after_cell(self.machine, log.warning)
+            finally:
+                await self.workspace.after_cell(self.machine, log.warning)
 
     async def shutdown(self, *, restart: bool = False, following: Settings | None = None) -> None:
         """End the machine. With `restart` it is left for the next session of the same key, which has `following`."""
@@ -283,42 +305,51 @@ class Session:
         await asyncio.shield(self._closing)
 
     async def _shutdown(self, restart: bool, following: Settings | None) -> None:
-        store, died = self.runtime.store, self._death
-        reason = KernelStopped("The kernel has been shut down.")
-        self._end(reason)
+        store, reason = self.runtime.store, KernelStopped("The kernel has been shut down.")
+        # Unless something of it outlasts the machine, nothing need finish.
+        gently = (restart or self.workspace.in_use) and self._owner.phase is not Phase.RESTARTING
+        with self._owner.preempting(reason):
+            if gently:
+                with contextlib.suppress(TimeoutError):
+                    await self._let_transitions_end()
+            died = self._machines.guest and self.guest.ended
+            self._end(reason)
         try:
             if self._machines.guest:
                 saved = False
                 try:
-                    saved = await self._wind_down(reason, restart, following)
+                    saved = gently and await self._wind_down(reason, restart, following)
+                    if restart and not saved:
+                        with contextlib.suppress(ZeishError):
+                            await self.machine.call("sync", seconds=20)
                 finally:
                     await self.machine.stop(handover.ref(self._key) if restart and not saved else None)
         except (ZeishError, OSError) as error:
             log.warning("The kernel's disk is left in its folder, for the restart. %s", error)
         finally:
+            await self._owner.wait()
             await self.contexts.finish()
-            await self.tasks.wait()
+            await self._tasks.cancel()
+            if not self.finished.done():
+                self.finished.set_result(self.ended or reason)
             await self.workspace.close()
-            await self.timeline.close(restart=restart)
+            await self.timeline.settle()
+            await self.timeline.upkeep.close(restart=restart)
         if restart and self._machines.guest:
-            self.timeline.variables_lost()
-            expected = self.default.explained or (isinstance(died, KernelExited) and died.clean)
-            last_words = str(died) if died and not expected else ""
-            note = handover.Note(self.timeline.history.dumps(), self.runtime.settings.image, last_words)
+            self.history.variables_lost()
+            note = self._machines.note.of(
+                self.history, str(died) if died and not self.default.explained else ""
+            )
             await store.call(handover.leave, store, self._key, note)
         elif self._key and not restart:
             await store.call(handover.forget, store, self._key)
 
     async def _wind_down(self, reason: KernelStopped, restart: bool, following: Settings | None) -> bool:
-        """Let Python finish, if anything that it writes would be kept. Returns whether the machine was saved."""
-        if not restart and not self.workspace.in_use:
-            return False
+        """Let Python finish. Returns whether the machine was saved for the restart."""
         machine, following = self.machine, following or self.runtime.settings
         try:
-            if self._stuck:
-                raise TimeoutError
-            await self._end_processes(reason)
-            if restart and self.guest.supervises and following.image == self.runtime.settings.image:
+            await self._end_processes(reason, restart=restart)
+            if restart and following.image == self.runtime.settings.image:
                 runtime = replace(self.runtime, settings=following)
                 if not await handover.needs_boot(runtime, machine.platform):
                     await machine.snapshot(Moment, [handover.ref(self._key)])
@@ -327,7 +358,4 @@ class Session:
             log.warning("The kernel didn't finish in time, so its last files may not have come out.")
         except ZeishError as error:
             log.info("The kernel wasn't wound down. %s", error)
-        if restart:
-            with contextlib.suppress(ZeishError):
-                await machine.call("sync", seconds=20)
         return False

@@ -11,8 +11,6 @@ from typing import Any, Literal
 
 MOST_STEPS = 2000
 LONGEST_CODE = 1 << 16
-REPEATS = "zeish_repeats"
-"""Where a request's metadata has its step's `repeats`."""
 _MOST_SNAPSHOTS = _MOST_PASSED = 20
 _HANDED_OVER, _CODE_HANDED_OVER = 100, 500
 
@@ -35,7 +33,13 @@ class Step:
     """Running `code` repeats it."""
     repeats: str = ""
     """For a cell that a replay ran, the step in which the user did."""
+    differs: bool = False
+    """A replay ran it, and it isn't known to have done the same as the first time."""
     outcome: Outcome = "ok"
+    output: int | None = None
+    """A checksum of what the cell showed."""
+    before: str | None = None
+    """The snapshot of the moment before it."""
     began: float = field(default_factory=time.time)
     snapshots: list[str] = field(default_factory=list)
     """Those that were taken of its state, oldest first. The store may have dropped any of them."""
@@ -85,6 +89,10 @@ class Steps:
                 return found
             found.append(step)
         return None
+
+    def following(self, older: str, newest: str) -> Step | None:
+        """The next on a branch."""
+        return next((step for step in self.branch(newest) if step.parent == older), None)
 
     def numbered(self, count: int, newest: str) -> Step | None:
         """The latest cell `In [count]` on a branch. For one that was no step, it is the next that was."""

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from zeish_kernel.base.tasks import Tasks, as_error
 from zeish_kernel.errors import SnapshotError
 from zeish_kernel.machine.machine import Machine
-from zeish_kernel.settings import Settings
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import memory_files, undo_notes
 from zeish_kernel.store.records import Node
-from zeish_kernel.store.store import Store, new_id
+from zeish_kernel.store.store import new_id
 
 _OVER_THE_LIMIT = (
     "The automatic snapshots in use are over `store_limit`, so %undo may go back only one step: "
@@ -25,27 +25,25 @@ class Upkeep:
 
     def __init__(
         self,
-        store: Store,
-        settings: Settings,
+        runtime: Runtime,
         say: Callable[[str], None],
         on_done: Callable[[], None],
         undo_targets: Callable[[], list[str]],
         key: str,
     ) -> None:
         """`key` is the session's, if it can be restarted."""
+        self.replaced: set[str] = set()
+        """Automatic snapshots of a state that has a later one."""
         self._undo_targets = undo_targets
         self._on_done = on_done
-        self._store = store
-        self._settings = settings
+        self._store = runtime.store
+        self._settings = runtime.settings
         self._say = say
         self._tasks = Tasks()
         self._due: list[Node | None] = []
         self._told = ""
         self._id = key or new_id()
         self._protects = self._warned = False
-
-    def unpin(self, node: Node) -> None:
-        self._tasks.spawn(self._store.call(self._store.unpin, node))
 
     def tidy(self, scope: str, likely: Node | None) -> None:
         """Requests that come close together are served as one."""
@@ -59,7 +57,8 @@ class Upkeep:
             due = len(self._due)
             likely = next(filter(None, reversed(self._due)), None)
             try:
-                fits = await asyncio.to_thread(self._tidy, scope, likely, self._undo_targets())
+                replaced, self.replaced = self.replaced, set()
+                fits = await asyncio.to_thread(self._tidy, scope, likely, self._undo_targets(), replaced)
                 self._told = ""
                 if not fits and not self._warned and self._settings.autosnapshot != "off":
                     self._warned = True
@@ -73,7 +72,7 @@ class Upkeep:
                 del self._due[:due]
                 self._on_done()
 
-    def _tidy(self, scope: str, likely: Node | None, undo_targets: list[str]) -> bool:
+    def _tidy(self, scope: str, likely: Node | None, undo_targets: list[str], replaced: set[str]) -> bool:
         """Returns whether the store is within its limit."""
         from zeish_kernel.store import gc, limit
 
@@ -87,7 +86,8 @@ class Upkeep:
                     memory_files.anticipate(
                         store, likely, overlays=Machine.takes_overlay(likely.manifest.platform)
                     )
-            gc.evict(store, scope, gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size))
+            budget = gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size)
+            gc.evict(store, scope, budget, spared=undo_targets, replaced=replaced)
         finally:
             gc.collect(store)
         self._note(undo_targets)

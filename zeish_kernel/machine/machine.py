@@ -25,6 +25,7 @@ from zeish_kernel.images import catalog, linux
 from zeish_kernel.link import CALL_LIMIT, Channel, Link, Reply
 from zeish_kernel.machine import choice, folders, initramfs
 from zeish_kernel.machine.salvage import salvage
+from zeish_kernel.machine.sandboxd import Sandboxd
 from zeish_kernel.machine.shared_files import SharedFiles
 from zeish_kernel.machine.space import Space
 from zeish_kernel.network.network import Network
@@ -41,6 +42,7 @@ _COMMAND_LINE = (
     "no_timer_check cryptomgr.notests transparent_hugepage=madvise apparmor=0 audit=0"
 )
 _CLOCK_TOLERANCE = 0.5
+_BULK = 64 << 20
 
 
 class Machine:
@@ -49,6 +51,8 @@ class Machine:
     driver: driver.Driver
     _may_trace: ClassVar[bool] = True
     """Whether this host lets a VMM be traced, as far as is known."""
+    _saving_rate: ClassVar[float] = 0
+    """Bytes a second, at the best that a large snapshot has shown."""
 
     def __init__(self, runtime: Runtime, platform: Platform, origin: Node) -> None:
         policy = Policy.parse(runtime.settings.network)
@@ -67,8 +71,10 @@ class Machine:
         self.folder = self._own.path / folders.WORK
         self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices, home=runtime.home)
         self.network = Network(self, policy)
+        self.sandboxd = Sandboxd()
         self._pins: list[Node] = []
         self.files = SharedFiles(self._store, self.folder, platform)
+        self._written = 0  # by the VMM, at the last snapshot
         self._damage_reported = False
         self._busy = asyncio.Lock()  # the link is connecting, or quiet for a snapshot
         self._stopping: asyncio.Task[None] | None = None
@@ -125,7 +131,7 @@ class Machine:
         kind = choice.driver_class(platform.vmm.name)
         self.driver = kind(platform.vmm, platform.hardware, folder, layers, self.launcher)
         self.driver.memory.overlay = self.files.overlay
-        self._space = Space(self.driver, self.link, self.call, self._busy)
+        self._space = Space(self.driver, self.link, self.open, self.call, self._busy)
         if boot:
             kernel = await asyncio.to_thread(linux.verified, self.runtime.home, self.runtime.progress)
             image = catalog.by_id(self.runtime.home, platform.image)
@@ -206,6 +212,7 @@ class Machine:
         except MachineError as error:
             self._fail(error)
             raise self.died.result() from None
+        self.sandboxd = Sandboxd.of(self.link.abilities)
         await self._set_clock(lag)
 
     async def _follow_clock(self) -> None:
@@ -229,12 +236,9 @@ class Machine:
             await self.call("clock", {"time": began}, seconds=20)
             lag = time.time() - began
 
-    @property
-    def abilities(self) -> frozenset[str]:
-        return self.link.abilities
-
     def open(self, service: str, limit: int = CALL_LIMIT) -> Channel:
         """A channel to one of sandboxd's services, whose first message must be the arguments."""
+        self.sandboxd.check(service)
         return self.link.open(service, limit)
 
     async def call(
@@ -246,11 +250,14 @@ class Machine:
         seconds: float | None = 60,
     ) -> Reply:
         """Call a service that gives one answer."""
+        if reply := self.sandboxd.stand_in(service):
+            return reply
         with self.open(service, limit) as channel:
             try:
                 async with asyncio.timeout(seconds and patience(seconds)):
                     await channel.send(args or {}, *blobs)
-                    return await channel.receive()
+                    reply = await channel.receive()
+                return self.sandboxd.amended(service, reply)
             except TimeoutError:
                 raise GuestError(
                     f"The guest didn't answer `{service}`", "Timeout", cure="restart the kernel"
@@ -273,7 +280,7 @@ class Machine:
         from zeish_kernel.store.pages import PageWriter
 
         store = self._store
-        memory, disk = store.scratch(), store.scratch()
+        memory, disk, began = store.scratch(), store.scratch(), time.monotonic()
         async with self._busy:
             try:
                 try:
@@ -284,6 +291,7 @@ class Machine:
                         pages.finish()
                 finally:
                     await self._connect(60)
+                size = memory.stat().st_size
                 node = await asyncio.to_thread(
                     store.publish,
                     manifest,
@@ -298,12 +306,22 @@ class Machine:
             finally:
                 memory.unlink(missing_ok=True)
                 disk.unlink(missing_ok=True)
-            self.node = node
+            if size >= _BULK:
+                Machine._saving_rate = max(self._saving_rate, size / (time.monotonic() - began))
+            self.node, self._written = node, self.driver.memory.written()
             self._pins.append(node)
             if len(self._pins) > 2:
                 await store.call(store.unpin, self._pins.pop(1))
             await self.driver.settle()
         return node
+
+    async def snapshot_takes_over(self, seconds: float) -> bool:
+        """Whether the next is known to, from the memory that the guest has filled since the last."""
+        memory, enough = self.driver.memory, self._written + seconds * self._saving_rate
+        if not self._saving_rate or memory.written() <= enough:
+            return False
+        await self._space.find_free_pages()
+        return await asyncio.to_thread(memory.written_in_use) > enough
 
     async def report_damage(self) -> None:
         """Raise, once, if a file that the machine runs on has been damaged."""

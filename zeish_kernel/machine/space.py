@@ -10,12 +10,11 @@ from itertools import pairwise
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import log, to_the_end
-from zeish_kernel.errors import GuestError, SnapshotError
-from zeish_kernel.link import Link, Reply
+from zeish_kernel.errors import GuestError, RequestRefused, SnapshotError
+from zeish_kernel.link import Channel, Link, Reply
 from zeish_kernel.vmm.driver import Driver
 from zeish_kernel.vmm.pages.tracee import on_a_thread
 
-_PAGE_RECORDS = "memory.page_records"
 _LOOK_SECONDS = 5
 _SMALL = 128 << 20
 """A VMM that has written less isn't looked at."""
@@ -25,26 +24,32 @@ _MOST_EXTENTS = 4096
 
 class Space:
     def __init__(
-        self, driver: Driver, link: Link, call: Callable[..., Awaitable[Reply]], busy: asyncio.Lock
+        self,
+        driver: Driver,
+        link: Link,
+        open: Callable[[str], Channel],
+        call: Callable[..., Awaitable[Reply]],
+        busy: asyncio.Lock,
     ) -> None:
-        """`call` is the machine's, and `busy` is held while it is saved."""
+        """`open` and `call` are the machine's, and `busy` is held while it is saved."""
         self._driver = driver
         self._link = link
+        self._open = open
         self._call = call
         self._busy = busy
         self._asking = asyncio.Lock()
         self._asked = False
 
     async def find_free_pages(self) -> None:
-        """Let the driver read which pages are free. A sandboxd from an earlier release can't say where."""
+        """Let the driver read which pages are free."""
         memory = self._driver.memory
         async with self._asking:
-            if not self._asked and _PAGE_RECORDS in self._link.abilities:
+            if not self._asked:
                 self._asked = True
                 try:
-                    answer = await self._call(_PAGE_RECORDS, {"size": memory.size})
+                    answer = await self._call("memory.page_records", {"size": memory.size})
                     await asyncio.to_thread(memory.learn_page_records, answer.data)
-                except (GuestError, SnapshotError, OSError) as error:
+                except (GuestError, RequestRefused, SnapshotError, OSError) as error:
                     log.info("This machine's free pages are kept like any others. %s", error)
 
     async def release_memory(self) -> None:
@@ -80,12 +85,12 @@ class Space:
     async def release_disk(self) -> None:
         """For a guest whose disk takes no discards."""
         try:
-            with self._link.open("disk.free_extents") as frozen:
+            with self._open("disk.free_extents") as frozen:
                 async with asyncio.timeout(patience(120)):
                     await frozen.send({})
                     listed = (await frozen.receive()).data.get("extents")
                 await self._driver.discard(_checked_extents(listed, self._driver.hardware.disk))
-        except (GuestError, OSError) as error:
+        except (GuestError, RequestRefused, OSError) as error:
             log.info("The blocks of deleted files are kept. %s", error)
 
 

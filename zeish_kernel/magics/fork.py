@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import time
+from collections.abc import AsyncIterator
 from dataclasses import asdict
 
 from zeish_guest import wire
@@ -18,10 +20,10 @@ from zeish_kernel.kernel.message import FORK_TABLE, Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.steps import Step
 from zeish_kernel.link import Reply
+from zeish_kernel.magics import Magics
 from zeish_kernel.magics.fork_display import ForkDisplay
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import fork as view
-from zeish_kernel.magics.waiting import others_without_envs
 from zeish_kernel.store.gc import MAX_KEPT
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.workspace import reports
@@ -29,7 +31,7 @@ from zeish_kernel.workspace import reports
 _TABLES_KEPT = 20
 
 
-async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes]) -> Reply:
+async def fork(magics: Magics, session: Session, cell: Cell, fields: Fields, items: list[bytes]) -> Reply:
     """`items` are pickled, and come only with `--from`: otherwise the snapshot holds them."""
     runtime, store = session.runtime, session.runtime.store
     labels, into = fields.texts("labels", pool.MAX_TASKS), fields.text("into")
@@ -40,9 +42,7 @@ async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes])
     if place == "ray" and not fields.optional("source"):
         await cell.interruptibly(session.workspace.complete(session.machine))
     interrupted = asyncio.Event()
-    cell.on_interrupt = interrupted.set
-    try:
-        node = await _source(session, cell, fields.optional("source"))
+    async with _source(session, cell, fields.optional("source")) as node:
         clones = placement.runner_on(
             place,
             runtime,
@@ -52,15 +52,13 @@ async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes])
             interrupted=interrupted,
             say=session.default.say,
         )
-        async with store.releasing(node), clones as runner:
+        async with cell.interrupting(interrupted.set), clones as runner:
             display = ForkDisplay(session.default.frontend, cell.request, labels)
             began = time.monotonic()
             async with display.live():
                 outcomes = await pool.run_all(
                     runner, tasks, jobs=jobs, watcher=display, interrupted=interrupted
                 )
-    finally:
-        cell.on_interrupt = None
     kept = [
         task.keep.name if task.keep and outcome.kept else None
         for task, outcome in zip(tasks, outcomes, strict=True)
@@ -76,11 +74,10 @@ async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes])
         runtime.notify(
             f"Not copied out of the clones: {reports.some(written)}. `--collect GLOB` saves such files."
         )
-    while runtime.notices:
-        await session.default.frontend.say(runtime.notices.pop(0), cell.request)
+    await session.default.show_notices(cell)
     table = view.Table.of(labels, outcomes, kept, into, time.monotonic() - began)
-    session.fork_tables = dict(
-        [*list(session.fork_tables.items())[1 - _TABLES_KEPT :], (display.id, asdict(table))]
+    magics.fork_tables = dict(
+        [*list(magics.fork_tables.items())[1 - _TABLES_KEPT :], (display.id, asdict(table))]
     )
     await session.default.frontend.show({**view.bundle(table), FORK_TABLE: {"id": display.id}}, cell.request)
     return Reply({"records": records, "interrupted": interrupted.is_set()}, values)
@@ -123,17 +120,15 @@ def _tasks(session: Session, cell: Cell, fields: Fields, labels: list[str], item
     ]
 
 
-async def _source(session: Session, cell: Cell, name: str | None) -> Node:
-    """The pinned snapshot that the clones start from."""
+@contextlib.asynccontextmanager
+async def _source(session: Session, cell: Cell, name: str | None) -> AsyncIterator[Node]:
+    """The snapshot that the clones start from."""
     store = session.runtime.store
-    if name is None:
-        async with others_without_envs(session, cell):
-            return await store.acquire(store.pin, (await session.timeline.save([])).id)
-    node = await snapshot_named(session, cell, name)
-    if not node.memory:
-        await store.call(store.unpin, node)
-        raise RequestRefused(f"Snapshot {name} holds only a disk", "restore it, and fork from there")
-    return node
+    source = store.releasing(await snapshot_named(session, cell, name)) if name else session.frozen(cell)
+    async with source as node:
+        if not node.memory:
+            raise RequestRefused(f"Snapshot {name} holds only a disk", "restore it, and fork from there")
+        yield node
 
 
 def _record(outcome: Outcome, kept: str | None) -> Json:

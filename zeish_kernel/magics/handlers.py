@@ -8,31 +8,32 @@ from collections.abc import Awaitable, Callable
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.kernel import magic_cells, templates
+from zeish_kernel.kernel import magic_cells
 from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
 from zeish_kernel.machine import home_usage
-from zeish_kernel.magics import undo
+from zeish_kernel.magics import Magics, undo
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import forward as forward_view
 from zeish_kernel.magics.views import help as help_view
 from zeish_kernel.magics.views import machine as machine_view
 from zeish_kernel.magics.views import markup, steps, tree
-from zeish_kernel.magics.waiting import others_without_envs
+from zeish_kernel.settings.traits import AUTOSNAPSHOT_MODES
 from zeish_kernel.store import names
-from zeish_kernel.store.records import Node
+from zeish_kernel.store.records import Node, Ref
 
 
 def _shown(bundle: Json) -> Reply:
     return Reply({"show": bundle}, [])
 
 
-class Magics:
+class Request:
     """One request of one cell. The guest's `op` names the `do_` method that serves it."""
 
-    def __init__(self, session: Session, cell: Cell, blobs: list[bytes]) -> None:
+    def __init__(self, magics: Magics, session: Session, cell: Cell, blobs: list[bytes]) -> None:
+        self._magics = magics
         self._session = session
         self._timeline = session.timeline
         self._store = session.runtime.store
@@ -52,23 +53,13 @@ class Magics:
         return f"{time.monotonic() - self._began:.2f} s"
 
     async def do_snapshot(self, fields: Fields) -> Reply:
-        cell, name, message = self._cell, fields.optional("name"), fields.text("message")
-        if magic_cells.lone_magic(cell.code)[:1] != ["%snapshot"] or cell.deferred:
-            return _shown(await self._save(name, message))
-
-        async def save() -> None:
-            await self._session.default.frontend.show(await self._save(name, message), cell.request)
-
-        # Saved after its cell, a copy of the machine has no cell to leave, and so wakes sooner.
-        cell.deferred = save
-        return Reply({}, [])
-
-    async def _save(self, name: str | None, message: str) -> Json:
-        ends_step = magic_cells.ends_with_snapshot(self._cell.code)
-        async with others_without_envs(self._session, self._cell):
-            name, node = await self._timeline.snapshot(name, message, ends_step=ends_step)
-        size = format_size(await self._store.call(self._growth, node))
-        return markup.line("Saved", name, f"{size} of changes, {self._took()}")
+        cell, store, scope = self._cell, self._store, self._timeline.scope
+        name, message = fields.optional("name"), fields.text("message")
+        name = await store.call(names.unused, store, scope) if name is None else names.check(name)
+        exact = not cell.step or magic_cells.ends_with_snapshot(cell.code)
+        node = await self._session.snapshot(cell, [Ref(scope, "name", name)], message, exact=exact)
+        size = format_size(await store.call(self._growth, node))
+        return _shown(markup.line("Saved", name, f"{size} of changes, {self._took()}"))
 
     def _growth(self, node: Node) -> int:
         store = self._store
@@ -83,16 +74,16 @@ class Magics:
 
     async def do_restore(self, fields: Fields) -> None:
         name = fields.text("name")
-        await self._timeline.restore(await snapshot_named(self._session, self._cell, name))
+        async with self._store.releasing(await snapshot_named(self._session, self._cell, name)) as node:
+            await self._session.moves.restore(self._cell, node.id)
         await self._went("Restored", name)
 
     async def do_undo(self, fields: Fields) -> None:
         await undo.undo(self._session, self._cell, fields)
 
     async def do_redo(self, fields: Fields) -> None:
-        history = self._timeline.history
-        await self._timeline.redo()
-        await self._went("Went forward", f"to {steps.state(history.steps.get(history.here.step))}")
+        await self._session.moves.redo(self._cell)
+        await self._went("Went forward", f"to {steps.state(self._session.history.step_here)}")
 
     async def do_diff(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import past
@@ -108,10 +99,7 @@ class Magics:
         return _shown(help_view.bundle())
 
     async def do_reset(self, fields: Fields) -> None:
-        async def restore(template: Node) -> None:
-            await self._timeline.restore(await self._store.acquire(self._store.pin, template.id))
-
-        await templates.from_template(self._session.runtime, restore)
+        await self._session.moves.reset(self._cell)
         await self._went("Reset", "to a fresh machine")
 
     async def do_snapshots(self, fields: Fields) -> Reply:
@@ -125,10 +113,10 @@ class Magics:
         return _shown(markup.line("Removed", name, f"with its {count - 1} earlier" if count > 1 else ""))
 
     async def do_autosnapshot(self, fields: Fields) -> Reply:
-        mode = fields.optional("mode") or self._timeline.mode
-        if mode not in ("idle", "every", "off"):
-            raise RequestRefused(f"{mode!r} is no mode of %autosnapshot", "use idle, every or off")
-        self._timeline.set_mode(mode)
+        mode = fields.optional("mode") or self._session.autosnapshots.mode
+        if mode not in AUTOSNAPSHOT_MODES:
+            raise RequestRefused(f"{mode!r} is no mode of %autosnapshot", "use auto, idle, every or off")
+        self._session.autosnapshots.set_mode(mode)
         return _shown(markup.line("Automatic snapshots:", mode))
 
     async def do_vm(self, fields: Fields) -> Reply:
@@ -137,17 +125,17 @@ class Magics:
         store = session.runtime.store
         home = await store.call(home_usage.measure, store, session.runtime.settings.store_limit)
         return _shown(
-            machine_view.bundle(session.machine, usage, session.workspace, self._timeline.mode, home)
+            machine_view.bundle(session.machine, usage, session.workspace, session.autosnapshots.mode, home)
         )
 
     async def do_keep(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import keep
 
-        return _shown(await self._cell.interruptibly(keep.keep(self._session, fields)))
+        return _shown(await self._cell.interruptibly(keep.keep(self._magics, self._session, fields)))
 
     async def do_forward(self, fields: Fields) -> Reply:
         port = fields.whole("port") or 0
-        if not (ports := self._session.ports):
+        if not (ports := self._magics.ports):
             raise RequestRefused(
                 "%forward works only in a notebook, with a zeish-kernel that has it",
                 "upgrade that where Jupyter runs, or use the SDK's `get_host`",
@@ -165,11 +153,11 @@ class Magics:
 
     async def _transfer(self, move: Callable[..., Awaitable[str]], fields: Fields) -> Reply:
         async def work() -> str:
-            return await move(self._session.machine, fields.text("path", 4096), self._session.default.say)
+            return await move(self._session.machine, fields.text("path", 4096), self._session.say)
 
         return _shown({"text/plain": await self._cell.interruptibly(work())})
 
     async def do_fork(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import fork
 
-        return await fork.fork(self._session, self._cell, fields, self._blobs)
+        return await fork.fork(self._magics, self._session, self._cell, fields, self._blobs)

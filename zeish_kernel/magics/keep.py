@@ -14,6 +14,7 @@ from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.projects import Project
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.magics import Magics
 from zeish_kernel.magics.views import markup
 from zeish_kernel.workspace import reports
 
@@ -46,7 +47,7 @@ def checked(pins: list[str]) -> dict[str, str]:
     return versions
 
 
-async def keep(session: Session, fields: Fields) -> Json:
+async def keep(magics: Magics, session: Session, fields: Fields) -> Json:
     runtime, plain = session.runtime, session.runtime.settings.image
     if not (project := runtime.project):
         raise RequestRefused(
@@ -62,20 +63,20 @@ async def keep(session: Session, fields: Fields) -> Json:
     added = checked(fields.texts("added", 10_000))
     kept = before | added
     if before and session.machine.platform.image == catalog.find(runtime.home, project.kept_image).id:
-        session.kept |= before.keys()
+        magics.kept |= before.keys()
     # A package that this machine never had, as one that another kernel has kept since, isn't dropped.
-    uninstalled = session.kept - set(map(_canonical, fields.texts("present", 10_000)))
+    uninstalled = magics.kept - set(map(_canonical, fields.texts("present", 10_000)))
     kept = {name: version for name, version in kept.items() if name not in uninstalled}
     if elsewhere := fields.texts("from_elsewhere", 10_000):
         session.default.say(f"Not kept, as pip didn't install them from an index: {reports.some(elsewhere)}.")
     if kept == before:
-        session.kept |= added.keys()
+        magics.kept |= added.keys()
         return markup.line("Nothing new to keep for", project.root.name)
-    if session.builds >= MOST_BUILDS:
+    if magics.builds >= MOST_BUILDS:
         raise RequestRefused(f"A kernel keeps packages at most {MOST_BUILDS} times", "start another kernel")
-    session.builds += 1
+    magics.builds += 1
     await _build(project, plain, kept, session)
-    session.kept |= added.keys()
+    magics.kept |= added.keys()
     names = reports.some([f"{name} {version}" for name, version in kept.items()]) or "no package"
     return markup.line("Kept", names, f"for later kernels of {project.root}")
 

@@ -16,7 +16,6 @@ from zeish_kernel.kernel.steps import Step
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import diff as view
 from zeish_kernel.magics.views import markup, steps
-from zeish_kernel.magics.waiting import others_without_envs
 from zeish_kernel.store.records import Node
 
 _FROM = "--from"
@@ -31,9 +30,9 @@ async def _before_last_step(session: Session, how: str) -> tuple[Node, str]:
     """The pinned snapshot, and words for it. `how` says how the magic names another."""
     timeline, store = session.timeline, session.runtime.store
     history, kept = timeline.history, await timeline.kept()
-    earlier = history.past[: len(history.past) - timeline.in_step]
+    earlier = history.past[: len(history.past) - bool(timeline.step)]
     # Or a second try, after a typo, would bring back the very value that the first was to replace.
-    last = history.past[-1] if timeline.in_step and history.past else history.here
+    last = history.past[-1] if timeline.step and history.past else history.here
     while how == _FROM and earlier and _only_recovers(history.steps.get(last.step)):
         last = earlier.pop()
     if not earlier:
@@ -64,9 +63,7 @@ async def diff(session: Session, cell: Cell, fields: Fields) -> Json:
                 store.releasing(await snapshot_named(session, cell, until))
             )
         else:
-            async with others_without_envs(session, cell):
-                newer = await session.timeline.save([])
-            pins.callback(session.timeline.tidy)
+            newer = await pins.enter_async_context(session.frozen(cell))
         both = await cell.interruptibly(
             Inventories(session.runtime, session.workspace).of(older.id, newer.id)
         )

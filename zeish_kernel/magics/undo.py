@@ -1,68 +1,90 @@
-"""The host's side of `%undo`."""
+"""`%undo`, and the words that it shares with the panel."""
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Awaitable
+from collections.abc import Container
 from itertools import pairwise
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.kernel.cell import Cell
-from zeish_kernel.kernel.history import History
+from zeish_kernel.kernel.history import History, Route
+from zeish_kernel.kernel.moves import NeedsReplay, Rewound
 from zeish_kernel.kernel.session import Session
-from zeish_kernel.magics import looking, rewind
+from zeish_kernel.magics import looking
 from zeish_kernel.magics.views import steps as view
-from zeish_kernel.magics.views.markup import Bundle
+
+_STALE = (
+    "That moment's own snapshot is gone. This one may differ by what threads and callbacks did between cells."
+)
 
 
 async def undo(session: Session, cell: Cell, fields: Fields) -> None:
-    began, timeline = time.monotonic(), session.timeline
-    count, back = fields.whole("to"), fields.whole("steps") or 1
-    own = timeline.history.here.step if timeline.in_step else None  # a cell that has other code too
-    route = await timeline.route(
-        rewind.before_cell(count)
-        if count
-        else lambda history, kept: history.route_back(back + bool(own), kept)
-    )
-    if route.replay and not fields.flag("replay"):
-        # A cell with other code is a step itself, so the next one's count would be another.
-        same = f" --to {count}" if count else f" {back + bool(own)}" if back + bool(own) > 1 else ""
-        how = f"`%undo{same} --replay`"
-        if not fields.has("replay"):
-            how = "this machine is from an earlier release, but Undo in JupyterLab's toolbar"
+    began, count, own = (
+        time.monotonic(),
+        fields.whole("to"),
+        cell.step,
+    )  # one that has other code too is a step
+
+    if own:
+        own.count = cell.count
+
+    def find(history: History, kept: Container[str]) -> Route:
+        if not count:
+            return history.route_back((fields.whole("steps") or 1) + bool(own), kept)
+        if step := history.steps.numbered(count, history.here.step):
+            return history.route_before(step, kept)
         raise SnapshotNotFound(
-            f"There is no snapshot from {view.state(route.replay[-1])}, as when cells are run all at once",
-            f"{how} {rewind.offer(session, route)}",
+            f"No cell [{count}] has led to this state",
+            "give the number of one that has run and wasn't undone, or `%restore` a snapshot",
         )
-    went = await rewind.go(session, route)
-    undone = None if went.undone is None else [step for step in went.undone if step.id != own]
+
+    try:
+        went = await session.moves.undo(cell, find, may_replay=fields.flag("replay"))
+    except NeedsReplay as error:
+        how = _replaying_magic(session.history, error.route)
+        raise SnapshotNotFound(missing(error.route), f"{how} {offer(session.history, error.route)}") from None
+    undone = None if went.undone is None else [step for step in went.undone if step is not own]
+    note = await cell.interruptibly(caveat(session, went))
+    if went.replayed:
+        note = f"Ran {view.numbers(went.replayed)} again. {note}".strip()
+    elif undone and not note and all(map(looking.only_looks, undone)):
+        note = _further(session.history)
     detail = f"{time.monotonic() - began:.2f} s, %redo returns"
-    if not went.replaying:
-        only_looked = bool(undone) and all(map(looking.only_looks, undone or []))
-        note = _further(timeline.history) if only_looked else ""
-        return await session.default.frontend.show(
-            view.undone(went.target, undone, detail, note), cell.request
-        )
+    await session.default.frontend.show(view.undone(went.target, undone, detail, note), cell.request)
 
-    transient = {"display_id": os.urandom(8).hex()}
 
-    async def show(kind: str, data: Bundle) -> None:
-        await session.default.frontend.publish(
-            kind, {"data": data, "metadata": {}, "transient": transient}, cell.request
-        )
+async def caveat(session: Session, went: Rewound) -> str:
+    """How the state may differ from the one that was asked for."""
+    if not went.replayed:
+        return _STALE if went.route.stale else ""
+    from zeish_kernel.magics import replay_check
 
-    async def follow(replaying: Awaitable[str | None]) -> None:
-        if why := await replaying:
-            text = f"The replay stopped short: {why}. `%redo` returns to before it."
-            session.runtime.notify(text)
-            return await show("update_display_data", {"text/plain": text})
-        await show("update_display_data", view.undone(went.target, undone, detail, f"Ran {cells} again."))
+    return await replay_check.check(session, went)
 
-    cells = view.numbers(route.replay)
-    await show("display_data", view.undone(went.target, undone, detail, f"Running {cells} again…"))
-    session.tasks.spawn(follow(went.replaying))
+
+def missing(route: Route) -> str:
+    return f"There is no snapshot from {view.state(route.replay[-1])}"
+
+
+def offer(history: History, route: Route) -> str:
+    """What a replay would do, as a clause after its subject."""
+    base = view.state(history.steps.get(route.place.step))
+    theirs = "its" if len(route.replay) == 1 else "their"
+    return (
+        f"goes back to {base} and runs {view.numbers(route.replay)} again, which repeats {theirs} side effects, "
+        "such as requests and writes outside the machine"
+    )
+
+
+def _replaying_magic(history: History, route: Route) -> str:
+    """It names its target, since a number of steps means another once a cell has come between."""
+    steps, here = history.steps, history.here.step
+    following = steps.following(route.replay[-1].id, here)
+    if following and steps.numbered(following.count, here) is following:
+        return f"`%undo --to {following.count} --replay`"
+    return "Undo in JupyterLab's toolbar, or this magic with `--replay` as the very next cell,"
 
 
 def _further(history: History) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from zeish_kernel.base.addresses import Endpoint
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.errors import GuestError, MachineError
+from zeish_kernel.errors import GuestError, ZeishError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import checks, guest_setup
 from zeish_kernel.network.attachment import AttachedMachine
@@ -86,7 +86,7 @@ class Network:
         if set(self.listeners) != before:
             try:
                 await self.machine.call("network.listen", {"doors": self.listeners})
-            except MachineError as error:
+            except ZeishError as error:
                 self.machine.runtime.notify(f"The host's ports open at the next restore ({error!s:.200}).")
 
     def follows_host(self) -> bool:

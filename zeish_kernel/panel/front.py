@@ -12,14 +12,15 @@ from zeish_kernel.base.tasks import Tasks, as_error
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.message import PANEL_REQUEST, Message, refusal
 from zeish_kernel.kernel.session import Session
-from zeish_kernel.magics import completion
+from zeish_kernel.magics import Magics, completion
 
 if TYPE_CHECKING:
     from zeish_kernel.panel.panel import Panel
 
 
 class Front:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, magics: Magics) -> None:
+        self._magics = magics
         self._session = session
         self._frontend = session.default.frontend
         self._tasks = Tasks()
@@ -28,7 +29,7 @@ class Front:
     def _panel(self) -> Panel:
         from zeish_kernel.panel.panel import Panel
 
-        return Panel(self._session)
+        return Panel(self._session, self._magics)
 
     def submit(self, channel: str, message: Message) -> None:
         if message.kind == PANEL_REQUEST:

@@ -14,8 +14,10 @@ from zeish_kernel.inspection import differences
 from zeish_kernel.inspection.inventories import Inventories
 from zeish_kernel.inspection.inventory import Variable
 from zeish_kernel.kernel.message import Json
+from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
+from zeish_kernel.magics import Magics
 from zeish_kernel.magics.views import help as help_view
 from zeish_kernel.magics.views import steps as words
 from zeish_kernel.panel import rows
@@ -31,7 +33,8 @@ _USAGE_SECONDS = 2
 class Panel:
     """A request's `op` names the `do_` method that serves it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, magics: Magics) -> None:
+        self._magics = magics
         self._session = session
         self._timeline = session.timeline
         self._store = session.runtime.store
@@ -93,7 +96,7 @@ class Panel:
             "here": here,
             "can_undo": bool(history.past),
             "can_redo": bool(history.future),
-            "autosnapshot": self._timeline.mode,
+            "autosnapshot": self._session.autosnapshots.mode,
         }
 
     async def do_status(self, fields: Fields) -> Json:
@@ -177,11 +180,9 @@ class Panel:
                     names.add, self._store, Ref(self._timeline.scope, "name", name), node.id
                 )
             return self._timeline.tidy()
-        if not self._session.default.current:
-            async with self._session.default.between_cells():
-                if self._timeline.history.here.step == row.step.id:
-                    await self._timeline.snapshot(name)
-                    return None
+        if not self._session.default.current and self._session.history.step_here is row.step:
+            await self._session.snapshot(Turn.WAIT, [Ref(self._timeline.scope, "name", name)])
+            return None
         self._snapshot(row)
 
     async def do_delete(self, fields: Fields) -> None:
@@ -190,7 +191,7 @@ class Panel:
         self._timeline.tidy()
 
     async def do_fork(self, fields: Fields) -> Json:
-        if not (table := self._session.fork_tables.get(fields.text("fork"))):
+        if not (table := self._magics.fork_tables.get(fields.text("fork"))):
             raise RequestRefused("This kernel no longer has that fork's results.")
         return table
 

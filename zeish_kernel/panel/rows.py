@@ -34,6 +34,7 @@ class Row:
             "label": markup.code_line(step.code, 100),
             "cell": step.cell,
             "repeats": step.repeats,
+            "differs": step.differs,
             "passed": step.passed,
             "outcome": step.outcome,
             "began": step.began,

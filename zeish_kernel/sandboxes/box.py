@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException, SandboxNotRunningException
+from zeish_kernel.api.exceptions import SandboxException, SandboxNotRunningException
 from zeish_kernel.api.operations import Operation, adapter
 from zeish_kernel.api.records import SandboxInfo, SandboxMetrics, SandboxState
 from zeish_kernel.kernel.session import Cures, Session
@@ -40,7 +40,7 @@ class Box:
     origin: Origin
     session: Session
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held while its session is replaced."""
+    """Held while its session is replaced or paused."""
     recording: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held while a pause writes its record, or a kill removes it."""
     last_pause: Paused | None = None
@@ -61,15 +61,6 @@ class Box:
     @property
     def machine(self) -> Machine:
         return self.live.machine
-
-    def machine_with(self, service: str, feature: str) -> Machine:
-        """Refuses by name what the sandboxd in an old snapshot would silently leave out."""
-        if service not in self.machine.link.abilities:
-            raise InvalidArgumentException(
-                f"This sandbox is from a snapshot of an earlier release, which has no {feature}",
-                "copy its files into a new sandbox",
-            )
-        return self.machine
 
     async def log_refusals(self) -> None:
         if self.session.running:

@@ -14,10 +14,10 @@ from zeish_kernel.api.exceptions import TimeoutException
 from zeish_kernel.kernel import execution as core
 from zeish_kernel.kernel.cell import CellTimedOut
 from zeish_kernel.kernel.message import Message
-from zeish_kernel.sandboxes import languages, old_kernel
+from zeish_kernel.kernel.owner import Turn
+from zeish_kernel.sandboxes import languages
 from zeish_kernel.sandboxes.box import Box, plain
 from zeish_kernel.sandboxes.host import Host, handles
-from zeish_kernel.sandboxes.lifecycle import frozen
 
 
 def _result(output: core.Output) -> r.Result:
@@ -52,8 +52,6 @@ async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None]
     context, language = box.live.contexts[name], box.live.contexts.language_of(name)
     around = languages.around(language, operation.envs)
     forms = (DATA_FORM, CHART_FORM, *[VALUE_FORM] * bool(operation.json_values))
-    if operation.envs and not box.live.guest.supervises:
-        context.submit("shell", old_kernel.envs_request())
     box.log.add("code", operation.code, operation.envs)
     try:
         timeout = operation.timeout or None
@@ -107,7 +105,7 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
         await session.workspace.complete(session.machine)
     with host.room_for(jobs):
         async with (
-            frozen(session) as node,
+            session.frozen(Turn.WAIT) as node,
             runner_on(operation.on, session.runtime, session.workspace, node, len(tasks)) as runner,
         ):
             return [_execution(outcome.execution) for outcome in await run_all(runner, tasks, jobs=jobs)]

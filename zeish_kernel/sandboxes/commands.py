@@ -100,12 +100,10 @@ async def run_process(host: Host, operation: ops.RunProcess) -> AsyncGenerator[r
     for word in operation.argv:
         command_length.check(word)
     box, line = host.box(operation.sandbox_id), shlex.join(operation.argv)
-    machine = box.machine_with("commands.resize", "terminals") if operation.pty else box.machine
+    box.machine.sandboxd.check("commands.run", arguments(operation))
     box.log.add("command", " ".join(operation.argv), operation.envs)
-    with machine.open("commands.run") as channel:
-        await channel.send(
-            {**arguments(operation), "cmd": f"exec {line}"}
-        )  # an old sandboxd reads only `cmd`
+    with box.machine.open("commands.run") as channel:
+        await channel.send({**arguments(operation), "cmd": f"exec {line}"})
         async for event in _events(channel, operation.timeout):
             yield event
 

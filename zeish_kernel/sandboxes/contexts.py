@@ -29,9 +29,7 @@ async def list_languages(host: Host, operation: ops.ListLanguages) -> list[str]:
 
 @handles(ops.ListContexts)
 async def list_contexts(host: Host, operation: ops.ListContexts) -> list[r.Context]:
-    session = host.box(operation.sandbox_id).live
-    session.guest.require_supervision()
-    return [*map(_record, session.contexts.listing())]
+    return [*map(_record, host.box(operation.sandbox_id).live.contexts.listing())]
 
 
 @handles(ops.RestartContext)

@@ -40,7 +40,7 @@ _STALLED = "The guest has stopped answering in a transfer", "restore or replace 
 @handles(*_SERVICES)
 async def ask(host: Host, operation: ops.InSandbox[Any]) -> Any:
     service = _SERVICES[type(operation)]
-    machine = host.box(operation.sandbox_id).machine_with(service, f"`{service}`")
+    machine = host.box(operation.sandbox_id).machine
     return answer(
         operation, await machine.call(service, arguments(operation), limit=64 << 20, seconds=_SILENCE)
     )
@@ -84,8 +84,8 @@ async def inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 @handles(ops.WriteFile)
 async def write(host: Host, operation: ops.WriteFile) -> Any:
-    box = host.box(operation.sandbox_id)
-    machine = box.machine_with("watchers.create", "file metadata") if operation.metadata else box.machine
+    machine = (box := host.box(operation.sandbox_id)).machine
+    machine.sandboxd.check("files.write", arguments(operation))
     body = inflated(operation.body) if operation.gzip else operation.body
     with machine.open("files.write") as channel:
         try:

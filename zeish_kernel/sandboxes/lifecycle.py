@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -18,7 +17,7 @@ from zeish_kernel.errors import SnapshotNotFound
 from zeish_kernel.fork.pool import prepare_memory
 from zeish_kernel.images import catalog
 from zeish_kernel.images.build.recipes import BUILT_IN
-from zeish_kernel.kernel.session import Session
+from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.sandboxes import metrics, snapshots
 from zeish_kernel.sandboxes.box import Box
@@ -116,20 +115,6 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
         return hold(host, box, None)
 
 
-@contextlib.asynccontextmanager
-async def frozen(session: Session) -> AsyncIterator[Node]:
-    """A snapshot that lasts for the block, and for as long as its clones need it."""
-    store = session.runtime.store
-    async with snapshots.between_cells(session):
-        node = await store.acquire(store.pin, (await session.timeline.save([])).id)
-    try:
-        async with store.releasing(node):
-            yield node
-    finally:
-        if not session.ended:
-            session.timeline.tidy()
-
-
 @handles(ops.CloneSandbox)
 async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
     parent = host.box(operation.sandbox_id)
@@ -143,7 +128,7 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
 
     with host.room_for(operation.count):
         try:
-            async with frozen(session) as node, asyncio.TaskGroup() as group:
+            async with session.frozen(Turn.WAIT) as node, asyncio.TaskGroup() as group:
                 await prepare_memory(session.runtime, node, operation.count)
                 for _ in range(operation.count):
                     group.create_task(start_one(node))

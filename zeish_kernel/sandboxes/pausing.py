@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -14,7 +15,7 @@ from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles
 from zeish_kernel.sandboxes.paused import Paused
 from zeish_kernel.store import names
-from zeish_kernel.store.records import Node
+from zeish_kernel.store.records import Node, Ref
 
 
 @handles(ops.PauseSandbox)
@@ -22,13 +23,17 @@ async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
     if host.paused.get(operation.sandbox_id):
         return r.Done(False)
     box = host.box(operation.sandbox_id)
-    async with box.live.contexts.all_between_cells(), box.changing:
-        await to_the_end(_save(host, box, operation.keep_memory is not False))
+
+    async def commit(save: Callable[[Ref], Awaitable[object]]) -> None:
+        async with box.changing:
+            await _save(host, box, operation.keep_memory is not False, save)
+
+    await box.live.pause(commit)
     await host.remove(box)
     return r.Done()
 
 
-async def _save(host: Host, box: Box, keep_memory: bool) -> None:
+async def _save(host: Host, box: Box, keep_memory: bool, save: Callable[[Ref], Awaitable[object]]) -> None:
     """A failure leaves it running, with the snapshot of its last pause."""
     store, session, sandbox_id = host.store, box.live, box.info.sandbox_id
     await box.log_refusals()
@@ -36,7 +41,7 @@ async def _save(host: Host, box: Box, keep_memory: bool) -> None:
     record.keeps_memory = keep_memory
     box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
     try:
-        await session.timeline.save([record.ref])
+        await save(record.ref)
         await store.call(host.paused.sync_snapshots)
         async with box.recording:
             host.box(sandbox_id)  # it may have been killed meanwhile

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import glob
-from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -14,22 +12,13 @@ from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import InvalidArgumentException, retyped
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.cluster import kept
-from zeish_kernel.errors import SnapshotError, SnapshotNotFound, ZeishError
-from zeish_kernel.kernel.session import Session
+from zeish_kernel.errors import SnapshotError, SnapshotNotFound
+from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles, page
 from zeish_kernel.sandboxes.paused import Paused
 from zeish_kernel.store import names, saved
 from zeish_kernel.store.records import Node, Ref
-
-
-@contextlib.asynccontextmanager
-async def between_cells(session: Session) -> AsyncIterator[None]:
-    """The default context is idle, and has a kernel if one will start. Another may run a cell with no `envs`."""
-    async with session.default.between_cells(), session.contexts.envs_gate.closed():
-        with contextlib.suppress(ZeishError):
-            await session.default.slot.get(for_cell=True)
-        yield
 
 
 def _scopes(host: Host) -> str:
@@ -61,7 +50,7 @@ async def _keep_as_way_back(host: Host, box: Box, node: Node) -> None:
     """If the sandbox ends without a pause, it comes back from this snapshot."""
     store = host.store
     async with box.recording:
-        host.box(box.info.sandbox_id)  # it may have been killed meanwhile
+        host.box(box.info.sandbox_id)  # it may have been killed or paused meanwhile
         record = draft_record(host, box, f"It was saved as {node.id}.", asked=not host.pauses_on_stop)
         record.holder, record.woken = store.owner, True
         await store.call(names.add, store, record.ref, node.id)
@@ -86,40 +75,36 @@ async def create(host: Host, operation: ops.CreateSnapshot) -> r.SnapshotInfo:
         Ref(session.timeline.scope, "held"),
         *(Ref(session.timeline.scope, "name", name) for name in named),
     ]
-    async with between_cells(session):
-        node = await session.timeline.mark(refs)
-        if host.pauses_on_stop or box.info.lifecycle.on_timeout == "pause":
-            await to_the_end(_keep_as_way_back(host, box, node))
+    node = await session.snapshot(Turn.WAIT, refs)
+    if host.pauses_on_stop or box.info.lifecycle.on_timeout == "pause":
+        await to_the_end(_keep_as_way_back(host, box, node))
     return r.SnapshotInfo(node.id, named, _when(node.created))
 
 
 @handles(ops.RestoreSnapshot)
 async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
     box = host.box(operation.sandbox_id)
-    async with box.changing:
-        session = host.box(operation.sandbox_id).session
-        try:
-            node = await session.timeline.resolve(operation.snapshot)
-        except SnapshotNotFound:
-            if len(operation.snapshot) != 32:
-                raise
-            node = await pin(host, operation.snapshot)
-        node = await kept.whole(session.runtime, node)
+    try:
+        node = await box.session.timeline.resolve(operation.snapshot)
+    except SnapshotNotFound:
+        if len(operation.snapshot) != 32:
+            raise
+        node = await pin(host, operation.snapshot)
+    async with host.store.releasing(await kept.whole(box.session.runtime, node)) as node:
         await box.log_refusals()
-        if session.running and not session.default.busy:
-            async with session.default.between_cells():
-                await session.timeline.restore(node, undoable=False)
-        else:
-            async with host.store.releasing(node):
+        async with box.changing:
+            if has_died := not host.box(operation.sandbox_id).session.running:
                 await replace_session(host, box, node)
-        box.log.add("state", f"It was restored to {node.id}.")
+        if not has_died:
+            await box.session.moves.restore(Turn.STOP, node.id, undoable=False)
+    box.log.add("state", f"It was restored to {node.id}.")
     return replace(box.info)
 
 
 async def replace_session(host: Host, box: Box, node: Node, *, boot: bool = False) -> None:
-    """A session whose machine has died can't restore itself, and a stuck cell would never let it."""
+    """A session whose machine has died can't restore itself."""
     old, sandbox_id = box.session, box.info.sandbox_id
-    with host.room_for(0 if old.running else 1):
+    with host.room_for(1):
         new = await host.start(sandbox_id, box.origin, old.runtime.settings, node, boot=boot)
     if host.boxes.get(sandbox_id) is not box:
         await to_the_end(new.shutdown())

@@ -66,7 +66,7 @@ class ClientWorkspace(Workspace):
             self.calls.tell("died", machine=number, cause=str(machine.died.result()))
 
         machine.died.add_done_callback(died)
-        await self.calls.call("attach", machine=number, reason=reason, abilities=sorted(machine.abilities))
+        await self.calls.call("attach", machine=number, reason=reason)
 
     async def _pass_on(self, name: str, machine: Guest, say: Say | None = None, **args: Any) -> Fields:
         if machine not in self._machines:

@@ -16,7 +16,6 @@ from zeish_kernel.api.exceptions import SandboxException
 from zeish_kernel.base import drivers
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.errors import MachineError, ZeishError
-from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
@@ -106,19 +105,19 @@ class Channels(Socket):
                     )
                 if start.workspace:
                     self._workspace = ClientWorkspace(runtime, start.workspace, self._send_call)
+                ours = magics.Magics(self._workspace)
                 session = Session(
-                    runtime, magics.serve, key=key, scope=scope, workspace=self._workspace, spares=host.spares
+                    runtime, ours, key=key, scope=scope, workspace=self._workspace, spares=host.spares
                 )
-                session.ports = self._workspace
-                await self._run(session)
+                await self._run(session, Front(session, ours))
         except ZeishError as error:
             await self._send("refused", {"message": str(error)})
         finally:
             if kernels.get(key) is self._work:
                 del kernels[key]
 
-    async def _run(self, session: Session) -> None:
-        self._session, self._front = session, Front(session)
+    async def _run(self, session: Session, front: Front) -> None:
+        self._session, self._front = session, front
         session.default.frontend.listeners.append(self._send)
         starting = Tasks(lambda error: log.warning("A remote kernel didn't start: %s", error))
 
@@ -136,8 +135,6 @@ class Channels(Socket):
             starting.spawn(start())
             await self._send("accepted", {"panel": True})
             death = await asyncio.shield(session.finished)
-            await self._send(
-                "ended", {"message": str(death), "clean": isinstance(death, KernelExited) and death.clean}
-            )
+            await self._send("ended", {"message": str(death)})
         finally:
             await to_the_end(close())

@@ -17,6 +17,7 @@ T = TypeVar("T")
 MIB = 1 << 20
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(=[^\0]*)?")
 MAX_PRELOADED = 64
+AUTOSNAPSHOT_MODES = "auto", "idle", "every", "off"
 _MODULE = re.compile(r"(?!.{201})[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 _TRUTH = {
     "true": True,
@@ -179,7 +180,7 @@ class Settings(HasTraits):
 
     snapshot_scope = Setting("", _text, "Whose snapshots these are. By default, the notebook's.")
     snapshot_quota = Setting("256G", _size(MIB), "The most that one scope's snapshots may store.")
-    autosnapshot = Setting("idle", _one_of("idle", "every", "off"), "When to take the snapshots for %undo.")
+    autosnapshot = Setting("auto", _one_of(*AUTOSNAPSHOT_MODES), "When to take the snapshots for %undo.")
     autosnapshot_count = Setting(50, _count(10_000), "How many automatic snapshots a scope keeps.")
     autosnapshot_size = Setting("4G", _size(MIB), "How much a scope's automatic snapshots may store.")
     store_limit = Setting(

@@ -12,6 +12,7 @@ import os
 import shutil
 import time
 from collections import Counter
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,24 +41,42 @@ class Budget:
     bytes: int
 
 
-def evict(store: Store, scope: str, budget: Budget) -> None:
-    """Drop a scope's oldest automatic snapshots until they fit. The newest two stay, for one `%undo`.
+def evict(
+    store: Store, scope: str, budget: Budget, *, spared: Container[str] = (), replaced: Iterable[str] = ()
+) -> None:
+    """Drop the `replaced` automatic snapshots of a scope, and then thin the rest out until they fit.
 
-    One that is in use, as a running machine's origin or last snapshot is, stays too, beyond the budget.
+    The newest two stay, for one `%undo`. So do the `spared`, and those in use, even beyond the budget.
     """
+    query = "DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ?"
     with store.db.transaction() as db:
+        db.executemany(query, [(scope, node) for node in replaced])
         automatic = [entry for entry in names.entries(store, scope) if entry.automatic]
         _drop_dead_pins(store)
-        # The oldest one's layer is the base of the rest: dropping it would free next to nothing.
-        while len(automatic) > budget.count or (
-            len(automatic) > 2 and sum(entry.bytes for entry in automatic[1:]) > budget.bytes
-        ):
-            query = f"DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ? AND {_UNUSED}"
-            db.execute(query, (scope, automatic.pop(0).node.id))
+        while entry := _next_to_go(automatic, budget, spared):
+            automatic.remove(entry)
+            db.execute(f"{query} AND {_UNUSED}", (scope, entry.node.id))
         oldest = (
             "SELECT serial FROM refs WHERE scope = ? AND kind = 'kept' ORDER BY serial DESC LIMIT -1 OFFSET ?"
         )
         db.execute(f"DELETE FROM refs WHERE serial IN ({oldest}) AND {_UNUSED}", (scope, MAX_KEPT))
+
+
+def _next_to_go(automatic: list[names.Entry], budget: Budget, spared: Container[str]) -> names.Entry | None:
+    if not (free := [at for at, entry in enumerate(automatic[:-2]) if entry.node.id not in spared]):
+        return None
+    # The oldest is the base of the rest: dropping it frees next to nothing, and makes the next the base.
+    if sum(entry.bytes for at, entry in enumerate(automatic) if at not in (0, free[0])) > budget.bytes:
+        return automatic[free[0]]
+    if len(automatic) <= budget.count:
+        return None
+
+    def gap(at: int) -> float:
+        """That its going would leave, for its age."""
+        earlier, later = automatic[max(at - 1, 0)].node.created, automatic[at + 1].node.created
+        return (later - earlier) / max(automatic[-1].node.created - earlier, 1e-6) if at else 1
+
+    return automatic[min([at for at in free if at < len(automatic) - budget.count // 2] or free, key=gap)]
 
 
 def collect(store: Store, *, thorough: bool = False) -> None:

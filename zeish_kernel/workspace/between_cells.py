@@ -50,8 +50,6 @@ class BetweenCells:
 
     async def watch(self) -> None:
         """Runs for as long as the machine does. The machine must have its workspace by now."""
-        if _WATCH not in self._machine.abilities:
-            return
         await asyncio.sleep(_WAKE_GRACE)
         rest = _REST
         while True:

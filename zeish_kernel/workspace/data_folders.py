@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from zeish_kernel.base.fields import Fields
-from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import SettingsError, ZeishError
 from zeish_kernel.settings import roots
 from zeish_kernel.workspace import beneath, rules
@@ -87,12 +86,8 @@ class DataFolders:
     def attach(self, machine: Guest) -> None:
         while self._problems:
             self._user.notify(self._problems.pop(0))
-        if self.mounts and _SERVICE in machine.abilities:
+        if self.mounts:
             machine.tasks.spawn(self._serve(machine))
-        elif self.mounts:
-            self._user.notify(
-                "This machine is from an earlier release, so it has no `data_folders`: run `%vm reset`."
-            )
 
     async def _serve(self, machine: Guest) -> None:
         try:
@@ -105,7 +100,8 @@ class DataFolders:
                     answer, data = await asyncio.to_thread(self.answer, question)
                     await channel.send({"id": Fields(question).whole("id"), **answer}, data)
         except ZeishError as error:
-            log.info("A machine no longer reads its data folders: %s", error)
+            if not machine.died.done():
+                self._user.notify(f"This machine can't read its data folders. {error}")
 
     def answer(self, question: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         fields = Fields(question)

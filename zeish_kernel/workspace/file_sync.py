@@ -68,18 +68,27 @@ class FileSync:
         inbound = Inbound(self._host_files, machine, self._born, move=reason == "new")
         peer = self._peers[machine] = _Peer(inbound, self._take_unasked, is_clone=reason == "clone")
         peer.lazy_files.say = lambda text: self._say(text)
-        machine.died.add_done_callback(lambda _: self._peers.pop(machine))
+        machine.died.add_done_callback(lambda _: self._forget(machine))
         peer.lazy_files.serve(_CLONE_GRACE if peer.is_clone else 0)
         if not peer.is_clone:
             self._turn_to(peer)
             if reason != "restore":
                 machine.tasks.spawn(self._get_ahead(peer))
 
+    def _forget(self, machine: Guest) -> None:
+        if (
+            self._peers.pop(machine) is self._current
+        ):  # after a move that failed, that is the earlier one again
+            self._turn_to(self._latest())
+
+    def _latest(self) -> _Peer | None:
+        return next((peer for peer in reversed(self._peers.values()) if not peer.is_clone), None)
+
     async def restored(self, machine: Guest, say: Say) -> None:
         """A machine that was attached for a restore has become the session's."""
         peer = self._peer(machine)
         try:
-            if self._host_files.mode == "add" and rewind.ABILITY in machine.abilities:
+            if self._host_files.mode == "add":
                 self._say = say
                 async with self._taking, peer.updating:
                     await rewind.rewind(peer.inbound, say)
@@ -147,8 +156,7 @@ class FileSync:
     async def before_cell(self, machine: Guest, cell: object, say: Say) -> None:
         peer, self._say = self._peer(machine), say
         self._cells.add(cell)
-        # After a restore that failed late, that is an earlier machine again.
-        self._turn_to(next((one for one in reversed(self._peers.values()) if not one.is_clone), None))
+        self._turn_to(self._latest())
         peer.lazy_files.cell_began()
         try:
             await self._update(peer, say)

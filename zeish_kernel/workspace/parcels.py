@@ -46,6 +46,5 @@ def parcels_in(reply: dict[str, Any]) -> list[Parcel]:
 
 
 def paths_in(reply: dict[str, Any], name: str) -> set[str]:
-    """A guest from an earlier release gives no such list."""
     listed = reply.get(name)
     return {path for path in listed if isinstance(path, str)} if isinstance(listed, list) else set()

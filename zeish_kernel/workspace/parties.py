@@ -45,9 +45,6 @@ class Guest(Protocol):
     tasks: Tasks
     died: asyncio.Future[MachineError]
 
-    @property
-    def abilities(self) -> frozenset[str]: ...
-
     def open(self, service: str, limit: int = ...) -> AbstractContextManager[Stream]: ...
 
     async def call(

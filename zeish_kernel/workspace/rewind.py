@@ -15,7 +15,6 @@ from zeish_kernel.workspace.plan import Given, Versions
 from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.tree import Entry
 
-ABILITY = "workspace.results"
 _WITHDRAWN = "withdrawn"
 """In the ledger, as the version of an output that a restore took away. One that the user deleted stays deleted."""
 

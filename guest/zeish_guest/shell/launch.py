@@ -14,6 +14,7 @@ from zeish_guest.shell import (
     agent,
     cell_events,
     host,
+    interrupts,
     magics,
     preloaded,
     randomness,
@@ -45,6 +46,7 @@ def run(arguments: list[str], preload: list[str]) -> None:
     )
     streams.install(app)
     replies.install(app)
+    interrupts.install(app.kernel)
     assert app.shell
     magics.install(app.shell)
     host.install(app.shell, os.path.basename(folder).partition(".")[0])

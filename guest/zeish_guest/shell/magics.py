@@ -95,9 +95,9 @@ class ZeishMagics(Magics):
     def autosnapshot(self, line: str) -> None:
         """Show or set when this kernel takes the snapshots that %undo needs.
 
-        %autosnapshot [idle | every | off]
+        %autosnapshot [auto | idle | every | off]
         """
-        words = words_of(line, "%autosnapshot idle, every or off", 0, 1)
+        words = words_of(line, "%autosnapshot auto, idle, every or off", 0, 1)
         request("autosnapshot", mode=words[0] if words else None)
 
     @line_magic

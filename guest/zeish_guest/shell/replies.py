@@ -9,6 +9,7 @@ from typing import Any
 
 from jupyter_client.jsonutil import json_default
 
+from zeish_guest import wire
 from zeish_guest.shell import streams
 
 
@@ -24,6 +25,13 @@ def _packing_any_text(pack: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
     return pack_any
 
 
+def _skip_to(shell: Any, count: int) -> None:
+    for _ in range(shell.execution_count, count):  # `In[N]` is the Nth entry
+        shell.history_manager.input_hist_parsed.append("")
+        shell.history_manager.input_hist_raw.append("")
+        shell.execution_count += 1
+
+
 def _answering(kernel: Any, handler: Callable[..., Any]) -> Callable[..., Any]:
     """ipykernel only logs a handler's error. It then flushes both streams, and sends no idle if that fails."""
 
@@ -31,9 +39,10 @@ def _answering(kernel: Any, handler: Callable[..., Any]) -> Callable[..., Any]:
         kind = request["header"]["msg_type"]
         try:
             streams.repair()
+            _skip_to(kernel.shell, request.get("metadata", {}).get(wire.COUNT, 0))
             if inspect.isawaitable(result := handler(stream, ident, request)):
                 await result
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             if not kind.endswith("_request"):
                 raise
             name, text = type(error).__name__, f"The kernel couldn't make its reply ({error})."

@@ -4,6 +4,7 @@
 /** @import { Timeline } from "./timeline.js" */
 
 const REWOUND = "zeish-rewound";
+const DIFFERS = "zeish-differs";
 
 /**
  * A cell's number tells its last run from its others, and from one that a saved notebook shows.
@@ -36,20 +37,23 @@ export function stateBefore(timeline, cell) {
 }
 
 /**
- * Keep a mark on each cell whose output shows a run that the machine no longer has behind it.
+ * Keep a mark on each cell whose output shows a run that the machine no longer has behind it, or has only
+ * as a replay that may differ.
  * @param {Timeline} timeline
  */
 export function markRewound(timeline) {
   const mark = () => {
     const steps = [...timeline.steps.values()];
-    const held = new Set(
-      steps.filter(({ id }) => timeline.branch.has(id)).map((step) => step.repeats || step.id),
+    const held = new Map(
+      steps.filter(({ id }) => timeline.branch.has(id)).map((step) => [step.repeats || step.id, step]),
     );
     // Numbers repeat after a restart or an undo, and the page shows the last run that the user asked for.
     const byUser = steps.filter((step) => !step.repeats);
-    const rewound = new Map(byUser.map((step) => [`${step.cell} ${step.count}`, !held.has(step.id)]));
+    const shown = new Map(byUser.map((step) => [`${step.cell} ${step.count}`, step.id]));
     for (const cell of timeline.notebook.content.widgets) {
-      cell.toggleClass(REWOUND, rewound.get(runOf(cell)) ?? false);
+      const id = shown.get(runOf(cell));
+      cell.toggleClass(REWOUND, id !== undefined && !held.has(id));
+      cell.toggleClass(DIFFERS, held.get(id ?? "")?.differs ?? false);
     }
   };
   timeline.changed.connect(mark);

@@ -33,12 +33,16 @@ export function report(error) {
  */
 export async function move(timeline, op, fields, doing) {
   try {
-    for (let answer; (answer = await attempt(timeline, op, fields, doing)).asks; ) {
+    let answer;
+    while ((answer = await attempt(timeline, op, fields, doing)).asks) {
       const [title, label] = QUESTIONS[answer.asks];
       if (!(await confirm(title, answer.text, label))) {
         return;
       }
       fields = { ...fields, [answer.asks]: true };
+    }
+    if (answer.caveat) {
+      Notification.warning(answer.caveat, { autoClose: false });
     }
   } catch (error) {
     await report(error);
@@ -58,6 +62,10 @@ async function attempt(timeline, op, fields, doing) {
   try {
     return await timeline.ask(op, fields);
   } finally {
+    if (fields.stop) {
+      // JupyterLab runs no cell while it thinks that one waits in input().
+      timeline.kernel?.removeInputGuard();
+    }
     Notification.dismiss(toast);
     timeline.moving = false;
     timeline.changed.emit();

@@ -124,7 +124,7 @@ export class HistoryPanel extends Panel {
       return "No step matches.";
     }
     return timeline.state.autosnapshot === "off"
-      ? "Automatic snapshots are off: %autosnapshot idle turns them on."
+      ? "Automatic snapshots are off: %autosnapshot auto turns them on."
       : "";
   }
 }

@@ -24,6 +24,8 @@ interface Step {
   cell: string;
   /** For a cell that a replay ran, the step in which the user did. */
   repeats: string;
+  /** A replay ran it, and it isn't known to have done the same as the first time. */
+  differs: boolean;
   /** The id and the count of each cell that ran in its state, and was no step. */
   passed: [string, number][];
   outcome: "running" | "ok" | "error" | "stopped";
@@ -60,6 +62,8 @@ interface Moved {
   /** It didn't move, and needs consent to this first. */
   asks?: "stop" | "replay";
   text: string;
+  /** How the state that it reached may differ from the one that was asked for. */
+  caveat?: string;
 }
 
 interface Answers {

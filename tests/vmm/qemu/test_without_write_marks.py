@@ -23,7 +23,7 @@ async def test_snapshots_compare_pages_and_get_memory_files_instead(home, tmp_pa
     monkeypatch.setattr(Machine, "_may_trace", True)
     with Store(home, lazy=True) as store:
         given = settings.load(tmp_path, arguments={"memory": "2G", "vcpus": 1, "autosnapshot": "off"})
-        session = Session(Runtime(store, given, tmp_path), magics.serve, scope=str(tmp_path))
+        session = Session(Runtime(store, given, tmp_path), magics.Magics(), scope=str(tmp_path))
         try:
             await session.start()
             await run("data = bytearray(b'ab' * (32 << 20))", "%snapshot a", "data[9999] = 0", "%snapshot b")

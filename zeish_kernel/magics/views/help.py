@@ -17,7 +17,7 @@ MAGICS = (
     ("%snapshot [NAME]", "saves the machine under a name"),
     ("%restore NAME", "goes to a snapshot"),
     ("%snapshots [rm NAME]", "draws the snapshots, or removes one"),
-    ("%autosnapshot [MODE]", "when snapshots for %undo are taken: idle, every or off"),
+    ("%autosnapshot [MODE]", "when snapshots for %undo are taken: auto, idle, every or off"),
     ("%%fork VAR in EXPR", "runs the cell in one clone for each item"),
     ("%vm [reset | keep]", "describes the machine, swaps it for a fresh one, or keeps its packages"),
     ("%forward PORT", "gives a link to a web server in the machine"),

@@ -248,8 +248,7 @@ class SandboxRoute(Route):
 
     @property
     def _knows_homes(self) -> bool:
-        """The sandboxd in an old snapshot reads neither `~` nor a file call's user."""
-        return "commands.resize" in self.service.host.box(self.sandbox_id).machine.link.abilities
+        return self.service.host.box(self.sandbox_id).machine.sandboxd.knows_homes
 
     def from_home(self, path: object, user: str | None) -> object:
         """In E2B a relative path starts at the user's home. That of the default user is where cells start."""

@@ -98,6 +98,9 @@ class FreePages:
             free.reshape(-1, 1 << order - _ORDER)[heads >> order] = True
         return free & wanted
 
+    def bytes_in_use(self, pages: Pages) -> int:
+        return int(np.count_nonzero(~self.among(self.blocks_with(pages))[pages // BLOCK])) * PAGE
+
     @cached_property
     def _stored(self) -> Mask:
         """Where the last snapshot may hold anything but zeros."""

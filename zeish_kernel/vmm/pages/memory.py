@@ -52,6 +52,13 @@ class GuestMemory:
         """How many bytes the VMM has of its own."""
         return private_memory(self._pid())
 
+    def written_in_use(self) -> int:
+        """Those that the guest hasn't freed since, or 0 if that can't be told."""
+        with contextlib.suppress(SnapshotError, OSError):
+            if self.free:
+                return self.free.bytes_in_use(self.mapping.private())
+        return 0
+
     def most_dirty(self) -> int:
         """How many bytes KVM's log may mark. A page that the VMM has given back keeps its mark."""
         return self.written() + (self.free.dropped if self.free else 0)
