@@ -37,6 +37,7 @@ PARTS = (
     "spares",
     "host",
     "cell",
+    "run_all",
     "restart",
     "imports",
     "saving",

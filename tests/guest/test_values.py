@@ -22,6 +22,6 @@ def test_code_is_read_only_by_the_version_that_wrote_it(monkeypatch):
         pickled = values.dumps({"deep": [item]})
         assert values.holds_code(pickled)
         with pytest.raises(pickle.UnpicklingError, match=r"Python 3\.0 defined can't run in Python 3\.\d+"):
-            pickle.loads(pickled)  # as an earlier release reads it
+            pickle.loads(pickled)  # as a guest from before 0.1.0 reads it
     plain = [repeated, None, len, {"a": 1.5}]
     assert not values.holds_code(values.dumps(plain)) and values.loads(values.dumps(plain)) == plain

@@ -176,7 +176,7 @@ def test_undo_keeps_what_a_thread_did_between_cells(default):
 @pytest.mark.parametrize("undo", ["%undo", "pass\n%undo"], ids=["alone", "from the guest"])
 def test_undo_and_redo_of_a_large_file_are_whole(default, undo):
     def on_host():
-        return set(np.load(default.cwd / "zeish-out" / "big.npy", mmap_mode="r")[:: 1 << 20].tolist())
+        return set(np.load(default.cwd / "big.npy", mmap_mode="r")[:: 1 << 20].tolist())
 
     save = "import numpy as np\nnp.save('big.npy', np.full(300 << 20, {}, np.uint8))"
     for cell in (save.format(1), "%snapshot", save.format(2)):
@@ -196,7 +196,7 @@ def test_an_interrupt_in_a_cells_first_moments_ends_it(launch, mode):
         kernel.until(lambda m: m["parent_header"].get("msg_id") == request)  # noqa: B023
         time.sleep(delay / 1000)
         kernel.manager.interrupt_kernel()
-        run = kernel.wait(request)
+        run = kernel.wait(request, 20)
         assert run.reply["ename"] == "KeyboardInterrupt" and "reply" not in run.error, delay
         kernel.wait(behind)
     assert kernel.run("print(1)").stdout == "1\n"

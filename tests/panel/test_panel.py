@@ -65,7 +65,7 @@ def test_it_undoes_a_cell_that_ignores_interrupts_and_one_that_killed_python(ker
 
     assert panel(kernel, "undo", replay=True)["asks"] == "stop"
     assert panel(kernel, "undo", replay=True, stop=True) == {
-        "caveat": "May differ from the first time: [2] (x)."
+        "caveat": "May differ from the first time: [2] (its variables couldn't be compared)."
     }
     assert "went to another state" in kernel.wait(stuck).error and kernel.wait(behind).status == "aborted"
     assert kernel.value("x") == "good and replayed"

@@ -56,10 +56,10 @@ class Autosnapshots:
     async def before_change(self) -> None:
         """For one who has the turn. A thread or a callback may have changed anything since the last snapshot."""
         await self._owner.caught_up()
-        if self.mode != "auto" or not self.attended:
+        if self.mode != "every" and not (self.mode == "auto" and self.attended):
             return
         # An older snapshot of this state is always replaced, or an undo would take it for the right one.
-        if not self._timeline.history.current:
+        if self.mode == "auto" and not self._timeline.history.current:
             affordable = max(_AFFORDABLE_SECONDS, time.monotonic() - self._timeline.saved_at)
             if await self._machines.current.machine.snapshot_takes_over(affordable):
                 return

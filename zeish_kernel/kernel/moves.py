@@ -45,7 +45,7 @@ class Rewound:
     undone: list[Step] | None
     """Newest first. None if a restore was among them."""
     left: str
-    """The snapshot of the state that it left."""
+    """The snapshot of the state that it left, unless that is inside a cell that won't stop."""
     replayed: list[Step] = field(default_factory=list)
     """The new step of each cell that ran again."""
     reached: str = ""
@@ -113,7 +113,8 @@ class Moves:
         await self._move(transition, self._pinned(str(route.place.snapshot)), arrive)
         left, target = lines[0].here, route.replay[-1] if route.replay else history.step_here
         undone = history.steps.between(target.id, left.step) if target else None
-        rewound = Rewound(route, target, undone, str(left.snapshot))
+        is_stuck = self._context.current and self._context.current.stopped_by
+        rewound = Rewound(route, target, undone, "" if is_stuck else str(left.snapshot))
         if route.replay:
             try:
                 rewound.replayed = await transition.stoppable(

@@ -17,9 +17,9 @@ from zeish_kernel.workspace.reports import some
 async def check(session: Session, went: Rewound) -> str:
     """Clears the mark of each cell that did the same. Returns a sentence on the others, if any."""
     doubts = {step.id: "its variables couldn't be compared" for step in went.replayed}
-    with contextlib.suppress(ZeishError):
-        snapshots = str(went.route.place.snapshot), went.reached, went.left
-        doubts = _doubts(went, *await Inventories(session.runtime, session.workspace).of(*snapshots))
+    if all(snapshots := (str(went.route.place.snapshot), went.reached, went.left)):
+        with contextlib.suppress(ZeishError):
+            doubts = _doubts(went, *await Inventories(session.runtime, session.workspace).of(*snapshots))
     for first, again in zip(went.route.replay, went.replayed, strict=True):
         if (first.output, first.outcome) != (again.output, again.outcome):
             doubts[again.id] = "its output"

@@ -130,6 +130,9 @@ class Kernel:
             hub.in_loop(self.bridge.interrupt)
         else:
             self.signal(signal.SIGINT)
+            if self.has_agent:
+                # Python leaves a signal unhandled if it comes just ahead of a blocking call. This one ends that call.
+                threading.Timer(0.1, self.signal, [signal.SIGURG]).start()
 
     def signal(self, number: int) -> None:
         """A signal to the whole group reaches `!sleep` too, and needs no turn at the kernel's GIL."""

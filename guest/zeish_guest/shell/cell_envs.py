@@ -1,6 +1,6 @@
 """The variables that a request gives for its one cell.
 
-The host also runs this file in kernels of earlier releases, so it imports nothing of ours.
+The host also runs this file in kernels from before 0.1.0, so it imports nothing of ours.
 """
 
 from __future__ import annotations

@@ -38,4 +38,5 @@ def install(kernel: Any) -> None:
             code, async_ = _INTERRUPT, False
         return await run_code(code, result, async_=async_)
 
+    signal.signal(signal.SIGURG, lambda *caught: None)  # sandboxd's, after each interrupt
     kernel.shell_handlers["execute_request"], kernel.shell.run_code = execute_keeping, run_unless_interrupted

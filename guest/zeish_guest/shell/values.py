@@ -35,7 +35,7 @@ class _VersionCheck:
 def _check() -> bytes:
     """The start of a pickle that only this version of Python reads on from, since bytecode would crash another.
 
-    It travels in the pickle because the reader may be an earlier release. It leaves no trace in the memo.
+    It travels in the pickle because the reader may be from before 0.1.0. It leaves no trace in the memo.
     """
     return pickletools.optimize(pickle.dumps(_VersionCheck(), 2)).removesuffix(pickle.STOP) + pickle.POP
 
