@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from zeish_kernel.base.version import VERSION
 from zeish_kernel.errors import ZeishError
 
 COMMANDS = {
@@ -40,9 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not args.version:
             parser.print_help()
             return 2
-        from importlib.metadata import version
-
-        print(f"zeish-kernel {version('zeish-kernel')}")
+        print(f"zeish-kernel {VERSION}")
         return 0
     try:
         return int(command.run(args))

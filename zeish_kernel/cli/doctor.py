@@ -8,7 +8,6 @@ import platform
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 
 from zeish_kernel import settings
@@ -17,6 +16,7 @@ from zeish_kernel.base.findings import Finding, as_sentence
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.version import VERSION
 from zeish_kernel.cli import self_test, terminal
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.images import catalog
@@ -104,7 +104,7 @@ def _host() -> str:
     system = "an unknown system"
     with contextlib.suppress(OSError):
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
-    software = f"zeish-kernel {version('zeish-kernel')} on Python {platform.python_version()}"
+    software = f"zeish-kernel {VERSION} on Python {platform.python_version()}"
     return (
         f"{software}, {system}, Linux {platform.release()}, {os.cpu_count()} of {kvm.cpu().get('model name')}"
     )

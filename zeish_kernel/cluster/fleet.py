@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.cluster import node_agent
+from zeish_kernel.base.version import VERSION
 from zeish_kernel.cluster.node_agent import NodeAgent
 from zeish_kernel.cluster.records import Fetch
 from zeish_kernel.cluster.transfer_endpoint import LocalPort, Transfer, TransferEndpoint
@@ -70,8 +70,8 @@ class Member:
     async def greet(self) -> None:
         """Raises unless it runs the gateway's own release, whose records it must understand."""
         theirs = await self.ask(NodeAgent.release)
-        if theirs != node_agent.release():
-            raise HostError(f"It has zeish-kernel {theirs}", f"install {node_agent.release()} there")
+        if theirs != VERSION:
+            raise HostError(f"It has zeish-kernel {theirs}", f"install {VERSION} there")
 
     async def watch(self) -> None:
         with contextlib.suppress(ZeishError):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from importlib import metadata
 
 from zeish_kernel import settings
 from zeish_kernel.base import drivers
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder
+from zeish_kernel.base.version import VERSION
 from zeish_kernel.cluster import cleanup, permits, worker
 from zeish_kernel.cluster.records import Job
 from zeish_kernel.cluster.transfer_endpoint import TransferEndpoint
@@ -19,10 +19,6 @@ from zeish_kernel.machine import choice
 from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
-
-
-def release() -> str:
-    return metadata.version("zeish-kernel")
 
 
 class NodeAgent(TransferEndpoint):
@@ -37,7 +33,7 @@ class NodeAgent(TransferEndpoint):
         self._closed: deque[str] = deque(maxlen=1000)
 
     def release(self) -> str:
-        return release()
+        return VERSION
 
     def live(self) -> None:
         """Never returns, so that its caller hears of this node agent's death."""
