@@ -6,9 +6,9 @@ import json as jsonlib
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import ConfigDict, PlainSerializer, WithJsonSchema
+from pydantic import ConfigDict
 
 from zeish_guest.wire import CHART_FORM, DATA_FORM, VALUE_FORM
 
@@ -78,16 +78,15 @@ class Result:
     javascript: str | None = None
     data: dict[str, Any] | None = None
     """A DataFrame's columns, by name."""
-    chart: Annotated[Any, PlainSerializer(lambda chart: None), WithJsonSchema({"type": "null"})] = None
-    """A matplotlib figure's `Chart`. It travels as `chart_data`, since earlier clients take only null here."""
     is_main_result: bool = False
     extra: dict[str, Any] | None = None
     """The other media types of the output."""
     chart_data: dict[str, Any] | None = None
 
-    def __post_init__(self) -> None:
-        if self.chart_data:
-            self.chart = Chart(self.chart_data)
+    @property
+    def chart(self) -> Chart | None:
+        """What a matplotlib figure plots."""
+        return Chart(self.chart_data) if self.chart_data else None
 
     @classmethod
     def of(cls, bundle: dict[str, Any], is_main_result: bool) -> Result:

@@ -25,9 +25,9 @@ def _line(kind: str, **fields: object) -> bytes:
 
 def _result(result: r.Result) -> Json:
     """E2B shows a text without the quotes of its `repr`."""
-    fields = {
-        name: value for name, value in vars(result).items() if value is not None and name != "chart_data"
-    }
+    fields = {name: value for name, value in vars(result).items() if value is not None}
+    if chart := fields.pop("chart_data", None):
+        fields["chart"] = chart
     if (text := result.text) and len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         fields["text"] = text[1:-1]
     return fields
