@@ -15,19 +15,15 @@ from zeish_kernel.api import frames
 from zeish_kernel.api.shared_settings import for_server
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
-from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
+from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel.kernel import KernelExited
-from zeish_kernel.kernel.message import PANEL_REQUEST, Json, Message, refusal
+from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
 from zeish_provisioner.backend import Unusable
 from zeish_provisioner.outputs import Screen
 from zeish_provisioner.remote_workspace import RemoteWorkspace
 
-_NO_WORKSPACE = (
-    "The server at {} is of an earlier release, so the files beside the notebook are not in this kernel. "
-    'Upgrade it, or set workspace = "none" to hide this note.'
-)
 _LOST = "The connection to the server was lost: restart the kernel. Its disk and its snapshots are kept."
 
 
@@ -41,7 +37,6 @@ class Remote:
         self._workspace = RemoteWorkspace(
             chosen, Path.cwd(), notebook, lambda message: self._outbox.put_nowait((frames.CALL, message))
         )
-        unserved = [_NO_WORKSPACE.format(self._url.removesuffix("/api/v1"))] * (chosen.workspace != "none")
         self._start = {
             "key": key,
             "scope": chosen.snapshot_scope or f"{getpass.getuser()}@{socket.gethostname()}:{place}",
@@ -49,12 +44,10 @@ class Remote:
             "settings": for_server(
                 chosen, {}, ["magics", "autosnapshot", *["snapshot"] * bool(chosen.snapshot)]
             ),
-            "notices": notices + unserved,
             "workspace": self._workspace.offer(notices),
         }
         self._fallback = Unusable(MachineError("The kernel has not reached its server."))
         self._tasks = Tasks()
-        self._has_panel = False
         self._reading: asyncio.Task[None] | None = None
         self.listeners = self._fallback.listeners
         self.finished = self._fallback.finished
@@ -79,7 +72,6 @@ class Remote:
             raise sockets.unreachable(self._url, error) from None
         if name != "accepted":
             raise MachineError(str(answer.get("message")) if isinstance(answer, dict) else _LOST)
-        self._has_panel = isinstance(answer, dict) and answer.get("panel") is True
         return connection
 
     async def _refuse_all(self) -> None:
@@ -92,15 +84,7 @@ class Remote:
         with contextlib.suppress(WebSocketClosedError):  # the reader reports it
             while True:
                 name, subject = await self._outbox.get()
-                if isinstance(subject, Message) and subject.kind == PANEL_REQUEST and not self._has_panel:
-                    # That server would hand it to the guest, which could then answer in the host's name.
-                    error = RequestRefused(
-                        "This kernel's server has no history panel", "upgrade zeish-kernel there"
-                    )
-                    for listener in self.listeners:
-                        await listener(name, subject.reply(refusal(error)))
-                else:
-                    await connection.write_message(frames.encode(name, subject), binary=True)
+                await connection.write_message(frames.encode(name, subject), binary=True)
 
     async def _read(self, connection: WebSocketClientConnection) -> None:
         death = MachineError(_LOST)

@@ -7,6 +7,7 @@ import pytest
 from server.running import KEY, ZEISH, Server, bearer, until
 
 from zeish_kernel import AuthenticationException, CapacityException, Sandbox, SandboxException
+from zeish_kernel.base.version import VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
 _ENDING = "KillSandbox|Pause|Resume|SetTimeout|Snapshot$"
@@ -130,6 +131,18 @@ def test_tls_and_the_rate_limit(tmp_path, monkeypatch):
         until(lambda: server.http.get("/templates").headers.get("Retry-After"))
         monkeypatch.setenv("SSL_CERT_FILE", str(cert))
         assert not Sandbox.delete_snapshot("absent", **server.access)
+
+
+def test_only_a_client_that_gives_another_version_is_refused(tmp_path):
+    series = VERSION.rpartition(".")[0]
+    with Server(env={"ZEISH_HOME": str(tmp_path)}) as server:
+        for headers in ({}, {"Zeish-Version": VERSION}, {"Zeish-Version": f"{series}.99"}):
+            answer = server.http.get("/sandboxes", headers=headers)
+            assert (answer.status_code, answer.headers["Zeish-Version"]) == (200, VERSION)
+        for other in (f"{series}0.0", "99.0.0", "none"):
+            answer = server.http.post("/sandboxes", headers={"Zeish-Version": other})
+            assert problem(answer) == (400, "version_mismatch")
+            assert f"{VERSION}, and this client has {other}" in answer.text
 
 
 def test_it_never_runs_without_a_key():

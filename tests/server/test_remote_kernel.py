@@ -36,7 +36,7 @@ def test_a_kernel_runs_on_the_server(server, launch):
     assert (
         "the-clients" in first.stdout and "only-the-servers" not in first.stdout and KEY not in first.stdout
     )
-    assert "not in this kernel" not in first.stderr and machines(server) == 1
+    assert machines(server) == 1
 
     for code in ("%snapshot base", "x = 2", "%restore base"):
         assert kernel.run(code).status == "ok"

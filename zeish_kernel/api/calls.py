@@ -96,10 +96,7 @@ class Calls:
         try:
             handler: Handler | None = getattr(self._served, f"on_{name}", None)
             if not handler:
-                raise RequestRefused(
-                    f"The other side doesn't know `{name[:80]}`",
-                    "upgrade zeish-kernel here and on the server",
-                )
+                raise RequestRefused(f"The other side has no call `{name[:80]}`.")
             result = await handler(request)
             data, blobs = result if isinstance(result, Reply) else (result or {}, [])
             answer = wire.encode({"answer": number, "args": data}, *blobs)

@@ -2,7 +2,7 @@
 
 The names of Jupyter's channels carry messages. Besides, a client sends `start`, `interrupt` and `shutdown`,
 and a server answers `accepted` or `refused`, and says `ended` if the kernel dies. Both send `call`, whose one part
-is for `calls.py`, once the start has offered a workspace and the server has accepted that.
+is for `calls.py`, once the server has accepted the start.
 """
 
 from __future__ import annotations

@@ -413,7 +413,7 @@ class WriteFile(OnPath[r.EntryInfo]):
     """
 
     metadata: list[Annotated[str, Field(pattern=r"^[!-<>-~]{1,200}=[ -~]*$", max_length=4096)]] = []
-    gzip: bool | None = None
+    gzip: bool = False
 
 
 @at("GET ~/files", list[r.EntryInfo])

@@ -11,7 +11,7 @@ from zeish_kernel.settings import Settings
 
 SDK_DEFAULTS = {"memory": "2G", "vcpus": 1, "workspace": "none", "magics": False, "autosnapshot": "off"}
 DEFAULT_SERVER = "api"
-"""The name of a server that is given none, as all were in earlier releases."""
+"""The name of a server that is given none."""
 SHARED = (
     "image",
     "language",

@@ -122,7 +122,7 @@ class AsyncFiles:
             raise InvalidArgumentException("A name in `metadata` has a `=`", "leave that out")
         pairs = [f"{name}={value}" for name, value in (metadata or {}).items()]
         operation = self._handle.make(
-            ops.WriteFile, path=os.fspath(path), user=user, metadata=pairs, gzip=gzip or None
+            ops.WriteFile, path=os.fspath(path), user=user, metadata=pairs, gzip=gzip
         )
         chunks = _chunks(data, None if engine.is_blocking.get() else asyncio.get_running_loop())
         operation.feed(_compressed(chunks) if gzip else chunks)

@@ -17,10 +17,12 @@ from tornado.websocket import WebSocketClosedError
 
 from zeish_kernel import settings
 from zeish_kernel.api import operations as ops
+from zeish_kernel.api import versions
 from zeish_kernel.api.exceptions import SandboxException, TimeoutException, translated
 from zeish_kernel.api.records import TimedOutCell
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS, for_server
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.version import VERSION
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.sdk import sockets
 
@@ -48,7 +50,7 @@ def _parse(operation: ops.Operation[T], text: bytes) -> T:
 def _refusal(status: int, body: bytes) -> SandboxException:
     error = sockets.refusal(status, body)
     if isinstance(error, TimeoutException):
-        with contextlib.suppress(KeyError, ValidationError):  # it was no cell, or the server is older
+        with contextlib.suppress(KeyError, ValidationError):  # it was no cell
             cell = ops.adapter(TimedOutCell).validate_python(json.loads(body)["error"]["cell"])
             error.of_cell(cell.execution, cell.started)
     return error
@@ -73,8 +75,18 @@ class Remote:
             limits=httpx.Limits(max_connections=None),
             verify=httpx.create_ssl_context(),
             trust_env=False,
+            headers={versions.HEADER: VERSION},
         )
+        self._greeted = False
         self._tokens: dict[str, tuple[str, float]] = {}
+
+    async def _greet(self) -> None:
+        """Before the first request, which a server that checks no version would carry out."""
+        response = await self._client.get(f"{self._url}/health")
+        if not response.is_success:
+            raise sockets.refusal(response.status_code, response.content)
+        versions.check(client=VERSION, server=response.headers.get(versions.HEADER))
+        self._greeted = True
 
     async def _secret(self, operation: ops.Operation[Any], *, fresh: bool) -> str:
         if not isinstance(operation, ops.InSandbox):
@@ -101,6 +113,8 @@ class Remote:
         if once := operation.shape == "upload":
             parts["content"] = operation.body
         try:
+            if not self._greeted:
+                await self._greet()
             for attempt in range(_ATTEMPTS):
                 headers = {
                     "Authorization": f"Bearer {await self._secret(operation, fresh=once or attempt > 0)}"

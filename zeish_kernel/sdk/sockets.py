@@ -8,8 +8,10 @@ from tornado.httpclient import HTTPClientError, HTTPRequest
 from tornado.websocket import WebSocketClientConnection, WebSocketError, WebSocketProtocol, websocket_connect
 
 from zeish_guest import wire
+from zeish_kernel.api import versions
 from zeish_kernel.api.exceptions import AuthenticationException, SandboxException, from_code
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.version import VERSION
 
 MAX_MESSAGE = wire.MAX_MESSAGE + wire.MAX_FRAME
 
@@ -25,10 +27,8 @@ def refusal(status: int, body: bytes) -> SandboxException:
     """The exception that a server's error answer stands for."""
     try:
         error = json.loads(body)["error"]
-        if error.get("cure"):  # a released server gives only the message
-            return from_code(error["code"], error["cause"], error["cure"])
-        return from_code(error["code"], error["message"])
-    except (ValueError, KeyError, TypeError, AttributeError):
+        return from_code(error["code"], error["cause" if error["cure"] else "message"], error["cure"])
+    except (ValueError, KeyError, TypeError):
         if status == 401:
             return AuthenticationException("The server refused the key", "set ZEISH_API_KEY to the server's")
         return SandboxException(f"The server answered with status {status}", "check ZEISH_API_URL")
@@ -48,7 +48,7 @@ async def connect(url: str, secret: str) -> WebSocketClientConnection:
         trust = httpx.create_ssl_context()
     request = HTTPRequest(
         "ws" + url.removeprefix("http"),
-        headers={"Authorization": f"Bearer {secret}"},
+        headers={"Authorization": f"Bearer {secret}", versions.HEADER: VERSION},
         ssl_options=trust,
         connect_timeout=patience(10),
         request_timeout=patience(20),
@@ -61,5 +61,11 @@ async def connect(url: str, secret: str) -> WebSocketClientConnection:
         raise refusal(error.code, error.response.body) from None
     except (OSError, WebSocketError, ValueError) as error:
         raise unreachable(url, error) from None
+    assert connection.headers is not None
+    try:
+        versions.check(client=VERSION, server=connection.headers.get(versions.HEADER))
+    except SandboxException:
+        connection.close()
+        raise
     widen(connection.protocol)
     return connection

@@ -13,10 +13,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from tornado.http1connection import HTTP1Connection
 from tornado.web import RequestHandler
 
+from zeish_kernel.api import versions
 from zeish_kernel.api.exceptions import AuthenticationException, SandboxException, TimeoutException
 from zeish_kernel.api.operations import adapter
 from zeish_kernel.api.records import SandboxState, TimedOutCell
 from zeish_kernel.base.tasks import Tasks
+from zeish_kernel.base.version import VERSION
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.server.guard import Credentials, RateLimit, Replays
 from zeish_kernel.server.policy import Limits, ServerHost
@@ -63,6 +65,8 @@ def error_body(code: str, error: SandboxException) -> bytes:
 class Handler(RequestHandler):
     label = "other"
     """What the metrics call this request."""
+    assumed_version: str | None = VERSION
+    """Of a client that gives none. A plain HTTP caller needs none."""
 
     @property
     def service(self) -> Service:
@@ -79,6 +83,7 @@ class Handler(RequestHandler):
         self.set_header("Content-Type", "application/json")
         self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("Cache-Control", "no-store")
+        self.set_header(versions.HEADER, VERSION)
 
     def compute_etag(self) -> None:
         return None
@@ -89,6 +94,7 @@ class Handler(RequestHandler):
             return sandbox_id
 
         self.admit_by(authenticate)
+        versions.check(client=self.request.headers.get(versions.HEADER, self.assumed_version), server=VERSION)
 
     def admit_by(self, authenticate: Callable[[], object]) -> None:
         """Strangers and each sandbox's token have buckets of their own, so neither can use up the key's."""

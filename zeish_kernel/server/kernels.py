@@ -32,9 +32,7 @@ class Start(BaseModel):
     key: str
     scope: str
     settings: Json
-    notices: list[str] = []
-    """For a server that takes no `workspace`, as those of earlier releases."""
-    workspace: Offer | None = None
+    workspace: Offer
 
 
 def _private(host: ServerHost, text: str) -> str:
@@ -44,6 +42,7 @@ def _private(host: ServerHost, text: str) -> str:
 
 class Channels(Socket):
     label = "Kernel"
+    assumed_version = None
     _session: Session | None = None
     _front: Front
     _workspace: ClientWorkspace | None = None
@@ -60,13 +59,12 @@ class Channels(Socket):
             name, subject = frames.decode(message)
             if name == "start" and not self._work:
                 self.begin(self._serve(Start.model_validate(subject)))
-            elif not self._session or not self._work:
+            elif not (self._session and self._workspace and self._work):
                 raise ProtocolError("a frame before its kernel was accepted")
             elif isinstance(subject, Message):
                 self._front.submit(name, subject)
             elif isinstance(subject, bytes):
-                if self._workspace:
-                    self._workspace.calls.received(subject)
+                self._workspace.calls.received(subject)
             elif name == "interrupt":
                 self._session.default.interrupt()
             elif name == "shutdown":
@@ -99,13 +97,12 @@ class Channels(Socket):
             chosen = host.settings(Origin("", "", start.settings, 0))
             with host.room_for(1):
                 runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
-                runtime.notices += (start.workspace or start).notices
+                runtime.notices += start.workspace.notices
                 if drivers.is_emulated(chosen.vmm):
                     runtime.notify(
                         f"{choice.EMULATED}, as its server runs so: use a server on a host with KVM."
                     )
-                if start.workspace:
-                    self._workspace = ClientWorkspace(runtime, start.workspace, self._send_call)
+                self._workspace = ClientWorkspace(runtime, start.workspace, self._send_call)
                 session = Session(
                     runtime, magics.serve, key=key, scope=scope, workspace=self._workspace, spares=host.spares
                 )
@@ -134,7 +131,7 @@ class Channels(Socket):
 
         try:
             starting.spawn(start())
-            await self._send("accepted", {"panel": True})
+            await self._send("accepted", {})
             death = await asyncio.shield(session.finished)
             await self._send(
                 "ended", {"message": str(death), "clean": isinstance(death, KernelExited) and death.clean}

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.records import TimedOutCell
+from zeish_kernel.base.version import VERSION
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.server.api import Kind, media_type, takes_idempotency_key
 from zeish_kernel.server.policy import MAX_JSON, Limits
 
 _BINARY = {"type": "string", "format": "binary"}
 _ERRORS = {
-    "400": "An argument can't be used",
+    "400": "An argument can't be used, or the client's `Zeish-Version` is another (`version_mismatch`)",
     "401": "The key or the token is missing, wrong or expired",
     "404": "No such sandbox, snapshot, template, file or command",
     "408": "The operation's timeout ran out",
@@ -104,7 +104,7 @@ def document(limits: Limits) -> Json:
     failure = _content("application/json", schemas[Error])
     return {
         "openapi": "3.1.0",
-        "info": {"title": "zeish-kernel", "version": version("zeish-kernel"), "description": about},
+        "info": {"title": "zeish-kernel", "version": VERSION, "description": about},
         "servers": [{"url": "/api/v1"}],
         "paths": paths,
         "components": {
