@@ -105,9 +105,9 @@ def test_a_live_kernel_keeps_its_last_undo_step_and_what_it_runs_on(store):
     assert enforce(store, 1) == set()
 
 
-def test_automatic_snapshots_of_an_earlier_release_keep_their_lifetime(store, ended, monkeypatch):
+def test_automatic_snapshots_from_before_0_1_0_keep_their_lifetime(store, ended, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store_module, "_LIMITS", "")
+        patch.setattr(store_module, "_OURS", "")
         earlier, _ = ended(Ref("a", "auto"))
     ended(Ref("a", "auto"))
     assert enforce(store, 1) == {earlier.id}

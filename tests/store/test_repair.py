@@ -16,7 +16,7 @@ from store_model import ModelMachine, content_of
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder
 from zeish_kernel.cli import main
-from zeish_kernel.errors import SnapshotError, StoreDamaged
+from zeish_kernel.errors import HostError, SnapshotError, StoreDamaged
 from zeish_kernel.store import gc, names, scopes
 from zeish_kernel.store.check import check
 from zeish_kernel.store.records import Ref
@@ -198,21 +198,36 @@ def test_a_database_of_the_first_format_that_has_been_emptied_is_no_new_one(fill
     assert set(os.listdir(filled.home.path / "store/layers")) == filled.files
 
 
-def test_a_process_of_an_earlier_release_may_go_on_changing_the_database(filled, capsys):
+def test_a_database_of_the_second_format_whose_mirror_was_never_begun_gets_one(filled):
+    """0.1.0 began none while a process that used the first format ran beside it."""
     shutil.rmtree(filled.home.path / "store/mirror")
-    filled.sql("DROP TABLE unmirrored; PRAGMA user_version = 1")
-    earlier = OwnedFolder(filled.home.path / "store/owners")
-    assert main(["gc"]) == 0
-    filled.sql("DELETE FROM refs WHERE name = 'b'")
-    del filled.saved["b"]
-    assert main(["gc"]) == main(["check"]) == 0
-
-    filled.path.rename(whole := filled.path.with_name("whole"))
-    assert main(["check", "--repair"]) == 1 and "earlier release" in capsys.readouterr().err
-    whole.rename(filled.path)
-    earlier.remove()
+    filled.sql("PRAGMA user_version = 2")
     assert main(["gc"]) == 0
     filled.path.unlink()
+    assert main(["check", "--repair"]) == 0
+    assert filled.contents() == filled.saved
+
+
+def test_a_file_that_a_killed_collection_left_is_no_damage_at_an_upgrade(store):
+    (store.files / "left").touch()
+    store.db.connection.execute("PRAGMA user_version = 2")
+    with Store(store.home) as upgraded:
+        gc.collect(upgraded)
+    assert not os.listdir(store.files)
+
+
+def test_no_database_is_upgraded_or_rebuilt_under_another_version(filled, capsys):
+    filled.sql("PRAGMA user_version = 2")
+    with Store(filled.home, lazy=True) as waiting:
+        other = OwnedFolder(waiting.owners, "-l-m")
+        with pytest.raises(HostError, match=f"Another version .*process {os.getpid()}"):
+            waiting.db.open()
+    with closing(sqlite3.connect(filled.path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+    filled.path.unlink()
+    assert main(["check", "--repair"]) == 1 and "Another version" in capsys.readouterr().err
+    other.abandon()
     assert main(["check", "--repair"]) == 0
     assert filled.contents() == filled.saved
 

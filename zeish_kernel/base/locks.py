@@ -1,6 +1,7 @@
 """File locks. They die with their process, so a SIGKILL leaves none behind."""
 
 import fcntl
+import glob
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -41,6 +42,20 @@ def is_held(path: Path) -> bool:
         return not try_lock(fd, shared=True)
     finally:
         os.close(fd)
+
+
+def holders(paths: list[Path]) -> list[str]:
+    """The ids of the processes that have one of these open, as far as this one can see them."""
+    wanted = {os.path.realpath(path) for path in paths}
+    links = glob.glob("/proc/[0-9]*/fd/*")
+    return sorted({link.split("/")[2] for link in links if _target(link) in wanted}, key=int)
+
+
+def _target(link: str) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:  # it has been closed since
+        return ""
 
 
 class OwnedFolder:

@@ -34,7 +34,7 @@ class Record:
     """The node that it started from."""
     disk_layers: list[str]
     heir: str = ""
-    """Where an earlier release names the session that may take over the disk."""
+    """The session that may take over the disk, in a folder that a kernel from before 0.1.0 left when it was killed."""
     vmm_pid: int = 0
     manifest: str = ""
     """The one that its disk would be kept under."""

@@ -43,7 +43,7 @@ class Report:
     """Damaged files of the Linux that new machines boot."""
     snapshots: list[Affected] = field(default_factory=list)
     without_checksum: list[str] = field(default_factory=list)
-    """Files from an earlier release, of which only the structure was checked."""
+    """Files from before 0.1.0, of which only the structure was checked."""
     checked: int = 0
     """How many files were read."""
 

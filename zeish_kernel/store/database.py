@@ -15,6 +15,7 @@ from zeish_kernel.store.connection import Connection, damaged
 from zeish_kernel.store.schema import FORMAT
 
 _CHECK_THREAD = bool(os.environ.get("ZEISH_TEST_CHECKS"))
+_ANY_LAYER = "SELECT 1 FROM layers LIMIT 1"
 
 
 def format_of(connection: Connection) -> int:
@@ -37,13 +38,20 @@ class Database:
     A repair puts a new file in its place, and each thread then moves to that.
     """
 
-    def __init__(self, path: Path, on_open: Callable[[], None], has_files: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        on_open: Callable[[], None],
+        has_files: Callable[[], bool],
+        before_upgrade: Callable[[], None],
+    ) -> None:
         """If `has_files`, the store has held snapshots, so a missing or empty database is no new one."""
         self.path = path
         self.lock = path.with_suffix(".lock")
         """Held while the file is made, upgraded or replaced."""
         self._on_open = on_open
         self._has_files = has_files
+        self._before_upgrade = before_upgrade
         self._thread = _Thread()
         self._opening = threading.RLock()
         self._opened = False
@@ -92,7 +100,9 @@ class Database:
             connection = Connection(self.path)
             found = format_of(connection)
             if found < FORMAT:
-                if self._has_files() and not (found and connection.execute("SELECT 1 FROM layers LIMIT 1")):
+                self._before_upgrade()
+                # From format 2 on, the mirror tells a database that has been emptied.
+                if found < 2 and self._has_files() and not (found and connection.execute(_ANY_LAYER)):
                     raise damaged(self.path, "it names none of the stored files")
                 connection.executescript(schema.upgrade(found))
             connection.executescript(

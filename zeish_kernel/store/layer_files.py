@@ -1,7 +1,7 @@
 """The store's immutable files: layers and attachments. Each has its checksum in its name.
 
 The checksum is XXH3, 128 bits. One that starts with `h` takes the first 4 KiB last, as a memory layer is written.
-A file from an earlier release has none.
+A file from before 0.1.0 has none.
 """
 
 from __future__ import annotations

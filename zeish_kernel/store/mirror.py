@@ -11,7 +11,7 @@ import errno
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -60,10 +60,8 @@ def behind(db: Connection) -> set[tuple[str, str]]:
 
 
 class Mirror:
-    def __init__(self, db: Database, too_soon: Callable[[], bool]) -> None:
-        """The first files aren't written while it is `too_soon`: a change that no trigger saw would pass for damage."""
+    def __init__(self, db: Database) -> None:
         self._db = db
-        self._too_soon = too_soon
         self.folder = db.path.parent / "mirror"
 
     def locked(self) -> AbstractContextManager[None]:
@@ -94,14 +92,8 @@ class Mirror:
         if not self._db.connection.execute("SELECT 1 FROM unmirrored LIMIT 1"):
             return
         with self.locked():
-            is_first = not self.folder.exists()
-            too_soon = is_first and self._too_soon()
             with self._db.transaction(durable=True) as db:
-                if is_first and not too_soon:
-                    self.mark(db, {(table, key) for table in MIRRORED for key in select(db, table)})
                 db.execute("UPDATE unmirrored SET taken = taken + 1")  # only a commit that writes is synced
-                if too_soon:
-                    return
                 due = {(table, key): select(db, table, key).get(key) for table, key in behind(db)}
             self.folder.mkdir(0o700, exist_ok=True)
             for (table, key), row in sorted(due.items(), key=lambda item: item[1] is None):

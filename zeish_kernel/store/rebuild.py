@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.locks import is_held, locked
-from zeish_kernel.errors import SnapshotError, StoreDamaged
+from zeish_kernel.errors import StoreDamaged
 from zeish_kernel.store import mirror, pin_files, schema
 from zeish_kernel.store.connection import Connection
 from zeish_kernel.store.database import format_of
@@ -45,11 +45,6 @@ class Rebuilt(NamedTuple):
 
 def rebuild(store: Store) -> Rebuilt:
     """Running kernels move to the new database. A kill at any point leaves a store that this can rebuild."""
-    if store.used_by_earlier_release():  # it would go on with the old file, and delete what that doesn't name
-        raise SnapshotError(
-            "The database can't be rebuilt while a process of an earlier release uses it",
-            "shut down the kernels and servers that were started before the upgrade, and try again",
-        )
     path, draft = store.db.path, store.scratch()
     with locked(store.folder / "gc.lock"), store.mirror.locked(), locked(store.db.lock), ExitStack() as stack:
         old = (

@@ -67,7 +67,7 @@ def _mend(store: Store, report: Report) -> Iterator[str]:
     for name in report.without_checksum:
         _add_checksum(store, name)
     if report.without_checksum:
-        yield f"Gave checksums to {len(report.without_checksum)} files from an earlier release, as they are now."
+        yield f"Gave checksums to {len(report.without_checksum)} files from before 0.1.0, as they are now."
 
 
 def _replace_chain(store: Store, layer: str) -> bool:

@@ -42,7 +42,10 @@ CREATE TABLE unmirrored (source TEXT NOT NULL, key TEXT NOT NULL, taken INTEGER 
 {MIRROR_ALL}
 """
 
-STEPS = (_FORMAT_1, _FORMAT_2)
+# The tables stay. The number alone keeps out 0.1.0, which would otherwise start beside a later version.
+_FORMAT_3 = ""
+
+STEPS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 FORMAT = len(STEPS)
 
 # They belong to the connection, not the file, so a change by any other hand shows as damage.

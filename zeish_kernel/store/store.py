@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
-from zeish_kernel.base.locks import OwnedFolder, is_held
+from zeish_kernel.base.locks import OwnedFolder, holders, is_held
 from zeish_kernel.base.stamps import Stamps, boot_id
-from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
+from zeish_kernel.errors import HostError, SnapshotError, SnapshotNotFound, StoreFull
 from zeish_kernel.store import layer_files, pin_files
 from zeish_kernel.store.connection import Connection, damaged
 from zeish_kernel.store.database import Database
 from zeish_kernel.store.layer_files import Sealed, seal
 from zeish_kernel.store.mirror import Mirror
 from zeish_kernel.store.records import Manifest, Node, Ref
+from zeish_kernel.store.schema import FORMAT
 
 if TYPE_CHECKING:
     from zeish_kernel.store.chain import Chain, Kind
@@ -33,10 +34,8 @@ MAX_DISK_DEPTH = 8
 RESERVE = 64 << 20
 """Space held back, and given up when the disk fills, so that machines can go on and restore."""
 
-_MIRRORS = "-m"
-"""Ends the name of an owner whose release keeps the mirror up to date."""
-_LIMITS = "-l"
-"""Comes before that for an owner whose release has `store_limit`."""
+_OURS = f"-{FORMAT}"
+"""Ends the name of an owner that uses this format. In 0.1.0 it was `-l-m`, and before that there was none."""
 
 _THREADS = ThreadPoolExecutor(8, "zeish-store")
 """Apart from asyncio's own, which waits for the lock would use up."""
@@ -58,10 +57,6 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
-def knows_limit(owner: str) -> bool:
-    return owner.endswith(_LIMITS + _MIRRORS)
-
-
 class Store:
     """One process's handle on the store. Any thread may use it, but an event loop only through its coroutines.
 
@@ -75,17 +70,30 @@ class Store:
         self.files = home.folder("store", "layers")
         self.owners = home.folder("store", "owners")
         self.stamps = Stamps(home)
-        self.db = Database(self.folder / "store.db", self._opened, lambda: bool(os.listdir(self.files)))
-        self.mirror = Mirror(self.db, self.used_by_earlier_release)
+        self._refuse_other_versions()
+        self.db = Database(
+            self.folder / "store.db",
+            self._opened,
+            lambda: bool(os.listdir(self.files)),
+            self._refuse_other_versions,
+        )
+        self.mirror = Mirror(self.db)
         with self.needing_room():
             if not lazy:
                 self.db.open()
-            self._own = OwnedFolder(self.owners, _LIMITS + _MIRRORS)
+            self._own = OwnedFolder(self.owners, _OURS)
         self.owner = self._own.path.name
 
-    def used_by_earlier_release(self) -> bool:
-        """Whether a process that knows nothing of the mirror is still running. No new one can open the store."""
-        return any(is_held(owner) for owner in self.owners.glob("[!.]*") if not owner.name.endswith(_MIRRORS))
+    def _refuse_other_versions(self) -> None:
+        """Every version holds a folder in `owners` for as long as it has the store open."""
+        others = [one for one in self.owners.glob("[!.]*") if not one.name.endswith(_OURS) and is_held(one)]
+        if others:
+            pids = ", ".join(holders(others)) or "unknown"
+            raise HostError(
+                f"Another version of zeish-kernel is using {self.home.path} (process {pids})",
+                "pause the sandboxes that you want to keep, and shut down that version's kernels, servers and "
+                "programs, and any Jupyter that ran them",
+            )
 
     def close(self) -> None:
         self._own.remove()

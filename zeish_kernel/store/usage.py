@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 
 from zeish_kernel.store import memory_files
-from zeish_kernel.store.store import Store, knows_limit
+from zeish_kernel.store.store import Store
 
 KINDS = {
     "template": "templates",
@@ -38,10 +38,8 @@ class Item:
 
     @property
     def is_limited(self) -> bool:
-        """Whether `store_limit` counts it. Earlier releases promised their automatic snapshots a lifetime."""
-        return self.kind in ("templates", MEMORY_FILES) or (
-            self.kind == "automatic" and knows_limit(self.owner)
-        )
+        """Whether `store_limit` counts it. An owner with no suffix is from before 0.1.0, and was promised 7 days."""
+        return self.kind in ("templates", MEMORY_FILES) or (self.kind == "automatic" and "-" in self.owner)
 
 
 def items(store: Store) -> list[Item]:
