@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-RELEASES = ["d315fbf", "9272047"]
+BEFORE_0_1_0 = ["d315fbf", "9272047"]
+RELEASES = [*BEFORE_0_1_0, "b390e59"]
+"""Oldest first. The third is 0.1.0."""
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
 
@@ -17,6 +19,7 @@ class Code:
 
     def __init__(self, name, folder, traces):
         self.name, self.folder, self._traces = name, folder, traces
+        self.is_before_0_1_0 = name in BEFORE_0_1_0
         path = [folder, folder / "guest", folder / "provisioner", HERE / "tracing"]
         self.env = {
             "PYTHONPATH": os.pathsep.join(map(str, path)),

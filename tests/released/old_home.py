@@ -5,12 +5,14 @@ that a later one has upgraded.
 """
 
 import json
+import os
 import shutil
+import subprocess
 
 from images.making import entry, layer
 from jupyter_client.session import Session
 from notebook_kernel import NotebookKernel
-from server.running import Server
+from server.running import ZEISH, Server
 
 SETTINGS = {"ZEISH_MEMORY": "2G", "ZEISH_VCPUS": "1", "ZEISH_PRELOAD": "false"}
 """The same for the command, the relay, the SDK and the server, so that one template serves them all."""
@@ -32,6 +34,8 @@ class OldHome:
         self.plain_spec, self.warm_spec = f"plain-{release.name}", f"warm-{release.name}"
         self.paused = {}
         """What `pause_sandbox.py` printed, for `embedded` and for `server`."""
+        self.refusal = self.refused_for = None
+        """How today's `zeish gc` ended beside a running kernel of the release, and that kernel's pid."""
 
     def fill(self, shared_home, default_image):
         self._write_images(shared_home, default_image)
@@ -39,6 +43,7 @@ class OldHome:
         self._take_snapshots()
         self._zeish("export", "old", self.archive)
         self._zeish("install", "--name", self.warm_spec, "--from-snapshot", "old")
+        self._write_output()
         self._begin_restart()
         self._pause_sandboxes()
 
@@ -77,10 +82,23 @@ class OldHome:
         finally:
             kernel.stop()
 
-    def _begin_restart(self):
-        kernel = self.kernel("restarted", self.release.env, self.restarted_connection(), autosnapshot="every")
+    def _write_output(self):
+        kernel = self.kernel("outputs", self.release.env)
         try:
-            kernel.start().run("step = 1; open('/root/step', 'w').write('one')")
+            kernel.start().run("open('made.csv', 'w').write('old')")
+            self.release.assert_ran_in(kernel.pid)
+        finally:
+            kernel.stop()
+
+    def _begin_restart(self):
+        kernel = self.kernel("restarted", self.release.env, self.restarted_connection())
+        try:
+            # As a setting it would outlast the restart, and 0.1.0 might save the new Python as one more step.
+            kernel.start().run("%autosnapshot every")
+            kernel.run("step = 1; open('/root/step', 'w').write('one')")
+            gc = [*ZEISH, "gc", "--automatic"]
+            self.refusal = subprocess.run(gc, env={**os.environ, **self.env}, capture_output=True, text=True)
+            self.refused_for = kernel.pid
             kernel.run("step = 2; open('/root/step', 'w').write('two')")
             self.release.assert_ran_in(kernel.pid)
             kernel.manager.shutdown_kernel(restart=True)

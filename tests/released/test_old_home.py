@@ -5,6 +5,7 @@ These tests are in one file so that one worker runs them, and fills each release
 
 import contextlib
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,11 +18,17 @@ from sdk.cells import begin
 from server.running import Server, until
 
 from zeish_kernel import InvalidArgumentException, PtySize, Sandbox, SandboxException, SandboxQuery
+from zeish_kernel.base import emulation
+from zeish_kernel.base.home import Home
 from zeish_kernel.images import squashfs
+from zeish_kernel.images.projects import Project
+from zeish_kernel.kernel import advice
+from zeish_kernel.vmm.qemu import program
 
 pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
 
 GUEST_FILE = "open(__import__('zeish_guest.shell.host').shell.host.__file__).read()"
+HAS_AVX2 = "'avx2' in open('/proc/cpuinfo').read()"
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +70,11 @@ def old_box(old, embedded):
         yield box
 
 
+@pytest.fixture
+def avx2_is_right(home):
+    return program.numbers(program.find(home, "qemu", "").version) >= emulation.AVX2_FROM
+
+
 def assert_whole(kernel):
     """It has the memory, the disk and the child process of the snapshot `old`."""
     assert kernel.value("data == b'ab' * (8 << 20), open('/root/kept').read()") == (True, "precious")
@@ -74,7 +86,6 @@ def test_a_snapshot_restores_forks_and_saves_again(old, start):
     kernel.run("%restore old")
     assert kernel.value(GUEST_FILE) == (old.release.folder / "guest/zeish_guest/shell/host.py").read_text()
     assert_whole(kernel)
-    assert "x86-64-v3 (supported" not in kernel.run("!/lib64/ld-linux-x86-64.so.2 --help").stdout
     kernel.run("data[0] = 0\nopen('result.txt', 'w').write('out')")
     assert [path.read_text() for path in kernel.cwd.rglob("result.txt")] == [
         "out"
@@ -107,13 +118,25 @@ def test_snapshots_are_listed_with_their_notebook_and_message(old, today):
     assert messages["old"] == "from before" and old.kept_clone in messages
 
 
-def test_a_restart_after_a_restore_keeps_the_disk(start):
-    kernel = start("saved")
-    kernel.run("%restore old")
-    kernel.run("open('/root/later', 'w').write('since')")
+def test_a_restart_after_a_restore_keeps_the_disk_and_leaves_a_faulty_cpu(old, start, avx2_is_right):
+    kernel, had_avx2 = start("saved"), not old.release.is_before_0_1_0
+    for _ in range(2):
+        said = (
+            kernel.run("%restore old").stderr + kernel.run("open('/root/later', 'w').write('since')").stderr
+        )
+        assert said.count(advice.MISCOMPUTES) == (had_avx2 and not avx2_is_right)
+    assert kernel.value(HAS_AVX2) == had_avx2
     kernel.restart()
+    assert advice.MISCOMPUTES not in kernel.run("pass").stderr
+    assert kernel.value(HAS_AVX2) == avx2_is_right
     found = kernel.value("'data' in dir(), open('/root/kept').read(), open('/root/later').read()")
     assert found == (False, "precious", "since")
+
+
+def test_a_running_kernel_of_the_release_kept_the_home_to_itself(old):
+    """The next test shows that it went on, and that it lost no automatic snapshot."""
+    assert old.refusal.returncode == 1
+    assert re.search(rf"Another version .* \(process {old.refused_for}\)", old.refusal.stderr)
 
 
 def test_the_next_relay_of_a_restart_finds_the_disk_and_the_undo_history(old, start):
@@ -121,8 +144,30 @@ def test_the_next_relay_of_a_restart_finds_the_disk_and_the_undo_history(old, st
     assert kernel.value("'step' in dir(), open('/root/step').read()") == (False, "two")
     kernel.run("%undo")
     assert kernel.value("step, open('/root/step').read()") == (2, "two")
-    kernel.run("%undo")
+    shown = kernel.run("%undo").shown
     assert kernel.value("step, open('/root/step').read()") == (1, "one")
+    if not old.release.is_before_0_1_0:  # version 2 of the history has the cells too
+        assert "Undid [3] step = 2" in shown
+
+
+def test_the_ledger_still_tells_an_output_from_a_file_of_the_users(start):
+    kernel = start("outputs")
+    assert kernel.value("open('made.csv').read()") == "old"
+    kernel.run("open('made.csv', 'w').write('new')")
+    found = {str(path.relative_to(kernel.cwd)): path.read_text() for path in kernel.cwd.rglob("*.csv")}
+    assert found == {"made.csv": "new", "zeish-out/work/made.csv": "new"}
+
+
+def test_a_project_keeps_its_environment(old):
+    if old.release.is_before_0_1_0:
+        pytest.skip("It had no projects")
+    (root := old.folder / "project").mkdir()
+    (root / "requirements.txt").write_text("scipy")
+    old.release.program("write_project", cwd=root, env=old.env)
+    project = Project.around(Home(old.path), root / "notebooks", root)
+    assert project.plain_image("default") == project.plain_image("tiny") == project.image
+    assert project.kept(project.image) == {"six": "1.17.0"}
+    assert (project.record.digest, project.record.imports) == (project.digest(), ["scipy"])
 
 
 def test_an_archive_brings_its_snapshot_and_image_to_an_empty_home(old, today, start):
@@ -187,8 +232,15 @@ def test_a_paused_sandbox_wakes_whole(old, embedded, place):
                 theirs = e2b.Sandbox.connect(box.sandbox_id, sandbox_url=server.url, **access)
                 assert theirs.files.write("by-e2b", "x").path == "/home/user/by-e2b"
                 assert theirs.commands.run("cat by-e2b").stdout == "x"
-            with pytest.raises(InvalidArgumentException, match="earlier release, which has no terminals"):
-                box.pty.create(PtySize(24, 80))
+            if old.release.is_before_0_1_0:
+                with pytest.raises(InvalidArgumentException, match="which has no terminals"):
+                    box.pty.create(PtySize(24, 80))
+            else:
+                assert box.run_code("y", context=ids["context"]).text == "7"
+                terminal, shown = box.pty.connect(ids["terminal"]), []
+                terminal.send_stdin("echo $word before; exit\n")
+                terminal.wait(on_pty=shown.append)
+                assert b"typed before" in b"".join(shown)
             box.restore("base")
             assert box.run_code("x").text == "41"
 
@@ -218,18 +270,33 @@ def test_an_old_sandboxd_keeps_a_cells_envs_out_of_its_copies(old, embedded):
             assert [run.text for run in (cell.result(), clone.run_code(seen))] == ["'once'", None]
 
 
-def test_an_old_sandboxd_stops_with_its_python_until_a_restore(old, old_box):
+def test_each_restore_of_a_sandbox_with_a_faulty_cpu_says_so(old, old_box, avx2_is_right):
+    def warnings():
+        return "".join(old_box.run_code("x").logs.stderr).count(advice.MISCOMPUTES)
+
+    is_faulty = not (old.release.is_before_0_1_0 or avx2_is_right)
+    assert (warnings(), warnings()) == (is_faulty, 0)
+    old_box.restore(old.paused["embedded"]["snapshot"])
+    assert warnings() == is_faulty
+
+
+def test_a_restore_brings_back_an_old_sandbox_whose_python_has_ended(old, old_box):
     assert old_box.run_code("import os; os._exit(3)").error
-    until(lambda: not old_box.is_running())
-    assert old_box.get_info().state == "stopped"
+    if old.release.is_before_0_1_0:  # its sandboxd ends with its Python
+        until(lambda: not old_box.is_running())
+        assert old_box.get_info().state == "stopped"
+    else:
+        assert old_box.run_code("'x' in dir()").text == "False"
     old_box.restore(old.paused["embedded"]["snapshot"])
     assert (old_box.get_info().state, old_box.run_code("x").text) == ("running", "41")
 
 
-def test_an_old_sandboxd_refuses_code_contexts_and_lives_on(old_box):
-    with pytest.raises(SandboxException) as creating:
-        old_box.create_code_context()
-    with pytest.raises(SandboxException) as restarting:
-        old_box.restart_code_context("default")
-    assert "earlier release" in creating.value.cause and "earlier release" in restarting.value.cause
+def test_an_old_sandboxd_starts_a_code_context_or_refuses_and_lives_on(old, old_box):
+    if old.release.is_before_0_1_0:
+        with pytest.raises(SandboxException, match="no contexts"):
+            old_box.create_code_context()
+        with pytest.raises(SandboxException, match="no contexts"):
+            old_box.restart_code_context("default")
+    else:
+        assert old_box.run_code("'x' in dir()", context=old_box.create_code_context()).text == "False"
     assert old_box.run_code("x").text == "41"
