@@ -168,20 +168,40 @@ def test_repair_rebuilds_a_layer_from_its_cached_memory_file(store):
     assert [content_of(store, node) for node, _ in saved] == [content for _, content in saved]
 
 
-def test_layers_from_an_earlier_release_open_and_can_be_given_checksums(store):
-    node, content = save(ModelMachine(store), "a")
+def strip_checksums(store):
+    """Name the files as they were before 0.1.0."""
     for path in list(store.files.iterdir()):
         path.rename(path.with_suffix(""))
-        store.db.connection.execute("UPDATE layers SET file = ? WHERE file = ?", (path.stem, path.name))
-    assert content_of(store, node) == content
-    assert len(check(store).without_checksum) == 2
+        for table, column in (("layers", "file"), ("nodes", "attachment")):
+            query = f"UPDATE {table} SET {column} = ? WHERE {column} = ?"
+            store.db.connection.execute(query, (path.stem, path.name))
 
-    assert not repair(store)[1].without_checksum
-    assert content_of(store, node) == content
-    time.sleep(0.02)
-    damage.flip(damage.top_layer(store, node, "disk"))
-    with pytest.raises(SnapshotDamaged):
-        store.verify(node)
+
+def test_files_from_before_0_1_0_get_checksums_at_open_even_after_a_failed_try(store, monkeypatch):
+    node, content = save(ModelMachine(store), "a")
+    store.attach([node], b"results")
+    strip_checksums(store)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("zeish_kernel.store.store.fsync", lambda path: 1 / 0)
+        Store(store.home)
+    with Store(store.home) as upgraded:
+        gc.collect(upgraded)
+        assert [bool(path.suffix) for path in store.files.iterdir()] == [True] * 3 and check(upgraded).clean
+        assert (content_of(upgraded, node), upgraded.attachment(node)) == (content, b"results")
+        time.sleep(0.02)
+        damage.flip(damage.top_layer(upgraded, node, "disk"))
+        with pytest.raises(SnapshotDamaged):
+            upgraded.verify(node)
+
+
+@pytest.mark.parametrize("harm", [lambda path: os.truncate(path, 10), os.unlink], ids=["cut", "missing"])
+def test_a_broken_file_from_before_0_1_0_gets_no_checksum_and_harms_no_other(store, harm):
+    (broken, _), (whole, content) = (save(ModelMachine(store), name) for name in "ab")
+    strip_checksums(store)
+    (path := damage.top_layer(store, broken, "memory")).chmod(0o600)
+    harm(path)
+    with Store(store.home) as upgraded:
+        assert check(upgraded).files == [path.name] and content_of(upgraded, whole) == content
 
 
 def test_a_chain_may_be_longer_than_the_limit_on_open_files(store):

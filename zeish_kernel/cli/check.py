@@ -45,9 +45,6 @@ def _findings(store: Store, report: Report) -> Iterator[str]:
 
 
 def _advice(report: Report, *, repaired: bool) -> Iterator[str]:
-    if report.without_checksum:
-        count = len(report.without_checksum)
-        yield f"{count} files from before 0.1.0 have no checksum. `zeish check --repair` gives them one."
     if report.clean:
         yield f"Checked the database and {report.checked} files. Nothing is damaged."
     elif not repaired:

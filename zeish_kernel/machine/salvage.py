@@ -39,7 +39,7 @@ def _merge(store: Store, layers: list[Path], top: Path, size: int, target: Path)
     from zeish_kernel.store.chain import Chain
     from zeish_kernel.store.qcow2 import Qcow2Writer
 
-    for layer in layers:
+    for layer in filter(layer_files.named_checksum, layers):  # a link made before 0.2.0 may name none
         layer_files.verify(store.stamps, layer)
     with Chain("disk", [*layers, top]) as chain, Qcow2Writer(target, size) as writer:
         chain.merge_into(writer)

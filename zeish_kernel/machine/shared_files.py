@@ -40,8 +40,8 @@ class SharedFiles:
         if not rescue:
             store.verify(node, memory=memory)
         self.layers = [f"shared/{name}" for name in store.link_disk(node.disk, folder / "shared")]
-        checksums = {layer: layer_files.named_checksum(folder / layer) for layer in self.layers}
-        self._checksums = {driver.IMAGE: image.id, **{name: one for name, one in checksums.items() if one}}
+        self._checksums = {driver.IMAGE: image.id}
+        self._checksums |= {layer: layer_files.named_checksum(folder / layer) for layer in self.layers}
         if memory and node.memory:
             link, layer = folder / driver.MEMORY, node.memory
             if overlays:
@@ -50,7 +50,7 @@ class SharedFiles:
                 self._memory = memory_files.checkout(store, node, link)
             self._checksums[driver.MEMORY] = layer
             for stretch in self.overlay.stretches if self.overlay else ():
-                if checksum := layer_files.named_checksum(Path(stretch.file)):
+                if checksum := layer_files.named_checksum(Path(stretch.file)):  # zeros have no file
                     self._checksums[f"shared/{stretch.file}"] = checksum
 
     @property

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
-from zeish_kernel.errors import SnapshotDamaged, StoreDamaged
+from zeish_kernel.errors import StoreDamaged
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.store import layer_files, memory_files, mirror, names, scopes
-from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.connection import damaged
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.schema import MIRRORED
-from zeish_kernel.store.store import Layer, Store
+from zeish_kernel.store.store import Store
 
 
 @dataclass
@@ -42,8 +41,6 @@ class Report:
     linux: list[str] = field(default_factory=list)
     """Damaged files of the Linux that new machines boot."""
     snapshots: list[Affected] = field(default_factory=list)
-    without_checksum: list[str] = field(default_factory=list)
-    """Files from before 0.1.0, of which only the structure was checked."""
     checked: int = 0
     """How many files were read."""
 
@@ -111,25 +108,15 @@ def _check_database(store: Store, report: Report) -> list[Node]:
 
 
 def _check_files(store: Store, report: Report, progress: Progress, afresh: bool) -> None:
-    db = store.db.connection
-    layers = [Layer(*row) for row in db.execute("SELECT id, kind, parent, file, bytes FROM layers")]
-    kinds = {layer.file: layer.kind for layer in layers}
-    attachments = db.execute("SELECT DISTINCT attachment FROM nodes WHERE attachment IS NOT NULL")
-    files = [*kinds, *(name for (name,) in attachments)]
+    query = "SELECT file FROM layers UNION SELECT attachment FROM nodes WHERE attachment IS NOT NULL"
+    files = [name for (name,) in store.db.connection.execute(query)]
     for number, name in enumerate(files, 1):
         progress(f"Checking file {number} of {len(files)}")
         path = store.files / name
         if afresh:
             store.stamps.drop(path)
         report.checked += 1
-        try:
-            layer_files.verify(store.stamps, path)
-            if not layer_files.named_checksum(path):
-                if name in kinds:
-                    with Chain(kinds[name], [path]) as chain:
-                        chain.blocks()
-                report.without_checksum.append(name)
-        except SnapshotDamaged:
+        if not layer_files.is_whole(store.stamps, path):
             report.files.append(name)
 
 

@@ -1,7 +1,6 @@
 """The store's immutable files: layers and attachments. Each has its checksum in its name.
 
 The checksum is XXH3, 128 bits. One that starts with `h` takes the first 4 KiB last, as a memory layer is written.
-A file from before 0.1.0 has none.
 """
 
 from __future__ import annotations
@@ -60,8 +59,7 @@ def admit(stamps: Stamps, file: Sealed, folder: Path) -> tuple[str, int]:
 
 
 def is_whole(stamps: Stamps, path: Path) -> bool:
-    if not (expected := named_checksum(path)):
-        return path.exists()
+    expected = named_checksum(path)
     header_last = expected.startswith(HEADER_LAST)
     return stamps.verify(path, expected, lambda path: checksum(path, header_last=header_last) == expected)
 

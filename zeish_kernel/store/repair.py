@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 
 from zeish_kernel.base.files import fsync
@@ -64,10 +63,6 @@ def _mend(store: Store, report: Report) -> Iterator[str]:
         yield f"Moved {len(report.images)} damaged images to {aside}. Build or import them again."
     if report.linux and (fetched := linux.fetched(store.home)):
         yield f"Moved the damaged Linux to {set_aside(store, [fetched.vmlinux.parent])}. The next start fetches it."
-    for name in report.without_checksum:
-        _add_checksum(store, name)
-    if report.without_checksum:
-        yield f"Gave checksums to {len(report.without_checksum)} files from before 0.1.0, as they are now."
 
 
 def _replace_chain(store: Store, layer: str) -> bool:
@@ -85,15 +80,3 @@ def _replace_chain(store: Store, layer: str) -> bool:
             (name, size, layer),
         )
     return True
-
-
-def _add_checksum(store: Store, old: str) -> None:
-    if not (store.files / old).exists():  # collected meanwhile
-        return
-    os.link(store.files / old, twin := store.scratch())
-    sealed = layer_files.seal(twin)
-    with store.db.transaction(durable=True) as db:
-        name, _ = store.admit(sealed)
-        fsync(store.files)
-        db.execute("UPDATE layers SET file = ? WHERE file = ?", (name, old))
-        db.execute("UPDATE nodes SET attachment = ? WHERE attachment = ?", (name, old))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
-from zeish_kernel.base.locks import OwnedFolder, holders, is_held
+from zeish_kernel.base.locks import OwnedFolder, holders, is_held, locked
 from zeish_kernel.base.stamps import Stamps, boot_id
 from zeish_kernel.errors import HostError, SnapshotError, SnapshotNotFound, StoreFull
 from zeish_kernel.store import layer_files, pin_files
@@ -36,6 +36,8 @@ RESERVE = 64 << 20
 
 _OURS = f"-{FORMAT}"
 """Ends the name of an owner that uses this format. In 0.1.0 it was `-l-m`, and before that there was none."""
+_WITHOUT_CHECKSUM = """SELECT file, kind FROM layers WHERE file NOT LIKE '%.%'
+    UNION SELECT attachment, NULL FROM nodes WHERE attachment NOT LIKE '%.%'"""
 
 _THREADS = ThreadPoolExecutor(8, "zeish-store")
 """Apart from asyncio's own, which waits for the lock would use up."""
@@ -398,6 +400,29 @@ class Store:
         if not self.db.connection.execute("SELECT 1 FROM layers LIMIT 1"):
             self.mirror.audit()
         self._drop_unsynced()
+        if self.db.connection.execute(_WITHOUT_CHECKSUM):
+            with self.needing_room(), locked(self.folder / "upgrade.lock"):
+                for name, kind in self.db.connection.execute(_WITHOUT_CHECKSUM):
+                    self._add_checksum(self.files / name, kind)
+            self.sync()
+
+    def _add_checksum(self, old: Path, kind: Kind | None) -> None:
+        """Migrate a file from before 0.1.0. One that can't be read gets none, and so counts as damaged."""
+        from zeish_kernel.store.chain import Chain
+
+        try:
+            if kind:
+                with Chain(kind, [old]) as chain:
+                    chain.blocks()
+            new = old.with_name(f"{old.name[:16]}.{layer_files.checksum(old)}")
+        except (SnapshotError, OSError):
+            return
+        with self.db.transaction(durable=True) as db:
+            new.unlink(missing_ok=True)  # a killed process may have got this far
+            new.hardlink_to(old)
+            fsync(self.files)
+            db.execute("UPDATE layers SET file = ? WHERE file = ?", (new.name, old.name))
+            db.execute("UPDATE nodes SET attachment = ? WHERE attachment = ?", (new.name, old.name))
 
     def _drop_unsynced(self) -> None:
         """After a power cut, forget whatever rests on a layer that may not have reached the disk."""
