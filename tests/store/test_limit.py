@@ -105,12 +105,11 @@ def test_a_live_kernel_keeps_its_last_undo_step_and_what_it_runs_on(store):
     assert enforce(store, 1) == set()
 
 
-def test_automatic_snapshots_from_before_0_1_0_keep_their_lifetime(store, ended, monkeypatch):
+def test_automatic_snapshots_from_before_0_1_0_count_like_any_other(store, ended, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(store_module, "_OURS", "")
         earlier, _ = ended(Ref("a", "auto"))
-    ended(Ref("a", "auto"))
-    assert enforce(store, 1) == {earlier.id}
+    assert enforce(store, 1 << 40) == {earlier.id} and enforce(store, 1) == set()
 
 
 def test_the_kinds_add_up_to_what_is_on_the_disk(store, ended):

@@ -35,7 +35,7 @@ RESERVE = 64 << 20
 """Space held back, and given up when the disk fills, so that machines can go on and restore."""
 
 _OURS = f"-{FORMAT}"
-"""Ends the name of an owner that uses this format. In 0.1.0 it was `-l-m`, and before that there was none."""
+"""Ends the name of an owner that uses this format."""
 _WITHOUT_CHECKSUM = """SELECT file, kind FROM layers WHERE file NOT LIKE '%.%'
     UNION SELECT attachment, NULL FROM nodes WHERE attachment NOT LIKE '%.%'"""
 

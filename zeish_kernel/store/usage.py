@@ -38,8 +38,8 @@ class Item:
 
     @property
     def is_limited(self) -> bool:
-        """Whether `store_limit` counts it. An owner with no suffix is from before 0.1.0, and was promised 7 days."""
-        return self.kind in ("templates", MEMORY_FILES) or (self.kind == "automatic" and "-" in self.owner)
+        """Whether `store_limit` counts it."""
+        return self.kind in ("templates", "automatic", MEMORY_FILES)
 
 
 def items(store: Store) -> list[Item]:
@@ -50,7 +50,7 @@ def items(store: Store) -> list[Item]:
         pinned = db.execute("SELECT DISTINCT node FROM pins")
     found = [Item(KINDS[kind], scope, node, 0, *rest) for kind, scope, node, *rest in rows]
     order = list(KINDS.values())
-    found.sort(key=lambda item: (order.index(item.kind), item.is_limited))
+    found.sort(key=lambda item: order.index(item.kind))
     found += [Item(RUNNING, "", node, 0) for (node,) in pinned]
     for item in found:
         for layer in heads.get(item.id, ()):
