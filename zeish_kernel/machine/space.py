@@ -36,7 +36,7 @@ class Space:
         self._asked = False
 
     async def find_free_pages(self) -> None:
-        """Let the driver read which pages are free. A sandboxd from an earlier release can't say where."""
+        """Let the driver read which pages are free. A sandboxd from before 0.1.0 can't say where."""
         memory = self._driver.memory
         async with self._asking:
             if not self._asked and _PAGE_RECORDS in self._link.abilities:

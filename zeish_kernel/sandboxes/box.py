@@ -66,7 +66,7 @@ class Box:
         """Refuses by name what the sandboxd in an old snapshot would silently leave out."""
         if service not in self.machine.link.abilities:
             raise InvalidArgumentException(
-                f"This sandbox is from a snapshot of an earlier release, which has no {feature}",
+                f"This sandbox is from a snapshot made before 0.1.0, which has no {feature}",
                 "copy its files into a new sandbox",
             )
         return self.machine

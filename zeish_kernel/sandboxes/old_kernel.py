@@ -1,4 +1,4 @@
-"""Has a kernel from an earlier release read a request's variables, as today's does."""
+"""Has a kernel from before 0.1.0 read a request's variables, as today's does."""
 
 from __future__ import annotations
 
