@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 
 from zeish_kernel.store import memory_files
-from zeish_kernel.store.store import Store, knows_limit
+from zeish_kernel.store.store import Store
 
 KINDS = {
     "template": "templates",
@@ -38,10 +38,8 @@ class Item:
 
     @property
     def is_limited(self) -> bool:
-        """Whether `store_limit` counts it. Earlier releases promised their automatic snapshots a lifetime."""
-        return self.kind in ("templates", MEMORY_FILES) or (
-            self.kind == "automatic" and knows_limit(self.owner)
-        )
+        """Whether `store_limit` counts it."""
+        return self.kind in ("templates", "automatic", MEMORY_FILES)
 
 
 def items(store: Store) -> list[Item]:
@@ -52,7 +50,7 @@ def items(store: Store) -> list[Item]:
         pinned = db.execute("SELECT DISTINCT node FROM pins")
     found = [Item(KINDS[kind], scope, node, 0, *rest) for kind, scope, node, *rest in rows]
     order = list(KINDS.values())
-    found.sort(key=lambda item: (order.index(item.kind), item.is_limited))
+    found.sort(key=lambda item: order.index(item.kind))
     found += [Item(RUNNING, "", node, 0) for (node,) in pinned]
     for item in found:
         for layer in heads.get(item.id, ()):
