@@ -240,9 +240,8 @@ class Context:
 
     async def number(self, cell: Cell) -> None:
         """Begin a cell that no kernel gets. The kernel then leaves its number out."""
-        cell.count = self.last_count + 1
         if not cell.silent:
-            self._next_count = cell.count + 1
+            cell.count, self._next_count = self.last_count + 1, self.last_count + 2
             began = {"code": cell.code, "execution_count": cell.count}
             await self._heard("iopub", Message.new("execute_input", began, cell.request))
 

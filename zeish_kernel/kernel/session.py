@@ -197,6 +197,7 @@ class Session:
         await self.default.number(cell)
         if request["op"] == "snapshot":  # it holds the host's latest files, as after any cell
             await cell.interruptibly(self.default.hooks.before(cell))
+            await self.workspace.after_cell(self.machine, self.say, no_files=True)
         cell.state = State.RUNNING
         if answer := await self._magics(self, cell, Reply(request, [])):
             await self.default.frontend.show(field_of(answer.data, "show"), cell.request)

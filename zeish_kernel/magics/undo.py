@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Container
 from itertools import pairwise
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import SnapshotNotFound
-from zeish_kernel.kernel.cell import Cell
+from zeish_kernel.kernel.cell import Cell, Interrupted
 from zeish_kernel.kernel.history import History, Route
 from zeish_kernel.kernel.moves import NeedsReplay, Rewound
 from zeish_kernel.kernel.session import Session
@@ -46,7 +47,9 @@ async def undo(session: Session, cell: Cell, fields: Fields) -> None:
         how = _replaying_magic(session.history, error.route)
         raise SnapshotNotFound(missing(error.route), f"{how} {offer(session.history, error.route)}") from None
     undone = None if went.undone is None else [step for step in went.undone if step is not own]
-    note = await cell.interruptibly(caveat(session, went))
+    note = "The check was interrupted, so any of them may differ from the first time." * bool(went.replayed)
+    with contextlib.suppress(Interrupted):
+        note = await cell.interruptibly(caveat(session, went))
     if went.replayed:
         note = f"Ran {view.numbers(went.replayed)} again. {note}".strip()
     elif undone and not note and all(map(looking.only_looks, undone)):
