@@ -7,10 +7,11 @@ from pathlib import Path
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.images import catalog
+from zeish_kernel.images.build import builder
 
 if __name__ == "__main__":
     home = Home(Path(sys.argv[1]))
     while not catalog.exists(home, "default"):  # by then the system packages are there too
         time.sleep(1)
     for name in ("interpreter", "desktop"):
-        catalog.ensure(home, name, quiet)
+        builder.ensure(home, name, quiet)

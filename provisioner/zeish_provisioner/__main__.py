@@ -48,12 +48,12 @@ async def _serve(
         with pool:
             pool.send(b"t")
 
-    from zeish_provisioner import backend
+    from zeish_provisioner import choice
     from zeish_provisioner.relay import Relay
     from zeish_provisioner.restart import RestartChannel
 
     spec = Path(spec_file) if (spec_file := _option("--spec")) else None
-    kernel = backend.create(connection_file, sockets.key, _option("--config"), spec, spares, orders)
+    kernel = choice.create(connection_file, sockets.key, _option("--config"), spec, spares, orders)
     try:
         return await Relay(sockets, kernel, RestartChannel(provisioner) if provisioner else None).run()
     finally:

@@ -20,6 +20,7 @@ from zeish_kernel.store.store import Store
 from zeish_provisioner.local import upgraded_since
 
 _MODULES = (
+    "zeish_provisioner.choice",
     "zeish_provisioner.relay",
     "zeish_provisioner.sockets",
     "zeish_kernel.workspace.file_sync",

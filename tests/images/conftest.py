@@ -5,7 +5,8 @@ import re
 import pytest
 
 from zeish_kernel.base.home import Home
-from zeish_kernel.images import catalog, squashfs
+from zeish_kernel.images import squashfs
+from zeish_kernel.images.build import builder
 
 BULK = (
     r"usr/local/lib/python[\d.]+/dist-packages/"
@@ -26,7 +27,7 @@ def empty_home(tmp_path, monkeypatch):
 def slim(home, tmp_path_factory):
     """A layer with a shell, apt, and a Python with ipykernel: the default image less its bulk."""
     folder = tmp_path_factory.mktemp("slim")
-    tree = squashfs.read(catalog.ensure(home, "default").root, folder)
+    tree = squashfs.read(builder.ensure(home, "default").root, folder)
     for path, _ in list(tree.walk()):
         parent, _, name = path.rpartition("/")
         if re.fullmatch(BULK, path):

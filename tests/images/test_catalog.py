@@ -48,7 +48,7 @@ def test_adopting_the_same_file_again_changes_nothing(empty_home):
 @pytest.mark.parametrize(("name", "why"), [("absent", "zeish image build absent"), ("../x", "can't name")])
 def test_a_bad_name_gets_a_cure(empty_home, name, why):
     with pytest.raises(ImageError, match=why):
-        catalog.ensure(empty_home, name)
+        builder.ensure(empty_home, name)
 
 
 def test_a_record_of_another_format_is_refused(empty_home):
@@ -68,7 +68,7 @@ def test_callers_at_once_build_once(empty_home, monkeypatch):
 
     monkeypatch.setattr(builder, "build", build)
     with ThreadPoolExecutor(4) as pool:
-        images = list(pool.map(lambda _: catalog.ensure(empty_home, "default"), range(4)))
+        images = list(pool.map(lambda _: builder.ensure(empty_home, "default"), range(4)))
     assert builds == ["default"]
     assert images == [images[0]] * 4
 
@@ -87,8 +87,8 @@ def test_only_a_dead_builds_folder_is_swept(empty_home):
 def test_finding_an_image_imports_nothing_heavy(empty_home):
     add(empty_home, b"one", "default")
     script = (
-        "import sys; from zeish_kernel.base.home import Home; from zeish_kernel.images import catalog, linux;"
-        "catalog.ensure(Home(), 'default'); print(*sys.modules)"
+        "import sys; from zeish_kernel.base.home import Home; from zeish_kernel.machine import choice;"
+        "choice.find_image(Home(), 'default', print); print(*sys.modules)"
     )
     loaded = set(tool(sys.executable, "-c", script).split())
     assert "zeish_kernel.images.catalog" in loaded

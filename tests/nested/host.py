@@ -25,6 +25,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import is_held, locked
 from zeish_kernel.base.microvm import MACHINE
 from zeish_kernel.images import catalog
+from zeish_kernel.images.build import builder
 from zeish_kernel.images.linux import ensure as ensure_linux
 from zeish_kernel.images.records import Linux
 
@@ -89,7 +90,7 @@ class NestedHost:
     def running(self, home: Home, *, memory_gib: int = 6) -> Iterator[None]:
         """Keep it up. Its own home starts with the Linux and the default image of `home`."""
         linux, folder = ensure_linux(home, print), self.folder
-        image = catalog.verified(home, catalog.ensure(home, "default", print).id)
+        image = catalog.verified(home, builder.ensure(home, "default", print).id)
         root_file = image.root.relative_to(home.path)
         parts = ("linux", "images/names/default.json", root_file, root_file.with_suffix(".json"))
         seed = {f"home/{part}": home.path / part for part in parts}

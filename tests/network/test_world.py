@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from zeish_kernel.images import catalog, linux
+from zeish_kernel.images import linux
+from zeish_kernel.images.build import builder
 
 HERE = Path(__file__).parent
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800), pytest.mark.xdist_group("world")]
 
 
 def copy_images(home, target):
-    image = catalog.ensure(home, "default")
+    image = builder.ensure(home, "default")
     linux.ensure(home)
 
     def skipped(parent, names):

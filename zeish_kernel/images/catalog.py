@@ -8,7 +8,6 @@ from pathlib import Path
 from zeish_kernel.base.files import fsync
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
-from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.base.stamps import Stamps
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import stored
@@ -49,16 +48,9 @@ def find(home: Home, name: str) -> Image:
     return image
 
 
-def ensure(home: Home, name: str, progress: Progress = quiet) -> Image:
-    """Find an image. A built-in one that is missing is built first, once however many ask."""
-    if name in BUILT_IN and not _is_whole(home, name):
-        lock = home.folder("images", "locks") / name
-        with locked(lock, waiting=lambda: progress(f"Waiting for another process to build image {name}")):
-            if not _is_whole(home, name):
-                from zeish_kernel.images.build import builder, recipes
-
-                return builder.build(home, name, recipes.BUILT_IN[name], progress)
-    return find(home, name)
+def is_unbuilt(home: Home, name: str) -> bool:
+    """Whether it is a built-in image that this home lacks."""
+    return name in BUILT_IN and not _is_whole(home, name)
 
 
 def announce_older_default(home: Home) -> bool:

@@ -15,6 +15,7 @@ from zeish_kernel.base.sizes import host_memory
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import HostError, SnapshotMismatch
 from zeish_kernel.images import catalog, linux
+from zeish_kernel.images.records import Image
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.records import Hardware, Node, Platform, Vmm
@@ -52,6 +53,14 @@ def size(settings: Settings, vmm: Vmm) -> tuple[int, int]:
     return settings.memory or memory, settings.vcpus or vcpus
 
 
+def find_image(home: Home, name: str, progress: Progress) -> Image:
+    if not catalog.is_unbuilt(home, name):
+        return catalog.find(home, name)
+    from zeish_kernel.images.build import builder  # too heavy for every start
+
+    return builder.ensure(home, name, progress)
+
+
 async def platform(runtime: Runtime) -> Platform:
     """What a new machine would be made of. The image and Linux are built if they are missing."""
     home, settings, progress = runtime.home, runtime.settings, runtime.progress
@@ -61,7 +70,7 @@ async def platform(runtime: Runtime) -> Platform:
         isolation = driver_class(vmm.name).isolation
         runtime.notify(f"Kernels here run on {describe(vmm)}, because {reason}. Each has {isolation}.")
         said.touch()
-    image = await asyncio.to_thread(catalog.ensure, home, runtime.image(), progress)
+    image = await asyncio.to_thread(find_image, home, runtime.image(), progress)
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
     hardware = Hardware(*size(settings, vmm), settings.disk, support.find(home).devices)
     return Platform(vmm, hardware, image.id, image.name, kernel.release, wire.VERSION)

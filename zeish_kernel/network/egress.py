@@ -20,8 +20,8 @@ from zeish_kernel.base.programs import require
 from zeish_kernel.errors import HostError
 from zeish_kernel.network import rules
 from zeish_kernel.network.judge import Judge, own_addresses
-from zeish_kernel.vmm.driver import TAP
 from zeish_kernel.vmm.launch import Process
+from zeish_kernel.vmm.layout import TAP
 
 _NS_GET_USERNS = 0xB701
 _ROOT = Path("/")

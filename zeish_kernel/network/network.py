@@ -82,7 +82,7 @@ class Network:
             return
         self._list_listeners()
         if self._service:
-            await self._service.follow_policy()
+            await self._service.follow(policy, self.listeners)
         if set(self.listeners) != before:
             try:
                 await self.machine.call("network.listen", {"doors": self.listeners})
@@ -123,12 +123,14 @@ class Network:
                     host = await asyncio.to_thread(_read_host)
                     from zeish_kernel.network.service import NetworkService
 
-                    self._service = NetworkService(self, channel, host)
+                    self._service = NetworkService(
+                        self.machine, channel, host, self.policy, self.listeners, self.routed, self._fall_back
+                    )
                 await self._service.handle(event)
         if not self._greeting.done():
             self._greeting.set_result(Reply({}, []))
 
-    async def fall_back(self, cause: str) -> None:
+    async def _fall_back(self, cause: str) -> None:
         """The gateway failed, so send pip and apt through the proxy."""
         self._no_route = cause
         if not self.policy.closed:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from zeish_kernel.base.addresses import NOT_PUBLIC_4, NOT_PUBLIC_6, Address
 from zeish_kernel.network.policy import Policy, Range
-from zeish_kernel.vmm.driver import TAP
+from zeish_kernel.vmm.layout import TAP
 
 TABLE = "inet zeish"
 UPLINK = "out0"

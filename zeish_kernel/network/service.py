@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import socket
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 from zeish_kernel.base.addresses import Address, Endpoint
 from zeish_kernel.base.deadlines import patience
@@ -14,37 +14,46 @@ from zeish_kernel.base.proxy.streams import PIECE, dial, join
 from zeish_kernel.errors import GuestError, HostError
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import dns, guest_setup, proxy
+from zeish_kernel.network.attachment import AttachedMachine
 from zeish_kernel.network.egress import Egress
 from zeish_kernel.network.indexes import HostIndexes
 from zeish_kernel.network.judge import Judge
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.network.streams import GuestStream
 
-if TYPE_CHECKING:
-    from zeish_kernel.network.network import Network
-
 MAX_CONNECTIONS = 128
 MAX_LOOKUPS = 8
 
 
 class NetworkService:
-    def __init__(self, network: Network, channel: Channel, host: HostIndexes) -> None:
-        self._network = network
-        self._machine = network.machine
+    def __init__(
+        self,
+        machine: AttachedMachine,
+        channel: Channel,
+        host: HostIndexes,
+        policy: Policy,
+        listeners: list[Endpoint],
+        routed: bool,
+        fall_back: Callable[[str], Awaitable[None]],
+    ) -> None:
+        """`fall_back` is told why a gateway was lost."""
+        self._machine = machine
         self._channel = channel
         self._host = host
+        self._indexes = [index.endpoint for index in host.indexes]
+        self._policy = policy.with_indexes(self._indexes)
         self._judge = Judge(self._policy)
+        self._listeners = listeners
+        self._routed = routed
+        self._fall_back = fall_back
         self._egress: Egress | None = None
         self._gateway: asyncio.Task[None] | None = None
         self._connections: set[asyncio.Task[None]] = set()
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
-    @property
-    def _policy(self) -> Policy:
-        return self._network.policy.with_indexes([index.endpoint for index in self._host.indexes])
-
-    async def follow_policy(self) -> None:
+    async def follow(self, policy: Policy, listeners: list[Endpoint]) -> None:
         """The filter cuts what the network's new policy doesn't admit. Connections over the link all end."""
+        self._listeners, self._policy = listeners, policy.with_indexes(self._indexes)
         if self._gateway:
             await asyncio.shield(self._gateway)
         self._judge.follow(self._policy)
@@ -63,7 +72,7 @@ class NetworkService:
             await self._lookups.acquire()
             spawn(self._look_up(question, event.data.get("client")))
         elif op == "connection" and type(number := event.data.get("number")) is int:
-            named = (one for one in self._network.listeners if list(one) == event.data.get("door"))
+            named = (one for one in self._listeners if list(one) == event.data.get("door"))
             listener = next(named, None)
             if listener and len(self._connections) < MAX_CONNECTIONS:
                 self._connections.add(carrying := spawn(self._carry(number, listener)))
@@ -72,7 +81,7 @@ class NetworkService:
                 await self._channel.send({"op": "busy", "number": number})
 
     def _want_gateway(self) -> None:
-        if self._network.routed and not self._gateway:
+        if self._routed and not self._gateway:
             self._gateway = self._machine.tasks.spawn(self._start_gateway())
 
     async def _start_gateway(self) -> None:
@@ -101,7 +110,7 @@ class NetworkService:
         await self.stop()
         cause = error.summary if isinstance(error, HostError) else str(error)
         with contextlib.suppress(GuestError):
-            await self._network.fall_back(cause or "its set-up timed out")
+            await self._fall_back(cause or "its set-up timed out")
             await self._channel.send({"op": "unrouted"})
 
     async def _addresses(self, name: str) -> tuple[int, list[Address]]:

@@ -6,18 +6,12 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from zeish_kernel.base.locks import is_held
-from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
+from zeish_kernel.errors import SnapshotError, SnapshotNotFound
+from zeish_kernel.store import references
 from zeish_kernel.store.records import Node, Ref
+from zeish_kernel.store.store import Store
 
-if TYPE_CHECKING:
-    from zeish_kernel.store.store import Store
-
-GENERATIONS = 4
-"""A name's targets that are kept: NAME, NAME~1, NAME~2 and NAME~3."""
-MAX_NAMES = 1000
 SHORT_ID = 8
 _NAME = re.compile(r"[\w.-]{1,100}")
 _VISIBLE = "kind IN ('name', 'auto', 'kept', 'held')"
@@ -36,30 +30,8 @@ def check(name: str) -> str:
 
 
 def add(store: Store, ref: Ref, node_id: str) -> None:
-    """Point `ref` at a node. A user's name keeps its last few targets; the package's own keep one."""
-    key = (ref.scope, ref.kind, ref.name)
-    same = "scope = ? AND kind = ? AND name = ?"
     with store.needing_room(), store.db.transaction() as db:
-        if ref.kind == "name":
-            others = "SELECT count(DISTINCT name) FROM refs WHERE scope = ? AND kind = ? AND name != ?"
-            if db.execute(others, key).fetchone()[0] >= MAX_NAMES:
-                raise StoreFull(
-                    f"This scope has its {MAX_NAMES} names", "remove some with `%snapshots rm NAME`"
-                )
-        elif ref.name:
-            db.execute(f"DELETE FROM refs WHERE {same}", key)
-        db.execute(f"DELETE FROM refs WHERE {same} AND node = ?", (*key, node_id))
-        db.execute(
-            "INSERT INTO refs VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*key, node_id, store.owner, time.time())
-        )
-        if ref.kind == "name":
-            seen = set()
-            rows = db.execute(f"SELECT serial, owner FROM refs WHERE {same} ORDER BY serial DESC", key)
-            for age, (serial, owner) in enumerate(rows.fetchall()):
-                # Another live kernel's newest target is what the name means to that kernel.
-                if age >= GENERATIONS and (owner in seen or not is_held(store.owners / owner)):
-                    db.execute("DELETE FROM refs WHERE serial = ?", (serial,))
-                seen.add(owner)
+        references.point(db, ref, node_id, store.owners / store.owner)
 
 
 def target(store: Store, ref: Ref) -> Node | None:

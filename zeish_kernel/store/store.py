@@ -18,7 +18,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder, is_held
 from zeish_kernel.base.stamps import Stamps, boot_id
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound, StoreFull
-from zeish_kernel.store import layer_files, pin_files
+from zeish_kernel.store import layer_files, pin_files, references
 from zeish_kernel.store.connection import Connection, damaged
 from zeish_kernel.store.database import Database
 from zeish_kernel.store.layer_files import Sealed, seal
@@ -271,8 +271,6 @@ class Store:
 
         The files are consumed. On failure, or a kill at any point, nothing of the node shows.
         """
-        from zeish_kernel.store import names
-
         try:
             with self.needing_room():
                 if memory:
@@ -305,7 +303,7 @@ class Store:
                         db.execute("INSERT INTO states VALUES (?, ?)", (node.id, state))
                     self._add_pin(db, node)
                     for ref in refs:
-                        names.add(self, ref, node.id)
+                        references.point(db, ref, node.id, self._own.path)
                 return node
         finally:
             for path in (memory, disk):

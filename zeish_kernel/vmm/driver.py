@@ -9,19 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from zeish_kernel.store.records import Hardware, Vmm
+from zeish_kernel.vmm.layout import IMAGE as IMAGE
+from zeish_kernel.vmm.layout import INITRAMFS as INITRAMFS
+from zeish_kernel.vmm.layout import KERNEL as KERNEL
+from zeish_kernel.vmm.layout import MEMORY as MEMORY
+from zeish_kernel.vmm.layout import TAP as TAP
 from zeish_kernel.vmm.pages.memory import GuestMemory
 
 if TYPE_CHECKING:
     from zeish_kernel.store.pages import PageWriter
     from zeish_kernel.vmm.launch import Launcher, Process
 
-# Every VMM runs in its machine's folder, which it may write to, and finds its files by these
-# relative names. So a saved machine loads in any folder.
-IMAGE = "shared/image"
-MEMORY = "shared/memory"
-KERNEL = "shared/vmlinux"
-INITRAMFS = "shared/initramfs"
-TAP = "tap0"
 GUEST_MAC = "06:00:0a:00:02:0f"
 MAX_STATE = 16 << 20
 # With asynchronous page faults, a task sleeps until KVM says that its page has come. No snapshot holds that promise.

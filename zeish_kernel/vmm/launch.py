@@ -17,7 +17,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.programs import require
 from zeish_kernel.errors import MachineError
-from zeish_kernel.vmm import driver
+from zeish_kernel.vmm import layout
 from zeish_kernel.vmm.jail import command, seccomp, support
 
 CONSOLE_TAIL = 32 * 1024
@@ -155,7 +155,7 @@ class Launcher:
         jail = [*command.namespaces(tap=self.tap, tap_up=tap_up), *command.system()]
         jail += command.files(self.folder, argv[0], kvm=kvm, proc=proc)
         if memory_on_stdin:
-            argv = ["/bin/sh", "-c", f'exec "$@" <{driver.MEMORY} {spare_fd(fds)}>&1', "sh", *argv]
+            argv = ["/bin/sh", "-c", f'exec "$@" <{layout.MEMORY} {spare_fd(fds)}>&1', "sh", *argv]
         ours, theirs = socket.socketpair()
         with ours, theirs, open(os.memfd_create("zeish-seccomp"), "r+b", buffering=0) as rules:
             os.pwrite(rules.fileno(), seccomp.program(create_gives_stdin=memory_on_stdin), 0)

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.errors import HostError, ImageError
 from zeish_kernel.images import catalog, squashfs
@@ -24,6 +25,16 @@ _ENV = {
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
 }
+
+
+def ensure(home: Home, name: str, progress: Progress = quiet) -> Image:
+    """Find an image. A built-in one that is missing is built first, once however many ask."""
+    if catalog.is_unbuilt(home, name):
+        lock = home.folder("images", "locks") / name
+        with locked(lock, waiting=lambda: progress(f"Waiting for another process to build image {name}")):
+            if catalog.is_unbuilt(home, name):
+                return build(home, name, recipes.BUILT_IN[name], progress)
+    return catalog.find(home, name)
 
 
 def build(home: Home, name: str, recipe: Recipe, progress: Progress = quiet) -> Image:
@@ -70,7 +81,7 @@ def _build(home: Home, name: str, plan: steps.Plan, folder: Path, progress: Prog
 def _load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
     if reference not in catalog.BUILT_IN and not catalog.exists(home, reference):
         return sources.load(home, reference, folder, progress)
-    image = catalog.ensure(home, reference, progress)
+    image = ensure(home, reference, progress)
     progress(f"Unpacking image {reference}")
     return Base(squashfs.read(image.root, folder), image.env, image.workdir, image.user, image.python)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from zeish_kernel.base.programs import which
-from zeish_kernel.vmm import driver
+from zeish_kernel.vmm import layout
 
 INSIDE = "/vm"
 """Where the jail has the machine's folder."""
@@ -17,9 +17,9 @@ _NAMESPACES = [
     *("--as-pid-1", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "zeish"),
 ]
 # The tap outlives `ip`, and its owner can open it with no capability. It has no address.
-_ADD_TAP = f'"$0" tuntap add {driver.TAP} mode tap user 0'
+_ADD_TAP = f'"$0" tuntap add {layout.TAP} mode tap user 0'
 # A VMM may hold the guest to the MTU that it finds. This is the one that the guest and the gateway set.
-_RAISE_TAP = f'"$0" link set {driver.TAP} mtu 9000 up'
+_RAISE_TAP = f'"$0" link set {layout.TAP} mtu 9000 up'
 # Root's VMM could write to /proc/sys with no capability.
 PROC = ("--proc", "/proc", "--remount-ro", "/proc")
 
@@ -54,7 +54,7 @@ def files(folder: Path, program: str, *, kvm: bool, proc: bool) -> Iterator[str]
         for part in (real, prefix / "lib", prefix / "share/qemu"):
             yield from ("--ro-bind-try", str(part), str(part))
     yield from ("--bind", str(folder), INSIDE, "--ro-bind", str(folder / "shared"), f"{INSIDE}/shared")
-    if (memory := folder / driver.MEMORY).is_symlink():
+    if (memory := folder / layout.MEMORY).is_symlink():
         yield from ("--ro-bind", str(memory.readlink()), str(memory.readlink()))
     if kvm:
         yield from ("--dev-bind-try", "/dev/kvm", "/dev/kvm")
