@@ -42,9 +42,8 @@ def own_pages(machine):
     flags = np.frombuffer(entries, np.uint64) >> np.uint64(61)
     numbers, found = np.flatnonzero((flags & 6 != 0) & (flags & 1 == 0)), {}
     batches = [numbers[first : first + BATCH] for first in range(0, len(numbers), BATCH)]
-    mapping.visit(
-        batches, lambda pages, rows: found.update(zip(pages.tolist(), map(bytes, rows), strict=True))
-    )
+    for pages, rows in mapping.read(batches):
+        found.update(zip(pages.tolist(), map(bytes, rows), strict=True))
     return found
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from zeish_kernel.errors import GuestError
-from zeish_kernel.store import overlay
+from zeish_kernel.store import layer_files, overlay
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PAGE, PageWriter
 from zeish_kernel.vmm.pages import userfault
@@ -65,6 +65,7 @@ class Child:
         with PageWriter(path) as writer:
             self.pages.capture(writer)
             writer.finish()
+        assert writer.checksum == layer_files.checksum(path, header_last=True)
         if settle:
             self.pages.settle()
             self.layers.append(path)

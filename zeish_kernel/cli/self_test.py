@@ -130,7 +130,7 @@ def _isolation(kernel: TimedKernel, secret: str) -> None:
 
 
 def _jail(kernel: TimedKernel, home: Home) -> None:
-    if lack := support.find(home).no_jail:
+    if lack := support.find().no_jail:
         raise MachineError(f"The VMM has no jail, because {lack.cause}. {lack.cure}")
     ours = (
         record for _, record in folders.running(home) if record.pid == kernel.pid and record.role == "kernel"

@@ -72,7 +72,7 @@ async def platform(runtime: Runtime) -> Platform:
         said.touch()
     image = await asyncio.to_thread(find_image, home, runtime.image(), progress)
     kernel = await asyncio.to_thread(linux.ensure, home, progress)
-    hardware = Hardware(*size(settings, vmm), settings.disk, support.find(home).devices)
+    hardware = Hardware(*size(settings, vmm), settings.disk, support.find().devices)
     return Platform(vmm, hardware, image.id, image.name, kernel.release, wire.VERSION)
 
 

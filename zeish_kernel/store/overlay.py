@@ -58,18 +58,6 @@ def _divide(chain: Chain) -> tuple[list[Run], list[Run]] | None:
     return (long, short) if fits else None
 
 
-def _joined(runs: list[Run]) -> list[Run]:
-    """For reading: those that follow each other in a file as one, wherever their pages belong."""
-    joined = runs[:1]
-    for run in runs[1:]:
-        block, length, layer, offset = joined[-1]
-        if offset and (run.layer, run.offset) == (layer, offset + length * PAGE):
-            joined[-1] = Run(block, length + run.length, layer, offset)
-        else:
-            joined.append(run)
-    return joined
-
-
 def fits(chain: Chain) -> bool:
     return _divide(chain) is not None
 
@@ -80,9 +68,9 @@ def read(chain: Chain) -> Overlay | None:
         return None
     long, short = divided
     size = sum(run.length for run in short) * PAGE
-    rest = memoryview(zeros_apart(size, at_once=True))[:size]
+    rest = memoryview(zeros_apart(size))[:size]
     content = np.frombuffer(rest, np.uint64).reshape(-1, PAGE // 8)
-    for run in _joined(short):
+    for run in short:
         chain.read_into(run, rest[: run.length * PAGE])
         rest = rest[run.length * PAGE :]
     scattered = [page for run in short for page in range(run.block, run.block + run.length)]

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
-from zeish_kernel.store.bulk_writes import LARGE, BulkWrites
 from zeish_kernel.store.layer import Index, write_at
 from zeish_kernel.store.layer_files import HEADER_LAST, damaged
 
@@ -31,12 +30,9 @@ Content = np.ndarray[tuple[int, int], np.dtype[np.uint64]]
 Hashes = np.ndarray[tuple[int], np.dtype[np.void]]
 
 
-def zeros_apart(size: int, *, at_once: bool = False) -> mmap.mmap:
-    """Room for a large array that is given back whole. From malloc, it would stay behind in a thread's arena.
-
-    For an array that will be filled, getting its pages `at_once` is quicker than a fault for each.
-    """
-    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_POPULATE * at_once)
+def zeros_apart(size: int) -> mmap.mmap:
+    """Room for a large array that is given back whole. From malloc, it would stay behind in a thread's arena."""
+    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
 
 
 def hashes_of(content: Content) -> Hashes:
@@ -53,7 +49,6 @@ class PageWriter:
         self._end = PAGE
         self._runs: list[tuple[int, int, int]] = []
         self._scattered: list[Numbers] = []
-        self._bulk = BulkWrites(path, self._fd)
         self._hash = xxh3_128()
         self.checksum = ""
         """The finished file's, which so needn't be read again."""
@@ -73,10 +68,7 @@ class PageWriter:
     def _append(self, data: bytes | memoryview) -> int:
         offset, self._end = self._end, self._end + len(data)
         self._hash.update(data)
-        if len(data) >= LARGE and np.frombuffer(data, np.uint8).ctypes.data % PAGE == 0:
-            self._bulk.write(memoryview(data), offset)
-        else:
-            write_at(self._fd, data, offset)
+        write_at(self._fd, data, offset)
         return offset
 
     def finish(self) -> None:
@@ -96,7 +88,6 @@ class PageWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._bulk.close()
         os.close(self._fd)
 
 

@@ -119,9 +119,9 @@ class Launcher:
     """Starts the processes of one machine. Its VMM gets a jail wherever the host can give one."""
 
     def __init__(self, folder: Path, *, tap: bool = False, home: Home | None = None) -> None:
-        """`tap` asks for one in the jail. `home` remembers what the host supports."""
+        """`tap` asks for one in the jail."""
         self.folder = folder
-        self.support = support.find(home)
+        self.support = support.find()
         self.jailed = not self.support.no_jail
         self.tap = tap and not self.support.no_tap
         self.has_proc = not (self.jailed and self.support.no_proc)

@@ -64,7 +64,7 @@ async def for_snapshot(home: Home, wanted: str, progress: Progress, saved: Platf
         cause = f"it is an imported snapshot of {theirs}, and the `vmm` setting asks for {ours}"
         return Verdict(None, cause, f'if you trust it, set `vmm` to "{name}"')
     # Its device state is a stranger's, and may name the host's files or attack the code that reads it.
-    if saved.imported and (lack := support.find(home).no_jail):
+    if saved.imported and (lack := support.find().no_jail):
         return Verdict(None, f"an imported snapshot is loaded only in the jail, and {lack.cause}", lack.cure)
     verdict = await provider(name).for_snapshot(home, progress, saved)
     if verdict.vmm and (reason := provider(name).driver_class().mismatch(saved.vmm, verdict.vmm)):

@@ -20,8 +20,8 @@ HAS_AVX2 = "'avx2' in open('/proc/cpuinfo').read()"
 
 
 @pytest.fixture
-def avx2_is_right(home):
-    return program.numbers(program.find(home, "qemu", "").version) >= emulation.AVX2_FROM
+def avx2_is_right():
+    return program.numbers(program.find("qemu", "").version) >= emulation.AVX2_FROM
 
 
 def test_a_machine_has_avx2_only_on_a_qemu_that_gets_it_right(kernel, avx2_is_right):

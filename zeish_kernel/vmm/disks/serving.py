@@ -47,7 +47,7 @@ async def check(home: Home) -> Finding:
     scratch = Path(tempfile.mkdtemp(dir=home.folder("probe")))
     (scratch / "vm" / "shared").mkdir(parents=True)
     try:
-        disk = await serve(scratch / "vm", [], 1 << 20, Launcher(scratch / "vm", home=home))
+        disk = await serve(scratch / "vm", [], 1 << 20, Launcher(scratch / "vm"))
         await disk.stop()
     except HostError as error:
         return Finding("Disks", False, f"copied for each clone, as {error.cause}", as_sentence(error.cure))

@@ -47,7 +47,7 @@ class FirecrackerProvider(KvmProvider):
         if verdict.vmm and not self.driver_class().mismatch(saved.vmm, verdict.vmm):
             return verdict
         # A release that may start no new machine here still loads what it saved.
-        if not kvm.obstacle() and not self.missing_tap(home, saved):
+        if not kvm.obstacle() and not self.missing_tap(saved):
             from zeish_kernel.vmm.firecracker.programs import find_for
 
             if kept := await asyncio.to_thread(find_for, self.downloads(home), saved.vmm):

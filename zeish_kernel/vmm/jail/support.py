@@ -6,11 +6,9 @@ import contextlib
 import os
 import subprocess
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.home import Home
 from zeish_kernel.base.programs import which
 from zeish_kernel.vmm.jail import command
 
@@ -47,15 +45,10 @@ class Support:
 _known: dict[str, Support] = {}
 
 
-def find(home: Home | None = None) -> Support:
-    """What this host gives. Full support is remembered in `home` until something that bears on it changes."""
-    key = _circumstances()
-    if key not in _known:
-        note = home and home.folder("cache") / f"full-jail-{key}"
-        _known[key] = Support() if note and note.exists() else trial()
-        if note and _known[key] == Support():
-            with contextlib.suppress(OSError):  # a full disk
-                note.touch()
+def find() -> Support:
+    """What this host gives. It is tried again when something that bears on it has changed."""
+    if (key := _circumstances()) not in _known:
+        _known[key] = trial()
     return _known[key]
 
 
@@ -129,7 +122,7 @@ def _namespace_cure() -> str:
 
 
 def _circumstances() -> str:
-    facts: list[object] = [os.getuid(), _switch("kernel/random/boot_id"), _no_tun()]
+    facts: list[object] = [os.getuid(), _no_tun()]
     facts += [_switch(name) for name, _, _ in _SWITCHES]
     facts += [which(program) for program in _PROGRAMS]
     for path in ("/proc/self/ns/user", "/proc/self/ns/mnt"):
@@ -137,4 +130,4 @@ def _circumstances() -> str:
             facts.append(os.readlink(path))
     with contextlib.suppress(OSError):
         facts += [line for line in Path("/proc/self/status").read_text().split("\n") if "Seccomp" in line]
-    return sha256(repr(facts).encode()).hexdigest()[:16]
+    return repr(facts)

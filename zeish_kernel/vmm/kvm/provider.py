@@ -109,13 +109,13 @@ class KvmProvider(Provider):
 
     async def for_snapshot(self, home: Home, progress: Progress, saved: Platform) -> Verdict:
         title = drivers.title(self.name)
-        if lack := self.missing_tap(home, saved):
+        if lack := self.missing_tap(saved):
             return Verdict(None, f"its network card needs a tap on {title}, and {lack.cause}")
         verdict = await self.probe(home, progress)
         return verdict if verdict.vmm else replace(verdict, reason=f"{title} saved it and {verdict.reason}")
 
-    def missing_tap(self, home: Home, saved: Platform) -> support.Lack | None:
-        return support.find(home).no_tap if self.card_needs_tap and "net" in saved.hardware.devices else None
+    def missing_tap(self, saved: Platform) -> support.Lack | None:
+        return support.find().no_tap if self.card_needs_tap and "net" in saved.hardware.devices else None
 
     def kept_verdict(self, home: Home) -> Verdict | None:
         return KeptVerdict(home, self.program, self.downloads).recall()

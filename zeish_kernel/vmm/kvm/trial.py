@@ -43,14 +43,14 @@ done
 """
 
 
-def hardware(home: Home) -> Hardware:
+def hardware() -> Hardware:
     """A real machine's CPUs and devices, with little memory."""
-    return Hardware(192 << 20, kvm.default_vcpus(), 1 << 20, support.find(home).devices)
+    return Hardware(192 << 20, kvm.default_vcpus(), 1 << 20, support.find().devices)
 
 
 async def run(kind: type[Driver], vmm: Vmm, linux: Linux, home: Home, seconds: float) -> None:
     """Raise unless the guest counts, and goes on counting after a load, each within `seconds`."""
-    scratch, size = home.folder("probe") / "trial", hardware(home)
+    scratch, size = home.folder("probe") / "trial", hardware()
 
     def machine(name: str) -> Driver:
         folder = scratch / name
@@ -58,7 +58,7 @@ async def run(kind: type[Driver], vmm: Vmm, linux: Linux, home: Home, seconds: f
         (folder / driver.IMAGE).write_bytes(bytes(4096))
         with (folder / driver.MEMORY).open("wb") as zeros:
             zeros.truncate(size.memory)
-        return kind(vmm, size, folder, [], Launcher(folder, tap="net" in size.devices, home=home))
+        return kind(vmm, size, folder, [], Launcher(folder, tap="net" in size.devices))
 
     _clear(scratch)
     running = machine("source")

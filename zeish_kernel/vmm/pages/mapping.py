@@ -3,9 +3,7 @@
 import ctypes
 import io
 import os
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +19,6 @@ Pages = np.ndarray[tuple[int], np.dtype[np.int64]]
 
 BATCH = 256
 """The most pages that are read at once. They stay in a core's cache until they are written."""
-_THREADS = 4
 _MAX_VECTORS = 1024
 _PAGEMAP_STEP = 1 << 16
 _Vector = ctypes.c_size_t * 2
@@ -88,37 +85,12 @@ class Mapping:
                     found.append(offset // PAGE + done + np.flatnonzero((in_use != 0) & (of_file == 0)))
         return np.concatenate(found)
 
-    def visit(
-        self,
-        batches: Sequence[Pages],
-        visit: Callable[[Pages, Content], None],
-        wanted: Callable[[Pages, Content], bool] = lambda pages, content: True,
-    ) -> None:
-        """Read each batch and ask if it is `wanted`, on several threads. The process must not be writing.
-
-        Those that are go to `visit` in order, so that neighbours in memory become neighbours in a layer.
-        """
-        queue, visited = enumerate(batches), [threading.Event() for _ in batches]
-
-        def work() -> None:
-            buffer = np.frombuffer(zeros_apart(BATCH * PAGE), np.uint64).reshape(BATCH, -1)
-            for number, pages in queue:
-                try:
-                    self._read(buffer.ctypes.data, self._vectors(pages * PAGE, PAGE))
-                    is_wanted = wanted(pages, content := buffer[: len(pages)])
-                    if number:
-                        visited[number - 1].wait()
-                    if is_wanted:
-                        visit(pages, content)
-                finally:
-                    visited[number].set()
-
-        helpers = min(_THREADS, len(os.sched_getaffinity(0)), 1 + len(batches) // 16) - 1
-        with ThreadPoolExecutor(_THREADS) as pool:
-            jobs = [pool.submit(work) for _ in range(helpers)]
-            work()
-            for job in jobs:
-                job.result()
+    def read(self, batches: Iterable[Pages]) -> Iterator[tuple[Pages, Content]]:
+        """Each batch with its content, which the next overwrites. The process must not be writing."""
+        buffer = np.frombuffer(zeros_apart(BATCH * PAGE), np.uint64).reshape(BATCH, -1)
+        for pages in batches:
+            self._read(buffer.ctypes.data, self._vectors(pages * PAGE, PAGE))
+            yield pages, buffer[: len(pages)]
 
     def gather(self, offsets: Pages, size: int) -> np.ndarray[tuple[int, int], np.dtype[np.uint8]]:
         """A row of `size` bytes from each offset of the file."""

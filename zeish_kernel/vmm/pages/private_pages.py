@@ -4,13 +4,11 @@ A page that the guest wrote is the process's own, and /proc/PID/pagemap says so.
 each is hashed, and a page counts as changed when its hash has.
 """
 
-from functools import partial
-
 import numpy as np
 from xxhash import xxh3_128_digest as digest
 
-from zeish_kernel.store.pages import Content, PageWriter
-from zeish_kernel.vmm.pages.mapping import BATCH, Pages
+from zeish_kernel.store.pages import PageWriter
+from zeish_kernel.vmm.pages.mapping import BATCH
 from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.page_hashes import PageHashes
 
@@ -29,15 +27,13 @@ class PrivatePages:
         # The same content may come back to freed pages, and must then be stored again.
         self._unsaved = dict.fromkeys(np.unique(zeroed // BATCH).tolist(), b"")
         spans = np.split(private, np.flatnonzero(np.diff(private // BATCH)) + 1) if len(private) else []
-        self._mapping.visit(spans, partial(self._hashes.store_changed, writer), self._differs)
+        for pages, content in self._mapping.read(spans):
+            span, joint = int(pages[0]) // BATCH, digest(content.data) + digest(pages.tobytes())
+            if joint != self._saved.get(span):
+                self._unsaved[span] = joint
+                self._hashes.store_changed(writer, pages, content)
 
     def settle(self) -> None:
         self._hashes.settle()
         self._saved.update(self._unsaved)
         self._unsaved = {}
-
-    def _differs(self, pages: Pages, content: Content) -> bool:
-        span, joint = int(pages[0]) // BATCH, digest(content.data) + digest(pages.tobytes())
-        if differs := joint != self._saved.get(span):
-            self._unsaved[span] = joint
-        return differs

@@ -29,7 +29,6 @@ _RAX, _ORIG_RAX, _RIP, _RSP = 10, 15, 16, 19
 _ARGUMENTS = (14, 13, 12, 7, 9, 8)
 _CALL_LENGTH = 2
 _RED_ZONE = 128
-_EAGER_TRIES = 50
 _STOP_SECONDS = 30
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -116,7 +115,7 @@ class Tracee:
 
     def _wait(self) -> tuple[int, bool]:
         """The signal that the next stop holds back, if any, and whether that stop is at a call."""
-        info, tries = (ctypes.c_int * 32)(), 0
+        info = (ctypes.c_int * 32)()
         # `waitpid` could lose the news to other code of this process that waits for any child.
         while True:
             with contextlib.suppress(ProcessLookupError):
@@ -126,10 +125,7 @@ class Tracee:
                 return 0 if is_tracing else number, code == _AT_A_CALL
             if self._ended.poll(0) or time.monotonic() > self._deadline:
                 raise ProcessLookupError("it didn't stop")
-            if (tries := tries + 1) < _EAGER_TRIES:
-                os.sched_yield()
-            else:
-                time.sleep(0.00005)
+            time.sleep(0.00005)
 
 
 def on_a_thread(work: Callable[[], T]) -> asyncio.Future[T]:

@@ -8,13 +8,12 @@ only that a page is looked at again.
 import ctypes
 import fcntl
 import struct
-from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 
-from zeish_kernel.store.pages import PAGE, Content, PageWriter
-from zeish_kernel.vmm.pages.mapping import BATCH, Mask, Pages, Span
+from zeish_kernel.store.pages import PAGE, PageWriter
+from zeish_kernel.vmm.pages.mapping import BATCH, Mask, Span
 from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.page_hashes import PageHashes
 
@@ -60,13 +59,11 @@ class WrittenPages:
         if many := np.count_nonzero(self._unsaved) > _FEW:
             self._unsaved &= self._scan(self._mapping.spans, none_of=_FILE)
         pages, _ = self._hashes.begin(writer, np.flatnonzero(self._unsaved))
-        batches = [pages[first : first + BATCH] for first in range(0, len(pages), BATCH)]
-        self._mapping.visit(batches, partial(self._store if many else self._hashes.store_changed, writer))
-
-    def _store(self, writer: PageWriter, pages: Pages, content: Content) -> None:
-        # A long stretch that was all written is data, where hashing would seldom save a page.
-        is_bulk = len(pages) == BATCH and pages[-1] - pages[0] < BATCH
-        (self._hashes.store_all if is_bulk else self._hashes.store_changed)(writer, pages, content)
+        batches = (pages[first : first + BATCH] for first in range(0, len(pages), BATCH))
+        for batch, content in self._mapping.read(batches):
+            # A long stretch that was all written is data, where hashing would seldom save a page.
+            is_bulk = many and len(batch) == BATCH and batch[-1] - batch[0] < BATCH
+            (self._hashes.store_all if is_bulk else self._hashes.store_changed)(writer, batch, content)
 
     def settle(self) -> None:
         self._hashes.settle()

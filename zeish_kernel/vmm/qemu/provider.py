@@ -20,17 +20,17 @@ class QemuProvider(Provider):
         return Qemu
 
     async def probe(self, home: Home, progress: Progress, *, fresh: bool = False) -> Verdict:
-        return _emulating(home, None)
+        return _emulating(None)
 
     async def for_snapshot(self, home: Home, progress: Progress, saved: Platform) -> Verdict:
-        return _emulating(home, cpu_model(saved.vmm))
+        return _emulating(cpu_model(saved.vmm))
 
     async def checks(self, home: Home) -> list[Finding]:
         return [watch.check()]
 
 
-def _emulating(home: Home, saved: str | None) -> Verdict:
-    vmm = program.find(home, "qemu", "")
+def _emulating(saved: str | None) -> Verdict:
+    vmm = program.find("qemu", "")
     # It goes into a command line, and an archive's is a stranger's word.
     model = saved if saved in emulation.CPUS else emulation.cpu_for(program.numbers(vmm.version))
     return Verdict(replace(vmm, cpu=cpu_name(model)), "emulation needs no KVM")

@@ -23,7 +23,7 @@ class QemuKvmProvider(KvmProvider):
     def describe(self, home: Home, progress: Progress) -> Vmm:
         from zeish_kernel.vmm.qemu import program
 
-        return program.find(home, self.name, kvm.cpu_name())
+        return program.find(self.name, kvm.cpu_name())
 
     async def checks(self, home: Home) -> list[Finding]:
         from zeish_kernel.vmm.pages import watch
