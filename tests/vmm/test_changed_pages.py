@@ -11,8 +11,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import tracing
 
-from zeish_kernel.errors import GuestError
+from zeish_kernel.errors import GuestError, MachineError
 from zeish_kernel.store import layer_files, overlay
 from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.pages import PAGE, PageWriter
@@ -21,7 +22,7 @@ from zeish_kernel.vmm.pages.free_pages import PageRecords
 from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.private_pages import PrivatePages
 from zeish_kernel.vmm.pages.release import Release
-from zeish_kernel.vmm.pages.tracee import CLOSE, Tracee, on_a_thread
+from zeish_kernel.vmm.pages.tracee import CLOSE, MMAP, Tracee, TracingFailed, on_a_thread
 from zeish_kernel.vmm.pages.watch import PageWatch
 from zeish_kernel.vmm.pages.written_pages import WrittenPages
 
@@ -138,6 +139,22 @@ def test_any_writes_are_saved(child):
     assert child.is_saved()
 
 
+@pytest.mark.parametrize("child", ["written"], indirect=True)
+def test_a_scan_that_fails_and_loses_its_marks_loses_no_page(child, monkeypatch):
+    scan = child.pages._scan
+
+    def fail(*spans, **options):
+        scan(*spans, **options)
+        raise PermissionError
+
+    child.capture()
+    child.fill(9, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(child.pages, "_scan", fail)
+        assert child.capture(settle=False) == [9]
+    assert child.capture() == [9] and child.is_saved()
+
+
 RECORDS = {"sections": [RECORDS_AT * PAGE], "kind_at": 48, "order_at": 40, "free_kind": 0xF0000000}
 
 
@@ -204,7 +221,7 @@ async def test_a_thread_that_makes_no_call_is_given_up_and_runs_on(monkeypatch):
     with subprocess.Popen([sys.executable, "-c", spins], stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
-            with pytest.raises(ProcessLookupError):
+            with pytest.raises(TimeoutError):
                 await on_a_thread(call)
             while "TracerPid:\t0\n" not in Path(f"/proc/{process.pid}/status").read_text():
                 await asyncio.sleep(0.01)  # until the tracing thread has ended
@@ -275,6 +292,29 @@ async def test_an_overlay_gives_the_layers_content_and_is_no_change(tmp_path, wa
                 f"memory[{page * PAGE}:{page * PAGE + PAGE}] = open(sys.argv[1], 'rb').read()[{page * PAGE}:][:{PAGE}]"
             )
         assert mapped in child.capture() and child.is_saved()
+
+
+@pytest.mark.parametrize("hangs", [True, False])
+async def test_a_request_that_fails_under_an_overlay_is_blamed_on_the_tracing_only_if_that_failed(
+    tmp_path, monkeypatch, hangs
+):
+    """Firecracker maps its memory file in the middle of a request."""
+    child = Child(tmp_path)
+    with PageWriter(tmp_path / "layer") as writer:
+        writer.add_zeros(0, 64)
+        writer.finish()
+    if hangs:
+        tracing.hang(monkeypatch, MMAP)
+    with child.process, Chain("memory", [tmp_path / "layer"]) as chain:
+        child.memory.overlay = overlay.read(chain)
+        with pytest.raises(MachineError) as caught:
+            async with child.memory.overlay_when_mapped():
+                while "mapping" not in vars(child.memory):
+                    await asyncio.sleep(0.01)
+                await asyncio.sleep(0.1)
+                raise MachineError("It refused.")
+        assert caught.type is (TracingFailed if hangs else MachineError)
+        child.run("pass")
 
 
 @pytest.mark.parametrize("marks", [True, False])

@@ -33,7 +33,7 @@ from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.launch import Launcher
-from zeish_kernel.vmm.pages.memory import OverlayRefused
+from zeish_kernel.vmm.pages.tracee import TracingFailed
 
 # The guest is one trust domain, so it pays for no defence of one of its processes against another.
 _COMMAND_LINE = (
@@ -96,10 +96,10 @@ class Machine:
                 await machine._launch(role, boot=platform is not None, rescue=rescue)
             except BaseException as error:
                 await machine.stop()
-                if isinstance(error, OverlayRefused):
+                if isinstance(error, TracingFailed):
                     log.info("Snapshots will get memory files of their own. %s", error)
                     cls._may_trace = False
-                    return await cls.start(runtime, origin, role=role)
+                    return await cls.start(runtime, origin, role=role, platform=platform, rescue=rescue)
                 if isinstance(error, MachineError | ConnectionError | TimeoutError):
                     raise machine._start_failure(error, loading=platform is None) from error
                 raise

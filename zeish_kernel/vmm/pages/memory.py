@@ -11,16 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from zeish_kernel.base.sizes import private_memory
 from zeish_kernel.errors import MachineError, SnapshotError
-from zeish_kernel.vmm.pages.tracee import MMAP, Tracee, on_a_thread
+from zeish_kernel.vmm.pages.tracee import MMAP, Tracee, TracingFailed, on_a_thread
 
 if TYPE_CHECKING:
     from zeish_kernel.store.overlay import Overlay
     from zeish_kernel.vmm.pages.free_pages import FreePages
     from zeish_kernel.vmm.pages.mapping import Mapping
-
-
-class OverlayRefused(MachineError):
-    """The host doesn't let the VMM be traced, so it needs one file with all of the snapshot's memory."""
 
 
 class GuestMemory:
@@ -71,25 +67,34 @@ class GuestMemory:
 
         loop = asyncio.get_running_loop()
         held: asyncio.Future[None] = loop.create_future()
+        mapped = False
 
         def trace() -> None:
+            nonlocal mapped
             try:
                 with Tracee.held(self._pid()) as tracee:
                     loop.call_soon_threadsafe(held.set_result, None)
-                    while not self._is_mapped():
+                    while not (mapped := self._is_mapped()):
                         tracee.run_through(MMAP)
                     overlaying.apply(tracee, self.mapping, overlay)
-            except PermissionError as error:
-                raise OverlayRefused(f"The VMM can't be traced ({error}).") from error
+            except ProcessLookupError as error:
+                raise MachineError("The VMM ended while the snapshot's memory was mapped.") from error
             except OSError as error:
-                raise MachineError(f"The snapshot's memory couldn't be mapped ({error}).") from error
+                raise TracingFailed(f"The snapshot's memory couldn't be mapped ({error}).") from error
 
         tracing = on_a_thread(trace)
         # If the block fails, the VMM is stopped, which ends the tracing with an error of no interest.
         tracing.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([held, tracing], return_when=asyncio.FIRST_COMPLETED)
-        if not tracing.done() or not tracing.exception():
-            yield
+        try:
+            if not tracing.done() or not tracing.exception():
+                yield
+        except MachineError:
+            if not mapped:
+                raise
+            # A request fails too if the tracing has left it half of the memory, and then that is the cause.
+            await tracing
+            raise
         await tracing
 
     def _is_mapped(self) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import ctypes
-import math
 import os
 import select
 import signal
@@ -13,9 +12,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.errors import MachineError
 
 T = TypeVar("T")
 CLOSE, MMAP, MADVISE, OPENAT, USERFAULTFD = 3, 9, 28, 257, 323
@@ -29,7 +29,9 @@ _RAX, _ORIG_RAX, _RIP, _RSP = 10, 15, 16, 19
 _ARGUMENTS = (14, 13, 12, 7, 9, 8)
 _CALL_LENGTH = 2
 _RED_ZONE = 128
-_STOP_SECONDS = 30
+_STOP_SECONDS = 10
+_KILL_SECONDS = 60
+"""As long as a VMM may leave its monitor or its link unanswered."""
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -40,8 +42,17 @@ def checked(result: int) -> int:
     return result
 
 
+class TracingFailed(MachineError):
+    """This VMM is of no more use. One that isn't traced, with all of its memory in one file, would do."""
+
+
 class Tracee:
-    """A stopped thread, which makes calls for us ahead of its own next one. Any failure is an OSError."""
+    """A stopped thread, which makes calls for us ahead of its own next one.
+
+    No wait is endless. After an OSError the thread runs on as it was, and after `TracingFailed` it is dead.
+    """
+
+    _has_hung: ClassVar[bool] = False
 
     def __init__(self, pid: int, pidfd: int) -> None:
         self.pidfd = pidfd
@@ -55,14 +66,20 @@ class Tracee:
     @contextlib.contextmanager
     def held(cls, pid: int, *, trusted: bool = False) -> Iterator[Tracee]:
         """Use it only under `on_a_thread`. Only a `trusted` one may make the call that the jail keeps for a tracer."""
+        if Tracee._has_hung:
+            raise PermissionError("an earlier call in a VMM hung")
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, pidfd := os.pidfd_open(pid))
             tracee = cls(pid, pidfd)
             tracee._ask(_SEIZE, _TRACESYSGOOD | _TRACESECCOMP * trusted)
             tracee._ask(_INTERRUPT)
             tracee._pending = tracee._wait()[0]
-            stack.callback(lambda: tracee._ask(_DETACH, tracee._pending))
-            yield tracee
+            try:
+                yield tracee
+            finally:
+                # If it isn't stopped, the end of our thread lets it go.
+                with contextlib.suppress(ProcessLookupError):
+                    tracee._ask(_DETACH, tracee._pending)
 
     def call(self, number: int, *arguments: int | bytes) -> int:
         """One of the arguments may be a text."""
@@ -73,15 +90,35 @@ class Tracee:
         ours[_ORIG_RAX] = number
         for register, argument in zip(_ARGUMENTS, arguments, strict=False):
             ours[register] = self._put(own[_RSP], argument) if isinstance(argument, bytes) else argument
-        self._deadline = math.inf  # to give up now would leave our call in the place of its own
         self._ask(_SETREGS, ctypes.addressof(ours))
-        self._run_to_call()
+        in_time = self._finish_call()
         result = int(self._registers()[_RAX])
         own[_RAX], own[_ORIG_RAX], own[_RIP] = own[_ORIG_RAX], -1, own[_RIP] - _CALL_LENGTH
         self._ask(_SETREGS, ctypes.addressof(own))
-        if result < 0:
+        if result >= 0:
+            return result
+        if in_time:
             raise OSError(-result, os.strerror(-result))
-        return result
+        Tracee._has_hung = True
+        raise TimeoutError(f"system call {number} hung")
+
+    def _finish_call(self) -> bool:
+        """Returns whether it ended in time. A late call is interrupted, as by a signal."""
+        self._deadline = time.monotonic() + patience(_STOP_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            self._run_to_call()
+            return True
+        self._deadline = time.monotonic() + patience(_KILL_SECONDS)
+        self._ask(_INTERRUPT)
+        with contextlib.suppress(TimeoutError):
+            self._wait()
+            return False
+        # Let go, it would take our call's result for its own, and a late call might drop pages that are in use again.
+        Tracee._has_hung = True
+        signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+        raise TracingFailed(
+            "The VMM was stuck in the host's Linux, and has been ended", "look for why in `dmesg`"
+        )
 
     def run_through(self, number: int) -> None:
         """Let it go on by itself, until it has made this call."""
@@ -123,8 +160,10 @@ class Tracee:
                 number, _, code = info[:3]
                 is_tracing = code == _AT_A_CALL or code >> 8 > 0
                 return 0 if is_tracing else number, code == _AT_A_CALL
-            if self._ended.poll(0) or time.monotonic() > self._deadline:
-                raise ProcessLookupError("it didn't stop")
+            if self._ended.poll(0):
+                raise ProcessLookupError("it has ended")
+            if time.monotonic() > self._deadline:
+                raise TimeoutError("it didn't stop")
             time.sleep(0.00005)
 
 

@@ -44,20 +44,19 @@ class WrittenPages:
         self._mapping = mapping = memory.mapping
         self._unsaved = np.zeros(memory.size // PAGE, bool)
         self._hashes = PageHashes(memory)
-        self._trusted = True
         for span in mapping.spans:
             fcntl.ioctl(userfault, _UFFDIO_REGISTER, struct.pack("4Q", span.address, span.size, _MODE_WP, 0))
         self._scan([mapping.spans[0]._replace(size=PAGE)])
 
     def capture(self, writer: PageWriter) -> None:
         """Write the pages changed since the last settled capture. The process must not be writing."""
-        # A scan that fails may have lost marks, so the one after it takes every page.
-        wanted, self._trusted = _WRITTEN if self._trusted else 0, False
-        self._unsaved |= self._scan(self._mapping.spans, all_of=wanted, protect=True)
-        self._trusted = True
-        # A page that was only read has no protection at first either. Asking for those is ten times slower.
-        if many := np.count_nonzero(self._unsaved) > _FEW:
-            self._unsaved &= self._scan(self._mapping.spans, none_of=_FILE)
+        try:
+            self._unsaved |= self._scan(self._mapping.spans, all_of=_WRITTEN, protect=True)
+            # A page that was only read has no protection at first either. Asking for those is ten times slower.
+            if many := bool(np.count_nonzero(self._unsaved) > _FEW):
+                self._unsaved &= self._scan(self._mapping.spans, none_of=_FILE)
+        except OSError:  # marks may be lost, so every page that was ever written is compared
+            self._unsaved[self._mapping.private()], many = True, False
         pages, _ = self._hashes.begin(writer, np.flatnonzero(self._unsaved))
         batches = (pages[first : first + BATCH] for first in range(0, len(pages), BATCH))
         for batch, content in self._mapping.read(batches):
