@@ -129,7 +129,7 @@ async def test_an_imported_snapshot_is_loaded_only_in_the_jail(declare, home, mo
     declare("hard", 1)
     declare("soft", 2, emulated=True)
     lack = support.Lack("this host has no bwrap", "Install bubblewrap.")
-    monkeypatch.setattr(support, "find", lambda home: support.Support(lack, lack))
+    monkeypatch.setattr(support, "find", lambda: support.Support(lack, lack))
     verdict = await registry.for_snapshot(home, "auto", quiet, replace(saved_by(name), imported=True))
 
     assert not verdict.vmm and "only in the jail" in verdict.reason and verdict.cure == lack.cure

@@ -161,9 +161,7 @@ async def test_a_snapshot_that_was_not_published_loses_no_page(start, monkeypatc
 
 
 async def test_a_jail_that_can_have_no_proc_still_saves_and_loads(start, monkeypatch):
-    monkeypatch.setattr(
-        support, "find", lambda home=None: support.Support(no_proc=support.Lack("covered", ""))
-    )
+    monkeypatch.setattr(support, "find", lambda: support.Support(no_proc=support.Lack("covered", "")))
     machine = await start()
     copy = await start(await machine.snapshot(Moment))
 

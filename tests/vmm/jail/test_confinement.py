@@ -90,7 +90,7 @@ async def test_a_flood_of_output_is_bounded_and_stop_ends_the_program_itself(fol
 async def test_firecracker_snapshots_that_need_what_the_host_lacks_are_refused(
     home, monkeypatch, tmp_path, imported, devices, cause
 ):
-    monkeypatch.setattr(support, "find", lambda home: support.Support(*[support.Lack("it is so", "")] * 2))
+    monkeypatch.setattr(support, "find", lambda: support.Support(*[support.Lack("it is so", "")] * 2))
     vmm = Vmm("firecracker", "1.12.1", "7.0.0", "cpu", "")
     platform = replace(Platform(vmm, Hardware(1, 1, 1, devices), "", "", "", 1), imported=imported)
     node = SimpleNamespace(id="0123456789", manifest=SimpleNamespace(platform=platform))
