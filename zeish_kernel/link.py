@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import GuestError, MachineError
 
 CALL_LIMIT = 16 << 20
@@ -238,9 +239,9 @@ class Link:
 
     def _greeted(self, greeting: dict[str, Any]) -> None:
         """The abilities alone say what may be asked of a guest, whichever release it is from."""
-        if not isinstance(abilities := greeting.get("abilities"), list):
+        if "abilities" not in greeting:
             raise wire.ProtocolError("a hello that lists no abilities")
-        self.abilities = frozenset(name for name in abilities if isinstance(name, str))
+        self.abilities = frozenset(Fields(greeting).each("abilities", str))
 
     def flush_soon(self) -> None:
         if not self._flush_due:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from zeish_kernel import settings
 from zeish_kernel.api.shared_settings import server_address
+from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import HostError, SettingsError, ZeishError
 from zeish_provisioner.backend import Backend, Unusable
 
@@ -33,7 +34,7 @@ def _spec_settings(config: str | None, spec_file: Path | None) -> dict[str, Any]
         if config is not None:
             return dict(json.loads(config))
         if spec_file:
-            spec = json.loads(spec_file.read_text("utf-8-sig"))
+            spec = json.loads(read_text(spec_file))
             return dict(spec.get("metadata", {}).get("kernel_provisioner", {}).get("config", {}))
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise SettingsError(

@@ -14,6 +14,7 @@ from typing import Any
 
 from zeish_guest.wire import ProtocolError
 from zeish_kernel.base.tasks import log
+from zeish_kernel.base.text import encodable
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.kernel import KernelExited
 from zeish_kernel.kernel.message import PANEL_REQUEST, Message, format_date, new_header
@@ -167,7 +168,7 @@ class Relay:
         return replace(message, header=header)
 
     def _send(self, channel: str, message: Message) -> None:
-        address: list[bytes] | None = [f"kernel.{self._session}.{message.kind}".encode(errors="replace")]
+        address: list[bytes] | None = [encodable(f"kernel.{self._session}.{message.kind}").encode()]
         if channel != "iopub":
             address = self._senders.get(message.parent_id)
             if message.parent.get("msg_type") == PANEL_REQUEST:  # it gets no idle

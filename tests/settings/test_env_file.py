@@ -10,10 +10,11 @@ def load(root, name=".env", **options):
     return settings.load(root, arguments={"env_file": name, "envs": ["B=setting"]}, **options).envs
 
 
-def test_a_file_as_people_write_it_takes_nothing_from_the_host(tmp_path, monkeypatch):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_people_write_it_takes_nothing_from_the_host(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("SECRET", "hunter2")
     text = '# größer\r\nexport A = "two words" # why\r\n\r\nB=${SECRET}\r\nSECRET\r\nC="x\\ny"\r\nD='
-    (tmp_path / ".env").write_bytes(text.encode("utf-8-sig"))
+    (tmp_path / ".env").write_bytes(text.encode(encoding))
     assert load(tmp_path) == ("A=two words", "B=${SECRET}", "C=x\ny", "D=", "B=setting")
 
 
@@ -22,7 +23,7 @@ def test_a_file_as_people_write_it_takes_nothing_from_the_host(tmp_path, monkeyp
     [
         (b"A=1\n\nno-name=hunter2", "Line 3 of"),
         (b'A="hunter2', "Line 1 of"),
-        ("A=1".encode("utf-16"), "save it as UTF-8"),
+        ("A=é".encode("cp1252"), "save it as UTF-8"),
         (b"A=" + b"x" * (1 << 16), "at most 64 KiB"),
     ],
     ids=["name", "quote", "encoding", "size"],

@@ -6,6 +6,7 @@ from typing import Self
 
 from zeish_kernel import errors
 from zeish_kernel.api.records import Execution
+from zeish_kernel.base.text import encodable
 
 
 class SandboxException(errors.ZeishError):
@@ -127,7 +128,7 @@ def translated(error: errors.ZeishError) -> SandboxException:
 def retyped(error: errors.ZeishError, kind: type[SandboxException]) -> SandboxException:
     """The same cause and cure as another kind, without lone surrogates from a guest."""
     cause = error.cause if error.cure else str(error)
-    return kind(*(text.encode(errors="replace").decode() for text in (cause, error.cure)))
+    return kind(encodable(cause), encodable(error.cure))
 
 
 def from_code(code: str, cause: str, cure: str = "") -> SandboxException:

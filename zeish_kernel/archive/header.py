@@ -12,7 +12,6 @@ from zeish_kernel.archive.stream import BadArchive
 from zeish_kernel.base import drivers
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.errors import RequestRefused, SettingsError, SnapshotError, ZeishError
-from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.settings import Settings
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Hardware, Manifest, Moment, Platform, Vmm
@@ -45,9 +44,9 @@ class Header:
     @classmethod
     def loads(cls, record: bytes) -> Header:
         try:
-            data = wire.load_object(record)
-            manifest = Manifest(_platform(field_of(data, "platform")), _moment(field_of(data, "moment")))
-            return cls(names.check(Fields(data).text("name")), manifest, _image(field_of(data, "image")))
+            fields = Fields(wire.load_object(record))
+            manifest = Manifest(_platform(fields.inner("platform")), _moment(fields.inner("moment")))
+            return cls(names.check(fields.text("name")), manifest, _image(fields.inner("image")))
         except (wire.ProtocolError, RequestRefused, SettingsError, SnapshotError, ValueError) as error:
             cause = error.cause if isinstance(error, ZeishError) else error
             raise BadArchive(f"its header is wrong ({cause})") from None
@@ -59,8 +58,8 @@ def _word(fields: Fields, name: str, pattern: str) -> str:
     return text
 
 
-def _platform(data: dict[str, Any]) -> Platform:
-    fields, vmm, hardware = Fields(data), Fields(field_of(data, "vmm")), Fields(field_of(data, "hardware"))
+def _platform(fields: Fields) -> Platform:
+    vmm, hardware = fields.inner("vmm"), fields.inner("hardware")
     sizes = {name: hardware.whole(name) or 0 for name in ("memory", "vcpus", "disk")}
     checked = Settings(**sizes)
     devices = tuple(hardware.texts("devices", 8))
@@ -83,8 +82,7 @@ def _platform(data: dict[str, Any]) -> Platform:
     return replace(platform, imported=True)
 
 
-def _moment(data: dict[str, Any]) -> Moment:
-    fields = Fields(data)
+def _moment(fields: Fields) -> Moment:
     taken: Any = _word(fields, "taken", "cell|idle|template|disk")
     pending = fields.texts("pending", 10_000, 256)
     return Moment(
@@ -97,7 +95,7 @@ def _moment(data: dict[str, Any]) -> Moment:
     )
 
 
-def _image(data: dict[str, Any]) -> ImageSettings:
-    fields, env = Fields(data), field_of(data, "env")
-    variables = {name: Fields(env).text(name, 1 << 16) for name in env}
+def _image(fields: Fields) -> ImageSettings:
+    env = fields.inner("env")
+    variables = {name: env.text(name, 1 << 16) for name in env.names(10_000, 1 << 16)}
     return ImageSettings(fields.text("python"), variables, fields.text("workdir"), fields.text("user"))

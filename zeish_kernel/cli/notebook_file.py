@@ -8,6 +8,7 @@ from typing import Any
 
 import nbformat
 
+from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import ZeishError
 
 _KINDS = ("code", "markdown", "raw")
@@ -22,7 +23,7 @@ def is_notebook(file: Path) -> bool:
 def read(file: Path) -> Any:
     try:
         if is_notebook(file):
-            return _notebook(file.read_text("utf-8-sig"))
+            return _notebook(read_text(file))
         with tokenize.open(file) as script:
             return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(script.read())])
     except (ValueError, SyntaxError, RecursionError, nbformat.ValidationError) as error:

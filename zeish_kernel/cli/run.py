@@ -10,11 +10,11 @@ from typing import Any
 import nbformat
 
 from zeish_kernel import magics, settings
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import notebook_file, terminal
 from zeish_kernel.kernel import environment
-from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice

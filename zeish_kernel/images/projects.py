@@ -10,6 +10,7 @@ from typing import Any
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
+from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import catalog, stored
 
@@ -82,7 +83,7 @@ class Project:
         if not _is_plain(path := self.root / PYPROJECT):
             return {}
         try:
-            return tomllib.loads(path.read_text("utf-8-sig"))
+            return tomllib.loads(read_text(path))
         except (OSError, ValueError) as error:
             raise ImageError(f"Can't read {path} ({error})", "correct it, and save it as UTF-8") from None
 

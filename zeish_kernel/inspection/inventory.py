@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
-
-from zeish_kernel.errors import GuestError
+from zeish_kernel.base.fields import Answer
 from zeish_kernel.inspection.reader import Reader
 
-Text = Annotated[str, Field(max_length=200)]
-Path = Annotated[str, Field(max_length=4096)]
-Size = Annotated[int, Field(ge=0, lt=1 << 63)]
+_TEXT, _PATH, _MOST_FILES = 200, 4096, 50_000
+_SIZES = range(1 << 63)
 
 
-class Variable(BaseModel):
-    type: Text
-    shape: Text
-    preview: Text
+@dataclass
+class Variable:
+    type: str
+    shape: str
+    preview: str
     checksum: int
     whole: bool
     """Whether the checksum covers all of it. It can't see into a generator, say, or an open file."""
 
 
-class File(BaseModel):
-    size: Size
+@dataclass
+class File:
+    size: int
     mtime: int
     mode: int
-    checksum: int | None = None
+    checksum: int | None
     removed: bool
     """It is the mark that hides a file or a folder of the image."""
     from_image: bool
@@ -36,16 +35,17 @@ class File(BaseModel):
     """It is one of the project's, as it was before the kernel began."""
 
 
-class Inventory(BaseModel):
-    variables: Annotated[dict[Text, Variable], Field(max_length=2000)]
-    more: Size
+@dataclass
+class Inventory:
+    variables: dict[str, Variable]
+    more: int
     """How many variables were left out."""
-    files: Annotated[dict[Path, File], Field(max_length=50_000)]
+    files: dict[str, File]
     """Only those that differ from the image."""
     complete: bool
-    awaited: Annotated[set[Path], Field(max_length=50_000)]
+    awaited: set[str]
     """The folders whose files were still to come from the host."""
-    packages: Annotated[dict[Text, Text], Field(max_length=20_000)]
+    packages: dict[str, str]
 
     @cached_property
     def weight(self) -> int:
@@ -57,9 +57,24 @@ class Inventory(BaseModel):
         )
 
 
+def _variable(one: Answer) -> Variable:
+    kind, shape, preview = (one.text(name, _TEXT) for name in ("type", "shape", "preview"))
+    return Variable(kind, shape, preview, one.number("checksum"), one.flag("whole"))
+
+
+def _file(one: Answer) -> File:
+    facts = one.number("size", _SIZES), one.number("mtime"), one.number("mode"), one.whole("checksum")
+    return File(*facts, one.flag("removed"), one.flag("from_image"), one.flag("from_host"))
+
+
 async def take(reader: Reader) -> Inventory:
-    disk, variables = await reader.ask("disk"), await reader.ask("variables")
-    try:
-        return Inventory.model_validate({**disk.data, **variables.data})
-    except ValidationError:
-        raise GuestError("The snapshot's guest described itself in a way that can't be read.") from None
+    told = Answer((await reader.ask("disk")).data | (await reader.ask("variables")).data)
+    variables, files, packages = map(told.inner, ("variables", "files", "packages"))
+    return Inventory(
+        {name: _variable(variables.inner(name)) for name in variables.names(2000, _TEXT)},
+        told.number("more", _SIZES),
+        {path: _file(files.inner(path)) for path in files.names(_MOST_FILES, _PATH)},
+        told.flag("complete"),
+        set(told.texts("awaited", _MOST_FILES, _PATH)),
+        {name: packages.text(name, _TEXT) for name in packages.names(20_000, _TEXT)},
+    )

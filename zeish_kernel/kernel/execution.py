@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from zeish_kernel.base.fields import field_of as field_of
 from zeish_kernel.kernel.message import Json, Message
 
 LIMIT = 64 << 20
@@ -33,12 +34,6 @@ class Failure:
         text = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
         name, value = str(content.get("ename", "Error")), str(content.get("evalue", ""))
         return cls(name[:200], value[: 1 << 16], _COLOURS.sub("", text[-(1 << 18) :]))
-
-
-def field_of(content: Json, name: str) -> Json:
-    """An object inside a guest's message, or an empty one if it is anything else."""
-    value = content.get(name)
-    return value if isinstance(value, dict) else {}
 
 
 @dataclass

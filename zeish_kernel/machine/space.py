@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from itertools import pairwise
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import GuestError, SnapshotError
 from zeish_kernel.link import Link, Reply
@@ -83,16 +84,16 @@ class Space:
             with self._link.open("disk.free_extents") as frozen:
                 async with asyncio.timeout(patience(120)):
                     await frozen.send({})
-                    listed = (await frozen.receive()).data.get("extents")
+                    listed = Answer((await frozen.receive()).data).each("extents", object)
                 await self._driver.discard(_checked_extents(listed, self._driver.hardware.disk))
         except (GuestError, OSError) as error:
             log.info("The blocks of deleted files are kept. %s", error)
 
 
-def _checked_extents(listed: object, size: int) -> list[tuple[int, int]]:
+def _checked_extents(listed: list[object], size: int) -> list[tuple[int, int]]:
     """None overlaps another, so the work is bounded by the disk's size."""
     extents = []
-    for extent in listed[:_MOST_EXTENTS] if isinstance(listed, list) else []:
+    for extent in listed[:_MOST_EXTENTS]:
         match extent:
             case [int(start), int(length)] if 0 <= start < start + length <= size:
                 extents.append((start, length))

@@ -154,7 +154,7 @@ class Panel:
             found, *before = await self._inventories.of(*map(self._snapshot, filter(None, [row, base])))
         return {
             "variables": [
-                {"name": name, **one.model_dump(include={"type", "shape", "preview"})}
+                {"name": name, "type": one.type, "shape": one.shape, "preview": one.preview}
                 for name, one in sorted(found.variables.items())
             ],
             "since": base and base.step.id,

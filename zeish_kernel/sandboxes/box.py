@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException, SandboxNotRunningException
 from zeish_kernel.api.operations import Operation, adapter
 from zeish_kernel.api.records import SandboxInfo, SandboxMetrics, SandboxState
+from zeish_kernel.base.text import encodable
 from zeish_kernel.kernel.session import Cures, Session
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
@@ -83,8 +84,8 @@ def paused(sandbox_id: str) -> SandboxNotRunningException:
 def plain(value: Any) -> Any:
     """A guest's JSON without lone surrogates, which no encoder further on would take."""
     if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+        return encodable(value)
+    return json.loads(encodable(json.dumps(value, ensure_ascii=False)))
 
 
 def checked(kind: Any, value: Any) -> Any:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from zeish_kernel.api.records import LogEntry
+from zeish_kernel.base.text import encodable
 
 MAX_ENTRIES = 500
 MAX_REFUSALS = 200
@@ -54,7 +55,7 @@ class Log:
             hidden[login.start() : login.end()] = b"\1" * len(hidden[login.start() : login.end()])
         runs = re.finditer(rb"(\x01+)|\x00+", hidden)
         shown = "".join("[hidden]" if run[1] else text[run.start() : run.end()] for run in runs)
-        return shown.encode(errors="replace").decode() + "..." * (len(text) > MAX_TEXT)
+        return encodable(shown) + "..." * (len(text) > MAX_TEXT)
 
     def add(
         self, kind: Literal["code", "command", "state"], text: str, envs: Mapping[str, str] | None = None

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.settings import roots
 from zeish_kernel.settings.traits import VARIABLE, Settings
@@ -37,11 +38,11 @@ def read(folder: Path, settings: Settings, warn: Callable[[str], None]) -> list[
             "put the variables in one, and not behind a link",
         )
     try:
-        text = path.read_text("utf-8-sig")
+        text = read_text(path)
     except (OSError, UnicodeError) as error:
         raise SettingsError(f"Can't read {path} ({error})", "save it as UTF-8") from None
     entries = []
-    for line in parse_stream(io.StringIO(text)):
+    for line in parse_stream(io.StringIO(text, newline=None)):
         entry = f"{line.key}={line.value}"
         if line.error or (line.key and not VARIABLE.fullmatch(entry)):
             blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")

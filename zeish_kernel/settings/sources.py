@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from zeish_kernel.base import drivers
+from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.settings import env_file
 from zeish_kernel.settings.roots import project_root
@@ -68,10 +69,7 @@ def _read(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        raw = path.read_bytes()
-        # Windows editors add a byte-order mark, and PowerShell's `>` writes UTF-16.
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        values = tomllib.loads("\n".join(text.splitlines()))
+        values = tomllib.loads("\n".join(read_text(path).splitlines()))
     except OSError as error:
         raise SettingsError(f"Can't read {path} ({error.strerror})", "mend its permissions") from None
     except UnicodeDecodeError:

@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.fields import Fields, field_of
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import SettingsError, ZeishError
 from zeish_kernel.settings import roots
@@ -98,8 +98,8 @@ class DataFolders:
         try:
             with machine.open(_SERVICE, 1 << 16) as channel:
                 await channel.send({})
-                failed = (await channel.receive()).data.get("failed")
-                for folder in self.mounts.keys() & (failed if isinstance(failed, dict) else {}):
+                failed = field_of((await channel.receive()).data, "failed")
+                for folder in self.mounts.keys() & failed:
                     self._user.notify(f"The guest has a file in the way of the data folder {folder}.")
                 async for question, _ in channel:
                     answer, data = await asyncio.to_thread(self.answer, question)

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from zeish_guest import wire
-from zeish_kernel.base.fields import Fields
-from zeish_kernel.errors import GuestError, MachineError
+from zeish_kernel.base.fields import Answer
+from zeish_kernel.errors import MachineError
 from zeish_kernel.workspace import beneath, plan, reports
 from zeish_kernel.workspace.host_files import HostFiles, named_by
 from zeish_kernel.workspace.layout import ancestors, parent, within
@@ -28,14 +28,6 @@ _WITH_CONTENT = 1 << 20
 """How much content a cell waits for. The larger files arrive as placeholders."""
 _SMALL = 32 * 1024
 """Behind a gate, a file up to this size costs less than its placeholder and a later request would."""
-
-
-def table(reply: dict[str, Any], name: str) -> dict[str, str]:
-    """A mapping of text to text in a guest's answer."""
-    value = reply.get(name)
-    if not isinstance(value, dict) or not all(isinstance(item, str) for item in value.values()):
-        raise GuestError(f"The guest's `{name}` makes no sense", cure="restart the kernel")
-    return value
 
 
 async def at_once() -> None:
@@ -64,14 +56,11 @@ class Inbound:
         async with self._learning:
             if not self._given:
                 args = self._record_args
-                reply = (await self.machine.call("workspace.record", args, limit=wire.MAX_MESSAGE >> 2)).data
-                fields = Fields(reply)
-                versions = {path: Versions.parse(text) for path, text in table(reply, "versions").items()}
-                gates = reply.get("gates")
+                reply = await self.machine.call("workspace.record", args, limit=wire.MAX_MESSAGE >> 2)
+                fields = Answer(reply.data)
+                versions = {path: Versions.parse(text) for path, text in fields.table("versions").items()}
                 given = Given(fields.text("root", 4096), fields.whole("born") or 0, versions)
-                given.gates = set(map(str, gates)) if isinstance(gates, list) else set()
-                unsent = reply.get("unsent")
-                given.unsent = set(map(str, unsent)) if isinstance(unsent, list) else set()
+                given.gates, given.unsent = set(fields.each("gates", str)), set(fields.each("unsent", str))
                 for path in (*versions, *(f"{gate}/" for gate in given.gates)):
                     while (
                         path := parent(path[:4096])
@@ -168,7 +157,7 @@ class Inbound:
     async def placeholders(self) -> dict[str, str]:
         """Their sources, by key."""
         reply = await self.machine.call("workspace.pending", limit=wire.MAX_MESSAGE >> 2)
-        return table(reply.data, "sources")
+        return Answer(reply.data).table("sources")
 
     async def upload(self, files: Sequence[Delivery], say: Say) -> int:
         """Returns how many arrived."""
@@ -249,9 +238,8 @@ class Inbound:
         try:
             given = await self.given()
             args = {"steps": steps, "gate": gate}
-            failed = table(
-                (await self.machine.call("workspace.apply", args, *blobs, seconds=600)).data, "failed"
-            )
+            reply = await self.machine.call("workspace.apply", args, *blobs, seconds=600)
+            failed = Answer(reply.data).table("failed")
         except MachineError as error:
             return dict.fromkeys((step["path"] for step in steps), error.summary)
         for step in steps:

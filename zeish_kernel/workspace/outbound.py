@@ -8,14 +8,15 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
+from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import GuestError
 from zeish_kernel.workspace import beneath, reports, rules
 from zeish_kernel.workspace.allowance import Allowance
-from zeish_kernel.workspace.inbound import Inbound, Step, table
+from zeish_kernel.workspace.inbound import Inbound, Step
 from zeish_kernel.workspace.layout import DOWNLOADS, Layout, parent
-from zeish_kernel.workspace.parcels import Parcel, parcels_in, paths_in
+from zeish_kernel.workspace.parcels import Parcel, parcels_in
 from zeish_kernel.workspace.placing import JOURNALS, Placing
 from zeish_kernel.workspace.plan import Versions
 from zeish_kernel.workspace.reports import Meter, Say
@@ -50,7 +51,7 @@ class Outbound:
 
     async def _ask(self, service: str, args: dict[str, Any]) -> dict[str, Any]:
         reply = (await self._inbound.machine.call(service, args, limit=64 << 20, seconds=None)).data
-        skipped = table(reply, "skipped").items()
+        skipped = Answer(reply).table("skipped").items()
         reasons = {path: _REASONS.get(why, _REASONS["special"]) for path, why in skipped}
         reports.by_reason(self._say, "Not copied out", reasons)
         return reply
@@ -59,7 +60,8 @@ class Outbound:
         # The guest names what it leaves out only once, so a transfer that yields to a cell must still say it.
         reply = await asyncio.shield(self._ask(service, args))
         parcels = parcels_in(reply)
-        self._open, self._busy, databases = (paths_in(reply, name) for name in ("open", "busy", "databases"))
+        each = Answer(reply).each
+        self._open, self._busy, databases = (set(each(name, str)) for name in ("open", "busy", "databases"))
         for parcel in parcels:
             parcel.is_database = parcel.path in databases
         if parcels:
@@ -176,8 +178,7 @@ class Outbound:
         with self._inbound.machine.open("workspace.read", 4 << 20) as channel:
             await channel.send({"files": [[parcel.path, parcel.size] for parcel in parcels], "exact": True})
             async for data, blobs in channel:
-                states = data.get("states")
-                for piece in zip(states if isinstance(states, list) else [], blobs, strict=False):
+                for piece in zip(Answer(data).each("states", object), blobs, strict=False):
                     yield piece
 
     async def _receive(self, parcels: list[Parcel], meter: Meter) -> None:

@@ -43,9 +43,3 @@ def parcels_in(reply: dict[str, Any]) -> list[Parcel]:
             case _:
                 raise GuestError("The guest's list of files makes no sense", cure="restart the kernel")
     return parcels
-
-
-def paths_in(reply: dict[str, Any], name: str) -> set[str]:
-    """A guest from an earlier release gives no such list."""
-    listed = reply.get(name)
-    return {path for path in listed if isinstance(path, str)} if isinstance(listed, list) else set()

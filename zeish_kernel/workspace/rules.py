@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.settings.sources import FILE as SETTINGS
 from zeish_kernel.workspace.layout import OUT
@@ -76,10 +76,7 @@ def read_ignores(root: Path) -> Ignores:
     try:
         if not path.is_file():
             raise ValueError("it is no plain file")
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-        if "\0" in text:
+        if "\0" in (text := read_text(path)):
             raise ValueError("it isn't UTF-8")
         spec = pathspec.GitIgnoreSpec.from_lines(_composed(line).strip() for line in text.splitlines())
     except (OSError, ValueError) as error:

@@ -4,6 +4,7 @@ import base64
 import re
 from typing import Any
 
+from zeish_kernel.base.text import encodable
 from zeish_kernel.kernel.message import FORK_TABLE, Json
 from zeish_kernel.magics.views.markup import one_line
 from zeish_provisioner.outputs import html, markdown
@@ -81,7 +82,7 @@ def _contain(bundle: Json) -> Json:
             if not _ACTIVE_SVG.search(text := _text(value)):
                 kept[mime] = text
             elif "text/html" not in bundle:
-                kept["text/html"] = f'<img src="{svg_url(text.encode(errors="replace"))}">'
+                kept["text/html"] = f'<img src="{svg_url(encodable(text).encode())}">'
         else:
             dropped.append(mime)
     if dropped:

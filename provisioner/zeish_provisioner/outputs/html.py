@@ -10,6 +10,8 @@ from functools import cache
 from html import escape
 from typing import TYPE_CHECKING
 
+from zeish_kernel.base.text import encodable
+
 if TYPE_CHECKING:
     import nh3
 
@@ -78,7 +80,7 @@ def _cleaner() -> nh3.Cleaner:
 def contain(source: str) -> str:
     if "<" not in source:
         return source
-    source = source.encode(errors="replace").decode()  # JSON can carry half a surrogate pair
+    source = encodable(source)
     if _NEEDS_FRAME.search(source):
         return _framed(source)
     clean, sheets = _cleaner().clean(source), _STYLE.findall(source)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zeish_kernel.base.progress import Progress
+from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build.build_env import INPUTS
 from zeish_kernel.images.programs import last_words
@@ -58,9 +59,7 @@ class Requirements:
         if depth > _MAX_NESTING:
             raise ImageError(f"{file} includes itself", "remove the loop")
         try:
-            raw = file.read_bytes()
-            # PowerShell's `pip freeze >` writes UTF-16.
-            text = raw.decode("utf-16" if raw.startswith(b"\xff\xfe") else "utf-8-sig")
+            text = read_text(file)
         except (OSError, UnicodeError) as error:
             raise ImageError(f"Can't read {file} ({error})", "give a requirements file") from error
         for line in re.sub(r"\\\r?\n", " ", text).splitlines():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from zeish_kernel.api import operations as ops
-from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.sdk import network as sdk_network
 from zeish_kernel.server.e2b.base import unsupported

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import InvalidArgumentException, NotFoundException
-from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.server.e2b.rpc import Rpc, decoded, method
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from zeish_kernel.base.fields import Answer
 from zeish_kernel.errors import GuestError
 from zeish_kernel.store.layer import data_extents
 from zeish_kernel.store.pages import PAGE, PageWriter
@@ -37,22 +38,15 @@ class PageRecords:
 
     @classmethod
     def checked(cls, data: dict[str, Any], size: int) -> PageRecords:
-        def within(value: object, most: int, unit: int) -> int:
-            if not isinstance(value, int) or not 0 <= value <= most or value % unit:
-                raise GuestError("The guest's account of its memory makes no sense.")
-            return value
-
-        sections = data.get("sections")
-        listed = (
-            sections
-            if isinstance(sections, list) and len(sections) == -(-size // PAGE // _SECTION)
-            else [None]
-        )
+        fields, starts = Answer(data), range(0, size - _SECTION * _RECORD + 1, PAGE)
+        sections = fields.each("sections", int)
+        if len(sections) != -(-size // PAGE // _SECTION) or not all(at in starts for at in sections):
+            raise GuestError("The guest's account of its memory makes no sense.")
         return cls(
-            [within(at, size - _SECTION * _RECORD, PAGE) for at in listed],
-            within(data.get("kind_at"), _RECORD - 4, 4),
-            within(data.get("order_at"), _RECORD - 8, 8),
-            within(data.get("free_kind"), (1 << 32) - 1, 1),
+            sections,
+            fields.number("kind_at", range(0, _RECORD, 4)),
+            fields.number("order_at", range(0, _RECORD, 8)),
+            fields.number("free_kind", range(1 << 32)),
         )
 
 
