@@ -172,8 +172,9 @@ class NestedHost:
         return NestedHostError(f"The nested host {what}. Its console ends:\n{console}")
 
 
-# Like any emulated machine's, it has no vector instructions beyond x86-64-v2, and so its guests have none.
-CPU = "EPYC,+svm,+npt,+nrip-save,-avx,-avx2,-fma,-f16c,-bmi1,-bmi2,-adx,-sha-ni,-sse4a"
+# It has no AVX2, which QEMU 7.2 gets wrong, and so its guests have none. AVX stays: with XSAVE and no AVX a guest's
+# Linux refuses its own signal frames, and Firecracker needs XSAVE.
+CPU = "EPYC,+svm,+npt,+nrip-save,-avx2,-fma,-f16c,-bmi1,-bmi2,-adx,-sha-ni,-sse4a"
 
 
 def _qemu(linux: Linux, memory_gib: int) -> list[str]:
