@@ -92,6 +92,27 @@ def kernel(launch):
     return launch()
 
 
+def require(lack):
+    """A detector that wrongly says no would otherwise turn off both a defence and its tests."""
+    if lack:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{lack.cause}. {lack.cure}")
+
+
+@pytest.fixture
+def jail():
+    from zeish_kernel.vmm.jail import support
+
+    require(support.find().no_jail)
+
+
+@pytest.fixture
+def tap():
+    from zeish_kernel.network import checks
+    from zeish_kernel.vmm.jail import support
+
+    require(checks.lack(support.find()))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def is_for_this_driver(item):

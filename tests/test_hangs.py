@@ -3,7 +3,10 @@
 import os
 import subprocess
 
+import pytest
 from nested import PYTHONPATH, suite
+
+pytestmark = pytest.mark.full
 
 INNER = """
 import asyncio, pytest

@@ -6,6 +6,10 @@ on:
     branches: [main]
   pull_request:
   workflow_dispatch:
+    inputs:
+      full:
+        description: Run every test, and not only CI's
+        type: boolean
 
 permissions:
   contents: read
@@ -29,9 +33,9 @@ jobs:
         run: .venv/bin/pytest tests/nested -rfEs
 
   suite:
-    name: Every test, on Debian
+    name: The suite, on Debian
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: ${{ inputs.full && 240 || 45 }}
     container:
       image: python:3.11-bookworm
       options: --privileged --init
@@ -42,4 +46,4 @@ jobs:
       - name: Test
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
-          .ci/run
+          ${{ inputs.full && 'scripts/test --full' || '.ci/run' }}

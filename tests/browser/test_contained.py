@@ -1,6 +1,7 @@
 """One notebook tries to run script in the page. With `trusted` it does, which shows that the attempts are real."""
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
 
 SETUP = """
@@ -72,6 +73,7 @@ def run_all(lab, kernel, cells):
     lab.run_all()
 
 
+@pytest.mark.full
 def test_trusted_outputs_run_their_scripts(lab):
     run_all(lab, "trusting", ATTEMPTS)
     certain = sorted(ATTEMPTS.keys() - UNCERTAIN)

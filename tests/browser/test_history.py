@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from zeish_kernel.base.deadlines import patience
@@ -92,6 +93,7 @@ def test_a_mistake_is_found_compared_and_undone(lab):
     expect(page.locator(".jp-Dialog")).to_contain_text("%recover NAME")
 
 
+@pytest.mark.full
 def test_a_forks_table_sorts_and_continues_as_a_clone(lab):
     lab.open("fork.ipynb", ["%%fork --keep n in [9, 0, 10]\nchosen = n\n-90 / n", "print('clone', chosen)"])
     lab.run("%%fork")
@@ -114,6 +116,7 @@ ipywidgets.interact(draw);
 """
 
 
+@pytest.mark.full
 def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel(lab):
     lab.open("widgets.ipynb", [INTERACT, "slow = 2\n%snapshot four", "%restore four"])
     widget = lab.output("interact(draw)")
@@ -150,6 +153,7 @@ def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel
     works()
 
 
+@pytest.mark.full
 def test_a_contained_diagram_follows_the_theme(lab):
     lab.open("diagram.ipynb", ["from sklearn.linear_model import Ridge\nRidge()"])
     lab.run("Ridge()")
@@ -163,6 +167,7 @@ def test_a_contained_diagram_follows_the_theme(lab):
         lab.screenshot(f"diagram-{theme}")
 
 
+@pytest.mark.full
 def test_notebook_7_marks_an_undone_cell_whose_number_a_restart_has_repeated(lab):
     lab.open("seven.ipynb", ["%snapshot", "x = 1"], route="notebooks/{name}")
     lab.run("%snapshot")
@@ -177,6 +182,7 @@ def test_notebook_7_marks_an_undone_cell_whose_number_a_restart_has_repeated(lab
     lab.screenshot("notebook-7")
 
 
+@pytest.mark.full
 def test_another_kernels_notebook_shows_nothing_of_it(lab):
     lab.open("local.ipynb", [], kernel="python3")
     assert lab.page.evaluate("jupyterapp.commands.hasCommand('zeish:undo')")

@@ -1,9 +1,12 @@
 """What a cell makes for the browser: a picture beside the notebook, and a web server's page."""
 
 import nbformat
+import pytest
 from forwarded import SERVER
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from playwright.sync_api import expect
+
+pytestmark = pytest.mark.full
 
 SAVE = "from PIL import Image; Image.new('RGB', (31, 7)).save('plot.png')"
 

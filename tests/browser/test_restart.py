@@ -1,7 +1,10 @@
 """JupyterLab goes on after a crash and after Restart Kernel."""
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
+
+pytestmark = pytest.mark.full
 
 CRASH, LOOK = "import ctypes; ctypes.string_at(0)", "print('x is', globals().get('x'))"
 

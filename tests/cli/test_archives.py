@@ -16,6 +16,7 @@ from zeish_kernel.store import names
 from zeish_kernel.store.store import Store
 
 
+@pytest.mark.full
 def test_an_export_restores_under_another_home(launch, zeish, tmp_path):
     kernel = launch()
     kernel.run("x = 41\nopen('/root/f', 'w').write('on disk')\n%snapshot work")
@@ -37,6 +38,7 @@ def test_an_export_restores_under_another_home(launch, zeish, tmp_path):
     assert json.loads(zeish("gc", "--json", home=other).stdout)["used"] < 8 << 20
 
 
+@pytest.mark.full
 def test_a_snapshot_that_cannot_load_is_refused_by_name_and_gives_its_files(kernel, zeish, tmp_path):
     kernel.run(
         "!mkdir -p '/root/my data' && echo précieux > '/root/my data/é.txt' && rm -rf /usr/bin/python3*"

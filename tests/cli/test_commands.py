@@ -49,6 +49,7 @@ def test_doctor_says_which_vmm_and_why(zeish, template):
     assert all(finding["cure"] for finding in findings.values() if not finding["ok"])
 
 
+@pytest.mark.full
 def test_doctor_tests_a_kernel_and_leaves_nothing(zeish, template, home):
     printed = zeish("doctor", "--test", ZEISH_MEMORY="2G", ZEISH_VCPUS="1").stdout
     rows = {line[6:31].strip(): line for line in printed.partition("\n\n")[2].splitlines()[1:]}

@@ -19,6 +19,7 @@ from zeish_kernel.store.store import Store
 CHECKOUT = Path(__file__).parents[2]
 
 
+@pytest.mark.full
 def test_the_wheel_works_outside_the_checkout(template, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
@@ -52,6 +53,7 @@ def test_the_wheel_works_outside_the_checkout(template, tmp_path):
     assert run("venv/bin/zeish", "run", "hello.py", *size) == "hello from zeish\n"
 
 
+@pytest.mark.full
 def test_two_first_starts_build_the_template_once(zeish, template, home, tmp_path):
     def forget():
         with Store(home) as store, store.db.transaction() as db:

@@ -17,7 +17,7 @@ from zeish_kernel.images import catalog
 from zeish_kernel.machine import folders
 from zeish_kernel.store.store import Store
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("ray")]
 NODES = ("head", "other")
 
 

@@ -10,7 +10,7 @@ from zeish_kernel.images import catalog
 DRAW = "random.random(), numpy.random.rand().hex(), str(uuid.uuid4()), os.urandom(8)"
 
 
-@pytest.mark.whole_suite
+@pytest.mark.full
 def test_copies_draw_different_numbers_unless_the_user_seeded(launch):
     one, other = launch(), launch()
     for kernel in (one, other):
@@ -70,7 +70,7 @@ while written < 32:
 """
 
 
-@pytest.mark.whole_suite
+@pytest.mark.full
 def test_a_fork_during_heavy_writes_leaves_every_disk_whole(kernel):
     kernel.run(WRITER)
     kernel.run("%%fork 2\ncheck()", timeout=300)
@@ -80,7 +80,7 @@ def test_a_fork_during_heavy_writes_leaves_every_disk_whole(kernel):
     assert written > min(count for count, _ in clones) >= 32
 
 
-@pytest.mark.whole_suite
+@pytest.mark.core
 def test_a_kept_clone_can_be_continued(kernel):
     kernel.run(
         "%%fork --keep --into runs n in [2, 3]\nsquare = n * n\nopen('/root/n', 'w').write(str(n))\nsquare"

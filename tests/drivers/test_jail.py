@@ -5,11 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from zeish_kernel.vmm.jail import support
 
-
-@pytest.mark.every_driver
-@pytest.mark.skipif(bool(support.find().no_jail), reason="this host can't give a jail")
+@pytest.mark.core
+@pytest.mark.usefixtures("jail")
 def test_the_vmm_is_confined_and_holds_shared_files_only_for_reading(kernel):
     kernel.run("%snapshot here")
     kernel.run("%restore here")

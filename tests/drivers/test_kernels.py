@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
 BOOT_ID = "open('/proc/sys/kernel/random/boot_id').read()"
 
 
-@pytest.mark.whole_suite
+@pytest.mark.core
 async def test_snapshots_forks_and_pauses_carry_every_context_and_a_death_costs_one(template):
     async def values(box):
         return [(await box.run_code("x", context=context)).text for context in (None, other)]
@@ -49,6 +49,7 @@ async def test_snapshots_forks_and_pauses_carry_every_context_and_a_death_costs_
         assert await values(box) == ["1", None] and await box.files.read("note") == "on disk"
 
 
+@pytest.mark.core
 def test_a_notebook_undoes_a_crash_and_restarts_with_no_boot(launch):
     kernel = launch(autosnapshot="every")
     boot, relay = kernel.value(BOOT_ID), kernel.pid  # Linux makes the id up at its first reading
@@ -67,7 +68,7 @@ def test_a_notebook_undoes_a_crash_and_restarts_with_no_boot(launch):
     assert kernel.value("__import__('os').environ['CHANGED']") == "yes"
 
 
-@pytest.mark.whole_suite
+@pytest.mark.full
 async def test_fifty_restores_in_a_row(template):
     async with await AsyncSandbox.create(timeout=0) as box:
         await box.run_code("import os; turns = []; log = open('log', 'ab+', 0)")

@@ -33,7 +33,6 @@ def test_the_guest_has_its_own_linux_and_sees_nothing_of_the_host(launch, tmp_pa
     assert ("not treat as a security boundary" in vm) == (os.environ["ZEISH_VMM"] == "qemu")
 
 
-@pytest.mark.whole_suite
 def test_an_interrupt_ends_the_cell_and_keeps_the_variables(kernel):
     kernel.run("import time\nkept = 1")
     # In short steps, as Python misses a signal that comes just as a sleep begins, until it ends.
@@ -64,7 +63,6 @@ def test_sigkill_leaves_no_vmm_and_the_next_start_clears_its_files(launch):
     assert not (folders.parent(kernel.home) / name).exists()
 
 
-@pytest.mark.whole_suite
 def test_a_killed_vmm_explains_itself_and_a_restart_keeps_the_disk_and_the_ports(kernel):
     kernel.run("import os, time\nx = 1\nopen('/root/kept', 'w').write('on disk')\nos.sync()")
     ports = kernel.manager.ports

@@ -9,6 +9,8 @@ import pytest
 from zeish_kernel.store import gc
 from zeish_kernel.store.store import Store
 
+pytestmark = pytest.mark.full
+
 SIZE = 2 << 20
 GUEST = f"""
 import hashlib, os
@@ -23,7 +25,6 @@ def digests():
 """
 
 
-@pytest.mark.whole_suite
 def test_machines_match_a_plain_model(kernel):
     random, model, saved = Random(int(os.environ.get("ZEISH_TEST_SEED", 5))), bytearray(SIZE), {}
     kernel.run(GUEST)

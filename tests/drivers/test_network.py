@@ -5,9 +5,6 @@ import socket
 import pytest
 from network import world
 
-from zeish_kernel.network import checks
-from zeish_kernel.vmm.jail import support
-
 # Only the filter behind the tap answers for the gateway, and it answers with a refusal.
 TRY = """
 import socket
@@ -22,8 +19,8 @@ class Loopback(world.Server):
     address_family = socket.AF_INET
 
 
-@pytest.mark.every_driver
-@pytest.mark.skipif(bool(checks.lack(support.find())), reason="this host can't give a tap")
+@pytest.mark.core
+@pytest.mark.usefixtures("tap")
 def test_a_listed_port_and_the_filter_answer_after_a_restore_and_in_a_clone(launch):
     with world.serve(Loopback(("127.0.0.1", 0), world.Echo)) as server:
         port = server.server_address[1]

@@ -47,7 +47,6 @@ def own_pages(machine):
     return found
 
 
-@pytest.mark.every_driver
 @pytest.mark.parametrize(
     "marks", [True, pytest.param(False, marks=pytest.mark.only_on("qemu-kvm", "cloud-hypervisor"))]
 )

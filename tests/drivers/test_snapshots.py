@@ -15,6 +15,7 @@ with open('/root/large', 'xb', 0) as file:
 """
 
 
+@pytest.mark.core
 def test_variables_and_files_come_back_and_the_clock_does_not(kernel):
     kernel.run(f"{UNCACHED}\nx = 41\nopen('/root/kept', 'w').write('precious')")
     saving = "import time\ntime.clock_settime(time.CLOCK_REALTIME, 1e9)\n%snapshot clean"
@@ -40,7 +41,6 @@ child = subprocess.Popen(['cat'], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
 """
 
 
-@pytest.mark.whole_suite
 def test_live_objects_work_after_a_restore(kernel):
     kernel.run(LIVE_OBJECTS)
     kernel.run("%snapshot live")
@@ -53,7 +53,7 @@ def test_live_objects_work_after_a_restore(kernel):
     assert kernel.value(observed) == (4, 2, [(7,)], b"echo\n")
 
 
-@pytest.mark.whole_suite
+@pytest.mark.full
 def test_ten_generations_keep_every_file_and_page(kernel):
     kernel.run("import os\nheld = []")
     for n in range(10):
@@ -68,7 +68,6 @@ def test_ten_generations_keep_every_file_and_page(kernel):
     assert kernel.value(f"{intact}, os.path.exists('/root/f4')") == ([True] * 4, False)
 
 
-@pytest.mark.whole_suite
 def test_run_all_runs_each_cell_once(kernel):
     cells = [
         "log = []",
@@ -105,12 +104,11 @@ thread.join()
 """
 
 
-@pytest.mark.whole_suite
+@pytest.mark.full
 def test_no_line_is_lost_or_repeated_across_a_snapshot(kernel):
     assert kernel.run(COUNTER, timeout=300).stdout.split() == [str(n) for n in range(400)]
 
 
-@pytest.mark.whole_suite
 def test_a_second_snapshot_stores_only_what_changed(kernel):
     from zeish_kernel.store import names
     from zeish_kernel.store.store import Store
@@ -122,7 +120,6 @@ def test_a_second_snapshot_stores_only_what_changed(kernel):
     assert first.bytes > 64 << 20 and second.bytes < 32 << 20
 
 
-@pytest.mark.whole_suite
 def test_the_machine_that_a_restore_leaves_is_stopped(kernel):
     kernel.run("%snapshot a")
     before = set(kernel.machines())

@@ -3,11 +3,14 @@
 import time
 
 import psutil
+import pytest
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.machine import choice
 from zeish_kernel.store import memory_files, names
 from zeish_kernel.store.store import Store
+
+pytestmark = pytest.mark.full
 
 MIB = 1 << 20
 FILL = "data = bytearray(b'zeish' * 4096) * (32 << 8)"  # 160 MiB

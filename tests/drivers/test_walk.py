@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.full
 
-@pytest.mark.whole_suite
+
 def test_a_short_walk_matches_the_model(template):
     steps = "30" if os.environ["ZEISH_VMM"] == "qemu" else "10"
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")]))

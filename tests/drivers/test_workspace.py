@@ -2,7 +2,10 @@
 
 import os
 
+import pytest
 
+
+@pytest.mark.core
 def test_a_restored_machine_fetches_a_file_and_gives_one_back(launch, tmp_path):
     content = os.urandom(1_200_000)
     (tmp_path / "in.bin").write_bytes(content)

@@ -14,7 +14,11 @@ from server.running import ZEISH, Server
 from zeish_kernel import Sandbox, TimeoutException
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-pytestmark = [pytest.mark.timeout(2400), pytest.mark.filterwarnings("ignore:This sandbox runs under")]
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.timeout(2400),
+    pytest.mark.filterwarnings("ignore:This sandbox runs under"),
+]
 ODD = "é'\"\n!$x\t`"
 
 

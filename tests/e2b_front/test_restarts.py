@@ -8,6 +8,8 @@ import pytest
 from e2b_code_interpreter import Sandbox
 from server.running import KEY, Server, until
 
+pytestmark = pytest.mark.full
+
 DEAF = "import signal; signal.signal(2, signal.SIG_IGN); print(flush=True)\nwhile True: pass"
 
 

@@ -8,7 +8,10 @@ import pytest
 from zeish_kernel import Sandbox
 from zeish_kernel.base import time_zone
 
-pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning"),
+]
 ZONES = importlib.resources.files("tzdata") / "zoneinfo"
 OFFSET = "import datetime; datetime.datetime.now().astimezone().strftime('%z')"
 

@@ -32,7 +32,9 @@ def tiny(home, tmp_path_factory):
     return layer(tmp_path_factory.mktemp("tiny") / "tiny.tar", *files)
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", pytest.param("vm", marks=pytest.mark.vm)])
+@pytest.fixture(
+    scope="module", params=["bubblewrap", pytest.param("vm", marks=[pytest.mark.vm, pytest.mark.full])]
+)
 def site(request, home, tiny, tmp_path_factory):
     """A build environment, a server that is its package mirror, and another that is not."""
     folder = tmp_path_factory.mktemp("build-env")

@@ -10,6 +10,8 @@ from notebook_kernel import NotebookKernel
 from zeish_kernel.base.home import Home
 from zeish_kernel.images import catalog, linux, squashfs
 
+pytestmark = pytest.mark.full
+
 MODULES = ("by_option", "by_file", "needed", "mirrored", "local")
 
 

@@ -13,7 +13,7 @@ from own_home import copy_images
 
 from zeish_kernel.images.projects import Project
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.full, pytest.mark.vm]
 
 EXAMPLE = Path(__file__).parents[2] / "notebooks" / "project"
 PREDICT = """

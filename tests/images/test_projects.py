@@ -76,6 +76,7 @@ def installed(home, project, scratch):
     return found
 
 
+@pytest.mark.full
 def test_a_lock_gives_its_versions_from_the_users_own_index(small_home, root, tmp_path):
     (root / "pyproject.toml").write_text(PYPROJECT)
     (root / "uv.lock").write_text(LOCK)
@@ -84,6 +85,7 @@ def test_a_lock_gives_its_versions_from_the_users_own_index(small_home, root, tm
     assert paths == [str(root / "src"), str(root)]
 
 
+@pytest.mark.full
 def test_requirements_as_saved_on_windows_and_the_hints_around_a_build(small_home, root, tmp_path):
     (root / "requirements.txt").write_bytes(f"# größer\r\n./{wheel(root, 'local').name}\r\n".encode("utf-16"))
     image, hint = told(small_home, root)
@@ -128,6 +130,7 @@ def test_a_project_that_cant_be_read_is_refused(empty_home, root, text, message)
         command.plan(command.find(empty_home, str(root)), "")
 
 
+@pytest.mark.full
 def test_a_home_with_the_older_default_image_is_told_once(small_home, root):
     assert told(small_home, root)[1] == ""
     next((small_home.path / "images").glob("default-recipe-*")).unlink()
@@ -158,6 +161,7 @@ def test_a_guest_can_keep_only_names_and_versions():
         keep.checked(["x==1"] * (keep.MOST_PACKAGES + 1))
 
 
+@pytest.mark.full
 async def test_keeping_again_drops_only_what_this_machine_has_uninstalled(small_home, root, monkeypatch):
     project, kept = command.find(small_home, str(root)), {}
     monkeypatch.setattr(project, "kept", lambda plain: dict(kept))

@@ -21,6 +21,8 @@ from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 from zeish_kernel.workspace import Workspace
 
+pytestmark = pytest.mark.full
+
 FILL_MEMORY = """
 import mmap, os, time
 def available():

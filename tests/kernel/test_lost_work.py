@@ -14,6 +14,8 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.store import gc, memory_files, names
 from zeish_kernel.store.store import Store
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture(autouse=True)
 def the_deadlines_that_users_get(monkeypatch):

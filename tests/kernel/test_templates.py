@@ -11,7 +11,7 @@ from zeish_kernel import Sandbox
 from zeish_kernel.kernel import preload
 from zeish_kernel.store.store import Store
 
-pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")]
 
 # It stands for a preloaded module that has a generator, and that uses the network as it is imported.
 IMPORT = """

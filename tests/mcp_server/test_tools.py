@@ -81,6 +81,7 @@ async def test_a_model_can_work_rewind_and_fork(template):
         assert plot.startswith(b"\x89PNG")
 
 
+@pytest.mark.full
 @pytest.mark.timeout(1800)  # it may have to build the image
 async def test_a_model_can_use_the_desktop(template):
     async with session("--image", "desktop", "--preload", "false") as call:

@@ -42,6 +42,7 @@ ENVIRONMENT = {
     "ZEISH_TEST_HOME": HOME,
     "ZEISH_PRELOAD": "false",
     "ZEISH_PATIENCE": "20",
+    "CI": os.environ.get("CI", ""),
 }
 # It vouches for the image, since to verify it again there would take a minute.
 _PREPARE = """

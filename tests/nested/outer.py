@@ -9,23 +9,18 @@ import pytest
 
 from nested import suite
 from nested.suite import Result
-from zeish_kernel.base import kvm
 from zeish_kernel.base.locks import locked
 
 MARKS = [pytest.mark.vm, pytest.mark.nested, pytest.mark.timeout(2 * 3600)]
 _results: dict[str, dict[str, Result]] = {}
 
 
-def wants_whole_suite() -> bool:
-    """On real KVM it is quick."""
-    return bool(os.environ.get("ZEISH_TEST_WHOLE_SUITE")) or not kvm.obstacle()
-
-
-def parametrize(metafunc, vmm: str, marks: str = "") -> None:
+def parametrize(metafunc, vmm: str) -> None:
+    """Of the inner tests, only those marked `core` are no part of `full`."""
     selection = metafunc.config.option.markexpr
-    # Collecting takes a second process, which the quick subset shouldn't wait for.
-    unwanted = " or " not in selection and any(f"not {mark}" in selection for mark in ("nested", "vm"))
-    ids = [] if unwanted else suite.collect(vmm, marks)
+    # Collecting takes a second process, which a run that leaves this file out shouldn't wait for.
+    unwanted = any(f"not {mark.name}" in selection for mark in metafunc.definition.iter_markers())
+    ids = [] if unwanted else suite.collect(vmm, "core" if "not full" in selection else "")
     metafunc.parametrize("inner", ids, ids=[id.removeprefix("tests/") for id in ids])
 
 

@@ -1,13 +1,12 @@
 """All that depends on the driver, on the real Firecracker."""
 
-from nested import binary, outer
+from nested import outer
 
 pytestmark = outer.MARKS
 
 
 def pytest_generate_tests(metafunc):
-    whole = outer.wants_whole_suite() or "firecracker" in binary.named()
-    outer.parametrize(metafunc, "firecracker", "" if whole else "not whole_suite")
+    outer.parametrize(metafunc, "firecracker")
 
 
 def test_on_firecracker(request, inner):

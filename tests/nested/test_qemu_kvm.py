@@ -1,12 +1,14 @@
-"""QEMU on KVM. It shares all but its CPU with emulation, so a nested host runs only a part unless asked."""
+"""QEMU on KVM. It shares all but its CPU with emulation."""
+
+import pytest
 
 from nested import outer
 
-pytestmark = outer.MARKS
+pytestmark = [pytest.mark.full, *outer.MARKS]
 
 
 def pytest_generate_tests(metafunc):
-    outer.parametrize(metafunc, "qemu-kvm", "" if outer.wants_whole_suite() else "every_driver")
+    outer.parametrize(metafunc, "qemu-kvm")
 
 
 def test_on_qemu_kvm(request, inner):

@@ -52,10 +52,12 @@ def test_on_a_full_host(folder):
     in_world(folder, "full", "not without")
 
 
+@pytest.mark.full
 def test_without_the_tun_device(folder):
     in_world(folder, "full", "saves_a_machine_with_a_card")
     in_world(folder, "no-tun", "without_tun")
 
 
+@pytest.mark.full
 def test_without_user_namespaces(folder):
     in_world(folder, "no-namespaces", "without_namespaces")

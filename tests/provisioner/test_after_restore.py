@@ -2,7 +2,10 @@
 
 import itertools
 
+import pytest
 from provisioner.client_messages import control, send, until_idle
+
+pytestmark = pytest.mark.full
 
 
 def test_a_slider_works_both_ways_around_a_snapshot_and_a_restore(kernel):

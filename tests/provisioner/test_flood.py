@@ -8,6 +8,8 @@ import zmq
 
 from zeish_kernel.base.deadlines import patience
 
+pytestmark = pytest.mark.full
+
 MIB = 1 << 20
 LOOP = "line = 'x' * 100_000\nwhile True: print(line)"
 

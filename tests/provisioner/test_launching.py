@@ -16,6 +16,8 @@ from jupyter_client.kernelspec import get_kernel_spec
 
 from zeish_kernel.base.deadlines import patience
 
+pytestmark = pytest.mark.full
+
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 WHERE = f"print(open('{BOOT_ID}').read())"
 

@@ -8,6 +8,8 @@ import pytest
 
 from zeish_kernel.base.deadlines import patience
 
+pytestmark = pytest.mark.full
+
 SEGFAULT = "import ctypes; ctypes.string_at(0)"
 
 

@@ -13,6 +13,8 @@ from jupyter_client.kernelspec import KernelSpecManager, get_kernel_spec
 
 from zeish_kernel.base.deadlines import patience
 
+pytestmark = pytest.mark.full
+
 BOOT_ID = "open('/proc/sys/kernel/random/boot_id').read()"
 STATE = """\
 import os, subprocess

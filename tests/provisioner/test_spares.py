@@ -13,6 +13,8 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.machine import folders
 from zeish_provisioner.spare_pool import Recipe, pool
 
+pytestmark = pytest.mark.full
+
 STARTS_ONE = """
 import sys
 from jupyter_client.manager import start_new_kernel

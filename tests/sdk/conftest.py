@@ -1,4 +1,4 @@
-"""Each test that takes `where` or `box` runs twice: embedded, and against a server."""
+"""Each test that takes `where` or `box` runs twice: embedded, and against a server, which embeds the same engine."""
 
 import contextlib
 
@@ -8,7 +8,7 @@ from server.running import Server
 from zeish_kernel import Sandbox
 
 
-@pytest.fixture(scope="session", params=["embedded", "remote"])
+@pytest.fixture(scope="session", params=[pytest.param("embedded", marks=pytest.mark.full), "remote"])
 def place(request, template):
     with Server() if request.param == "remote" else contextlib.nullcontext() as server:
         yield server

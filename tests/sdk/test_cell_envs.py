@@ -8,6 +8,8 @@ from sdk.cells import UNTIL_GO, begin
 
 from zeish_kernel import Sandbox
 
+pytestmark = pytest.mark.full
+
 ENVS = {"TOKEN": "for-one-cell", "MODE": "the cell's"}
 SEEN = "os.environ.get('TOKEN'), os.environ.get('MODE')"
 

@@ -143,6 +143,7 @@ def test_files(box):
     assert files.read("/tmp/new/a") == "hi"
 
 
+@pytest.mark.full
 def test_a_large_file_needs_little_memory(box, where):
     processes = [psutil.Process(), *([psutil.Process(where.process.pid)] if where else [])]
     box.files.write("large", bytes(MIB))

@@ -21,6 +21,8 @@ from zeish_kernel import (
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.kernel import cell_runner
 
+pytestmark = pytest.mark.full
+
 
 def is_alive(box, pid):
     return box.files.exists(f"/proc/{pid}")

@@ -6,6 +6,8 @@ from server.running import until
 
 from zeish_kernel import InvalidArgumentException, Sandbox
 
+pytestmark = pytest.mark.full
+
 
 def colour(box):
     return Image.open(io.BytesIO(box.desktop.screenshot())).getpixel((200, 120))

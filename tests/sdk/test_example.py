@@ -2,7 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from zeish_kernel.base.deadlines import patience
+
+pytestmark = pytest.mark.full
 
 HARNESS = Path(__file__).parents[2] / "examples" / "eval_harness.py"
 

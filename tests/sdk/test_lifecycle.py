@@ -108,6 +108,7 @@ def test_emulation_warns_and_magics_can_be_allowed(where):
         assert saved.names == ["mine"] and Sandbox.delete_snapshot(saved.snapshot_id)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("killed", [False, True])
 def test_no_machine_outlives_its_program(template, killed):
     code = "from zeish_kernel import Sandbox; Sandbox.create(); print(flush=True); input()"

@@ -30,6 +30,7 @@ def test_a_flood_of_refusals_pushes_nothing_else_out_of_a_log():
     assert log.entries[0].text == "scan" and len(log.entries) == 201
 
 
+@pytest.mark.full
 def test_a_sandbox_pauses_at_its_timeout_wakes_for_a_request_and_keeps_its_log(where):
     began, lifecycle = datetime.now(UTC), {"on_timeout": "pause", "auto_resume": True}
     with Sandbox.create(envs={"TOKEN": "hush-hush"}, network="none", lifecycle=lifecycle, secure=True) as box:
@@ -50,6 +51,7 @@ def test_a_sandbox_pauses_at_its_timeout_wakes_for_a_request_and_keeps_its_log(w
     ]
 
 
+@pytest.mark.full
 def test_a_pause_without_memory_wakes_by_a_boot(template):
     with pytest.raises(InvalidArgumentException, match="paused_retention"):
         Sandbox.create(lifecycle={"paused_retention": 60})

@@ -20,7 +20,7 @@ from zeish_kernel import (
 from zeish_kernel.store import names
 from zeish_kernel.store.store import Store
 
-pytestmark = pytest.mark.filterwarnings("error::zeish_kernel.WentBackWarning")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("error::zeish_kernel.WentBackWarning")]
 
 WAKE = """
 import sys

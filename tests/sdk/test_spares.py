@@ -13,7 +13,7 @@ from zeish_kernel.kernel import spares
 from zeish_kernel.machine import folders
 from zeish_kernel.store.store import Store
 
-pytestmark = pytest.mark.filterwarnings("ignore:This sandbox runs under")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore:This sandbox runs under")]
 FETCH = "__import__('socket').create_connection(('127.0.0.1', {}), 60).recv(5)"
 
 

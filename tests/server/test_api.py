@@ -150,6 +150,7 @@ def test_emulation_must_be_asked_for(command, monkeypatch, capsys):
     assert cli.main([command, "--vmm", "auto"]) == 1 and "--vmm qemu" in capsys.readouterr().err
 
 
+@pytest.mark.full
 def test_schemathesis_finds_no_fault(template, tmp_path):
     """Against a server that is full, so that made-up requests start no machines."""
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

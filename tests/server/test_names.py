@@ -7,7 +7,7 @@ from server.running import KEY, Server
 
 from zeish_kernel import Sandbox, SandboxNotFoundException, TemplateException, WentBackWarning, cli
 
-pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")]
 
 
 def listed(server, kind):

@@ -61,6 +61,7 @@ def test_a_kernel_runs_on_the_server(server, launch):
     until(lambda: machines(server) == 0)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
 def test_a_client_without_linux_has_its_files_data_and_ports(server, launch, tmp_path, platform):
     python = [sys.executable, "-P", str(Path(__file__).with_name("without_linux.py")), platform]

@@ -19,6 +19,7 @@ from zeish_kernel.store.store import Store
 HERE = Path(__file__).parent
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("operation", ["snapshot", "restore", "remove", "gc"])
 def test_a_sigkill_at_any_step_harms_no_snapshot(operation):
     path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))

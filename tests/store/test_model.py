@@ -50,7 +50,7 @@ def exercise(store, scope, seed, steps, *, collect=True):
     return saved
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in (1, 2))])
 def test_the_store_matches_a_plain_model(store, seed):
     for name in exercise(store, "scope", seed, 600):
         names.remove(store, "scope", name)
@@ -58,6 +58,7 @@ def test_the_store_matches_a_plain_model(store, seed):
     assert not os.listdir(store.files) and not list((store.folder / "flats").glob("*/*"))
 
 
+@pytest.mark.full
 def test_several_users_and_a_collector_share_one_store(store):
     failures = []
 

@@ -68,6 +68,7 @@ def test_a_home_or_system_folder_is_refused(root, tmp_path):
             folders(root, folder)
 
 
+@pytest.mark.full
 def test_a_folder_larger_than_the_disk_is_read_in_place(launch, root, disk):
     content = os.urandom(48 << 20)
     (disk / "many").mkdir()

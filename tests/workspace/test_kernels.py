@@ -156,6 +156,7 @@ def test_sync_keeps_both_versions_under_a_quota(start, root, out):
     assert read(kernel, "both.csv") == "host"
 
 
+@pytest.mark.full
 def test_large_folders_and_files_arrive_when_needed(start, root, out):
     big = {name: os.urandom(3 << 20) for name in ("a.bin", "b.bin", "c.bin", "d.bin")}
     digest = {name: hashlib.md5(content).hexdigest() for name, content in big.items()}
@@ -195,6 +196,7 @@ def test_large_folders_and_files_arrive_when_needed(start, root, out):
         time.sleep(8)
 
 
+@pytest.mark.full
 def test_a_cell_that_waits_shows_progress_and_can_be_interrupted(start, root):
     with (root / "nb/huge.bin").open("wb") as file:
         file.truncate(7 << 30)

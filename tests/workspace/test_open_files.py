@@ -18,6 +18,8 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.workspace import reports
 from zeish_kernel.workspace.outbound import Outbound
 
+pytestmark = pytest.mark.full
+
 SETUP = "import ctypes, mmap, os, sqlite3, threading, time, numpy as np; from pathlib import Path as P"
 
 

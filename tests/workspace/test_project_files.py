@@ -94,6 +94,7 @@ def test_undo_puts_outputs_back_and_deletes_none(start, root):
     assert [read(tomorrow, path) for path in paths] == ["1", "1", "edit", "hers"]
 
 
+@pytest.mark.full
 def test_a_kept_clones_files_and_a_large_output_come_back(start, root):
     kernel, model = start(), root / "notebooks/weights.npy"
     kernel.run("%%fork --keep 2\nP('weights.npy').write_bytes(str(fork_index).encode() * (2 << 20))")

@@ -50,7 +50,6 @@ def path_without_the_server(folder: Path) -> str:
     return str(folder)
 
 
-@pytest.mark.whole_suite
 def test_a_host_without_the_server_uses_raw_disks_whose_snapshots_load_anywhere(launch, tmp_path):
     raw = launch(env={"PATH": path_without_the_server(tmp_path / "bin")})
     assert mounts(folder_of(raw)) == []

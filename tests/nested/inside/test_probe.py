@@ -62,7 +62,6 @@ async def test_one_on_path_that_fails_its_probe_gives_way_to_the_download(
     assert "Firecracker 99.0.0 failed its probe" in chosen.reason
 
 
-@pytest.mark.every_driver
 @pytest.mark.only_on("qemu-kvm", "cloud-hypervisor")
 async def test_auto_comes_to_this_driver_when_those_before_it_fail(new_home, tmp_path, monkeypatch):
     def offline(release, program, progress):

@@ -21,7 +21,6 @@ AFTER = "print(df, open('data/rows').read(), [run.value for run in runs])"
 
 @pytest.mark.only_on("firecracker")
 @pytest.mark.skipif(os.geteuid() == 0, reason="it is about what other users can do")
-@pytest.mark.whole_suite
 def test_the_example_runs_from_a_wheel(template, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env |= {"ZEISH_VMM": "auto", "ZEISH_MEMORY": "2G", "ZEISH_VCPUS": "1"}

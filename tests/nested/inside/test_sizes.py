@@ -2,8 +2,6 @@
 
 import os
 
-import pytest
-
 from zeish_kernel import AsyncSandbox
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.progress import quiet
@@ -37,7 +35,6 @@ for cpu, memory in enumerate(memories):
 """
 
 
-@pytest.mark.whole_suite
 async def test_busy_cpus_and_high_memory_go_through_snapshot_restore_and_fork(home, template):
     async def value(box, code):
         execution = await box.run_code(code, timeout=patience(60))

@@ -18,7 +18,7 @@ from zeish_kernel.store.records import Hardware, Platform, Vmm
 from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.launch import CONSOLE_TAIL, Launcher
 
-pytestmark = pytest.mark.skipif(bool(support.find().no_jail), reason="this host can't give a jail")
+pytestmark = pytest.mark.usefixtures("jail")
 
 
 @pytest.fixture

@@ -48,6 +48,7 @@ async def test_tracing_is_forbidden(session, monkeypatch):
     await saves_and_restores_without_an_overlay(session)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("call", "interruptible"),
     [(USERFAULTFD, True), (USERFAULTFD, False), (MMAP, True)],
@@ -77,6 +78,7 @@ async def test_a_release_of_memory_hangs(session, monkeypatch):
     await run(session, "assert kept == 7", "%snapshots rm before")
 
 
+@pytest.mark.full
 async def test_a_release_that_hangs_for_good_ends_the_machine_and_says_why(session, monkeypatch):
     await freed(session, monkeypatch, interruptible=False)
     assert "stuck in the host's Linux" in str(await session.machine.died)

@@ -5,7 +5,7 @@ import pytest
 from zeish_kernel import Sandbox
 from zeish_kernel.base.deadlines import patience
 
-pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")]
 
 INTERRUPT_OFTEN = """
 import ctypes, struct

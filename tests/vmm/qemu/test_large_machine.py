@@ -6,7 +6,7 @@ from zeish_kernel import Sandbox
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.store.store import Store
 
-pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")]
 
 PATCH_THE_SCHEDULER = """
 import os

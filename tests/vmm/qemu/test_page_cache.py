@@ -4,9 +4,12 @@ import ctypes
 import mmap
 
 import numpy as np
+import pytest
 
 from zeish_kernel.store import names
 from zeish_kernel.store.store import Store
+
+pytestmark = pytest.mark.full
 
 
 def cached_share(path):
