@@ -1,6 +1,7 @@
 """A guest computes what the host does."""
 
 import numpy as np
+import pytest
 
 # Each result is exact, or is compared within the rounding that another order of operations gives.
 COMPUTE = """
@@ -33,6 +34,7 @@ def compute():
 """
 
 
+@pytest.mark.core
 def test_numerical_results_are_the_hosts(kernel):
     exec(COMPUTE, host := {})
     kernel.run(COMPUTE, timeout=600)

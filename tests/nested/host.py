@@ -175,7 +175,8 @@ class NestedHost:
 
 # It has no AVX2, which QEMU 7.2 gets wrong, and so its guests have none. AVX stays: with XSAVE and no AVX a guest's
 # Linux refuses its own signal frames, and Firecracker needs XSAVE.
-CPU = "EPYC,+svm,+npt,+nrip-save,-avx2,-fma,-f16c,-bmi1,-bmi2,-adx,-sha-ni,-sse4a"
+# OpenBLAS would take AVX2 for granted in a Zen's family.
+CPU = "EPYC,family=18,+svm,+npt,+nrip-save,-avx2,-fma,-f16c,-bmi1,-bmi2,-adx,-sha-ni,-sse4a"
 
 
 def _qemu(linux: Linux, memory_gib: int) -> list[str]:
