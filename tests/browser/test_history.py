@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from zeish_kernel.base.deadlines import patience
@@ -105,6 +106,7 @@ def test_cells_run_after_an_undo_during_input(lab):
     shows(lab, "print(x)", "kept")
 
 
+@pytest.mark.full
 def test_a_forks_table_sorts_and_continues_as_a_clone(lab):
     lab.open("fork.ipynb", ["%%fork --keep n in [9, 0, 10]\nchosen = n\n-90 / n", "print('clone', chosen)"])
     lab.run("%%fork")
@@ -127,6 +129,7 @@ ipywidgets.interact(draw);
 """
 
 
+@pytest.mark.full
 def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel(lab):
     lab.open("widgets.ipynb", [INTERACT, "slow = 2\n%snapshot four", "%restore four"])
     widget = lab.output("interact(draw)")
@@ -163,6 +166,7 @@ def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel
     works()
 
 
+@pytest.mark.full
 def test_a_contained_diagram_follows_the_theme(lab):
     lab.open("diagram.ipynb", ["from sklearn.linear_model import Ridge\nRidge()"])
     lab.run("Ridge()")
@@ -176,6 +180,7 @@ def test_a_contained_diagram_follows_the_theme(lab):
         lab.screenshot(f"diagram-{theme}")
 
 
+@pytest.mark.full
 def test_notebook_7_marks_an_undone_cell_whose_number_a_restart_has_repeated(lab):
     lab.open("seven.ipynb", ["%snapshot", "x = 1"], route="notebooks/{name}")
     lab.run("%snapshot")
@@ -190,6 +195,7 @@ def test_notebook_7_marks_an_undone_cell_whose_number_a_restart_has_repeated(lab
     lab.screenshot("notebook-7")
 
 
+@pytest.mark.full
 def test_another_kernels_notebook_shows_nothing_of_it(lab):
     lab.open("local.ipynb", [], kernel="python3")
     assert lab.page.evaluate("jupyterapp.commands.hasCommand('zeish:undo')")

@@ -25,6 +25,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import is_held, locked
 from zeish_kernel.base.microvm import MACHINE
 from zeish_kernel.images import catalog
+from zeish_kernel.images.build import builder
 from zeish_kernel.images.linux import ensure as ensure_linux
 from zeish_kernel.images.records import Linux
 
@@ -41,6 +42,7 @@ ENVIRONMENT = {
     "ZEISH_TEST_HOME": HOME,
     "ZEISH_PRELOAD": "false",
     "ZEISH_PATIENCE": "20",
+    "CI": os.environ.get("CI", ""),
 }
 # It vouches for the image, since to verify it again there would take a minute.
 _PREPARE = """
@@ -89,7 +91,7 @@ class NestedHost:
     def running(self, home: Home, *, memory_gib: int = 6) -> Iterator[None]:
         """Keep it up. Its own home starts with the Linux and the default image of `home`."""
         linux, folder = ensure_linux(home, print), self.folder
-        image = catalog.verified(home, catalog.ensure(home, "default", print).id)
+        image = catalog.verified(home, builder.ensure(home, "default", print).id)
         root_file = image.root.relative_to(home.path)
         parts = ("linux", "images/names/default.json", root_file, root_file.with_suffix(".json"))
         seed = {f"home/{part}": home.path / part for part in parts}
@@ -171,8 +173,10 @@ class NestedHost:
         return NestedHostError(f"The nested host {what}. Its console ends:\n{console}")
 
 
-# Like any emulated machine's, it has no vector instructions beyond x86-64-v2, and so its guests have none.
-CPU = "EPYC,+svm,+npt,+nrip-save,-avx,-avx2,-fma,-f16c,-bmi1,-bmi2,-adx,-sha-ni,-sse4a"
+# It has no AVX2, which QEMU 7.2 gets wrong, and so its guests have none. AVX stays: with XSAVE and no AVX a guest's
+# Linux refuses its own signal frames, and Firecracker needs XSAVE.
+# OpenBLAS would take AVX2 for granted in a Zen's family.
+CPU = "EPYC,family=18,+svm,+npt,+nrip-save,-avx2,-fma,-f16c,-bmi1,-bmi2,-adx,-sha-ni,-sse4a"
 
 
 def _qemu(linux: Linux, memory_gib: int) -> list[str]:

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from zeish_kernel.images import catalog, linux
+from zeish_kernel.images import linux
+from zeish_kernel.images.build import builder
 
 HERE = Path(__file__).parent
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800), pytest.mark.xdist_group("world")]
 
 
 def copy_images(home, target):
-    image = catalog.ensure(home, "default")
+    image = builder.ensure(home, "default")
     linux.ensure(home)
 
     def skipped(parent, names):
@@ -51,10 +52,12 @@ def test_on_a_full_host(folder):
     in_world(folder, "full", "not without")
 
 
+@pytest.mark.full
 def test_without_the_tun_device(folder):
     in_world(folder, "full", "saves_a_machine_with_a_card")
     in_world(folder, "no-tun", "without_tun")
 
 
+@pytest.mark.full
 def test_without_user_namespaces(folder):
     in_world(folder, "no-namespaces", "without_namespaces")

@@ -50,7 +50,6 @@ def path_without_the_server(folder: Path) -> str:
     return str(folder)
 
 
-@pytest.mark.whole_suite
 def test_a_host_without_the_server_uses_raw_disks_whose_snapshots_load_anywhere(launch, tmp_path):
     raw = launch(env={"PATH": path_without_the_server(tmp_path / "bin")})
     assert mounts(folder_of(raw)) == []
@@ -161,9 +160,7 @@ async def test_a_snapshot_that_was_not_published_loses_no_page(start, monkeypatc
 
 
 async def test_a_jail_that_can_have_no_proc_still_saves_and_loads(start, monkeypatch):
-    monkeypatch.setattr(
-        support, "find", lambda home=None: support.Support(no_proc=support.Lack("covered", ""))
-    )
+    monkeypatch.setattr(support, "find", lambda: support.Support(no_proc=support.Lack("covered", "")))
     machine = await start()
     copy = await start(await machine.snapshot(Moment))
 

@@ -8,13 +8,12 @@ only that a page is looked at again.
 import ctypes
 import fcntl
 import struct
-from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 
-from zeish_kernel.store.pages import PAGE, Content, PageWriter
-from zeish_kernel.vmm.pages.mapping import BATCH, Mask, Pages, Span
+from zeish_kernel.store.pages import PAGE, PageWriter
+from zeish_kernel.vmm.pages.mapping import BATCH, Mask, Span
 from zeish_kernel.vmm.pages.memory import GuestMemory
 from zeish_kernel.vmm.pages.page_hashes import PageHashes
 
@@ -45,28 +44,25 @@ class WrittenPages:
         self._mapping = mapping = memory.mapping
         self._unsaved = np.zeros(memory.size // PAGE, bool)
         self._hashes = PageHashes(memory)
-        self._trusted = True
         for span in mapping.spans:
             fcntl.ioctl(userfault, _UFFDIO_REGISTER, struct.pack("4Q", span.address, span.size, _MODE_WP, 0))
         self._scan([mapping.spans[0]._replace(size=PAGE)])
 
     def capture(self, writer: PageWriter) -> None:
         """Write the pages changed since the last settled capture. The process must not be writing."""
-        # A scan that fails may have lost marks, so the one after it takes every page.
-        wanted, self._trusted = _WRITTEN if self._trusted else 0, False
-        self._unsaved |= self._scan(self._mapping.spans, all_of=wanted, protect=True)
-        self._trusted = True
-        # A page that was only read has no protection at first either. Asking for those is ten times slower.
-        if many := np.count_nonzero(self._unsaved) > _FEW:
-            self._unsaved &= self._scan(self._mapping.spans, none_of=_FILE)
+        try:
+            self._unsaved |= self._scan(self._mapping.spans, all_of=_WRITTEN, protect=True)
+            # A page that was only read has no protection at first either. Asking for those is ten times slower.
+            if many := bool(np.count_nonzero(self._unsaved) > _FEW):
+                self._unsaved &= self._scan(self._mapping.spans, none_of=_FILE)
+        except OSError:  # marks may be lost, so every page that was ever written is compared
+            self._unsaved[self._mapping.private()], many = True, False
         pages, _ = self._hashes.begin(writer, np.flatnonzero(self._unsaved))
-        batches = [pages[first : first + BATCH] for first in range(0, len(pages), BATCH)]
-        self._mapping.visit(batches, partial(self._store if many else self._hashes.store_changed, writer))
-
-    def _store(self, writer: PageWriter, pages: Pages, content: Content) -> None:
-        # A long stretch that was all written is data, where hashing would seldom save a page.
-        is_bulk = len(pages) == BATCH and pages[-1] - pages[0] < BATCH
-        (self._hashes.store_all if is_bulk else self._hashes.store_changed)(writer, pages, content)
+        batches = (pages[first : first + BATCH] for first in range(0, len(pages), BATCH))
+        for batch, content in self._mapping.read(batches):
+            # A long stretch that was all written is data, where hashing would seldom save a page.
+            is_bulk = many and len(batch) == BATCH and batch[-1] - batch[0] < BATCH
+            (self._hashes.store_all if is_bulk else self._hashes.store_changed)(writer, batch, content)
 
     def settle(self) -> None:
         self._hashes.settle()
