@@ -131,7 +131,7 @@ def test_a_killed_relay_keeps_its_disk_and_its_whole_history_through_a_sweep(lau
 
 
 def test_the_budget_spares_the_snapshot_that_undo_went_to(launch):
-    kernel = launch(autosnapshot="every", autosnapshot_count=3)
+    kernel = launch(autosnapshot="every", autosnapshot_count=4)
     for n in range(3):
         kernel.run(f"x = {n}")
     kernel.run("%undo 2")

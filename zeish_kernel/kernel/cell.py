@@ -10,9 +10,11 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.base.tasks import Tasks
+from zeish_kernel.base.text import encodable
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel.execution import Execution, field_of
+from zeish_kernel.kernel.execution import Execution
 from zeish_kernel.kernel.kernel import PendingRequest
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.steps import Step
@@ -145,7 +147,7 @@ class Cell:
 
 
 def _checksum(text: str, before: int) -> int:
-    return zlib.crc32(_ADDRESS.sub("", text).encode(errors="replace"), before)
+    return zlib.crc32(encodable(_ADDRESS.sub("", text)).encode(), before)
 
 
 class CellHooks(Protocol):

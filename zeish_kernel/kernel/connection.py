@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from zeish_guest import last_cell, wire
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.errors import GuestError, MachineError
 from zeish_kernel.kernel import advice
-from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import KernelExited, Listener, PendingRequest
 from zeish_kernel.kernel.message import ENVS, Json, Message, error_content, silent_request
 from zeish_kernel.link import Channel

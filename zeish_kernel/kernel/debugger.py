@@ -6,8 +6,8 @@ import asyncio
 from itertools import count
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.fields import Fields, field_of
 from zeish_kernel.errors import MachineError
-from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import Kernel, ask
 from zeish_kernel.kernel.message import Json, Message
 
@@ -79,13 +79,13 @@ class Debugger:
         if not found.get("isStarted"):
             for command, arguments in self._start.items():
                 await _ask(kernel, command, arguments)
-        await self._set_breakpoints(kernel, found.get("breakpoints"))
+        await self._set_breakpoints(kernel, Fields(found).each("breakpoints", dict))
         await _ask(kernel, "setExceptionBreakpoints", self._exceptions or {"filters": []})
         await _ask(kernel, "configurationDone", {})
 
-    async def _set_breakpoints(self, kernel: Kernel, found: object) -> None:
-        for old in found[:_MOST_CELLS] if isinstance(found, list) else []:
-            if isinstance(old, dict) and old.get("breakpoints"):
+    async def _set_breakpoints(self, kernel: Kernel, found: list[Json]) -> None:
+        for old in found[:_MOST_CELLS]:
+            if old.get("breakpoints"):
                 await _ask(
                     kernel, "setBreakpoints", {"source": {"path": old.get("source")}, "breakpoints": []}
                 )

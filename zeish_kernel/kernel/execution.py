@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from zeish_kernel.base.fields import field_of as field_of
+from zeish_kernel.base.fields import Fields, field_of
 from zeish_kernel.kernel.message import Json, Message
 
 LIMIT = 64 << 20
@@ -30,8 +30,7 @@ class Failure:
 
     @classmethod
     def of(cls, content: Json) -> Failure:
-        lines = content.get("traceback")
-        text = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
+        text = "\n".join(Fields(content).each("traceback", str))
         name, value = str(content.get("ename", "Error")), str(content.get("evalue", ""))
         return cls(name[:200], value[: 1 << 16], _COLOURS.sub("", text[-(1 << 18) :]))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.tasks import as_error
 from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.kernel import Kernel, Listener, ask
@@ -94,8 +95,7 @@ class Frontend:
         if request.kind == "debug_request":
             self.debugger.answered(request.content, reply.content)
         elif request.kind == "kernel_info_request":
-            theirs = reply.content.get("supported_features")
-            features = [*(theirs if isinstance(theirs, list) else []), FEATURE]
+            features = [*Fields(reply.content).each("supported_features", str), FEATURE]
             return replace(reply, content={**reply.content, "supported_features": features})
         elif request.kind == "create_subshell_request" and isinstance(
             name := reply.content.get("subshell_id"), str
@@ -112,8 +112,7 @@ class Frontend:
         if not self.subshells:
             return {}
         listed = await ask(kernel, "control", Message.new("list_subshell_request", {}))
-        present = listed.content.get("subshell_id")
-        spare = [name for name in present if isinstance(name, str)] if isinstance(present, list) else []
+        spare = Fields(listed.content).each("subshell_id", str)
         rebuilt = {ours: theirs for ours, theirs in self.subshells.items() if theirs in spare}
         spare = [name for name in spare if name not in rebuilt.values()]
         for ours in self.subshells.keys() - rebuilt.keys():

@@ -12,12 +12,11 @@ from typing import Any
 from zeish_guest import wire
 from zeish_kernel.base import time_zone
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.fields import Answer, field_of
 from zeish_kernel.base.tasks import as_error
 from zeish_kernel.errors import GuestError, MachineError, RequestRefused
 from zeish_kernel.kernel import preload
 from zeish_kernel.kernel.connection import KernelConnection, exit_error
-from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.kernel import KernelStartFailed, KernelStopped
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.link import Channel, Reply
@@ -73,8 +72,7 @@ class Guest:
 
     async def languages(self) -> list[str]:
         """Those that its image has a kernel for."""
-        listed = (await self.machine.call("kernels.languages")).data.get("items")
-        return [str(name)[:200] for name in listed[:100]] if isinstance(listed, list) else []
+        return Answer((await self.machine.call("kernels.languages")).data).texts("items", 1000, 255)
 
     async def drop_other_language(self) -> None:
         """A template's kernel is Python, which makes way for another language's."""
@@ -98,17 +96,15 @@ class Guest:
         finally:
             call.cancel()
             await asyncio.gather(call, return_exceptions=True)
-        comms = reply.data.get("comms")
-        self.comms = {name for name in comms if isinstance(name, str)} if isinstance(comms, list) else set()
+        self.comms = set(Answer(reply.data).each("comms", str))
         self.may_debug = reply.data.get("debugging") is not False
-        self._read_contexts(reply.data.get("contexts"))
+        self._read_contexts(Answer(reply.data).each("contexts", dict))
         if self.kernel:
             await self._leave_saved_cell(self.kernel)
 
-    def _read_contexts(self, listed: object) -> None:
+    def _read_contexts(self, listed: list[Json]) -> None:
         running, self.contexts = False, []
-        for entry in listed[:MAX_CONTEXTS] if isinstance(listed, list) else []:
-            fields = Fields(entry if isinstance(entry, dict) else {})
+        for fields in map(Answer, listed[:MAX_CONTEXTS]):
             info = ContextInfo(fields.text("id"), fields.text("language"), fields.text("cwd", 4096))
             if not re.fullmatch(r"[0-9a-z]{1,32}", info.id):
                 raise GuestError("The guest lists a context with an impossible id.")
@@ -147,7 +143,7 @@ class Guest:
             "template": template,
         }
         answer = (await machine.call("kernels.start", args, seconds=600)).data
-        info.cwd = Fields(answer).text("cwd", 4096)
+        info.cwd = Answer(answer).text("cwd", 4096)
         if "lost" in answer:
             on_lost(exit_error(machine, field_of(answer, "lost")))
         if "failed" in answer:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.base.tasks import Tasks, as_error, log, to_the_end
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
 from zeish_kernel.kernel import handover, magic_cells
@@ -15,7 +16,6 @@ from zeish_kernel.kernel.autosnapshots import Autosnapshots
 from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.cell_hooks import TimelineHooks, WorkspaceHooks
 from zeish_kernel.kernel.contexts import Contexts
-from zeish_kernel.kernel.execution import field_of
 from zeish_kernel.kernel.first_machine import FirstMachine
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.history import History

@@ -11,7 +11,7 @@ import math
 import time
 
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.kernel.message import Message
 
 _QUIET_SECONDS = 0.5

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator
 
-from zeish_kernel.kernel.execution import field_of
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.magics.views import markup
 

@@ -9,10 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
+from zeish_kernel.base.fields import field_of
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.fork.clone import Outcome
 from zeish_kernel.fork.pool import Watcher
-from zeish_kernel.kernel.execution import Failure, field_of
+from zeish_kernel.kernel.execution import Failure
 from zeish_kernel.kernel.frontend import Frontend
 from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.magics.clone_widgets import CloneWidgets
