@@ -5,6 +5,7 @@ import time
 import pytest
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.settings import Settings
 
 UNCACHED = """
 import os
@@ -13,6 +14,19 @@ bulk.CACHED, data = 2 << 20, os.urandom(1001) * 7000
 with open('/root/large', 'xb', 0) as file:
     bulk.write(file.fileno(), (memoryview(data)[at : at + 700_001] for at in range(0, len(data), 700_001)))
 """
+
+
+@pytest.mark.core
+def test_undo_is_exact_by_default_after_run_all_and_work_between_cells(launch):
+    kernel = launch(autosnapshot=Settings().autosnapshot)
+    cells = "import os", "drawn = [os.urandom(8)]", "print(drawn)", "drawn = None", "late = 1"
+    runs = [kernel.wait(request) for request in [kernel.send(cell) for cell in cells]]
+    assert "again" not in kernel.run("%undo --to 4").shown
+    assert f"{kernel.value('drawn')}\n" == runs[2].stdout
+    kernel.run("drawn.append('by a callback')", silent=True)
+    kernel.run("drawn = None")
+    kernel.run("%undo")
+    assert kernel.value("drawn[1:]") == ["by a callback"]
 
 
 @pytest.mark.core

@@ -51,8 +51,8 @@ def test_only_cells_of_other_things_are_steps():
 
 
 def test_undo_is_read_with_no_python():
-    assert magic_cells.rescue_request("%undo --replay --to 3") == {"op": "undo", "replay": True, "to": 3}
-    assert magic_cells.rescue_request("%undo 2 --to 3") is None
+    assert magic_cells.host_request("%undo --replay --to 3") == {"op": "undo", "replay": True, "to": 3}
+    assert magic_cells.host_request("%undo 2 --to 3") is None
 
 
 def test_a_cell_only_looks_if_it_calls_nothing_unknown():

@@ -5,7 +5,6 @@ import os
 
 import pytest
 
-from zeish_kernel.base.home import Home
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.network import guest_setup, host_files, indexes, mirror
 
@@ -41,17 +40,19 @@ def test_no_login_or_key_is_told_wherever_the_host_keeps_it(host):
     assert order["mirrors"] == {"https://apt.corp/debian": "http://127.0.0.54:13131/debian"}
 
 
-def test_the_summary_is_cached_until_a_file_changes(host):
-    home = Home(host / "home")
+def test_the_digest_follows_the_hosts_files(host):
     (host / "pip.conf").write_text(
         f"[global]\nindex-url = http://localhost:3141/simple\ncert = {host}/ca.pem\n"
     )
-    first = guest_setup.summarize(home)
-    assert first.on_loopback == [("127.0.0.1", 3141)] and guest_setup.cached(home).digest == first.digest
+    first, digest = guest_setup.read_host()
+    assert guest_setup.on_loopback(first) == [("127.0.0.1", 3141)] and guest_setup.read_host() == (
+        first,
+        digest,
+    )
     (host / "ca.pem").write_text(PEM.format("CERTIFICATE"))
-    assert guest_setup.cached(home) is None and guest_setup.summarize(home).digest != first.digest
+    assert guest_setup.read_host()[1] != digest
     (host / "pip.conf").write_text("no section")
-    assert guest_setup.cached(home) is None and guest_setup.summarize(home).on_loopback == []
+    assert guest_setup.on_loopback(guest_setup.read_host()[0]) == []
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,6 @@ class Fields:
             raise self._refuse(name, "a number of seconds above 0")
         return value
 
-    def has(self, name: str) -> bool:
-        return name in self._data
-
     def flag(self, name: str) -> bool:
         return self._data.get(name) is True
 

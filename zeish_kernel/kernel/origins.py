@@ -64,7 +64,6 @@ async def load(
             machine = guest.machine
             if listener and guest.kernel:
                 guest.kernel.listener = listener
-            machine.tasks.spawn(workspace.prepare())
             await guest.wake({**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs)
             if node.manifest.moment.taken == "template":
                 await guest.drop_other_language()

@@ -278,7 +278,7 @@ class Session:
 
     async def is_current(self) -> bool:
         """Whether a new session with the same settings would have a machine like this one, and the same files."""
-        if not self.running or not self.workspace.check() or not self.machine.network.follows_host():
+        if not self.running or not self.workspace.check() or not await self.machine.network.follows_host():
             return False
         return not await handover.needs_boot(self.runtime, self.machine.platform)
 

@@ -87,7 +87,7 @@ class Spares:
         self._remove(spare)
         try:
             guest = await asyncio.shield(spare.waking)
-            if guest and not guest.machine.died.done() and guest.machine.network.follows_host():
+            if guest and not guest.machine.died.done() and await guest.machine.network.follows_host():
                 await guest.machine.hand_to(runtime)
                 return guest
         except BaseException:

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
-from dataclasses import asdict, dataclass
 from hashlib import sha256
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zeish_kernel.base import addresses
-from zeish_kernel.base.home import Home
-from zeish_kernel.network import host_files
-
-if TYPE_CHECKING:
-    from zeish_kernel.network.indexes import HostIndexes
+from zeish_kernel.base.addresses import Endpoint
+from zeish_kernel.network import host_files, indexes
+from zeish_kernel.network.indexes import HostIndexes
 
 LOCAL = "127.0.0.54"
 PROXY_PORT = 13128
 """In the guest. Each index that needs a login has one of the ports after it."""
 _PROXY = f"http://{LOCAL}:{PROXY_PORT}"
 _BUNDLE = "/etc/zeish/ca.pem"
-_FORMAT = 1
 
 
 def variables(*, proxied: bool) -> dict[str, str]:
@@ -63,48 +56,18 @@ def order(host: HostIndexes, *, proxied: bool) -> dict[str, Any]:
     return {"files": files, "authorities": host.authorities(), "mirrors": mirrors}
 
 
-@dataclass(frozen=True)
-class Summary:
-    """What a wake needs to know. It is cached, since reading the host's settings takes slow imports."""
-
-    digest: str
-    mirrors: int
-    """How many indexes need a login."""
-    on_loopback: list[tuple[str, int]]
-    """The other indexes that are on the host's loopback."""
-    behind_proxy: bool
-    authority_files: list[str]
-    authority_stamps: list[list[str | int]]
+def read_host() -> tuple[HostIndexes, str]:
+    """With a digest of what a guest is told of it."""
+    host = indexes.read()
+    return host, sha256(json.dumps(order(host, proxied=False)).encode()).hexdigest()[:24]
 
 
-def _note(home: Home) -> Path:
-    key = sha256(f"{_FORMAT} {host_files.circumstances()}".encode()).hexdigest()[:24]
-    return home.folder("cache") / f"network-{key}.json"
-
-
-def cached(home: Home) -> Summary | None:
-    try:
-        found = Summary(**json.loads(_note(home).read_text()))
-    except (OSError, ValueError, TypeError):
-        return None
-    return found if host_files.stamps([*map(Path, found.authority_files)]) == found.authority_stamps else None
-
-
-def summarize(home: Home) -> Summary:
-    from zeish_kernel.network import indexes
-
-    note, host = _note(home), indexes.read()
-    stamps = host_files.stamps(list(host.authority_files))
-    digest = sha256(json.dumps(order(host, proxied=False)).encode()).hexdigest()[:24]
-    on_loopback = []
+def on_loopback(host: HostIndexes) -> list[Endpoint]:
+    """The indexes there that need no login."""
+    found = []
     for index in host.indexes:
         name, port = index.endpoint
         ip = addresses.address("127.0.0.1" if name == "localhost" else name)
         if ip and ip.is_loopback and not index.login:
-            on_loopback.append((str(ip), port))
-    files = [*map(str, host.authority_files)]
-    summary = Summary(digest, len(host.guarded), on_loopback, bool(host.proxies), files, stamps)
-    with contextlib.suppress(OSError):  # a full disk
-        (draft := note.with_suffix(f".{os.urandom(4).hex()}")).write_text(json.dumps(asdict(summary)))
-        draft.replace(note)
-    return summary
+            found.append((str(ip), port))
+    return found

@@ -1,4 +1,4 @@
-"""Where the host's pip, apt and TLS libraries keep their settings. Listing them is cheap."""
+"""Where the host's pip, apt and TLS libraries keep their settings."""
 
 import os
 import sys
@@ -31,27 +31,3 @@ def apt_logins() -> list[Path]:
 
 def bundles() -> list[Path]:
     return [Path(path) for path in (*_BUNDLES, *map(os.environ.get, BUNDLE_VARIABLES)) if path]
-
-
-def stamps(paths: list[Path]) -> list[list[str | int]]:
-    """What changes when one of these files does."""
-    found: list[list[str | int]] = []
-    for path in paths:
-        try:
-            stat = path.stat()
-        except OSError:
-            continue
-        found.append([str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns])
-    return found
-
-
-def circumstances() -> str:
-    """What changes when the host's settings do. It may hold a login."""
-    files = [*pip(), netrc(), *apt_logins(), *bundles(), APT / "sources.list"]
-    files += sorted(APT.glob("sources.list.d/*"))
-    variables = sorted(
-        item
-        for item in os.environ.items()
-        if item[0].startswith(("PIP_", "ZEISH_DEBIAN_")) or item[0].lower().endswith("_proxy")
-    )
-    return repr((stamps(files), variables))

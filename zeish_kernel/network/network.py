@@ -10,12 +10,12 @@ from zeish_kernel.base.addresses import Endpoint
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, ZeishError
 from zeish_kernel.link import Channel, Reply
-from zeish_kernel.network import checks, guest_setup
+from zeish_kernel.network import checks, guest_setup, indexes
 from zeish_kernel.network.attachment import AttachedMachine
+from zeish_kernel.network.indexes import HostIndexes
 from zeish_kernel.network.policy import Policy
 
 if TYPE_CHECKING:
-    from zeish_kernel.network.indexes import HostIndexes
     from zeish_kernel.network.service import NetworkService
 
 _MAX_EVENT = 4096
@@ -25,7 +25,8 @@ _SHOWN = 20
 class Network:
     """The policy is today's setting. Nothing of it is kept in a snapshot, or taken from the guest."""
 
-    _summary: guest_setup.Summary
+    _host: HostIndexes
+    _host_digest: str
 
     def __init__(self, machine: AttachedMachine, policy: Policy) -> None:
         self.machine = machine
@@ -43,15 +44,15 @@ class Network:
 
     @property
     def _proxied(self) -> bool:
-        return not self.routed or self._summary.behind_proxy
+        return not self.routed or bool(self._host.proxies)
 
     @property
     def _digest(self) -> str:
-        return f"{self._summary.digest}{'-proxied' * self._proxied}"
+        return f"{self._host_digest}{'-proxied' * self._proxied}"
 
     async def open(self) -> dict[str, str]:
         """Queue the guest's first message, to travel with the link's hello. Returns its variables."""
-        machine, runtime = self.machine, self.machine.runtime
+        machine = self.machine
         if lack := checks.lack(machine.launcher.support):
             self._no_route = lack.cause
             if not self.policy.closed:
@@ -60,8 +61,7 @@ class Network:
             self._no_route = "this machine was first started on a host that gave it no network card"
         if self.listeners:  # it was a spare's
             return guest_setup.variables(proxied=self._proxied)
-        home = runtime.home
-        self._summary = guest_setup.cached(home) or await asyncio.to_thread(guest_setup.summarize, home)
+        self._host, self._host_digest = await asyncio.to_thread(guest_setup.read_host)
         self._list_listeners()
         channel = machine.open("network", _MAX_EVENT)
         await channel.send({"routed": self.routed, "doors": self.listeners})
@@ -70,10 +70,10 @@ class Network:
 
     def _list_listeners(self) -> None:
         first = guest_setup.PROXY_PORT
-        self.listeners = [(guest_setup.LOCAL, first + step) for step in range(1 + self._summary.mirrors)]
+        self.listeners = [(guest_setup.LOCAL, first + step) for step in range(1 + len(self._host.guarded))]
         self.listeners += self.policy.loopback()
         if self.policy.internet:
-            self.listeners += [(address, port) for address, port in self._summary.on_loopback]
+            self.listeners += guest_setup.on_loopback(self._host)
 
     async def change(self, policy: Policy) -> None:
         """The host enforces it before the guest is told, so a guest that won't hear gains nothing."""
@@ -89,9 +89,9 @@ class Network:
             except ZeishError as error:
                 self.machine.runtime.notify(f"The host's ports open at the next restore ({error!s:.200}).")
 
-    def follows_host(self) -> bool:
+    async def follows_host(self) -> bool:
         """Whether the host's indexes, proxies and authorities are still what this machine was given."""
-        return guest_setup.cached(self.machine.runtime.home) == self._summary
+        return await asyncio.to_thread(guest_setup.read_host) == (self._host, self._host_digest)
 
     async def ready(self) -> None:
         """Once the link is up, bring the guest's files up to date. They usually are."""
@@ -108,7 +108,7 @@ class Network:
             self.machine.runtime.notify(f"The guest's network settings weren't updated ({error!s:.200}).")
 
     async def _configure(self) -> None:
-        order = await asyncio.to_thread(lambda: guest_setup.order(_read_host(), proxied=self._proxied))
+        order = await asyncio.to_thread(guest_setup.order, self._host, proxied=self._proxied)
         await self.machine.call("network.configure", {**order, "digest": self._digest})
 
     async def _listen(self, channel: Channel) -> None:
@@ -120,7 +120,7 @@ class Network:
                         continue
                     event = Reply({"op": "gateway"}, [])  # it will probably be wanted again
                 if not self._service:
-                    host = await asyncio.to_thread(_read_host)
+                    host = await asyncio.to_thread(indexes.read)
                     from zeish_kernel.network.service import NetworkService
 
                     self._service = NetworkService(
@@ -155,9 +155,3 @@ class Network:
         self.machine.runtime.networks.discard(self)
         if self._service:
             await self._service.stop()
-
-
-def _read_host() -> HostIndexes:
-    from zeish_kernel.network import indexes
-
-    return indexes.read()

@@ -55,9 +55,6 @@ class ClientWorkspace(Workspace):
     def describe(self) -> str:
         return self._offer.description
 
-    async def prepare(self) -> None:
-        """The client does that work."""
-
     async def attach(self, machine: Guest, reason: str) -> None:
         number = self._machines[machine] = next(self._numbers)
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from zeish_kernel.errors import RequestRefused
@@ -60,11 +58,6 @@ class Workspace:
         if reason == "new":
             args["cwd"] = join(layout.guest_root, layout.folder) if layout else "/home/user"
         return args
-
-    async def prepare(self) -> None:
-        """Import what `attach` needs, while a guest wakes."""
-        if self._layout and not self._sync:
-            await asyncio.to_thread(import_module, f"{__package__}.file_sync")
 
     async def attach(self, machine: Guest, reason: str) -> None:
         """A machine has woken: the kernel's own, or a clone."""

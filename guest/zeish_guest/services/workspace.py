@@ -76,7 +76,7 @@ def record(call: Call) -> dict[str, Any]:
 
 @service("workspace.rehearse")
 def rehearse(call: Call) -> dict[str, Any]:
-    """In a template or a spare: go once through what a first workspace takes, and keep no trace of it."""
+    """In a spare: go once through what a first workspace takes, and keep no trace of it."""
     with contextlib.closing(Replica()) as replica, tempfile.TemporaryDirectory(dir="/home") as root:
         replica.record.facts["root"] = root
         with contextlib.closing(changes.Changes(replica.record)) as watched:
