@@ -5,6 +5,8 @@ import contextlib
 from dataclasses import dataclass
 from itertools import count
 from random import Random
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from kernel.model_session import Rig
@@ -12,8 +14,13 @@ from kernel.model_session import Rig
 from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel.handover import Note
 from zeish_kernel.kernel.history import History
+from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.owner import Turn
-from zeish_kernel.store import gc
+from zeish_kernel.kernel.page import Page
+from zeish_kernel.link import Reply
+from zeish_kernel.magics import replay_check
+from zeish_kernel.magics.replay_check import check
+from zeish_kernel.store import gc, names
 
 TROUBLES = "slow", "interrupt", "cancel", "failure"
 
@@ -121,6 +128,93 @@ async def test_a_move_passes_a_cell_that_ignores_its_interrupt(tmp_path):
         await rig.session.moves.undo(Turn.STOP, back(1), may_replay=False)
         assert [await rig.outcome(stuck), await rig.outcome(behind)] == ["KeyboardInterrupt", "aborted"]
         assert await rig.run(3) == ["ok"] and rig.values == [1, 3]
+
+
+async def test_a_magic_of_a_cell_that_was_passed_does_nothing(tmp_path):
+    async with Rig(tmp_path) as rig:
+        await rig.run(1, "%snapshot one", 2)
+        stuck, asked = rig.send("stuck"), []
+        while not rig.session.default.current or not rig.session.default.current.in_kernel:
+            await asyncio.sleep(0.001)
+
+        async def ask(may_fail):
+            request = Reply({"op": "restore", "name": "one"}, [])
+            asked.append(asyncio.create_task(rig.session.guest.handler(request)))
+
+        rig.trouble, rig.countdown = ask, 0
+        await rig.session.moves.undo(Turn.STOP, back(1), may_replay=False)
+        await asyncio.wait(asked)
+        assert await rig.outcome(stuck) == "KeyboardInterrupt" and rig.values == [1, 2]
+
+
+async def test_a_move_passes_a_request_that_waits_for_a_callback(tmp_path):
+    async with Rig(tmp_path) as rig:
+        await rig.run(1, 2)
+        rig.session.default.submit("shell", Message.new("complete_request", {"code": "stuck"}))
+        while not rig.session.guest.kernel.pending:
+            await asyncio.sleep(0.001)
+        await asyncio.wait_for(rig.session.moves.undo(Turn.STOP, back(1), may_replay=False), 30)
+        assert await rig.run(3) == ["ok"] and rig.values == [1, 3]
+
+
+async def test_a_programs_cell_that_a_move_overtakes_says_that_it_never_ran(tmp_path):
+    async with Rig(tmp_path) as rig:
+        await rig.run(1, 2)
+        with rig.session.default.holding_queue():
+            waiting = asyncio.create_task(rig.session.default.run("3"))
+            await rig.session.moves.undo(Turn.STOP, back(1), may_replay=False)
+        assert "never ran" in (await waiting).error.value and rig.values == [1]
+
+
+async def test_the_files_follow_a_move_though_the_page_fails(tmp_path):
+    async with Rig(tmp_path) as rig:
+        await rig.run(1, 2)
+        with mock.patch.object(Page, "finish", side_effect=MachineError("It is gone")):
+            assert await rig.run("%undo") == ["ok"] and rig.workspace.files == (1,)
+        assert "The page may not have followed" in "".join(rig.said)
+
+
+async def test_an_undo_says_so_when_the_moments_own_snapshot_failed(tmp_path):
+    async with Rig(tmp_path) as rig:
+        await rig.run(1)
+        await rig.session.default.hooks.idle()
+        rig.values.append(99)
+        rig.trouble, rig.countdown = trouble_of("failure", rig), 0
+        await rig.run(2)
+        assert (await rig.session.moves.undo(Turn.WAIT, back(1), may_replay=False)).route.stale
+
+
+async def test_a_replay_longer_than_the_budget_keeps_the_state_that_it_left(tmp_path):
+    async with Rig(tmp_path, autosnapshot_count=2) as rig:
+        await rig.run("%snapshot start")
+        rig.too_large = True
+        await rig.run(*range(8))
+        rig.too_large = False
+        assert await rig.run("%undo --replay") == ["ok"] and rig.values == [*range(7)]
+        await rig.session.timeline.upkeep.close(restart=False)
+        assert await rig.run("%redo") == ["ok"] and rig.values == [*range(8)]
+
+
+async def test_a_replay_is_checked_against_the_saved_state_and_never_clears_a_doubt(tmp_path):
+    async def inventories(self, *snapshots):
+        assert set(snapshots) <= await rig.store.call(names.reachable, rig.store, "scope")
+        return [SimpleNamespace(variables={}, more=0)] * 3
+
+    async def slow_to_save(*arguments):
+        await asyncio.sleep(0.3)
+        return await save(*arguments)
+
+    async with Rig(tmp_path, autosnapshot="off") as rig:
+        await rig.run("%snapshot start", 1, 2, 3, 4)
+        rig.session.history.steps.numbered(2, rig.session.history.here.step).output = 7
+        save, rig.session.machine.snapshot = rig.session.machine.snapshot, slow_to_save
+        with (
+            mock.patch.object(replay_check, "check", check),
+            mock.patch.object(replay_check.Inventories, "of", inventories),
+        ):
+            assert await rig.run("%undo --replay", "%undo --replay") == ["ok", "ok"]
+        newest_first = rig.session.history.steps.branch(rig.session.history.here.step)
+        assert [step.differs for step in newest_first] == [False, True, False]
 
 
 @dataclass

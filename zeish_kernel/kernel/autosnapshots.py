@@ -71,6 +71,8 @@ class Autosnapshots:
         try:
             node = await timeline.save([Ref(timeline.scope, "auto")])
         except Exception as failure:
+            history.missed()
+            self._tried = history.here
             text = f"No automatic snapshot was taken, so %undo can't come back here. {as_error(failure)}"
             if text != self._told and not self._owner.ended:
                 self._say(text)

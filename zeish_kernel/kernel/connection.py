@@ -178,7 +178,6 @@ class KernelConnection:
             elif message.kind == "stream":
                 stream = "stderr" if message.content.get("name") == "stderr" else "stdout"
                 pending.printed[stream] += len(str(message.content.get("text", "")))
-            pending.busy |= message.kind == "status"
             await self.listener(name, message)
         if pending.reply and pending.idle:
             self._finish(pending)

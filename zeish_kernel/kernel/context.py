@@ -50,6 +50,7 @@ class Context:
         self._queue = RequestQueue()
         self._lock = asyncio.Lock()
         self._control_turn = asyncio.Lock()
+        self._question_turn = contextlib.AsyncExitStack()  # of the last request in turn that was no cell
         self._opened = asyncio.Event()
         # Each death that the clients haven't been told of, with that kernel's comms.
         self._exits: list[tuple[KernelExited, set[str]]] = []
@@ -138,7 +139,8 @@ class Context:
             self._wake()
 
     async def abort_waiting(self) -> None:
-        """End the cells that wait as those behind a failed one end."""
+        """End the cells that wait, as a failed one does. A request that waits for a busy kernel gives up its turn."""
+        await self._question_turn.aclose()
         await self._abort(self._queue.remove(_is_cell))
 
     async def _abort(self, requests: list[Message]) -> None:
@@ -411,7 +413,10 @@ class Context:
             return None
         try:
             await self._ready()
-            async with self.between_cells() if in_turn else contextlib.nullcontext():
+            async with contextlib.AsyncExitStack() as turn:
+                if in_turn:
+                    await turn.enter_async_context(self.between_cells())
+                    self._question_turn = turn
                 kernel = await self.slot.get(for_cell=False)
                 pending = kernel.begin(channel, request, sent_as=frontend.for_guest(request))
                 await frontend.status("busy", request)

@@ -66,7 +66,9 @@ class Execution:
             count = content.get("execution_count")
             self.count = count if isinstance(count, int) else None
             self.exited = message.asks_to_exit
-            if content.get("status") != "ok":
+            if content.get("status") == "aborted":
+                self.error = Failure("Aborted", "A restore came while this cell waited, so it never ran.")
+            elif content.get("status") != "ok":
                 self.error = Failure.of(content)
 
     def _fits(self, size: int) -> bool:

@@ -73,9 +73,10 @@ class History:
 
     @property
     def undo_targets(self) -> list[str]:
-        """The snapshots that no budget should take: the `starts`, and what one %undo needs now and after a restart."""
+        """What no budget should take: the `starts`, and what a %redo or an %undo needs, now and after a restart."""
         last = next((place.snapshot for place in reversed(self.past) if place.snapshot), None)
-        return [snapshot for snapshot in (*self.starts, last, self.current) if snapshot]
+        left = self.future[-1].places[-1].snapshot if self.future else None
+        return [snapshot for snapshot in (*self.starts, left, last, self.current) if snapshot]
 
     def mark_start(self, step: Step) -> None:
         if step.before and step.before not in self.starts:
@@ -91,6 +92,10 @@ class History:
         self.here = Place(self.here.step, snapshot)
         if snapshot and (step := self.step_here):
             step.add_snapshot(snapshot)
+
+    def missed(self) -> None:
+        """The present state couldn't be saved again, so its older snapshot is `stale` to any route."""
+        self.here = Place(self.here.step, self.current and "missed")
 
     def _go_on(self, place: Place) -> None:
         self.past = [*self.past[1 - _MOST_PLACES :], self.here]

@@ -32,7 +32,6 @@ class PendingRequest:
     def __init__(self, message: Message) -> None:
         self.message = message
         self.reply: Message | None = None
-        self.busy = False
         self.idle = False
         self.unread = False
         """Its kernel died, and certainly before any of it ran."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Container, Coroutine
+from collections.abc import Awaitable, Callable, Container, Coroutine, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -200,12 +200,18 @@ class Moves:
 
     async def _finish(self, new: Guest, page: Page) -> None:
         """The move has happened, so nothing here fails it."""
-        try:
+        with self._excusing("The page"):
             await page.finish(new)
-            if self._machines.note.files_due:
+        if self._machines.note.files_due:
+            with self._excusing("The files"):
                 await self._workspace.restored(new.machine, self._context.say)
-        except Exception as failure:
-            self._context.say(f"The page or the files may not have followed the machine. {as_error(failure)}")
         if not new.ended:  # else the next kernel sees to them
             self._machines.note.files_due = False
             self._timeline.record()
+
+    @contextlib.contextmanager
+    def _excusing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as failure:
+            self._context.say(f"{what} may not have followed the machine. {as_error(failure)}")

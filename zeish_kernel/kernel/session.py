@@ -177,6 +177,8 @@ class Session:
 
         async def serve() -> Reply | ZeishError | None:
             async with cell.serving:
+                if cell.state is State.REPLACED:  # someone else's move came first
+                    return None
                 try:
                     return await self._magics(self, cell, request)
                 except Exception as failure:

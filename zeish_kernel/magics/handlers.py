@@ -136,10 +136,7 @@ class Request:
     async def do_forward(self, fields: Fields) -> Reply:
         port = fields.whole("port") or 0
         if not (ports := self._magics.ports):
-            raise RequestRefused(
-                "%forward works only in a notebook, with a zeish-kernel that has it",
-                "upgrade that where Jupyter runs, or use the SDK's `get_host`",
-            )
+            raise RequestRefused("%forward works only in a notebook", "use the SDK's `get_host`")
         if fields.flag("remove"):
             await ports.stop_forwarding(port)
             return _shown(markup.line("Stopped forwarding port", str(port)))

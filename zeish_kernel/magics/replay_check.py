@@ -17,12 +17,15 @@ from zeish_kernel.workspace.reports import some
 async def check(session: Session, went: Rewound) -> str:
     """Clears the mark of each cell that did the same. Returns a sentence on the others, if any."""
     doubts = {step.id: "its variables couldn't be compared" for step in went.replayed}
+    await session.timeline.settle()
     if all(snapshots := (str(went.route.place.snapshot), went.reached, went.left)):
         with contextlib.suppress(ZeishError):
             doubts = _doubts(went, *await Inventories(session.runtime, session.workspace).of(*snapshots))
     for first, again in zip(went.route.replay, went.replayed, strict=True):
         if (first.output, first.outcome) != (again.output, again.outcome):
             doubts[again.id] = "its output"
+        elif first.differs:  # the page still shows the run before that one
+            doubts.setdefault(again.id, "an earlier replay")
         again.differs = again.id in doubts
     session.timeline.record()
     listed = [f"[{step.count}] ({doubts[step.id]})" for step in went.replayed if step.differs]

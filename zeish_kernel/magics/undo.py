@@ -22,12 +22,8 @@ _STALE = (
 
 
 async def undo(session: Session, cell: Cell, fields: Fields) -> None:
-    began, count, own = (
-        time.monotonic(),
-        fields.whole("to"),
-        cell.step,
-    )  # one that has other code too is a step
-
+    began, count = time.monotonic(), fields.whole("to")
+    own = cell.step  # one that has other code too is a step
     if own:
         own.count = cell.count
 
@@ -77,7 +73,7 @@ def offer(history: History, route: Route) -> str:
     theirs = "its" if len(route.replay) == 1 else "their"
     return (
         f"goes back to {base} and runs {view.numbers(route.replay)} again, which repeats {theirs} side effects, "
-        "such as requests and writes outside the machine"
+        "such as requests and writes outside the machine, but not what threads and callbacks did between cells"
     )
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from zeish_kernel.base.addresses import Endpoint, endpoint
+from zeish_kernel.base.text import host_setting
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.network import host_files
 
@@ -50,7 +51,7 @@ class HostIndexes:
 
     def authorities(self) -> str:
         """The certificates that the host trusts, and no key that shares a file with them."""
-        found = (pem for file in self.authority_files for pem in _CERTIFICATE.findall(_text(file)))
+        found = (pem for file in self.authority_files for pem in _CERTIFICATE.findall(host_setting(file)))
         return "".join(f"{pem}\n" for pem in dict.fromkeys(found))
 
 
@@ -83,7 +84,7 @@ def _pip_settings() -> dict[str, str]:
     for file in host_files.pip():
         parser = configparser.RawConfigParser()
         with contextlib.suppress(configparser.Error):
-            parser.read_string(_text(file))
+            parser.read_string(host_setting(file))
             for name in sections.keys() & parser.sections():
                 sections[name].update((key.replace("_", "-"), value) for key, value in parser.items(name))
     variables = {
@@ -101,7 +102,7 @@ def _login(option: str, url: str) -> tuple[str, str] | None:
     if option == "apt":
         pattern = r"machine\s+(?:\w+://)?(\S+)\s+login\s+(\S+)\s+password\s+(\S+)"
         for file in host_files.apt_logins():
-            for place, user, password in re.findall(pattern, re.sub(r"(?m)^\s*#.*", "", _text(file))):
+            for place, user, password in re.findall(pattern, re.sub(r"(?m)^\s*#.*", "", host_setting(file))):
                 host, _, path = place.partition("/")
                 if host in (parts.hostname, parts.netloc) and f"{parts.path}/".startswith(f"/{path}"):
                     return user, password
@@ -110,10 +111,3 @@ def _login(option: str, url: str) -> tuple[str, str] | None:
             if entry := netrc.netrc(host_files.netrc()).hosts.get(parts.hostname or ""):
                 return entry[0], entry[2] or ""
     return None
-
-
-def _text(file: Path) -> str:
-    try:
-        return file.read_text(errors="replace")
-    except OSError:
-        return ""

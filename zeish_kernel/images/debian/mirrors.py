@@ -13,6 +13,7 @@ from debian.deb822 import Deb822
 from zeish_kernel.base import host_packages
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
+from zeish_kernel.base.text import host_setting
 from zeish_kernel.errors import HostError, ImageError
 from zeish_kernel.images.oci import sources
 from zeish_kernel.images.scratch import scratch
@@ -98,7 +99,7 @@ def without_login(url: str) -> str:
 
 def _host_lists() -> list[str]:
     files = [APT_FOLDER / "sources.list", *sorted(APT_FOLDER.glob("sources.list.d/*"))]
-    return [_text(file) for file in files if file.suffix in (".list", ".sources")]
+    return [host_setting(file) for file in files if file.suffix in (".list", ".sources")]
 
 
 def _sources(text: str) -> Iterator[tuple[str, str, str]]:
@@ -112,7 +113,7 @@ def _sources(text: str) -> Iterator[tuple[str, str, str]]:
 
 def _from_tools() -> Mirrors | None:
     for file, pattern in TOOL_DEFAULTS:
-        if match := re.search(pattern, _text(Path(file)), re.MULTILINE):
+        if match := re.search(pattern, host_setting(Path(file)), re.MULTILINE):
             return Mirrors(match[1], f"{match[1]}-security")
     return None
 
@@ -127,10 +128,3 @@ def _from_debians_image(home: Home, progress: Progress) -> Mirrors | None:
             progress(str(error))
             return None
         return from_sources([(base.tree.read("etc/apt/sources.list.d/debian.sources") or b"").decode()])
-
-
-def _text(file: Path) -> str:
-    try:
-        return file.read_text(errors="replace")
-    except OSError:
-        return ""
