@@ -71,8 +71,8 @@ def old_box(old, embedded):
 
 
 @pytest.fixture
-def avx2_is_right(home):
-    return program.numbers(program.find(home, "qemu", "").version) >= emulation.AVX2_FROM
+def avx2_is_right():
+    return program.numbers(program.find("qemu", "").version) >= emulation.AVX2_FROM
 
 
 def assert_whole(kernel):

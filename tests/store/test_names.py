@@ -53,7 +53,7 @@ def test_bad_names_are_refused(name):
         names.check(name)
 
 
-def test_automatic_snapshots_go_oldest_first_and_named_ones_stay(store):
+def test_automatic_snapshots_are_thinned_out_and_named_ones_stay(store):
     machine = ModelMachine(store)
     named = save(machine, "named")
     automatic = [save(machine, kind="auto") for _ in range(8)]
@@ -62,7 +62,7 @@ def test_automatic_snapshots_go_oldest_first_and_named_ones_stay(store):
         return [entry.node.id for entry in names.entries(store, "scope")]
 
     gc.evict(store, "scope", gc.Budget(count=5, bytes=1 << 40))
-    assert left() == [named, *automatic[3:]]
+    assert len(left()) == 6 and left()[:2] == [named, automatic[0]] and left()[-2:] == automatic[-2:]
     gc.evict(store, "scope", gc.Budget(count=5, bytes=1))
     assert left() == [named, *automatic[6:]]
     store.db.connection.execute("UPDATE refs SET used = 0")

@@ -20,9 +20,9 @@ from zeish_kernel.kernel.message import FORK_TABLE, Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.steps import Step
 from zeish_kernel.link import Reply
-from zeish_kernel.magics import Magics
 from zeish_kernel.magics.fork_display import ForkDisplay
 from zeish_kernel.magics.lookup import snapshot_named
+from zeish_kernel.magics.state import MagicsState
 from zeish_kernel.magics.views import fork as view
 from zeish_kernel.store.gc import MAX_KEPT
 from zeish_kernel.store.records import Node, Ref
@@ -31,7 +31,9 @@ from zeish_kernel.workspace import reports
 _TABLES_KEPT = 20
 
 
-async def fork(magics: Magics, session: Session, cell: Cell, fields: Fields, items: list[bytes]) -> Reply:
+async def fork(
+    magics: MagicsState, session: Session, cell: Cell, fields: Fields, items: list[bytes]
+) -> Reply:
     """`items` are pickled, and come only with `--from`: otherwise the snapshot holds them."""
     runtime, store = session.runtime, session.runtime.store
     labels, into = fields.texts("labels", pool.MAX_TASKS), fields.text("into")

@@ -14,8 +14,9 @@ from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.link import Reply
 from zeish_kernel.machine import home_usage
-from zeish_kernel.magics import Magics, undo
+from zeish_kernel.magics import undo
 from zeish_kernel.magics.lookup import snapshot_named
+from zeish_kernel.magics.state import MagicsState
 from zeish_kernel.magics.views import forward as forward_view
 from zeish_kernel.magics.views import help as help_view
 from zeish_kernel.magics.views import machine as machine_view
@@ -32,7 +33,7 @@ def _shown(bundle: Json) -> Reply:
 class Request:
     """One request of one cell. The guest's `op` names the `do_` method that serves it."""
 
-    def __init__(self, magics: Magics, session: Session, cell: Cell, blobs: list[bytes]) -> None:
+    def __init__(self, magics: MagicsState, session: Session, cell: Cell, blobs: list[bytes]) -> None:
         self._magics = magics
         self._session = session
         self._timeline = session.timeline

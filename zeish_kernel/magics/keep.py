@@ -14,7 +14,7 @@ from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.projects import Project
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.session import Session
-from zeish_kernel.magics import Magics
+from zeish_kernel.magics.state import MagicsState
 from zeish_kernel.magics.views import markup
 from zeish_kernel.workspace import reports
 
@@ -47,7 +47,7 @@ def checked(pins: list[str]) -> dict[str, str]:
     return versions
 
 
-async def keep(magics: Magics, session: Session, fields: Fields) -> Json:
+async def keep(magics: MagicsState, session: Session, fields: Fields) -> Json:
     runtime, plain = session.runtime, session.runtime.settings.image
     if not (project := runtime.project):
         raise RequestRefused(
