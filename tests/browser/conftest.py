@@ -92,7 +92,7 @@ def server(template, tmp_path_factory):
         f"--LabApp.user_settings_dir={private / 'settings'}",
         f"--LabApp.workspaces_dir={private / 'workspaces'}",
     ]
-    env = {**os.environ, "JUPYTER_RUNTIME_DIR": str(private), "ZEISH_AUTOSNAPSHOT": "off"}
+    env = {**os.environ, "JUPYTER_RUNTIME_DIR": str(private)}
     with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=root, env=env) as process:
         try:
             deadline, record = time.monotonic() + patience(120), private / f"jpserver-{process.pid}.json"
