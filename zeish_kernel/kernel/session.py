@@ -177,8 +177,8 @@ class Session:
 
         async def serve() -> Reply | ZeishError | None:
             async with cell.serving:
-                if cell.state is State.REPLACED:  # someone else's move came first
-                    return None
+                if not cell.in_kernel:  # as when someone else's move came first
+                    return RequestRefused("This magic's cell has ended")
                 try:
                     return await self._magics(self, cell, request)
                 except Exception as failure:
