@@ -14,7 +14,7 @@ from zeish_kernel.cli import project as command
 from zeish_kernel.errors import ImageError, RequestRefused
 from zeish_kernel.images import catalog, squashfs
 from zeish_kernel.kernel import environment
-from zeish_kernel.magics import keep
+from zeish_kernel.magics import Magics, keep
 
 PYPROJECT = '[project]\nname = "study"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = ["six"]\n'
 LOCK = """version = 1
@@ -174,11 +174,13 @@ async def test_keeping_again_drops_only_what_this_machine_has_uninstalled(small_
     monkeypatch.setattr(keep, "_build", build)
     runtime = SimpleNamespace(project=project, home=small_home, settings=settings.load(root), may_keep=True)
     machine = SimpleNamespace(platform=SimpleNamespace(image="another"))
-    session = SimpleNamespace(runtime=runtime, machine=machine, builds=0, kept=set())
+    magics, session = Magics(), SimpleNamespace(runtime=runtime, machine=machine)
 
     async def keep_with(*names):
         added = [f"{name}==1" for name in names]
-        await keep.keep(session, Fields({"added": added, "present": list(names), "from_elsewhere": []}))
+        await keep.keep(
+            magics, session, Fields({"added": added, "present": list(names), "from_elsewhere": []})
+        )
         return sorted(kept)
 
     assert await keep_with("a", "b") == ["a", "b"]
