@@ -186,13 +186,11 @@ def test_undo_and_redo_of_a_large_file_are_whole(default, undo):
 @pytest.mark.full
 def test_the_next_relay_finishes_an_undo_that_a_kill_cut_short(default):
     overwrite_a_large_file(default)
-    undo = default.send("%undo")
+    default.send("%undo")
     while not any(
         b'"files_due": true' in read(note) for note in default.home.path.glob("machines/*/restart-*")
     ):
-        assert not any(
-            m["parent_header"].get("msg_id") == undo for m in default.client.shell_channel.get_msgs()
-        )
+        assert not default.client.shell_channel.msg_ready()
         time.sleep(0.01)
     os.kill(default.pid, signal.SIGKILL)
     assert on_host(default) == {2}
