@@ -76,7 +76,11 @@ class Lab:
 
 @pytest.fixture(scope="module")
 def server(template, tmp_path_factory):
-    root, private = tmp_path_factory.mktemp("notebooks"), tmp_path_factory.mktemp("lab")
+    # The home outlasts a run, and a notebook at an earlier run's path would inherit its snapshots.
+    root, private = (
+        tmp_path_factory.mktemp(f"notebooks-{os.urandom(4).hex()}"),
+        tmp_path_factory.mktemp("lab"),
+    )
     for name, values in PREFERENCES.items():
         file = private / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
