@@ -28,6 +28,8 @@ FORMS = "zeish_forms"
 DATA_FORM, CHART_FORM, VALUE_FORM = (
     f"application/vnd.zeish.{name}+json" for name in ("data", "chart", "value")
 )
+STANDALONE_PORT = 1019
+"""See `standalone.py`."""
 JUPYTER_CHANNELS = ("shell", "control", "stdin", "iopub")
 
 # Kinds of frame. Those from OPEN on are numbered.

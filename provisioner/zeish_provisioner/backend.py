@@ -36,6 +36,8 @@ class Backend(Protocol):
     async def is_current(self) -> bool:
         """After `restart`: whether a new relay would be just like this one, so that this one may go on."""
 
+    def is_moving_files(self) -> bool: ...
+
     async def shutdown(self, *, restart: bool) -> None: ...
 
 
@@ -76,6 +78,9 @@ class Unusable:
         return False
 
     async def is_current(self) -> bool:
+        return False
+
+    def is_moving_files(self) -> bool:
         return False
 
     async def shutdown(self, *, restart: bool) -> None:

@@ -103,6 +103,9 @@ class Local:
         self.screen = Screen(self._settings.outputs)
         return await self._session.restart()
 
+    def is_moving_files(self) -> bool:
+        return self._session.workspace.is_moving_files
+
     def _settings_now(self) -> settings.Settings | None:
         """None if they can't be read, which the next relay will say."""
         try:

@@ -36,6 +36,7 @@ class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
         self._from_spec = traits
         self._channel: restart.RestartChannel | None = None
         self._launched_with: object = None
+        self._patient_until = 0.0
         self._stopped: subprocess.Popen[bytes] | None = None
         """A relay that waits to be launched again. To Jupyter it has exited."""
 
@@ -80,9 +81,17 @@ class ZeishProvisioner(LocalProvisioner, Settings):  # type: ignore[metaclass]
             return await super().launch_kernel([*cmd, *options], pass_fds=fds, **kwargs)
 
     async def poll(self) -> int | None:
-        if self._channel and self._channel.heard() == restart.STOPPED:
-            self._stopped, self.process = self.process, None
+        while self._channel and (word := self._channel.heard()):
+            if word == restart.STOPPED:
+                self._stopped, self.process = self.process, None
+            self._patient_until = time.monotonic() + _SHUTDOWN_SECONDS / 2
         return await super().poll()
+
+    async def terminate(self, restart: bool = False) -> None:
+        """Jupyter calls this when it has waited half its time, and kills the relay after the other half."""
+        while await self.poll() is None and time.monotonic() < self._patient_until:
+            await asyncio.sleep(0.1)
+        await super().terminate(restart)
 
     async def wait(self) -> int | None:
         while await self.poll() is None:

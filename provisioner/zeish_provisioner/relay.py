@@ -46,6 +46,7 @@ class Relay:
         self._watch_parent()
         self._listen()
         starting = asyncio.create_task(self._start())
+        self._tell_of_files()
         while True:
             endings: list[asyncio.Future[Any]] = [self._stop, backend.finished]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -60,6 +61,12 @@ class Relay:
             return 0
         log.error("%s", death)
         return 1
+
+    def _tell_of_files(self) -> None:
+        if self._provisioner:
+            if self._stop.done() and self._backend.is_moving_files():
+                self._provisioner.say(restart.MOVING)
+            asyncio.get_running_loop().call_later(1, self._tell_of_files)
 
     def _hear_signals(self) -> None:
         if (

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import getpass
 import socket
+import time
 from pathlib import Path
 
 from tornado.websocket import WebSocketClientConnection, WebSocketClosedError
@@ -17,6 +18,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel.message import Json, Message
+from zeish_kernel.panel import held
 from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
 from zeish_provisioner.backend import Unusable
@@ -33,12 +35,18 @@ class Remote:
         self._url, self._secret = address
         place = notebook or Path.cwd()
         self._outbox: asyncio.Queue[tuple[str, Message | Json | bytes]] = asyncio.Queue()
+        scope = chosen.snapshot_scope or f"{getpass.getuser()}@{socket.gethostname()}:{place}"
+        owner = scope if notebook or chosen.snapshot_scope else f"{scope} {key}"
         self._workspace = RemoteWorkspace(
-            chosen, Path.cwd(), notebook, lambda message: self._outbox.put_nowait((frames.CALL, message))
+            chosen,
+            Path.cwd(),
+            notebook,
+            owner,
+            lambda message: self._outbox.put_nowait((frames.CALL, message)),
         )
         self._start = {
             "key": key,
-            "scope": chosen.snapshot_scope or f"{getpass.getuser()}@{socket.gethostname()}:{place}",
+            "scope": scope,
             # The server's defaults are a sandbox's, and it refuses a `snapshot` rather than ignore it.
             "settings": for_server(
                 chosen, {}, ["magics", "autosnapshot", *["snapshot"] * bool(chosen.snapshot)]
@@ -103,7 +111,18 @@ class Remote:
             self.finished.set_result(death)
 
     def submit(self, channel: str, message: Message) -> None:
-        self._outbox.put_nowait((channel, message))
+        if held.is_asked_for(message):
+            self._tasks.spawn(self._serve_held(channel, message))
+        else:
+            self._outbox.put_nowait((channel, message))
+
+    async def _serve_held(self, channel: str, request: Message) -> None:
+        reply = await held.answer(self._workspace.workspace, request)
+        for listener in self.listeners:
+            await listener(channel, reply)
+
+    def is_moving_files(self) -> bool:
+        return self._workspace.workspace.is_moving_files
 
     def interrupt(self) -> None:
         self._outbox.put_nowait(("interrupt", {}))
@@ -118,5 +137,9 @@ class Remote:
     async def shutdown(self, *, restart: bool) -> None:
         if self._reading:
             self._outbox.put_nowait(("shutdown", {"restart": restart}))
-            await asyncio.wait([self._reading], timeout=patience(30))
+            deadline = time.monotonic() + patience(30)
+            while not self._reading.done() and time.monotonic() < deadline:
+                await asyncio.wait([self._reading], timeout=1)
+                if self.is_moving_files():
+                    deadline = time.monotonic() + patience(30)
         await self._tasks.cancel()

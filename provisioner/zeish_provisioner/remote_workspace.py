@@ -22,13 +22,17 @@ class RemoteWorkspace:
     """It is its workspace's `User`. The server calls the `on_` methods."""
 
     def __init__(
-        self, settings: Settings, folder: Path, notebook: Path | None, send: Callable[[bytes], None]
+        self,
+        settings: Settings,
+        folder: Path,
+        notebook: Path | None,
+        owner: str,
+        send: Callable[[bytes], None],
     ) -> None:
         self.settings, self.folder, self.notebook, self.home = settings, folder, notebook, Home()
-        self.notices: list[str] = []
-        """Always empty, since the server holds them."""
         self.calls = Calls(send, self)
-        self._workspace = Workspace(self)
+        self.workspace = Workspace(self)
+        self.workspace.owner = owner
         self._machines: dict[int | None, RemoteMachine] = {}
         self._kernels: list[RemoteMachine] = []
         """The machines that are no clones. The last is the present one."""
@@ -39,12 +43,12 @@ class RemoteWorkspace:
 
     def offer(self, notices: list[str]) -> Json:
         """Raises if the settings can't be used."""
-        args = self._workspace.wake_args("new")
+        args = self.workspace.wake_args("new")
         return {
-            "in_use": self._workspace.in_use,
+            "in_use": self.workspace.in_use,
             "cwd": args["cwd"],
             "data_folders": args.get("data_folders", []),
-            "description": self._workspace.describe(),
+            "description": self.workspace.describe(),
             "notices": notices,
         }
 
@@ -69,7 +73,7 @@ class RemoteWorkspace:
         self._machines[number] = machine
         if reason != "clone":
             self._kernels.append(machine)
-        await self._workspace.attach(machine, reason)
+        await self.workspace.attach(machine, reason)
 
     async def on_died(self, request: Reply) -> None:
         fields = Fields(request.data)
@@ -80,35 +84,29 @@ class RemoteWorkspace:
             self._kernels = [other for other in self._kernels if other is not machine]
             await machine.end(error)
 
-    async def on_restored(self, request: Reply) -> None:
-        machine, say, _ = self._read(request)
-        await self._workspace.restored(machine, say)
-
-    async def on_before_cell(self, request: Reply) -> None:
+    async def on_catch_up(self, request: Reply) -> None:
         machine, say, fields = self._read(request)
-        await self._workspace.before_cell(machine, fields.whole("cell"), say)
+        await self.workspace.catch_up(machine, None if fields.whole("say") is None else say)
 
-    async def on_cell_ended(self, request: Reply) -> None:
-        self._workspace.cell_ended(Fields(request.data).whole("cell"))
-
-    async def on_after_cell(self, request: Reply) -> None:
+    async def on_sync(self, request: Reply) -> Json:
         machine, say, fields = self._read(request)
-        await self._workspace.after_cell(machine, say, no_files=fields.flag("no_files"))
+        progress = None if fields.whole("say") is None else say
+        return {"out": await self.workspace.sync(machine, progress, no_files=fields.flag("no_files"))}
+
+    async def on_explain(self, request: Reply) -> Json:
+        return {"text": await self.workspace.explain(Fields(request.data).text("text", 1 << 14))}
 
     async def on_complete(self, request: Reply) -> None:
-        await self._workspace.complete(self._read(request)[0])
+        await self.workspace.complete(self._read(request)[0])
 
     async def on_collect(self, request: Reply) -> None:
         clone, say, fields = self._read(request)
-        await self._workspace.collect(clone, fields.texts("globs", 100), fields.whole("index") or 0, say)
+        await self.workspace.collect(clone, fields.texts("globs", 100), fields.whole("index") or 0, say)
 
-    async def on_upload(self, request: Reply) -> Json:
+    async def on_magic(self, request: Reply) -> Json:
         machine, say, fields = self._read(request)
-        return {"text": await self._workspace.upload(machine, fields.text("path", 4096), say)}
-
-    async def on_download(self, request: Reply) -> Json:
-        machine, say, fields = self._read(request)
-        return {"text": await self._workspace.download(machine, fields.text("path", 4096), say)}
+        name, argument = fields.text("magic"), fields.text("argument", 4096)
+        return {"text": await self.workspace.serve_magic(name, machine, argument, say)}
 
     async def on_forward(self, request: Reply) -> Json:
         url, tunnel = await self._forwards.forward(Fields(request.data).whole("port") or 0)
@@ -123,4 +121,4 @@ class RemoteWorkspace:
         await self._forwards.close()
         for number in list(self._machines):
             await self._end(number, error)
-        await self._workspace.close()
+        await self.workspace.close()

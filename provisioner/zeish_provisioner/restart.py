@@ -3,6 +3,8 @@
 Jupyter restarts a kernel by waiting for its process to end and launching another. So the relay ends the guest's
 processes, closes its sockets and says `STOPPED`, and the provisioner reports that as an exit. At the launch it
 says `RESUME`. The relay answers `RESUMED`, or else exits, and leaves a snapshot for a new one.
+
+While a relay that is ending still moves files, it says `MOVING` each second, and the provisioner lets it be.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ import asyncio
 import contextlib
 import socket
 
-STOPPED, RESUME, RESUMED = b"s", b"r", b"R"
+STOPPED, RESUME, RESUMED, MOVING = b"s", b"r", b"R", b"m"
 WAIT_SECONDS = 5
 """How long a stopped relay waits for the launch."""
 

@@ -135,18 +135,20 @@ class ModelGuest:
 class ModelWorkspace(Workspace):
     """`files` is the host's copy of the machine's values."""
 
-    in_use, files = True, ()
+    in_use, files, _last = True, (), None
 
     def __init__(self, rig):
         super().__init__(rig.runtime)
         self._rig = rig
 
-    async def after_cell(self, machine, say, *, no_files=False):
-        self.files = tuple(machine.values)
+    async def sync(self, machine, say=None, *, no_files=False):
+        if machine is not self._last:
+            await self._rig.point("files", may_fail=False)
+        self.files, self._last = tuple(machine.values), machine
+        return True
 
-    async def restored(self, machine, say):
-        await self._rig.point("files", may_fail=False)
-        self.files = tuple(machine.values)
+    async def catch_up(self, machine, say=None):
+        self._last = machine
 
 
 class Rig:

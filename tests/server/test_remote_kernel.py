@@ -84,7 +84,7 @@ def test_a_client_without_linux_has_its_files_data_and_ports(server, launch, tmp
         "P('copy.dat').write_bytes(P('big.bin').read_bytes()); P('own.csv').write_text('changed')\n"
         "P('a.csv').write_text(P('data/far.csv').read_text() + os.environ['WORD']); assert not P('.env').exists()"
     )
-    assert "zeish-out/console/own.csv" in run.stderr
+    assert "zeish-out/console/: own.csv" in run.stderr
     assert [(root / name).read_bytes() for name in ("copy.dat", "own.csv", "a.csv")] == [
         big,
         b"hers",
@@ -93,7 +93,7 @@ def test_a_client_without_linux_has_its_files_data_and_ports(server, launch, tmp
     link = Link(kernel)
     kernel.run(f"{SERVER}\n%snapshot serving")
     kernel.run("P('a.csv').write_text('later')")
-    assert "Put back: a.csv" in kernel.run("%restore serving").stderr
+    assert "Taken back on the host: a.csv" in kernel.run("%restore serving").stderr
     assert (root / "a.csv").read_text() == "farmine"
     assert (link.ask().text, asyncio.run(link.echo("hello"))) == ("first None", "first hello")
     kernel.run("%%fork --collect *.txt\nP('made.txt').write_text(P('data/far.csv').read_text())")

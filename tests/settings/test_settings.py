@@ -63,7 +63,7 @@ def test_a_file_saved_on_windows_reads_the_same(project, encoding):
         ("memory = 2048", "`memory` can't be 2048: give a size with its unit"),
         ('memory = "1M"', "from 256 MiB"),
         ("vcpus = 0", "from 1 to 32"),
-        ('workspace = "mount"', "use add, copy, sync or none"),
+        ('workspace = "mount"', "use add, copy, sync, direct or none"),
         ('vmm = "xen"', "`vmm` can't be 'xen': use auto, firecracker.* or qemu"),
         ('envs = ["A B"]', "NAME=value"),
         ('network = ["none", "internet"]', "stands alone"),

@@ -1,11 +1,13 @@
-import pytest
+import itertools
 
+import pytest
+from workspace.plain_guest import Kernel
+
+from zeish_guest.workspace import writers
+from zeish_guest.workspace.outside import Outside
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
-from zeish_kernel.runtime import Runtime
-from zeish_kernel.store.store import Store
-from zeish_kernel.workspace.host_files import HostFiles
-from zeish_kernel.workspace.layout import Layout
+from zeish_kernel.workspace.file_sync import FileSync
 
 
 @pytest.fixture
@@ -16,16 +18,31 @@ def root(tmp_path):
 
 
 @pytest.fixture
-async def host_files_of(root, tmp_path):
-    made = []
+def open_in_guest(monkeypatch):
+    """What a plain guest takes to be open for writing."""
+    found = {}
+    monkeypatch.setattr(writers, "below", lambda folder: dict(found))
+    return found
 
-    async def make(folder=root, notebook="nb.ipynb", **arguments):
-        runtime = Runtime(store, settings.load(folder, arguments=arguments), folder, folder / notebook)
-        made.append(HostFiles(runtime, Layout.of(runtime)))
-        await made[-1].refresh()
-        return made[-1]
 
-    with Store(Home(tmp_path / "home"), lazy=True) as store:
-        yield make
-    for host_files in made:
-        await host_files.close()
+@pytest.fixture
+async def plain_kernel(root, tmp_path, monkeypatch, open_in_guest):
+    """Starts a workspace whose machine is a plain folder."""
+
+    async def never(self, rounds):
+        pass
+
+    monkeypatch.setattr(FileSync, "_follow", never)
+    monkeypatch.setattr(Outside, "written", lambda self: [])
+    monkeypatch.setattr("os.sync", lambda: None)
+    made, disks = [], (tmp_path / f"disks/{number}" for number in itertools.count())
+
+    async def start(folder=root, notebook="nb.ipynb", **arguments):
+        chosen = settings.load(folder, arguments=arguments)
+        made.append(Kernel(chosen, folder, folder / notebook, Home(tmp_path / "home"), disks))
+        return await made[-1].start()
+
+    yield start
+    for kernel in made:
+        if hasattr(kernel, "guest"):
+            await kernel.stop()

@@ -1,86 +1,97 @@
-"""`add` and renames on the host's side, with no machine."""
+"""What lands and what is held, with no machine."""
 
+import fcntl
 import io
-import json
 import os
+import shutil
 import subprocess
-from hashlib import sha256
+import time
 
 import pytest
-from workspace.lying_guest import LyingGuest, files_under, take
+from workspace.plain_guest import files_under, tree_of
 
-from zeish_kernel.workspace import beneath, rules, svg
-from zeish_kernel.workspace.inbound import Inbound
-from zeish_kernel.workspace.rewind import rewind
+from zeish_guest.workspace.writers import Access
+from zeish_kernel.errors import RequestRefused
+from zeish_kernel.workspace import beneath, kinds, review, svg
 
 FIGURE = b'<svg xmlns="http://www.w3.org/2000/svg" xmlns:x="http://www.w3.org/1999/xlink">%b</svg>'
-
-
-async def write(host_files, *names, content=b"x"):
-    return await take(host_files, LyingGuest(names, len(content), content))
 
 
 @pytest.fixture(params=["by descriptor", "by path, as on Windows"], autouse=True)
 def way_to_open(request, monkeypatch):
     if request.param != "by descriptor":
         monkeypatch.setattr(beneath, "_BY_DESCRIPTOR", False)
-        monkeypatch.setattr("zeish_kernel.workspace.tree.Tree.is_stale", lambda tree: tree.distrust() or True)
+        monkeypatch.setattr(
+            "zeish_kernel.workspace.project._remote_devices", lambda: {os.stat("/tmp").st_dev}
+        )
 
 
-async def test_new_data_lies_in_place_until_the_user_edits_it(host_files_of, root):
-    host_files, out = await host_files_of(), root / "zeish-out/nb"
+def write(folder, *names, content="mine"):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+
+
+async def test_new_data_lies_in_place_until_the_user_edits_it(plain_kernel, root):
+    kernel = await plain_kernel()
     for content in (b"1", b"22"):
-        assert not await write(host_files, "plots/a.png", content=content)
-        assert (root / "plots/a.png").read_bytes() == (out / "plots/a.png").read_bytes() == content
-    assert files_under(root) == {"plots/a.png"}
+        assert not await kernel.write("plots/a.png", content=content)
+        assert tree_of(root) == {"plots": "folder", "plots/a.png": content}
+    assert not (root / "zeish-out").exists()
 
-    (root / "plots/a.png").write_text("mine")
-    said = await write(host_files, "plots/a.png", content=b"333")
-    assert "zeish-out/nb/plots/a.png" in said and "sync" in said and "\n" not in said
-    assert [(folder / "plots/a.png").read_text() for folder in (root, out)] == ["mine", "333"]
+    write(root, "plots/a.png")
+    await kernel.sync()
+    said = await kernel.write("plots/a.png", content=b"333")
+    assert "zeish-out/nb/: plots/a.png (it changes a file of yours)" in said and "\n" not in said
+    assert [(folder / "plots/a.png").read_text() for folder in (root, root / "zeish-out/nb")] == [
+        "mine",
+        "333",
+    ]
+    assert not await kernel.write("plots/a.png", content=b"4")
 
 
-async def test_nothing_that_a_program_would_run_lies_in_place(host_files_of, root):
+@pytest.mark.parametrize("mode", ["add", "sync"])
+async def test_nothing_that_a_tool_would_run_or_obey_lies_in_place(plain_kernel, root, mode):
     names = {
         "conftest.py",
         "m.pkl",
-        "m.pt",
+        "m.pt.gz",
         "templates/404.html",
         "requirements.txt",
         "Makefile",
         "AGENTS.md",
-        "tests/test_notes.txt",
     }
-    said = await write(await host_files_of(), *names)
+    names |= {"tests/test_notes.txt", ".envrc", ".vscode/a.json", "x.egg-info/a.csv", "kaggle.json", "a.so.1"}
+    kernel = await plain_kernel(workspace=mode)
+    (kernel.here / "latest.csv").symlink_to("/etc/passwd")
+    await kernel.write(*names)
     assert files_under(root) == {f"zeish-out/nb/{name}" for name in names}
-    assert said.startswith("Saved as zeish-out/nb/") and "\n" not in said
+    assert not any(path.is_symlink() for path in root.rglob("*"))
+    assert tree_of((await plain_kernel(notebook="b.ipynb")).here) == tree_of(kernel.here)
 
 
-async def test_a_users_file_stays_although_the_guest_has_seen_it(host_files_of, root):
-    (root / "a.csv").write_text("mine")
-    host_files = await host_files_of()
-    await take(host_files, LyingGuest(["a.csv"], versions={"a.csv": host_files.own.files["a.csv"].version}))
-    assert (root / "a.csv").read_text() == "mine"
+def test_each_kind_has_its_true_reason():
+    data = "a.csv d/A.PARQUET notes.txt x.csv.gz a.duckdb.wal a.zip s/.zarray s/0.0 s/c/0/1 m/config.json run.log.1"
+    assert not any(map(kinds.danger, [*data.split(), "ds/_SUCCESS", "p.parquet#1", "m/tokenizer.model"]))
+    reasons = {"a.py": "code", "a.pth": "pickle", "a.html": "page", "Makefile": "unknown", "csv": "unknown"}
+    obeyed = (
+        "a.yaml requirements/dev.txt web/package.json CMakeLists.txt tsconfig.json uv.lock jest.config.json"
+    )
+    reasons |= dict.fromkeys(obeyed.split(), "obeyed")
+    assert {name: kinds.danger(name) for name in reasons} == reasons
 
 
-async def test_a_link_of_the_users_is_not_followed(host_files_of, root, tmp_path):
-    (root / "data").symlink_to(tmp_path / "outside")
-    (root / "b.csv").symlink_to(tmp_path / "outside/b.csv")
-    await write(await host_files_of(), "data/a.csv", "b.csv")
-    assert not files_under(tmp_path / "outside")
-    assert files_under(root) == {"zeish-out/nb/data/a.csv", "zeish-out/nb/b.csv"}
-
-
-async def test_git_ignores_the_output_folder(host_files_of, root):
+async def test_held_code_is_out_of_gits_and_pytests_way(plain_kernel, root):
     subprocess.run(["git", "init", "-q"], cwd=root, check=True)
-    await write(await host_files_of(), "a.csv", "a.py")
+    await (await plain_kernel()).write("a.csv", "conftest.py", "test_a.py", content=b"raise SystemExit(9)")
     assert subprocess.check_output(["git", "status", "--short"], cwd=root, text=True) == "?? a.csv\n"
+    assert subprocess.run(["pytest", "-q", "-p", "no:cacheprovider"], cwd=root).returncode == 5  # no tests
 
 
-async def test_an_svg_lies_in_place_only_if_it_is_inert(host_files_of, root):
-    host_files = await host_files_of()
-    await write(host_files, "a.svg", content=FIGURE % b"<path/>")
-    assert "zeish-out/nb/a.svg" in await write(host_files, "a.svg", content=FIGURE % b"<script/>")
+async def test_an_svg_lies_in_place_only_if_it_is_inert(plain_kernel, root):
+    kernel, padding = await plain_kernel(), b" " * 300_000
+    await kernel.write("a.svg", content=FIGURE % (padding + b"<path/>"))
+    assert "a browser would run" in await kernel.write("a.svg", content=FIGURE % (padding + b"<script/>"))
     assert b"<path" in (root / "a.svg").read_bytes()
     assert b"<script" in (root / "zeish-out/nb/a.svg").read_bytes()
 
@@ -99,147 +110,173 @@ def test_what_makes_an_svg_active():
         assert not svg.is_inert(io.BytesIO(active)), active
 
 
-async def test_another_notebook_gets_the_newest_output_at_its_place(host_files_of, root):
-    (root / "one").mkdir()
-    (root / "mine.csv").write_text("mine")
-    reader, private = await host_files_of(), await host_files_of(notebook="p.ipynb", workspace="copy")
-    await write(await host_files_of(root / "one"), "models/m.pkl", "mine.csv")
-    await write(private, "other.pkl")
-    for host_files in (reader, private):
-        await host_files.refresh()
-    assert {path: entry.source for path, entry in reader.outputs.items()} == {
-        path: f"one/zeish-out/nb/_root/{path}" for path in ("models/m.pkl", "mine.csv")
-    }
-    assert list(private.outputs) == ["other.pkl"]
-
-
-async def test_a_notebook_keeps_its_version_when_another_takes_the_place(host_files_of, root):
-    first, second = [await host_files_of(notebook=f"{name}.ipynb") for name in "ab"]
-    await write(first, "x.csv", content=b"a")
-    await write(second, "x.csv", content=b"b")
-    places = ("x.csv", "zeish-out/a/x.csv", "zeish-out/b/x.csv")
-    assert [(root / path).read_text() for path in places] == ["b", "a", "b"]
-    await second.refresh()
-    assert not second.outputs
-    await write(first, "x.csv", content=b"c")
-    assert [(root / path).read_text() for path in places] == ["c", "c", "b"]
-    assert len(files_under(root)) == 2
-
-
-async def test_an_output_that_the_user_deletes_is_gone(host_files_of, root):
-    await write(await host_files_of(), "cache.parquet")
-    (root / "cache.parquet").unlink()
-    tomorrow = await host_files_of()
-    assert not tomorrow.outputs and not os.listdir(root / "zeish-out/nb")
-
-
-async def test_outputs_of_an_earlier_release_are_still_known(host_files_of, root, tmp_path):
-    """It wrote to the output folder, and kept a ledger for each notebook."""
-    (out := root / "zeish-out/nb").mkdir(parents=True)
-    for name in ("a.csv", "edited.csv"):
-        (out / name).write_text("old")
-    version = (await host_files_of()).outputs["a.csv"].version
-    ledger = tmp_path / f"home/workspaces/{sha256(os.fsencode(out)).hexdigest()[:32]}.1.jsonl"
-    ledger.parent.mkdir(parents=True, exist_ok=True)
-    ledger.write_text(f"\n{json.dumps(['zeish-out/nb/a.csv', version, True])}\n[")
-    await write(await host_files_of(), "a.csv", "edited.csv")
-    assert files_under(root) == {"a.csv", "edited.csv", "zeish-out/nb/edited.csv"}
-    assert [(out / name).read_text() for name in ("a.csv", "edited.csv")] == ["x", "old"]
-
-
-@pytest.mark.parametrize("mode", ["add", "copy"])
-@pytest.mark.parametrize("running", [True, False])
-async def test_outputs_follow_a_rename_and_a_new_notebook_starts_empty(host_files_of, root, mode, running):
-    async def kernel(name):
-        return await host_files_of(notebook=f"{name}.ipynb", workspace=mode)
-
-    (root / "Untitled.ipynb").touch()
-    first = await kernel("Untitled")
-    await write(first, "m.pkl", "a.png", content=b"first")
-    (root / "Untitled.ipynb").rename(root / "study.ipynb")
-    (root / "Untitled.ipynb").touch()
-    await write(await kernel("Untitled"), "m.pkl", content=b"second")
-    await write(first if running else await kernel("study"), "m.pkl", content=b"third")
-    found = {name: sorted(os.listdir(root / "zeish-out" / name)) for name in ("study", "Untitled")}
-    assert found == {"study": ["a.png", "m.pkl"], "Untitled": ["m.pkl"]}
-    paths = "study/a.png", "study/m.pkl", "Untitled/m.pkl"
-    assert [(root / "zeish-out" / path).read_text() for path in paths] == ["first", "third", "second"]
-
-
-async def test_outputs_keep_their_places_when_the_notebook_moves(host_files_of, root):
-    (root / "a.ipynb").touch()
-    await write(await host_files_of(notebook="a.ipynb"), "m.pkl", "plot.png", "nb/n.pkl")
-    (root / "nb").mkdir()
-    (root / "a.ipynb").rename(root / "nb/b.ipynb")
-    moved = await host_files_of(root / "nb", "b.ipynb")
-    assert moved.outputs.keys() == {"m.pkl", "nb/n.pkl"}
-    assert (root / "nb/zeish-out/b/_root/plot.png").read_text() == "x"
-    await write(moved, "m.pkl", "plot.png", content=b"y")
-    outputs = {"plot.png", "nb/zeish-out/b/_root/m.pkl", "nb/zeish-out/b/n.pkl"}
-    assert files_under(root) == {"nb/b.ipynb", *outputs}
-
-
-@pytest.mark.parametrize("mode", ["add", "copy"])
-@pytest.mark.parametrize(("old", "new"), [("project/nb", "project/deep/er"), ("project", "renamed")])
-async def test_outputs_stay_known_when_a_folder_above_moves(host_files_of, root, tmp_path, mode, old, new):
-    for folder in ("nb", "deep"):
-        (root / folder).mkdir()
-    for name in "ab":
-        (root / f"nb/{name}.ipynb").touch()
-        kernel = await host_files_of(root / "nb", f"{name}.ipynb", workspace=mode)
-        await write(kernel, f"{name}.pkl", f"{name}.csv", f"nb/{name}.png")
-    (tmp_path / old).rename(tmp_path / new)
-    root, folder = (root, "deep/er") if old == "project/nb" else (tmp_path / new, "nb")
-    moved = await host_files_of(root / folder, "a.ipynb", workspace=mode)
-    assert "a.pkl" in moved.outputs and ("b.pkl" in moved.outputs) == (mode == "add")
-    assert not await write(moved, "a.csv", f"{folder}/a.png", content=b"y")
-    out = root / folder / "zeish-out"
-    assert [(out / path).read_text() for path in ("a/a.png", "a/_root/a.csv", "b/_root/b.csv")] == [
-        "y",
-        "y",
-        "x",
-    ]
-    assert {path.name for path in out.iterdir() if path.is_dir()} == {"a", "b"}
-
-
-async def test_another_notebooks_output_counts_once_against_the_limit(host_files_of):
-    await write(await host_files_of(notebook="a.ipynb"), "m.pkl", content=bytes(700_000))
-    assert not (await host_files_of(workspace_limit="1M")).left_out
-
-
-async def test_a_restore_takes_what_never_came_out_even_where_another_has_written(host_files_of, root):
-    await write(await host_files_of(notebook="a.ipynb"), "model.npy")
-    host_files = await host_files_of()
-    await rewind(
-        Inbound(host_files, LyingGuest(["model.npy"], content=b"y", unsent=["model.npy"]), 0, move=False),
-        print,
-    )
-    found = {(root / path).read_text() for path in files_under(root)}
-    assert (root / "model.npy").read_text() == "y" and found == {"x", "y"}
-
-
-@pytest.mark.parametrize("mode", ["add", "copy"])
-async def test_a_notebook_that_git_replaced_keeps_its_outputs_and_a_deleted_untitled_does_not(
-    host_files_of, root, mode
-):
-    for name in ("study", "Untitled"):
-        (notebook := root / f"{name}.ipynb").touch()
-        await write(await host_files_of(notebook=notebook.name, workspace=mode), f"{name}.pkl")
-        (root / "new").touch()
-        (root / "new").replace(notebook)
-        later = await host_files_of(notebook=notebook.name, workspace=mode)
-        assert (f"{name}.pkl" in later.outputs) == (name == "study")
-    assert files_under(root / "zeish-out") == {"study/study.pkl", "Untitled.earlier-1/Untitled.pkl"}
-
-
 @pytest.mark.parametrize(
-    ("platform", "names"),
+    ("users", "removed", "written"),
     [
-        ("win32", ["GIT~1/hooks/a.csv", "a\\..\\..\\b.csv", "C:x.csv", "NUL.csv", "a.py:x.csv", "a /b.csv"]),
-        ("darwin", ["\u200c.git/a.csv"]),
+        (["ds/g=1/old.parquet"], ["ds/g=1/old.parquet"], ["ds/g=1/new.parquet", "ds/g=2/new.parquet"]),
+        (["z/.zarray", "z/0.0"], [], ["z/.zarray", "z/1.0"]),
+        (["a.duckdb"], [], ["a.duckdb", "a.duckdb.wal"]),
+        (["shards/a-1.npy"], ["shards/a-1.npy"], ["shards/a-2.npy"]),
+        ([], [], ["m/training_args.bin", "m/config.json", "m/model.safetensors"]),
     ],
 )
-def test_a_name_that_another_system_takes_for_a_different_one_is_refused(monkeypatch, platform, names):
-    monkeypatch.setattr(rules.sys, "platform", platform)
-    assert all(map(rules.objection, names))
-    assert not rules.objection("data/console 1.csv")
+@pytest.mark.parametrize("at_once", [True, False])
+async def test_what_belongs_together_is_held_and_applied_together(
+    plain_kernel, root, users, removed, written, at_once
+):
+    write(root, *users)
+    kernel, before = await plain_kernel(), files_under(root)
+    for name in removed:
+        (kernel.here / name).unlink()
+    for names in [written] if at_once or not users else [[], *zip(written)]:
+        await kernel.write(*names)
+    await kernel.write("other.csv")
+    assert {path for path in files_under(root) if not path.startswith("zeish-out")} == {*before, "other.csv"}
+    assert all((root / name).read_text() == "mine" for name in users)
+    with pytest.raises(RequestRefused, match="belongs with"):
+        kernel.settle(written[-1], apply=True)
+    kernel.settle(apply=True)
+    assert tree_of(root) == tree_of(kernel.here)
+    assert not await kernel.sync() and not files_under(root / "zeish-out")
+
+
+async def test_a_store_lands_once_what_held_it_back_has_gone(plain_kernel, root):
+    kernel = await plain_kernel()
+    await kernel.write("z/zarr.json", "z/c/0", "z/.tmpAbC")
+    assert not (root / "z").exists()
+    (kernel.here / "z/.tmpAbC").rename(kernel.here / "z/c/1")
+    await kernel.sync()
+    assert files_under(root) == {"z/zarr.json", "z/c/0", "z/c/1"} and not kernel.held()
+
+
+async def test_a_rename_of_the_users_file_is_held_whole_and_a_rename_back_is_nothing(plain_kernel, root):
+    write(root, "raw.csv")
+    kernel = await plain_kernel()
+    for old, new in (("raw.csv", "input.csv"), ("input.csv", "raw.csv")):
+        (kernel.here / old).rename(kernel.here / new)
+        await kernel.sync()
+        assert tree_of(root) == {"raw.csv": b"mine"}
+        assert kernel.held().keys() == ({old, new} if new != "raw.csv" else set())
+
+
+async def test_an_append_or_a_rename_moves_no_old_bytes_and_keeps_the_file(plain_kernel, root, open_in_guest):
+    open_in_guest["b.log"] = Access.WRITING
+    kernel, start = await plain_kernel(), os.urandom(700_000)
+    await kernel.write("a.log", content=start)
+    with (root / "a.log").open("rb") as reader, (kernel.here / "a.log").open("ab", buffering=0) as writer:
+        kernel.guest.sent = 0
+        writer.write(b"one")
+        await kernel.sync()
+        (kernel.here / "a.log").rename(kernel.here / "b.log")
+        writer.write(b"two")
+        await kernel.sync()
+        assert (reader.read(), kernel.guest.sent, files_under(root)) == (start + b"onetwo", 6, {"b.log"})
+
+        (root / "b.log").rename(root / "c.log")
+        await kernel.sync()
+        with (root / "c.log").open("ab") as users:
+            users.write(b"three")
+        await kernel.sync()
+        writer.write(b"four")
+    assert tree_of(kernel.here) == {"c.log": start + b"onetwothreefour"}
+
+
+async def test_both_sides_lines_of_an_open_log_are_kept(plain_kernel, root, open_in_guest):
+    kernel = await plain_kernel()
+    await kernel.write("a.log", content=b"1\n")
+    open_in_guest["a.log"] = Access.WRITING
+    for number in (2, 4):
+        for folder, line in ((kernel.here, number), (root, number + 1)):
+            with (folder / "a.log").open("a") as log:
+                log.write(f"{line}\n")
+        await kernel.sync()
+    assert tree_of(kernel.here) == tree_of((await plain_kernel()).here) == {"a.log": b"1\n2\n3\n4\n5\n"}
+
+
+@pytest.mark.parametrize("mode", ["add", "sync", "direct", "copy"])
+async def test_a_change_on_both_sides_keeps_both_versions(plain_kernel, root, mode):
+    write(root, "a.csv", "same.csv", "ds/part-0.csv")
+    kernel = await plain_kernel(workspace=mode)
+    write(root, "a.csv", "ds/part-0.csv", content="host")
+    write(root, "same.csv", content="x")
+    said = await kernel.write("a.csv", "same.csv", "ds/part-0.csv")
+    assert "on the host: a.csv, ds/part-0.csv." in said and "is a.guest-1.csv, ds.guest-1/part-0.csv." in said
+    assert {path: text for path, text in tree_of(kernel.here).items() if text != "folder"} == {
+        **dict.fromkeys(["a.csv", "ds/part-0.csv"], b"host"),
+        **dict.fromkeys(["a.guest-1.csv", "ds.guest-1/part-0.csv", "same.csv"], b"x"),
+    }
+
+
+async def test_a_file_that_a_program_of_the_users_has_locked_is_not_written(plain_kernel, root):
+    kernel = await plain_kernel()
+    await kernel.write("a.h5")
+    with (root / "a.h5").open() as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        assert "locked" in await kernel.write("a.h5", content=b"y")
+        assert file.read() == "x"
+    await kernel.write("a.h5", content=b"z")
+    assert files_under(root) == {"a.h5"} and (root / "a.h5").read_text() == "z"
+
+
+async def test_a_file_with_another_name_outside_is_not_written_through(plain_kernel, root, tmp_path):
+    write(tmp_path / "outside", "a.csv")
+    os.link(tmp_path / "outside/a.csv", root / "a.csv")
+    await (await plain_kernel(workspace="direct")).write("a.csv")
+    assert [(folder / "a.csv").read_text() for folder in (root, tmp_path / "outside")] == ["x", "mine"]
+
+
+async def test_only_the_version_that_was_shown_is_applied(plain_kernel, root):
+    write(root, "a.py", ".env")
+    kernel = await plain_kernel()
+    await kernel.write("a.py", ".env", content=b"one\x1b[2J\rtwo")
+    shown = kernel.held()
+    assert review.diff(kernel.project, shown["a.py"]).endswith("-mine\n+one?[2J?two")
+    assert "mine" in review.diff(kernel.project, shown[".env"])
+    assert "mine" not in review.diff(kernel.project, shown[".env"], for_guest=True)
+    await kernel.write("a.py", content=b"evil")
+    with pytest.raises(RequestRefused, match="no longer"), kernel.workspace.host.current():
+        review.settle(kernel.workspace.host, [one.version for one in shown.values()], apply=True)
+    assert tree_of(root) == {"a.py": b"mine", ".env": b"mine"}
+    kernel.settle(apply=True)
+    assert not await kernel.sync() and tree_of(root) == tree_of(kernel.here)
+    assert sorted(path.read_text() for path in root.glob("zeish-out/nb/_earlier/*")) == ["mine", "mine"]
+
+
+async def test_an_undo_spares_another_notebooks_files_and_what_it_displaces_expires(
+    plain_kernel, root, monkeypatch
+):
+    write(root, "own.csv")
+    kernel, other = await plain_kernel(workspace="direct"), await plain_kernel(notebook="b.ipynb")
+    saved = kernel.snapshot()
+    await kernel.write("own.csv", "new/a.csv")
+    await other.write("new/b.csv")
+    await kernel.restore(saved)
+    assert tree_of(root) == tree_of(kernel.here) == {"own.csv": b"mine", "new": "folder", "new/b.csv": b"x"}
+    write(root, "zeish-out/nb/_earlier/of-the-user.csv")
+    assert len(list(root.glob("zeish-out/nb/_earlier/**/*.csv"))) == 4
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 7 * 86400 + 1)
+    await kernel.stop()
+    assert [path.name for path in root.glob("zeish-out/nb/_earlier/**/*.csv")] == ["of-the-user.csv"]
+
+
+async def test_only_its_own_notebook_gets_what_copy_holds(plain_kernel, root):
+    write(root, "one/a.txt", "mine.csv")
+    reader, private = await plain_kernel(), await plain_kernel(notebook="p.ipynb", workspace="copy")
+    await (await plain_kernel(root / "one")).write("../models/m.pkl", "../mine.csv")
+    assert not await private.write("other.csv")
+    await reader.sync()
+    assert files_under(reader.here) == {"one/a.txt", "mine.csv", "models/m.pkl"}
+    assert files_under(private.here) == {"one/a.txt", "mine.csv", "other.csv"}
+    assert [(one.here / "mine.csv").read_text() for one in (reader, private)] == ["x", "mine"]
+    assert (root / "one/zeish-out/nb/_root/models/m.pkl").exists()
+
+
+async def test_a_held_file_that_the_user_deletes_or_moves_is_held_no_more(plain_kernel, root):
+    write(root, "a.py", "b.py", "c.py")
+    kernel, out = await plain_kernel(), root / "zeish-out/nb"
+    await kernel.write("a.py", "b.py", "c.py")
+    (out / "a.py").unlink()
+    (out / "b.py").rename(root / "b.py")
+    shutil.copy(out / "c.py", root)
+    assert not await kernel.sync() and not kernel.held()
+    assert tree_of(kernel.here) == tree_of(root) == {"a.py": b"mine", "b.py": b"x", "c.py": b"x"}

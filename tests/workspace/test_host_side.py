@@ -1,130 +1,141 @@
-"""The host's rules, with no machine: what is on offer, and what a lying guest can make it write."""
+"""The host's rules, with no machine: what enters, and what a lying guest can make it write."""
 
 import os
+import stat
 
 import pytest
-from workspace.lying_guest import LyingGuest, files_under, take
+from workspace.plain_guest import files_under, tree_of
 
+from zeish_guest.workspace.tree import Tree
 from zeish_kernel.errors import GuestError, SettingsError
-from zeish_kernel.workspace import plan, rules, tree
-from zeish_kernel.workspace.inbound import Inbound, at_once
+from zeish_kernel.workspace import inbound, rules
+from zeish_kernel.workspace.entries import Entry
 from zeish_kernel.workspace.layout import Layout
-from zeish_kernel.workspace.outbound import Outbound
+
+MODES = ["copy", "add", "sync", "direct"]
 
 
-@pytest.mark.parametrize("mode", ["copy", "sync", "add"])
-async def test_bad_names_write_nothing(host_files_of, root, tmp_path, mode):
+async def offer(kernel, names, size=1, content=b"x", **lists):
+    """The guest says that it has written these files, with this size, and sends this content for each."""
+
+    def changes(data, blobs):
+        data |= {"changes": [[name, stat.S_IFREG | 0o4777, size, 5, "", ""] for name in names], **lists}
+
+    def read(data, blobs):
+        blobs[:] = [content] * len(data["pieces"])
+        data["pieces"] = [[0, "end"]] * len(blobs)
+
+    kernel.guest.lies = {"changes": changes, "read": read}
+    return await kernel.sync()
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_bad_names_write_nothing(plain_kernel, root, tmp_path, mode):
     names = ["../outside/a.csv", f"{tmp_path}/outside/a.csv", "a/../../b.csv", ".git/hooks/x", "a//b.csv", ""]
     names += [
         "zeish.toml",
         "sub/ZEISH.toml",
-        "a\x1b[2J.csv",
-        "a\0.csv",
-        "\udcff.csv",
-        "a/" * 99 + "b",
-        "n" * 300,
+        ".zeishignore",
+        ".GIT/config",
+        "zeish-out/b/a.py",
+        ".zeish/notebook",
     ]
-    said = await take(await host_files_of(workspace=mode), LyingGuest(names))
+    names += ["a\x1b[2J.csv", "a\0.csv", "\udcff.csv", "a/" * 99 + "b", "n" * 300 + ".csv"]
+    said = await offer(await plain_kernel(workspace=mode), names)
     assert not files_under(root) | files_under(tmp_path / "outside")
-    assert "Not copied out" in said
-    assert "\x1b" not in said
+    assert "Not copied out" in said and "\x1b" not in said
 
 
-@pytest.mark.parametrize("link", ["zeish-out", "zeish-out/nb", "zeish-out/nb/sub", "zeish-out/nb/sub/a.csv"])
-async def test_a_link_in_the_output_folder_is_not_followed(host_files_of, root, tmp_path, link):
-    (tmp_path / "outside/a.csv").write_text("mine")
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "link", ["zeish-out", "zeish-out/nb", "zeish-out/nb/sub", "zeish-out/nb/sub/a.py", "sub", "sub/a.py"]
+)
+async def test_a_link_is_not_followed(plain_kernel, root, tmp_path, link, mode):
+    (tmp_path / "outside/a.py").write_text("mine")
     (root / link).parent.mkdir(parents=True, exist_ok=True)
-    (root / link).symlink_to(tmp_path / ("outside/a.csv" if link.endswith("csv") else "outside"))
-    host_files = await host_files_of(workspace="copy")
-    assert not host_files.outputs
-    assert "a.csv" in await take(host_files, LyingGuest(["sub/a.csv"]))
-    assert files_under(tmp_path / "outside") == {"a.csv"}
-    assert (tmp_path / "outside/a.csv").read_text() == "mine"
+    (root / link).symlink_to(tmp_path / ("outside/a.py" if link.endswith("py") else "outside"))
+    kernel = await plain_kernel(workspace=mode)
+    assert not files_under(kernel.here)
+    await offer(kernel, ["sub/a.py"])
+    assert tree_of(tmp_path / "outside") == {"a.py": b"mine"}
 
 
-async def test_more_than_was_offered_is_refused(host_files_of, root):
+async def test_more_than_was_offered_is_refused_and_no_file_is_a_program(plain_kernel, root):
+    kernel = await plain_kernel(workspace="direct")
     with pytest.raises(GuestError):
-        await take(await host_files_of(workspace="copy"), LyingGuest(["a.csv"], content=b"xx"))
+        await offer(kernel, ["a.csv"], content=b"xx")
     assert not files_under(root)
+    await offer(kernel, ["a.csv"])
+    assert not (root / "a.csv").stat().st_mode & 0o7113
 
 
-@pytest.mark.parametrize("mode", ["copy", "sync", "add"])
-async def test_empty_files_spend_the_quota_across_kernels(host_files_of, root, mode):
-    for batch in "ab":
-        host_files = await host_files_of(workspace=mode, workspace_quota="1M")
-        said = await take(host_files, LyingGuest([f"{batch}{n}.csv" for n in range(200)], 0, b""))
+@pytest.mark.parametrize("mode", MODES)
+async def test_empty_files_spend_the_quota_across_kernels(plain_kernel, root, mode):
+    for batch in "xy":
+        kernel = await plain_kernel(workspace=mode, workspace_quota="1M")
+        said = await kernel.write(*(f"{batch}{n}.png" for n in range(200)), content=b"")
     assert 250 <= len(files_under(root)) <= 256
-    assert "workspace_quota" in said
+    assert "workspace_quota" in said and not kernel.is_out
 
 
-async def test_versions_kept_side_by_side_spend_the_quota(host_files_of, root):
-    (root / "zeish-out/nb").mkdir(parents=True)
-    (root / "zeish-out/nb/a.csv").write_bytes(bytes(400_000))
-    host_files = await host_files_of(workspace="copy", workspace_quota="1M")
-    for _ in range(3):
-        await take(host_files, LyingGuest(["a.csv", "node_modules/a.csv"], 400_000, b"x" * 400_000))
-    assert files_under(root / "zeish-out/nb") == {"a.csv", "a.guest-1.csv"}
-    assert (root / "zeish-out/nb/a.csv").read_bytes() == bytes(400_000)
+async def test_a_guest_gets_only_what_may_enter_whatever_it_names(plain_kernel, root, tmp_path):
+    for path in (root / ".env", tmp_path / "outside/a"):
+        path.write_text("secret")
+    (root / "inner").symlink_to(root / ".env")
+    await (await plain_kernel(notebook="p.ipynb", workspace="copy")).write("secret.csv")
+    host = (kernel := await plain_kernel()).workspace.host
+    for path in (".env", "inner", "../outside/a", "zeish-out/p/secret.csv", "secret.csv"):
+        entry = host.project.own.get(path) or host.project.own["zeish-out/p/secret.csv"]
+        assert not host.find(path, entry.version)
+        await offer(kernel, ["a.csv"], 6, b"public", lazy=[["a.csv", path, entry.version, 6]])
+        assert (root / "a.csv").read_text() == "public"
 
 
-async def test_a_file_that_keeps_changing_has_one_copy_beside_the_users(host_files_of, root):
-    (out := root / "zeish-out/nb").mkdir(parents=True)
-    (out / "a.log").write_text("mine")
-    inbound = Inbound(await host_files_of(workspace="copy"), LyingGuest(["a.log"]), 0, move=True)
-    for _ in range(3):
-        await Outbound(inbound, print).changes()
-    assert files_under(out) == {"a.log", "a.guest-1.log"}
-    (out / "a.guest-1.log").write_text("mine too")
-    await Outbound(inbound, print).changes()
-    assert (out / "a.guest-1.log").read_text() == "mine too"
-    assert (out / "a.guest-2.log").read_text() == "x"
-
-
-async def test_a_database_is_never_put_beside_a_journal_of_another_version(host_files_of, root):
-    out, host_files = root / "zeish-out/nb", await host_files_of(workspace="copy")
-    await take(host_files, LyingGuest(["a.db", "a.db-wal", "a.db-shm"]))
-    assert files_under(out) == {"a.db", "a.db-wal", "a.db-shm"}
-    await take(host_files, LyingGuest(["a.db"], content=b"y", databases=["a.db"]))
-    assert files_under(out) == {"a.db"}
-    (out / "a.db-wal").write_text("the user's")
-    await take(host_files, LyingGuest(["a.db"], content=b"z", databases=["a.db"]))
-    assert [(out / name).read_text() for name in ("a.db", "a.db-wal", "a.guest-1.db")] == [
-        "y",
-        "the user's",
-        "z",
-    ]
-
-    (root / "b.db-journal").write_text("the user's")
-    await take(await host_files_of(workspace="sync"), LyingGuest(["b.db"], databases=["b.db"]))
-    assert (out / "b.db").exists() and not (root / "b.db").exists()
-
-
-async def test_notes_on_open_files_are_screened(host_files_of):
-    said = await take(
-        await host_files_of(workspace="copy"),
-        LyingGuest(["a.h5"], open=["a.h5", 1, {}], busy=["\x1b[2J"], databases=7),
+async def test_credentials_and_hidden_files_enter_only_if_the_user_admits_them(plain_kernel, root):
+    private = {
+        ".env",
+        "credentials.json",
+        "conf/kaggle.json",
+        "id_ed25519",
+        "tls/server.key",
+        ".aws/config",
+        ".aws/sso",
+    }
+    plain = {"z/.zattrs", "id_ed25519.pub", "tokens.json", "secret_santa.csv", "secrets.py", "keys.csv"}
+    for name in private | plain:
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).touch()
+    (root / "zeish.toml").write_text('workspace_admit = ["*"]\ngit = true\nworkspace = "direct"')
+    kernel = await plain_kernel()
+    assert files_under(kernel.here) == {*plain, "zeish.toml"}
+    assert (kernel.settings.git, kernel.settings.workspace) == (False, "add")
+    assert "conf/kaggle.json stays outside" in await kernel.workspace.explain(
+        "No such file: 'conf/kaggle.json'"
     )
-    assert "a.h5" in said and "?[2J" in said and "\x1b" not in said
+    assert not await kernel.workspace.explain("No such file: 'other.json'")
+    admitted = await plain_kernel(workspace_admit=[".env", "kaggle.json", ".aws/config"])
+    assert files_under(admitted.here) - files_under(kernel.here) == {
+        ".env",
+        "conf/kaggle.json",
+        ".aws/config",
+    }
 
 
-async def test_sync_writes_nothing_where_nothing_enters_from(host_files_of, root):
+async def test_sync_writes_nothing_where_nothing_enters_from(plain_kernel, root):
     (root / "env").mkdir()
     (root / "env/pyvenv.cfg").touch()
     (root / ".zeishignore").write_text("private/\n")
-    names = {"env/a.txt", "private/new/a.csv", "conda-meta/a.json"}
-    await take(await host_files_of(workspace="sync"), LyingGuest([*names, "new/deep/a.csv"]))
+    names = {"env/a.txt", "private/new/a.csv"}
+    await (await plain_kernel(workspace="sync")).write(*names, "new/deep/a.csv")
     assert files_under(root / "zeish-out/nb") == names
     assert (root / "new/deep/a.csv").exists()
 
 
-async def test_a_placeholder_gets_only_what_may_enter(host_files_of, root, tmp_path):
-    for path in (root / ".env", tmp_path / "outside/a"):
-        path.write_text("secret")
-    (root / "inner").symlink_to(root / ".env")
-    inbound = Inbound(await host_files_of(workspace="copy"), None, 0, move=True)
-    for source in (".env", "inner", "../outside/a", "zeish-out/nb/../../.env"):
-        with pytest.raises(OSError, match=r"workspace|symbolic"):
-            await inbound.fill("1", source, print, at_once)
+async def test_direct_cannot_move_the_root(plain_kernel, root):
+    (root / "nb").mkdir()
+    kernel = await plain_kernel(root / "nb", workspace="direct")
+    await kernel.write("pyproject.toml", "../other/pyproject.toml")
+    assert kernel.held().keys() == {"nb/pyproject.toml"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -140,54 +151,60 @@ def test_the_ignore_file_reads_the_same_however_it_was_saved(root, encoding, new
     ]
 
 
-async def test_an_unreadable_ignore_file_keeps_everything_out(host_files_of, root):
+async def test_an_unreadable_ignore_file_keeps_everything_out(plain_kernel, root):
     (root / "a.csv").touch()
     (root / ".zeishignore").write_bytes("clé/".encode("cp1252"))
-    host_files = await host_files_of(workspace="copy")
-    assert not host_files.own.files
-    assert "UTF-8" in host_files.trouble
+    kernel = await plain_kernel()
+    assert not files_under(kernel.here) and "UTF-8" in kernel.first
     (root / ".zeishignore").unlink()
-    await host_files.refresh()
-    assert list(host_files.own.files) == ["a.csv"]
+    await kernel.sync()
+    assert files_under(kernel.here) == {"a.csv"}
 
 
-async def test_nothing_of_a_home_enters(host_files_of, tmp_path, monkeypatch):
+async def test_nothing_of_a_home_enters_or_lands_there(plain_kernel, tmp_path, monkeypatch):
     home = tmp_path / "outside"
     monkeypatch.setenv("HOME", str(home))
     (home / "taxes.csv").touch()
-    host_files = await host_files_of(home)
-    assert not host_files.own.files
-    assert "home" in host_files.trouble
+    kernel = await plain_kernel(home, workspace="direct")
+    assert not files_under(kernel.here) and "home" in kernel.first
+    await kernel.write("a.csv")
+    assert files_under(home) == {"taxes.csv", "zeish-out/nb/a.csv"}
     for chosen in ("~", "/", "missing"):
         with pytest.raises(SettingsError, match="workspace_root"):
-            await host_files_of(workspace_root=chosen)
+            await plain_kernel(workspace_root=chosen)
 
 
 @pytest.mark.parametrize("watched", [True, False])
-async def test_the_list_of_files_follows_the_host(host_files_of, root, monkeypatch, watched):
-    if not watched:
-        monkeypatch.setattr(tree, "_remote_devices", lambda: {root.stat().st_dev})
+def test_a_listing_follows_its_folder(root, watched):
     for name in ("a/deep/1", "b/deep/2"):
         (root / name).parent.mkdir(parents=True)
         (root / name).touch()
-    host_files = await host_files_of(workspace="copy")
-    assert host_files.own.is_stale() != watched
+    tree = Tree(
+        str(root), lambda path, status, log: status.st_size if stat.S_ISREG(status.st_mode) else "folder"
+    )
+    if not watched:
+        tree.close()
+    tree.refresh()
+    assert tree.is_stale() != watched
     for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
         os.rename(root / old, root / new)
-    await host_files.refresh()
+    tree.refresh()
     (root / "a/deep/2").write_text("more")
-    await host_files.refresh()
-    assert {path: entry.size for path, entry in host_files.own.files.items()} == {
+    assert tree.refresh() == {"a/deep/2": 0}
+    assert {path: size for path, size in tree.entries.items() if size != "folder"} == {
         "a/deep/2": 4,
         "b/deep/1": 0,
     }
+    tree.close()
 
 
 def test_only_the_large_folder_is_gated():
-    paths = ["nb/a.py", "data/x.csv", *(f"data/images/{n}" for n in range(50_000))]
-    folders = ["nb", "data", "data/images"]
-    assert plan.gates(paths, folders, plan.Given(), "nb") == {"data/images"}
-    assert not plan.gates(paths, folders, plan.Given(), "data/images")
+    new = dict.fromkeys(
+        ["nb/a.py", "data/x.csv", *(f"data/images/{n}" for n in range(50_000))], Entry(stat.S_IFREG)
+    )
+    new |= dict.fromkeys(["nb", "data", "data/images"], Entry(stat.S_IFDIR))
+    assert inbound.gates(new, "nb") == {"data/images"}
+    assert not inbound.gates(new, "data/images")
 
 
 @pytest.mark.parametrize(
@@ -198,7 +215,14 @@ def test_each_output_finds_its_way_back(tmp_path, path):
     assert layout.place_of(layout.output_of(path)) == path
 
 
-def test_what_counts_as_data():
-    assert all(map(rules.is_data, ["a.csv", "d/A.PARQUET", "notes.txt", "scores.json", "x.csv.gz"]))
-    obeyed = ["a.py", "a.ipynb", "a.pth", "a.pkl", "a.svg", "Makefile", "a.yaml", "requirements/dev.txt"]
-    assert not any(map(rules.is_data, [*obeyed, "web/package.json", "CMakeLists.txt", "tsconfig.json"]))
+@pytest.mark.parametrize(
+    ("platform", "names"),
+    [
+        ("win32", ["GIT~1/hooks/a.csv", "a\\..\\..\\b.csv", "C:x.csv", "NUL.csv", "a.py:x.csv", "a /b.csv"]),
+        ("darwin", ["\u200c.git/a.csv"]),
+    ],
+)
+def test_a_name_that_another_system_takes_for_a_different_one_is_refused(monkeypatch, platform, names):
+    monkeypatch.setattr(rules.sys, "platform", platform)
+    assert all(map(rules.objection, names))
+    assert not rules.objection("data/console 1.csv")

@@ -5,6 +5,7 @@ import os
 import time
 
 import pytest
+from workspace.plain_guest import files_under
 
 from zeish_kernel.base.deadlines import patience
 
@@ -18,7 +19,7 @@ def write(root, files):
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+    return {path: (folder / path).read_text() for path in files_under(folder)}
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def root(tmp_path):
 def start(launch, root):
     def start(**settings):
         kernel = launch(cwd=root / "nb", notebook="My study.ipynb", **{"workspace": "copy", **settings})
-        kernel.run("import os, hashlib; from pathlib import Path as P")
+        kernel.first = kernel.run("import os, hashlib; from pathlib import Path as P")
         return kernel
 
     return start
@@ -75,9 +76,14 @@ def test_files_go_in_and_results_come_out_and_back(start, root, out):
         "P('run.sh').write_text('x'); os.chmod('run.sh', 0o4755); os.remove('helper.py')\n"
         "P('.bashrc').touch(); P('zeish.toml').touch(); os.symlink('/etc/passwd', 'link'); os.mkfifo('pipe')"
     )
-    assert contents(out) == {"plots/été/a b.txt": "plot", "_root/data/x.csv": "3", "run.sh": "x"}
+    assert contents(out) == {
+        "plots/été/a b.txt": "plot",
+        "_root/data/x.csv": "3",
+        "run.sh": "x",
+        ".bashrc": "",
+    }
     assert not (out / "run.sh").stat().st_mode & 0o7111
-    assert all(name in run.stdout + run.stderr for name in (".bashrc", "zeish.toml", "link", "pipe"))
+    assert all(name in run.stdout + run.stderr for name in ("zeish.toml", "pipe"))
     assert (root / "data/x.csv").read_text() == "1,2"
     assert (root / "nb/helper.py").exists()
     assert not kernel.run("1").of("stream")
@@ -86,13 +92,12 @@ def test_files_go_in_and_results_come_out_and_back(start, root, out):
     assert (out / "_downloads/far.txt").read_text() == "far"
     for path in ("../.env", "../private/key", "../env/lib.py", "../leak", "../../secret.txt"):
         assert "workspace" in kernel.attempt(f"%upload {path}").error
-    assert kernel.attempt("%download .bashrc").error
-    kernel.run("%upload helper.py")
-    assert read(kernel, "helper.py") == "N = 2"
+    assert kernel.attempt("%download pipe").error
     kernel.stop()
 
     tomorrow = start()
     assert (read(tomorrow, "plots/été/a b.txt"), read(tomorrow, "../data/x.csv")) == ("plot", "3")
+    assert tomorrow.value("os.readlink('link'), os.path.exists('helper.py')") == ("/etc/passwd", False)
     write(root, {"data/x.csv": "mine"})
     assert read(tomorrow, "../data/x.csv") == "mine"
 
@@ -118,10 +123,9 @@ def test_restore_and_clones_leave_the_host_alone(start, root, out):
     }
 
 
-def test_sync_keeps_both_versions_under_a_quota(start, root, out):
-    write(
-        root, {"nb/a.csv": "a", "nb/both.csv": "base", "nb/keep.csv": "keep", "nb/huge.bin": bytes(3 << 20)}
-    )
+def test_sync_changes_data_in_place_and_loses_nothing_to_a_quota(start, root, out):
+    (root / "nb/My study.ipynb").touch()
+    write(root, {"nb/a.csv": "a", "nb/keep.csv": "keep", "nb/huge.bin": bytes(3 << 20)})
     (root.parent / "elsewhere").mkdir()
     (root / "nb/trap").symlink_to(root.parent / "elsewhere")
     kernel = start(workspace="sync", workspace_limit="1M", workspace_quota="1M")
@@ -131,29 +135,25 @@ def test_sync_keeps_both_versions_under_a_quota(start, root, out):
     assert not kernel.value("os.path.exists('huge.bin')")
     kernel.run("%upload huge.bin\nassert P('huge.bin').read_bytes() == bytes(3 << 20)")
 
-    request = kernel.send(
-        "P('both.csv').write_text('guest'); P('a.csv').write_text('A'); os.remove('keep.csv')\n"
+    run = kernel.run(
+        "P('a.csv').write_text('A'); os.remove('keep.csv')\n"
         "for name in ('helper.py', 'requirements.txt', 'new.csv'): P(name).write_text('new')\n"
-        "os.mkdir('trap'); P('trap/x.csv').write_text('x'); P('big.csv').write_bytes(bytes(2 << 20))\n"
-        "input()",
-        allow_stdin=True,
+        "os.mkdir('trap'); P('trap/x.csv').write_text('x'); P('big.csv').write_bytes(bytes(2 << 20))"
     )
-    kernel.client.get_stdin_msg(timeout=patience(120))
-    write(root, {"nb/both.csv": "host"})
-    kernel.client.input("")
-    run = kernel.wait(request)
     assert contents(out) == {
-        "both.csv": "guest",
         "helper.py": "new",
         "requirements.txt": "new",
         "trap/x.csv": "x",
     }
-    names = "a.csv", "both.csv", "keep.csv", "new.csv", "helper.py"
-    assert [(root / "nb" / name).read_text() for name in names] == ["A", "host", "keep", "new", "N = 1"]
+    names = "a.csv", "keep.csv", "new.csv", "helper.py"
+    assert [(root / "nb" / name).read_text() for name in names] == ["A", "keep", "new", "N = 1"]
     assert not list((root.parent / "elsewhere").iterdir())
     assert not (root / "nb/big.csv").exists()
-    assert all(word in run.stdout + run.stderr for word in ("both.csv", "big.csv", "workspace_quota"))
-    assert read(kernel, "both.csv") == "host"
+    assert all(word in run.stdout + run.stderr for word in ("big.csv", "workspace_quota"))
+    kernel.stop()
+    assert "`%snapshots rm unsent-files-" in start(workspace="sync", workspace_quota="1M").first.stderr
+    assert "unsent" not in start(workspace="sync").run("%snapshots").shown
+    assert (root / "nb/big.csv").stat().st_size == 2 << 20
 
 
 @pytest.mark.full
@@ -168,8 +168,7 @@ def test_large_folders_and_files_arrive_when_needed(start, root, out):
     kernel.run(
         "assert P('../data/x.csv').read_text() == 'x'\n"
         "assert os.stat('a.bin').st_size == 3 << 20 and os.stat('a.bin').st_blocks < 100\n"
-        "assert os.path.ismount('../data/one')\n"
-        "!ls -l ../data\n"
+        "assert 'data/one' in open('/proc/mounts').read()\n"
         "%snapshot early\n"
         "assert P('../data/one/7.txt').read_text() == '7'\n"
         "sums = !md5sum a.bin\n"
@@ -177,7 +176,7 @@ def test_large_folders_and_files_arrive_when_needed(start, root, out):
         "os.rename('b.bin', 'moved.bin')"
     )
     assert kernel.value("sums[0][:32], found[:]") == (digest["a.bin"], ["450"])
-    assert [path.name for path in out.iterdir()] == ["moved.bin"]
+    assert files_under(out) == {"moved.bin"}
     assert (out / "moved.bin").read_bytes() == big["b.bin"]
 
     check = "len(os.listdir('../data/{}')), hashlib.md5(P('{}').read_bytes()).hexdigest()"
@@ -188,7 +187,7 @@ def test_large_folders_and_files_arrive_when_needed(start, root, out):
     kernel.restart()
     kernel.run("import os, hashlib; from pathlib import Path as P")
     assert kernel.value(check.format("three", "d.bin")) == (450, digest["d.bin"])
-    assert [path.name for path in out.iterdir()] == ["moved.bin"]
+    assert files_under(out) == {"moved.bin"}
 
     deadline = time.monotonic() + patience(120)
     while kernel.value("os.stat('c.bin').st_blocks < 6000"):

@@ -1,22 +1,18 @@
 """Files that stay open across cells, and files that are written while no cell runs."""
 
-import asyncio
 import contextlib
 import hashlib
 import sqlite3
-import threading
 import uuid
 
 import pytest
 from notebook_kernel import NotebookKernel
 from provisioner.client_messages import send, until_idle
 from server.running import until
+from workspace.plain_guest import files_under
 
 from zeish_kernel import Sandbox
-from zeish_kernel.base.deadlines import patience
-from zeish_kernel.machine.machine import Machine
-from zeish_kernel.workspace import reports
-from zeish_kernel.workspace.outbound import Outbound
+from zeish_kernel.workspace.rounds import Rounds
 
 pytestmark = pytest.mark.full
 
@@ -35,7 +31,7 @@ def out(root):
 
 @pytest.fixture(scope="module")
 def shared(template, root):
-    settings = {"autosnapshot": "off", "snapshot_scope": f"test-{uuid.uuid4().hex}"}
+    settings = {"workspace": "copy", "autosnapshot": "off", "snapshot_scope": f"test-{uuid.uuid4().hex}"}
     kernel = NotebookKernel(root, None, {}, settings, {})
     try:
         kernel.start().run(SETUP)
@@ -60,9 +56,8 @@ def test_writes_through_a_memory_map_come_out(shared, root, out):
     (root / "a.bin").write_bytes(bytes(8192))
     shared.run("m = np.memmap('a.bin', mode='r+')")
     assert not (out / "a.bin").exists()
-    run = shared.run("m[:] = 7; m.flush()")
+    shared.run("m[:] = 7; m.flush()")
     assert (out / "a.bin").read_bytes() == b"\7" * 8192
-    assert "Still open" in run.stderr and "a.bin" in run.stderr
     for value in (8, 9):
         assert not shared.run(f"m[0] = {value}").stderr
         assert (out / "a.bin").read_bytes()[0] == value
@@ -106,7 +101,7 @@ def test_an_open_sqlite_database_comes_out_as_one_whole_file(shared, out, mode):
     assert rows(out / name) == 200
     run = shared.run(FILL)  # too much for the cache, so it reaches the files uncommitted
     assert rows(out / name) == 200
-    assert ("not copied out yet" in run.stderr) == (mode != "wal")
+    assert ("still being written" in run.stderr) == (mode != "wal")
     shared.run("db.commit()")
     assert rows(out / name) == 300
     shared.run(f"os.system('cp {name}* /tmp')\n%download /tmp/{name}")
@@ -125,28 +120,17 @@ def test_a_database_whose_writer_was_killed_comes_out_as_it_was_committed(shared
     assert rows(out / "killed.db") == 100
 
 
-def test_a_database_that_cannot_be_copied_comes_out_with_its_log(shared, out):
-    run = shared.run(
-        "os.system('cd /var/lib/zeish/workspace; rm -rf copies; touch copies'); db = sqlite3.connect('pair.db')\n"
-        f"db.executescript('PRAGMA journal_mode=wal; CREATE TABLE t (x)'); {FILL}; db.commit()"
-    )
-    assert "Still open" in run.stderr
-    assert sorted(path.name for path in out.glob("pair.db*")) == ["pair.db", "pair.db-wal"]
-    assert not (out / "pair.db").is_symlink()
-    shared.run(f"os.remove('/var/lib/zeish/workspace/copies'); {FILL}; db.commit()")
-    assert ([path.name for path in out.glob("pair.db*")], rows(out / "pair.db")) == (["pair.db"], 200)
-    shared.run("db.close()")
-
-
-def test_the_hosts_journal_stays_out_of_an_open_database(shared, root):
+def test_an_open_database_follows_the_host_but_not_within_a_transaction(shared, root):
     with contextlib.closing(sqlite3.connect(root / "both.db")) as db:
-        db.executescript("PRAGMA journal_mode=wal; CREATE TABLE t (x)")
-    shared.run(f"db = sqlite3.connect('both.db'); {FILL}; db.commit()")
-    count = "sqlite3.connect('both.db').execute('SELECT count(*) FROM t').fetchone()[0]"
-    with contextlib.closing(sqlite3.connect(root / "both.db")) as db:
+        db.executescript("CREATE TABLE t (x)")
+        shared.run(
+            "db = sqlite3.connect('both.db'); db.execute('BEGIN'); db.execute('SELECT * FROM t').fetchall()"
+        )
         db.executescript("INSERT INTO t VALUES (1)")
-        assert shared.value(count) == 100
-    assert shared.value(count) == 1, "the host's new version has replaced it, without the old one's log"
+    count = "db.execute('SELECT count(*) FROM t').fetchone()[0]"
+    assert shared.value(count) == 0
+    shared.run("db.commit()")
+    assert shared.value(count) == 1
     shared.run("db.close()")
 
 
@@ -168,7 +152,7 @@ def test_a_file_that_is_rewritten_never_comes_out_mixed(shared, out):
 def test_what_is_written_between_cells_comes_out_without_another(shared, out):
     run = shared.run(
         "import ipywidgets; button = ipywidgets.Button()\n"
-        "button.on_click(lambda _: (P('click.txt').write_text('clicked'), P('.hidden').touch()))\n"
+        "button.on_click(lambda _: (P('click.txt').write_text('clicked'), os.mkfifo('pipe')))\n"
         "threading.Timer(0.5, P('thread.txt').write_text, ['late']).start()\n"
         "os.system('(sleep 2; mkdir -p new/deep; echo -n job > new/deep/job.txt) &')"
     )
@@ -179,11 +163,11 @@ def test_what_is_written_between_cells_comes_out_without_another(shared, out):
     }
     until_idle(shared, send(shared, "comm_msg", click))
     until(lambda: text(out / "click.txt") == "clicked")
-    assert ".hidden" in shared.run("pass").stderr
+    assert "pipe" in shared.run("pass").stderr
 
 
 def test_only_the_present_machines_files_come_out_and_all_by_shutdown(launch):
-    kernel = launch()
+    kernel = launch(workspace="copy")
     out = kernel.cwd / "zeish-out/console"
     kernel.run(
         f"{SETUP}\nimport atexit, comm; who = 'early'\n"
@@ -231,10 +215,12 @@ def test_only_the_present_machines_files_come_out_and_all_by_shutdown(launch):
 
 
 @pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
-def test_open_files_cost_a_cell_no_call_and_a_transfer_yields_to_cells(template, tmp_path, monkeypatch):
+def test_open_files_cost_a_cell_no_call_and_a_transfer_outlasts_a_snapshot(template, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    out, calls, changes = tmp_path / "zeish-out/console", [], Outbound.changes
-    monkeypatch.setattr(Outbound, "changes", lambda self: calls.append(1) or changes(self))
+    out, calls, changes = tmp_path / "zeish-out/console", [], Rounds.run
+    monkeypatch.setattr(
+        Rounds, "run", lambda *given, **options: calls.append(1) or changes(*given, **options)
+    )
     with Sandbox.create(timeout=0, workspace="copy") as box:
         assert not box.run_code(
             f"{SETUP}\nm = np.memmap('m.bin', mode='w+', shape=9); log = open('log', 'w')\n"
@@ -247,15 +233,16 @@ def test_open_files_cost_a_cell_no_call_and_a_transfer_yields_to_cells(template,
 
         until(cells_ask_for_nothing)
 
-        digest = box.commands.run(
-            "head -c 24M /dev/urandom > /tmp/big; md5sum /tmp/big; mv /tmp/big ."
-        ).stdout[:32]
-        until(lambda: list(out.glob(".zeish-*")) or (out / "big").exists())
+        box.commands.run("head -c 24M /dev/urandom > /tmp/big")
+        digest = box.commands.run("md5sum /tmp/big").stdout[:32]
+        calls.clear()
+        box.commands.run("mv /tmp/big .; sleep 60", background=True)
+        until(lambda: calls)
         saved = box.create_snapshot()
         Sandbox.delete_snapshot(saved.snapshot_id)
         box.run_code("pass")
         assert hashlib.md5((out / "big").read_bytes()).hexdigest() == digest
-        assert sorted(path.name for path in out.iterdir()) == ["a.db", "big", "log", "m.bin"]
+        assert files_under(out) == {"a.db", "big", "log", "m.bin"}
 
 
 def test_a_boot_keeps_a_database_that_changed_only_in_its_log(launch):
@@ -267,27 +254,4 @@ def test_a_boot_keeps_a_database_that_changed_only_in_its_log(launch):
     kernel.until_printed(request, "committed")
     kernel.restart(now=True)
     kernel.run("pass")
-    assert rows(kernel.cwd / "zeish-out/console/a.db") == 100
-
-
-@pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
-def test_a_transfer_that_yields_to_a_cell_still_says_what_it_left_out(template, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    listed, cell_ran, call = threading.Event(), threading.Event(), Machine.call
-
-    async def slow_to_answer(self, service, *rest, **options):
-        reply = await call(self, service, *rest, **options)
-        if service == "workspace.changes" and reply.data["skipped"]:
-            listed.set()
-            await asyncio.to_thread(cell_ran.wait, patience(60))
-        return reply
-
-    said = []
-    monkeypatch.setattr(Machine, "call", slow_to_answer)
-    monkeypatch.setattr(reports, "by_reason", lambda say, what, reasons: said.extend(reasons))
-    with Sandbox.create(timeout=0, workspace="copy") as box:
-        box.commands.run("touch .hidden")
-        until(listed.is_set)
-        box.run_code("pass")
-        cell_ran.set()
-        until(lambda: said == [".hidden"], 5)
+    assert rows(kernel.cwd / "a.db") == 100

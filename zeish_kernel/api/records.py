@@ -227,6 +227,8 @@ class EntryInfo:
     symlink_target_type: FileType | None = None
     """None for a link that leads nowhere."""
     metadata: dict[str, str] | None = None
+    note: str | None = None
+    """After a write: what the workspace has to say, such as that the change is held."""
 
 
 class FilesystemEventType(StrEnum):

@@ -13,6 +13,7 @@ COMMANDS = {
     "doctor": ("doctor", "say what works on this host, and the cure for what doesn't"),
     "run": ("run", "run a notebook or a script in a machine"),
     "ps": ("ps", "list running machines"),
+    "changes": ("changes", "list, apply and discard the changes that are held in this project"),
     "image": ("image", "build, list and remove images"),
     "snapshots": ("snapshots", "list, move and remove snapshots, or take their files out"),
     "export": ("export", "write a snapshot to one archive"),

@@ -78,6 +78,8 @@ class Cell:
         self.repeats: Step | None = None
         """The step that a replay runs again with it."""
         self.out_of_disk = False
+        self.missing = ""
+        """What it printed about files that aren't there."""
         self._printed = self._shown = 0
         self.lines = Tasks()
         """The host's own lines of output, on their way to the clients."""
@@ -103,6 +105,7 @@ class Cell:
             self.count = count if isinstance(count, int) and 0 <= count < 1 << 31 else 0
         elif message.kind == "stream":
             self.out_of_disk |= NO_SPACE in (text := str(message.content.get("text")))
+            self.missing = (self.missing + about_missing_files(text))[-4000:]
             if message.content.get("name") == "stdout":
                 self._printed = _checksum(text, self._printed)
         elif message.kind in ("display_data", "execute_result"):
@@ -144,6 +147,12 @@ class Cell:
         if self.withdrawn:  # too late to cancel the work
             raise Interrupted("Interrupted.")
         return result
+
+
+def about_missing_files(output: str) -> str:
+    """The parts that the workspace may have something to say about."""
+    found = (output.rfind(words) for words in ("No such file", "ot a git repository"))
+    return "".join(f"{output[max(0, at - 300) : at + 300]}\n" for at in found if at >= 0)
 
 
 def _checksum(text: str, before: int) -> int:

@@ -37,7 +37,7 @@ class WorkspaceHooks:
         machine.driver.hold_room()
         if not cell.silent and magic_cells.counts(cell.code):  # going back must still work
             await machine.report_damage()
-        await self._workspace.before_cell(machine, cell, self._say)
+        await self._workspace.catch_up(machine, self._say)
 
     def has_work_after(self, cell: Cell) -> bool:
         return self._workspace.in_use and not (cell.pending and cell.pending.no_files)
@@ -45,14 +45,17 @@ class WorkspaceHooks:
     async def after(self, cell: Cell, reply: Message | None) -> None:
         machine, no_files = self._guest().machine, bool(reply and cell.pending and cell.pending.no_files)
         try:
-            await cell.interruptibly(self._workspace.after_cell(machine, self._say, no_files=no_files))
+            await cell.interruptibly(self._workspace.sync(machine, self._say, no_files=no_files))
         except ZeishError as error:
             self._say(f"The cell's files are not all out yet. {error}")
         if reply and (text := advice.for_cell(cell, reply, machine)):
             self._say(text)
+        missing = cell.missing + (str(reply.content.get("evalue", ""))[:2000] if reply else "")
+        if missing and (text := await self._workspace.explain(missing)):
+            self._say(text)
 
     def ended(self, cell: Cell) -> None:
-        self._workspace.cell_ended(cell)
+        pass
 
     @property
     def has_idle_work(self) -> bool:
@@ -128,7 +131,6 @@ class TimelineHooks(WorkspaceHooks):
             await self._autosnapshots.take_if_due(Turn.HELD)
 
     def ended(self, cell: Cell) -> None:
-        super().ended(cell)
         history = self._timeline.history
         if step := cell.step:
             step.count, step.outcome, step.output = cell.count, _outcome(cell), cell.output

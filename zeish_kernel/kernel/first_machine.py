@@ -7,7 +7,7 @@ import time
 
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import MachineError
-from zeish_kernel.kernel import handover, origins, templates
+from zeish_kernel.kernel import handover, origins, templates, unsent
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.spares import Spares
@@ -40,13 +40,18 @@ class FirstMachine:
                 runtime.notify(f"This kernel has been restarted. {note.last_words}")
         if self.inherited:
             timeline.variables_lost()
-        if not node:
-            return None
-        async with store.releasing(node):
-            guest = await handover.resume(runtime, self._workspace, node, note, timeline.scope)
-        if guest and note and note.files_due:
+        guest = None
+        if node:
+            async with store.releasing(node):
+                await unsent.bring_out(runtime, self._workspace, timeline.scope, but_for=key)
+                guest = await handover.resume(runtime, self._workspace, node, note, timeline.scope)
+        if guest:
             async with origins.stopped_on_error(guest):
-                await self._workspace.restored(guest.machine, runtime.notify)
+                await store.call(unsent.drop, store, timeline.scope, key)
+                if note and note.files_due:
+                    await self._workspace.sync(guest.machine)
+        elif key:
+            await unsent.bring_out(runtime, self._workspace, timeline.scope)
         return guest
 
     async def load(self, origin: Node | None, boot: bool, spares: Spares | None) -> Guest:

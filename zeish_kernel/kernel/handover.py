@@ -19,7 +19,7 @@ from zeish_kernel.base.locks import abandoned, locked
 from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.base.tasks import as_error, log
 from zeish_kernel.errors import MachineError, SnapshotDamaged, SnapshotError, SnapshotNotFound, ZeishError
-from zeish_kernel.kernel import origins
+from zeish_kernel.kernel import origins, unsent
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.history import History
 from zeish_kernel.machine import choice, folders
@@ -44,7 +44,9 @@ class Note:
     """The `image` setting then. If it has changed, the user wants that image and not the old disk."""
     last_words: str = ""
     files_due: bool = False
-    """A restore had replaced the machine, but not yet put the host's outputs back."""
+    """A restore had replaced the machine, but not yet taken the host back."""
+    scope: str = ""
+    """The notebook's, if it has a workspace that the disk may have files for."""
 
     def dumps(self) -> str:
         return json.dumps(asdict(self))
@@ -69,9 +71,10 @@ class LiveNote:
         self._path: Path | None = None
         self._text = ""
         self.files_due = False
+        self.scope = ""
 
     def of(self, history: History, last_words: str = "") -> Note:
-        return Note(history.dumps(), self._image, last_words, self.files_due)
+        return Note(history.dumps(), self._image, last_words, self.files_due, self.scope)
 
     def move_to(self, machine: Machine) -> None:
         """One rename, so that it needs no room, and a kill finds exactly one machine marked."""
@@ -154,6 +157,8 @@ def _hand_over(store: Store, folder: Path, record: folders.Record | None, key: s
             raise SnapshotDamaged("Its machine's record is damaged.")
         salvage(store, folder, record, ref(key))
         note.last_words = _KILLED
+        if note.scope:
+            unsent.keep(store, note.scope, key, ref(key))
     except (SnapshotDamaged, SnapshotNotFound, FileNotFoundError) as error:
         names.drop(store, ref(key))
         for name in (driver.IMAGE, driver.MEMORY):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_MAGIC = re.compile(r"\s*%(snapshots?|restore|undo|redo|autosnapshot|vm|forward|diff|zeish)(\s.*)?")
+_MAGIC = re.compile(r"\s*%(snapshots?|restore|undo|redo|autosnapshot|vm|forward|diff|changes|zeish)(\s.*)?")
 _NUMBER = re.compile(r"[1-9][0-9]{0,5}")
 
 

@@ -167,7 +167,6 @@ class Moves:
             woken.append((new, page))
 
         try:
-            await transition.stoppable(self._files_out())
             await transition.stoppable(source(wake))
             ((new, page),) = woken
             if error := self._context.closed or new.ended:
@@ -178,11 +177,6 @@ class Moves:
             raise
         self._commit(new, page, arrive, undoable)
         await self._finish(new, page)
-
-    async def _files_out(self) -> None:
-        """Of a cell that did more than ask for the move."""
-        if self._timeline.step and (cell := self._context.current) and cell.in_kernel and not cell.stopped_by:
-            await self._workspace.after_cell(self._machines.current.machine, self._context.say)
 
     def _commit(
         self, new: Guest, page: Page, arrive: Callable[[History, Node], None], undoable: bool
@@ -202,9 +196,8 @@ class Moves:
         """The move has happened, so nothing here fails it."""
         with self._excusing("The page"):
             await page.finish(new)
-        if self._machines.note.files_due:
-            with self._excusing("The files"):
-                await self._workspace.restored(new.machine, self._context.say)
+        with self._excusing("The files"):
+            await self._workspace.sync(new.machine, self._context.say)
         if not new.ended:  # else the next kernel sees to them
             self._machines.note.files_due = False
             self._timeline.record()

@@ -11,7 +11,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.fields import field_of
 from zeish_kernel.base.tasks import Tasks, as_error, log, to_the_end
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
-from zeish_kernel.kernel import handover, magic_cells
+from zeish_kernel.kernel import handover, magic_cells, unsent
 from zeish_kernel.kernel.autosnapshots import Autosnapshots
 from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.cell_hooks import TimelineHooks, WorkspaceHooks
@@ -77,6 +77,7 @@ class Session:
         self._cures = cures or Cures()
         self._tasks = Tasks()
         self._closing: asyncio.Task[None] | None = None
+        self._has_unsent_files = False
         self.workspace = workspace or Workspace(runtime)
         self.contexts = Contexts(
             lambda say: WorkspaceHooks(self.workspace, lambda: self.guest, say),
@@ -136,6 +137,10 @@ class Session:
                 timeline.scope = await store.call(
                     scopes.of_path, store, self.runtime.notebook or self.runtime.folder
                 )
+            # Sandboxes and consoles may share a scope, and one's undo must spare another's files.
+            has_own_scope = self._key and (self.runtime.notebook or self.runtime.settings.snapshot_scope)
+            self.workspace.owner = timeline.scope if has_own_scope else self._key or self.runtime.label
+            self._machines.note.scope = timeline.scope if self.workspace.in_use else ""
             guest = await first.resume(self._key) or await first.load(origin, boot, self._spares)
             self._owner.phase, self.template = Phase.RUNNING, first.template.id if first.template else ""
             self._machines.adopt(guest)
@@ -199,7 +204,7 @@ class Session:
         await self.default.number(cell)
         if request["op"] == "snapshot":  # it holds the host's latest files, as after any cell
             await cell.interruptibly(self.default.hooks.before(cell))
-            await self.workspace.after_cell(self.machine, self.say, no_files=True)
+            await self.workspace.sync(self.machine, self.say, no_files=True)
         cell.state = State.RUNNING
         if answer := await self._magics(self, cell, Reply(request, [])):
             await self.default.frontend.show(field_of(answer.data, "show"), cell.request)
@@ -285,7 +290,10 @@ class Session:
         return not await handover.needs_boot(self.runtime, self.machine.platform)
 
     async def _end_processes(self, reason: KernelStopped, *, restart: bool) -> None:
-        """Give `atexit` and open files their chance, end all that is left, and take the last files out."""
+        """Give `atexit` and open files their chance, end all that is left, and take the last files out.
+
+        That takes as long as they keep moving.
+        """
         if not (cell := self.default.current) or cell.state is State.FINISHING:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience(_EXIT_SECONDS)):
@@ -295,10 +303,9 @@ class Session:
         async with asyncio.timeout(patience(_EXIT_SECONDS)):
             await self.contexts.stop_kernels(reason)
             await self.default.after_cell()
-            try:
-                await self.guest.stop_all()
-            finally:
-                await self.workspace.after_cell(self.machine, log.warning)
+            await self.guest.stop_all()
+        if await self.workspace.sync(self.machine):
+            self._has_unsent_files = False
 
     async def shutdown(self, *, restart: bool = False, following: Settings | None = None) -> None:
         """End the machine. With `restart` it is left for the next session of the same key, which has `following`."""
@@ -311,6 +318,7 @@ class Session:
         store, reason = self.runtime.store, KernelStopped("The kernel has been shut down.")
         # Unless something of it outlasts the machine, nothing need finish.
         gently = (restart or self.workspace.in_use) and self._owner.phase is not Phase.RESTARTING
+        self._has_unsent_files = self.workspace.in_use and bool(self._key)
         with self._owner.preempting(reason):
             if gently:
                 with contextlib.suppress(TimeoutError):
@@ -319,14 +327,18 @@ class Session:
             self._end(reason)
         try:
             if self._machines.guest:
-                saved = False
+                saved, disk = False, handover.ref(self._key)
                 try:
                     saved = gently and await self._wind_down(reason, restart, following)
-                    if restart and not saved:
+                    if not saved and (restart or self._has_unsent_files):
                         with contextlib.suppress(ZeishError):
                             await self.machine.call("sync", seconds=20)
                 finally:
-                    await self.machine.stop(handover.ref(self._key) if restart and not saved else None)
+                    await self.machine.stop(
+                        disk if not saved and (restart or self._has_unsent_files) else None
+                    )
+                if self._has_unsent_files:
+                    await store.call(unsent.keep, store, self.timeline.scope, self._key, disk)
         except (ZeishError, OSError) as error:
             log.warning("The kernel's disk is left in its folder, for the restart. %s", error)
         finally:
@@ -358,7 +370,7 @@ class Session:
                     await machine.snapshot(Moment, [handover.ref(self._key)])
                     return True
         except TimeoutError:
-            log.warning("The kernel didn't finish in time, so its last files may not have come out.")
+            log.warning("The kernel didn't finish in time.")
         except ZeishError as error:
             log.info("The kernel wasn't wound down. %s", error)
         return False

@@ -144,7 +144,7 @@ async def _warmed(guest: Guest) -> Guest:
     network = guest.machine.network
     await guest.wake({"reason": "new", "env": await network.open(), "cwd": "/home/user"})
     await network.ready()
-    await guest.machine.call("workspace.rehearse")
+    await guest.machine.call("tree.rehearse")
     if kernel := guest.kernel:
         async with asyncio.timeout(patience(_WARM_SECONDS)):  # a claim waits for this
             for code in _WARM_UP:

@@ -13,25 +13,25 @@ _GUEST = Path(zeish_guest.__file__).parent
 
 
 @cache
-def _sources() -> dict[str, bytes]:
+def sources() -> dict[str, bytes]:
     paths = sorted([*_GUEST.glob("*.py"), *_GUEST.glob("[a-z]*/*.py"), _GUEST / "boot.sh"])
     return {str(path.relative_to(_GUEST.parent)): path.read_bytes() for path in paths}
 
 
 def code_digest() -> str:
-    return sha256(b"\0".join(_sources().values())).hexdigest()
+    return sha256(b"\0".join(sources().values())).hexdigest()
 
 
 def _entries(linux: Linux, image: Image) -> Iterator[tuple[str, int, bytes]]:
-    packages = sorted({f"lib/{Path(name).parent}" for name in _sources()})
+    packages = sorted({f"lib/{Path(name).parent}" for name in sources()})
     for folder in ("dev", "proc", "image", "disk", "root", "modules", "lib", *packages):
         yield folder, FOLDER, b""
-    yield "init", PROGRAM, _sources()["zeish_guest/boot.sh"]
+    yield "init", PROGRAM, sources()["zeish_guest/boot.sh"]
     yield "busybox", PROGRAM, linux.busybox.read_bytes()
     yield "python", FILE, image.python.encode()
     for order, module in enumerate(linux.modules):
         yield f"modules/{order:02}-{module.name}", FILE, module.read_bytes()
-    for name, source in _sources().items():
+    for name, source in sources().items():
         yield f"lib/{name}", FILE, source
 
 

@@ -10,9 +10,10 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from hashlib import sha256
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from zeish_kernel.base import incidents
 from zeish_kernel.base.deadlines import patience
@@ -35,6 +36,9 @@ from zeish_kernel.store.records import Manifest, Moment, Node, Platform, Ref
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.launch import Launcher
 from zeish_kernel.vmm.pages.tracee import TracingFailed
+
+if TYPE_CHECKING:
+    from zeish_kernel.machine.standalone import Standalone
 
 # The guest is one trust domain, so it pays for no defence of one of its processes against another.
 _COMMAND_LINE = (
@@ -238,8 +242,16 @@ class Machine:
 
     def open(self, service: str, limit: int = CALL_LIMIT) -> Channel:
         """A channel to one of sandboxd's services, whose first message must be the arguments."""
+        if service.startswith("tree.") and not self.sandboxd.has_workspace:
+            return self._standalone.open(service, limit)
         self.sandboxd.check(service)
         return self.link.open(service, limit)
+
+    @cached_property
+    def _standalone(self) -> Standalone:
+        from zeish_kernel.machine.standalone import Standalone
+
+        return Standalone(self.link, lambda: catalog.by_id(self.runtime.home, self.platform.image))
 
     async def call(
         self,

@@ -13,7 +13,6 @@ _FEATURES = {
     "commands.resize": "terminals",
     "data.serve": "`data_folders`",
     "kernels.start": "code contexts",
-    "workspace.results": "record of its outputs",
 }
 _STAND_INS: dict[str, dict[str, Any]] = {"kernels.languages": {"items": ["python"]}, "kernels.stop": {}}
 _IGNORED = {"commands.run": ("pty", "terminals"), "files.write": ("metadata", "file metadata")}
@@ -36,14 +35,18 @@ if "zeish_guest.shell.cell_envs" not in sys.modules:
 
 
 class Sandboxd:
-    """Today's, and that of 0.1.0."""
+    """Today's."""
 
+    has_workspace = True
+    """Whether it serves today's. If not, a process beside it does."""
     knows_homes = True
     """Whether its file calls read `~` and a user."""
 
     @staticmethod
     def of(abilities: Container[str]) -> Sandboxd:
-        return Sandboxd() if "kernels.start" in abilities else _First(abilities)
+        if "tree.begin" in abilities:
+            return Sandboxd()
+        return _Second() if "kernels.start" in abilities else _First(abilities)
 
     def check(self, service: str, args: dict[str, Any] | None = None) -> None:
         """Refuse, by name, what it lacks or would silently leave out."""
@@ -60,7 +63,13 @@ class Sandboxd:
         return ""
 
 
-class _First(Sandboxd):
+class _Second(Sandboxd):
+    """That of 0.1.0."""
+
+    has_workspace = False
+
+
+class _First(_Second):
     """That of the builds before 0.1.0. It has one Python, and ends with it."""
 
     knows_homes = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
@@ -144,16 +143,18 @@ class Request:
         return _shown(forward_view.bundle(port, *await ports.forward(port)))
 
     async def do_upload(self, fields: Fields) -> Reply:
-        return await self._transfer(self._session.workspace.upload, fields)
+        return await self._ask_workspace("upload", fields.text("path", 4096))
 
     async def do_download(self, fields: Fields) -> Reply:
-        return await self._transfer(self._session.workspace.download, fields)
+        return await self._ask_workspace("download", fields.text("path", 4096))
 
-    async def _transfer(self, move: Callable[..., Awaitable[str]], fields: Fields) -> Reply:
-        async def work() -> str:
-            return await move(self._session.machine, fields.text("path", 4096), self._session.say)
+    async def do_changes(self, fields: Fields) -> Reply:
+        return await self._ask_workspace("changes", "--diff" * fields.flag("diff"))
 
-        return _shown({"text/plain": await self._cell.interruptibly(work())})
+    async def _ask_workspace(self, name: str, argument: str) -> Reply:
+        session = self._session
+        work = session.workspace.serve_magic(name, session.machine, argument, session.say)
+        return _shown({"text/plain": await self._cell.interruptibly(work)})
 
     async def do_fork(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import fork

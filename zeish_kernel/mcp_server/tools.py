@@ -116,10 +116,10 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
 
     @_tool(server)
     async def write_file(path: str, text: str, sandbox: Which = MAIN) -> str:
-        """Write a text file, with any missing folders. A relative path starts at /home/user."""
+        """Write a text file, with any missing folders. A relative path starts where a command does."""
         async with boxes.step(sandbox, f"write_file {path}") as box:
             entry = await box.files.write(path, text)
-        return content.cut(f"Wrote {entry.size} bytes to {entry.path}.")
+        return content.cut(f"Wrote {entry.size} bytes to {entry.path}. {entry.note or ''}".strip())
 
     @_tool(server)
     async def list_files(path: str = ".", depth: int = 1, sandbox: Which = MAIN) -> str:

@@ -13,6 +13,7 @@ from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.message import PANEL_REQUEST, Message, refusal
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.magics import Magics, completion
+from zeish_kernel.panel import held
 
 if TYPE_CHECKING:
     from zeish_kernel.panel.panel import Panel
@@ -32,7 +33,9 @@ class Front:
         return Panel(self._session, self._magics)
 
     def submit(self, channel: str, message: Message) -> None:
-        if message.kind == PANEL_REQUEST:
+        if held.is_asked_for(message):
+            self._tasks.spawn(self._serve_held(channel, message))
+        elif message.kind == PANEL_REQUEST:
             self._tasks.spawn(self._serve_panel(channel, message))
         elif (
             message.kind == "complete_request"
@@ -50,6 +53,9 @@ class Front:
         except Exception as failure:
             content = refusal(as_error(failure))
         await self._frontend.emit(channel, request.reply(content))
+
+    async def _serve_held(self, channel: str, request: Message) -> None:
+        await self._frontend.emit(channel, await held.answer(self._session.workspace, request))
 
     async def _complete(self, request: Message, start: str) -> None:
         try:

@@ -15,9 +15,11 @@ from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import TimeoutException
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError
+from zeish_kernel.kernel.cell import about_missing_files
 from zeish_kernel.link import Channel
 from zeish_kernel.machine.machine import Machine
-from zeish_kernel.sandboxes.box import arguments, checked
+from zeish_kernel.sandboxes import syncing
+from zeish_kernel.sandboxes.box import Box, arguments, checked
 from zeish_kernel.sandboxes.files import send_all
 from zeish_kernel.sandboxes.host import Host, handles
 
@@ -49,6 +51,21 @@ async def _events(channel: Channel, seconds: float) -> AsyncGenerator[r.ProcessE
             yield r.ProcessEvent(**output)
 
 
+async def _synced(
+    box: Box, machine: Machine, events: AsyncIterator[r.ProcessEvent]
+) -> AsyncGenerator[r.ProcessEvent]:
+    """A command's files are out by its end."""
+    missing, in_use = "", box.session.workspace.in_use
+    async for event in events:
+        if in_use and event.stderr:
+            missing = (missing + about_missing_files(event.stderr.decode(errors="replace")))[-4000:]
+        if in_use and event.exit_code is not None:
+            await syncing.after(box, machine)
+            if notes := await syncing.notes(box, missing):
+                yield r.ProcessEvent(stderr=notes.encode(errors="replace"))
+        yield event
+
+
 async def _as_text(events: AsyncIterator[r.ProcessEvent]) -> AsyncGenerator[r.CommandEvent]:
     """What a terminal shows counts as stdout."""
     stdout, stderr = (codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2))
@@ -71,12 +88,12 @@ async def _kill(machine: Machine, pid: int) -> None:
 async def run(host: Host, operation: ops.RunCommand) -> AsyncGenerator[r.CommandEvent]:
     command_length.check(operation.cmd)
     box = host.box(operation.sandbox_id)
-    machine, abandoned = box.machine, None
+    machine, abandoned = await syncing.before(box), None
     box.log.add("command", operation.cmd, operation.envs)
     try:
         with machine.open("commands.run") as channel:
             await channel.send(arguments(operation))
-            async for event in _as_text(_events(channel, operation.timeout)):
+            async for event in _as_text(_synced(box, machine, _events(channel, operation.timeout))):
                 if not operation.background:
                     abandoned = event.pid or abandoned if event.exit_code is None else None
                 yield event
@@ -89,9 +106,10 @@ async def run(host: Host, operation: ops.RunCommand) -> AsyncGenerator[r.Command
 
 @handles(ops.WatchCommand)
 async def watch(host: Host, operation: ops.WatchCommand) -> AsyncGenerator[r.CommandEvent]:
-    with host.box(operation.sandbox_id).machine.open("commands.watch") as channel:
+    machine = (box := host.box(operation.sandbox_id)).machine
+    with machine.open("commands.watch") as channel:
         await channel.send(arguments(operation))
-        async for event in _as_text(_events(channel, 0)):
+        async for event in _as_text(_synced(box, machine, _events(channel, 0))):
             yield event
 
 
@@ -102,17 +120,18 @@ async def run_process(host: Host, operation: ops.RunProcess) -> AsyncGenerator[r
     box, line = host.box(operation.sandbox_id), shlex.join(operation.argv)
     box.machine.sandboxd.check("commands.run", arguments(operation))
     box.log.add("command", " ".join(operation.argv), operation.envs)
-    with box.machine.open("commands.run") as channel:
+    with (machine := await syncing.before(box)).open("commands.run") as channel:
         await channel.send({**arguments(operation), "cmd": f"exec {line}"})
-        async for event in _events(channel, operation.timeout):
+        async for event in _synced(box, machine, _events(channel, operation.timeout)):
             yield event
 
 
 @handles(ops.WatchProcess)
 async def watch_process(host: Host, operation: ops.WatchProcess) -> AsyncGenerator[r.ProcessEvent]:
-    with host.box(operation.sandbox_id).machine.open("commands.watch") as channel:
+    machine = (box := host.box(operation.sandbox_id)).machine
+    with machine.open("commands.watch") as channel:
         await channel.send(arguments(operation))
-        async for event in _events(channel, 0):
+        async for event in _synced(box, machine, _events(channel, 0)):
             yield event
 
 

@@ -10,7 +10,9 @@ from typing import Any
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException, TimeoutException
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.errors import GuestError
 from zeish_kernel.link import Channel
+from zeish_kernel.sandboxes import syncing
 from zeish_kernel.sandboxes.box import answer, arguments
 from zeish_kernel.sandboxes.host import Host, handles
 
@@ -40,15 +42,18 @@ _STALLED = "The guest has stopped answering in a transfer", "restore or replace 
 @handles(*_SERVICES)
 async def ask(host: Host, operation: ops.InSandbox[Any]) -> Any:
     service = _SERVICES[type(operation)]
-    machine = host.box(operation.sandbox_id).machine
-    return answer(
-        operation, await machine.call(service, arguments(operation), limit=64 << 20, seconds=_SILENCE)
-    )
+    box = host.box(operation.sandbox_id)
+    machine = await syncing.before(box) if service.startswith("files.") else box.machine
+    reply = await machine.call(service, arguments(operation), limit=64 << 20, seconds=_SILENCE)
+    if isinstance(operation, ops.RemoveFile | ops.MakeFolder | ops.RenameFile):
+        await syncing.after(box, machine)
+    return answer(operation, reply)
 
 
 @handles(*_SOURCES)
 async def read(host: Host, operation: ops.InSandbox[bytes]) -> AsyncGenerator[bytes]:
-    with host.box(operation.sandbox_id).machine.open(_SOURCES[type(operation)], 64 << 20) as channel:
+    machine = await syncing.before(box := host.box(operation.sandbox_id))
+    with machine.open(_SOURCES[type(operation)], 64 << 20) as channel:
         await channel.send(arguments(operation))
         replies = aiter(channel)
         try:
@@ -56,6 +61,12 @@ async def read(host: Host, operation: ops.InSandbox[bytes]) -> AsyncGenerator[by
                 yield b"".join(reply.blobs)
         except TimeoutError:
             raise TimeoutException(*_STALLED) from None
+        except GuestError as error:
+            if error.kind == "FileNotFoundError" and (
+                why := await box.session.workspace.explain(error.cause)
+            ):
+                raise GuestError(f"{error.cause}. {why}", error.kind) from None
+            raise
 
 
 async def send_all(channel: Channel, chunks: AsyncIterator[bytes], seconds: float | None = None) -> None:
@@ -84,7 +95,7 @@ async def inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 @handles(ops.WriteFile)
 async def write(host: Host, operation: ops.WriteFile) -> Any:
-    machine = (box := host.box(operation.sandbox_id)).machine
+    machine = await syncing.before(box := host.box(operation.sandbox_id))
     machine.sandboxd.check("files.write", arguments(operation))
     body = inflated(operation.body) if operation.gzip else operation.body
     with machine.open("files.write") as channel:
@@ -96,4 +107,6 @@ async def write(host: Host, operation: ops.WriteFile) -> Any:
             raise TimeoutException(*_STALLED) from None
     if box.machine is not machine:
         raise SandboxException("The sandbox was restored while the file was written", "write it again")
+    await syncing.after(box, machine)
+    reply.data["note"] = (await syncing.notes(box)).strip() or None
     return answer(operation, reply)

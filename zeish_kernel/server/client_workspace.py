@@ -18,7 +18,7 @@ from zeish_kernel.workspace import Workspace
 from zeish_kernel.workspace.parties import Guest
 from zeish_kernel.workspace.workspace import Say
 
-_SERVICES = ("workspace.", "data.", "ports.")
+_SERVICES = ("tree.", "data.", "ports.")
 _MOST_CHANNELS = 1024
 _MOST_NOTICES = 40
 _LARGEST = 64 << 20
@@ -37,6 +37,7 @@ class Offer(BaseModel):
 class ClientWorkspace(Workspace):
     def __init__(self, runtime: Runtime, offer: Offer, send: Callable[[bytes], None]) -> None:
         super().__init__(runtime)
+        self._notices = runtime.notices
         self.calls = Calls(send, self)
         self._offer = offer
         self._numbers = itertools.count(1)
@@ -74,21 +75,15 @@ class ClientWorkspace(Workspace):
             args["say"] = self._says.index(say)
         return Fields((await self.calls.call(name, machine=self._machines[machine], **args)).data)
 
-    async def restored(self, machine: Guest, say: Say) -> None:
+    async def catch_up(self, machine: Guest, say: Say | None = None) -> None:
         if self.in_use:
-            await self._pass_on("restored", machine, say)
+            await self._pass_on("catch_up", machine, say)
 
-    async def before_cell(self, machine: Guest, cell: object, say: Say) -> None:
-        if self.in_use:
-            await self._pass_on("before_cell", machine, say, cell=id(cell))
+    async def sync(self, machine: Guest, say: Say | None = None, *, no_files: bool = False) -> bool:
+        return not self.in_use or (await self._pass_on("sync", machine, say, no_files=no_files)).flag("out")
 
-    def cell_ended(self, cell: object) -> None:
-        if self.in_use:
-            self.calls.tell("cell_ended", cell=id(cell))
-
-    async def after_cell(self, machine: Guest, say: Say, *, no_files: bool = False) -> None:
-        if self.in_use:
-            await self._pass_on("after_cell", machine, say, no_files=no_files)
+    async def explain(self, text: str) -> str:
+        return Fields((await self.calls.call("explain", text=text)).data).text("text", 1 << 14)
 
     async def complete(self, machine: Guest) -> None:
         await self._pass_on("complete", machine)
@@ -96,11 +91,10 @@ class ClientWorkspace(Workspace):
     async def collect(self, clone: Guest, globs: list[str], index: int, say: Say) -> None:
         await self._pass_on("collect", clone, say, globs=globs, index=index)
 
-    async def upload(self, machine: Guest, path: str, say: Say) -> str:
-        return (await self._pass_on("upload", machine, say, path=path)).text("text", 1 << 14)
-
-    async def download(self, machine: Guest, path: str, say: Say) -> str:
-        return (await self._pass_on("download", machine, say, path=path)).text("text", 1 << 14)
+    async def serve_magic(self, name: str, machine: Guest, argument: str, say: Say) -> str:
+        return (await self._pass_on("magic", machine, say, magic=name, argument=argument)).text(
+            "text", 1 << 21
+        )
 
     async def forward(self, port: int) -> tuple[str, str]:
         answer = Fields((await self.calls.call("forward", port=port)).data)
@@ -117,7 +111,7 @@ class ClientWorkspace(Workspace):
     async def on_say(self, request: Reply) -> None:
         fields = Fields(request.data)
         text, index = fields.text("text", 1 << 14), fields.whole("say")
-        if len(self._user.notices) < _MOST_NOTICES:
+        if len(self._notices) < _MOST_NOTICES:
             (self._says[index] if index is not None and index < len(self._says) else self._user.notify)(text)
 
     def _subject(self, fields: Fields) -> tuple[Guest, str, int]:

@@ -16,7 +16,7 @@ from zeish_kernel.settings.traits import Settings
 
 FILE = "zeish.toml"
 _SIZING = {"memory", "vcpus", "disk", "image", "language", "preload", "autosnapshot"}
-_WORKSPACES = ("none", "copy", "add", "sync")
+_WORKSPACES = ("none", "copy", "add", "sync", "direct")
 """From the strictest."""
 _NARROWING = {
     "network": ("none",),
@@ -63,6 +63,26 @@ def load(
     if settings.env_file:
         settings.envs = (*env_file.read(folder.resolve(), settings, warn), *settings.envs)
     return settings
+
+
+def set_for_project(root: Path, name: str, value: str) -> None:
+    """Write a setting into the project's table of the user's file, which keeps its comments."""
+    import tomlkit
+
+    path = user_file().resolve()
+    if path.exists():
+        _read(path)  # which says what is wrong with it
+    document = tomlkit.parse("\n".join([*read_text(path).splitlines(), ""]) if path.exists() else "")
+    top = (
+        document["zeish"]
+        if "projects" in document.get("zeish", ()) and "projects" not in document
+        else document
+    )
+    projects = top.setdefault("projects", tomlkit.table(is_super_table=True))
+    key = next((key for key in projects if Path(key).expanduser().resolve() == root), str(root))
+    projects.setdefault(key, {})[name] = value
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(tomlkit.dumps(document), encoding="utf-8")
 
 
 def _read(path: Path) -> dict[str, Any]:

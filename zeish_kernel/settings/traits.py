@@ -164,7 +164,11 @@ class Settings(HasTraits):
     spares = Setting(1, _count(16, 0), "How many machines are kept ready for the next start.")
     snapshot = Setting("", _text, "The id of a snapshot to start from, in place of the template.")
 
-    workspace = Setting("add", _one_of("add", "copy", "sync", "none"), "What a cell may write in place.")
+    workspace = Setting(
+        "add", _one_of("add", "copy", "sync", "direct", "none"), "What a cell may write in place."
+    )
+    workspace_admit = Setting((), _list, "Patterns of the hidden files and credentials that may enter.")
+    git = Setting(False, _flag, "Whether the guest may read the project's git history.")
     workspace_root = Setting("", _text, "The folder that is copied in. By default, the project's.")
     workspace_limit = Setting("8G", _size(MIB), "The most that is copied in without %upload.")
     workspace_quota = Setting("8G", _size(MIB), "The most that the guest may write to the host.")
@@ -186,3 +190,7 @@ class Settings(HasTraits):
     store_limit = Setting(
         "auto", _or_auto(_size(MIB, 1 << 50)), "How much all automatic snapshots and caches may take."
     )
+
+    @property
+    def has_git(self) -> bool:
+        return self.git or self.workspace == "direct"

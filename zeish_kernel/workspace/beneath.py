@@ -5,20 +5,18 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 import stat
 from io import BufferedReader
 from pathlib import Path
 
-from zeish_kernel.workspace.layout import parent
+from zeish_guest.workspace.tree import name_of, parent
 
 _BY_DESCRIPTOR = hasattr(os, "O_DIRECTORY")
 """Windows opens no folder. There each name is checked before it is used, which holds as no guest can make a link."""
 _LINK_TAG = 0x20000000
 """Set in the reparse tag of Windows' links and junctions."""
-
-
-def _flags(*names: str) -> int:
-    return sum(getattr(os, name, 0) for name in names)
+_FLAGS = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
 def is_link(status: os.stat_result) -> bool:
@@ -64,18 +62,20 @@ class Folder:
     def entries(self) -> dict[str, os.DirEntry[str]]:
         return {entry.name: entry for entry in os.scandir(str(self._path) if self.fd is None else self.fd)}
 
-    def open(self, name: str, flags: int) -> int:
+    def open(self, name: str, flags: int, mode: int = 0o666) -> int:
         if self.fd is None and (status := self.status(name)) and is_link(status):
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-        flags |= _flags("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY")
-        return os.open(self._at(name), flags, 0o666, dir_fd=self.fd)
+        return os.open(self._at(name), flags | _FLAGS, mode, dir_fd=self.fd)
 
-    def target(self, name: str) -> str | None:
-        """Where a link leads. None for anything else."""
-        try:
-            return os.readlink(self._at(name), dir_fd=self.fd).replace(os.sep, "/")
-        except OSError:
-            return None
+    def make_folder(self, name: str, mode: int) -> None:
+        os.mkdir(self._at(name), mode, dir_fd=self.fd)
+
+    def set_mode(self, name: str, mode: int) -> None:
+        with contextlib.suppress(OSError):  # a filesystem without modes
+            os.chmod(self._at(name), mode, dir_fd=self.fd)
+
+    def set_time(self, name: str, mtime: int) -> None:
+        os.utime(self._at(name), ns=(mtime, mtime), dir_fd=self.fd)
 
     def link(self, name: str, target: str) -> None:
         os.symlink(target.replace("/", os.sep), self._at(name), dir_fd=self.fd)
@@ -83,8 +83,8 @@ class Folder:
     def move(self, name: str, to: Folder, new_name: str) -> None:
         os.replace(self._at(name), to._at(new_name), src_dir_fd=self.fd, dst_dir_fd=to.fd)
 
-    def remove(self, name: str) -> None:
-        os.unlink(self._at(name), dir_fd=self.fd)
+    def remove(self, name: str, *, is_folder: bool = False) -> None:
+        (os.rmdir if is_folder else os.unlink)(self._at(name), dir_fd=self.fd)
 
     def close(self) -> None:
         if self.fd is not None:
@@ -95,10 +95,6 @@ class Folder:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def name_of(path: str) -> str:
-    return path.rpartition("/")[2]
 
 
 def status(root: Path, path: str) -> os.stat_result | None:
@@ -122,50 +118,18 @@ def read(root: Path, path: str) -> BufferedReader:
 def move(root: Path, path: str, to: str) -> None:
     """It makes the folders above `to`, and replaces a file that is there."""
     with Folder(root, parent(path)) as old, Folder(root, parent(to), create=True) as new:
-        old.move(name_of(path), new, name_of(to))
-
-
-class Draft:
-    """A file that takes its name only once it is whole. Always `close` it."""
-
-    def __init__(self, root: Path, folder: str) -> None:
-        self._root = root
-        self.folder = Folder(root, folder, create=True)
-        self._name = f".zeish-{os.urandom(8).hex()}"
         try:
-            fd = self.folder.open(self._name, os.O_RDWR | os.O_CREAT | os.O_EXCL)
-        except OSError:
-            self.folder.close()
-            raise
-        self.file = open(fd, "wb")  # noqa: SIM115
+            old.move(name_of(path), new, name_of(to))
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            shutil.move(root / path, root / to)
 
-    def finish(self) -> BufferedReader:
-        """Ends the writing, and opens it for reading."""
-        self.file.close()
-        return open(self.folder.open(self._name, os.O_RDONLY), "rb")
 
-    def move_to(self, folder: str) -> None:
-        self.file.close()
-        other = Folder(self._root, folder, create=True)
-        try:
-            self.folder.move(self._name, other, self._name)
-            self.folder, other = other, self.folder
-        finally:
-            other.close()
-
-    def publish(self, name: str) -> os.stat_result:
-        if (old := self.folder.status(name)) and stat.S_ISREG(old.st_mode) and _BY_DESCRIPTOR:
-            with contextlib.suppress(OSError):  # a filesystem without modes
-                os.chmod(self._name, old.st_mode & 0o666, dir_fd=self.folder.fd)
-        self.file.close()  # Windows renames no open file
-        self.folder.move(self._name, self.folder, name)
-        if not (published := self.folder.status(name)):
-            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
-        return published
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self.file.close()
-        with contextlib.suppress(OSError):
-            self.folder.remove(self._name)
-        self.folder.close()
+def write(root: Path, path: str, content: bytes) -> None:
+    """It makes the folders above."""
+    with (
+        Folder(root, parent(path), create=True) as folder,
+        open(folder.open(name_of(path), os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file,
+    ):
+        file.write(content)

@@ -1,19 +1,22 @@
-"""Answers a guest's reads of `data_folders`. Each path is a hostile guest's word."""
+"""Answers a guest's reads of `data_folders` and of `.git`. Each path is a hostile guest's word."""
 
 from __future__ import annotations
 
 import asyncio
 import errno
+import io
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from zeish_guest.workspace.tree import join, name_of, parent, within
 from zeish_kernel.base.fields import Fields, field_of
 from zeish_kernel.errors import SettingsError, ZeishError
 from zeish_kernel.settings import roots
 from zeish_kernel.workspace import beneath, rules
-from zeish_kernel.workspace.layout import join, parent, within
+from zeish_kernel.workspace.git_folder import GitFolder
 from zeish_kernel.workspace.parties import Guest, User
 
 _SERVICE = "data.serve"
@@ -29,8 +32,13 @@ def _in_guest(folder: Path) -> str:
     return "/".join(["", *filter(None, [folder.drive.strip(":\\").replace("\\", "/")]), *folder.parts[1:]])
 
 
+def _is_concealed(name: str) -> bool:
+    return name in (".", "..") or rules.is_private(name) or rules.is_never_copied(name)
+
+
 class DataFolders:
-    def __init__(self, user: User) -> None:
+    def __init__(self, user: User, enters: Callable[[Path], bool] = lambda path: True) -> None:
+        """`enters` says whether a machine has what the host has at a path of the project."""
         self._user = user
         self._problems: list[str] = []
         self._state = user.home.path.resolve()
@@ -62,6 +70,18 @@ class DataFolders:
         }
         """By the guest's path. A folder that the setting names through a link has both of its paths."""
         self.real = set(found.values())
+        self._git: GitFolder | None = None
+        if user.settings.has_git and user.settings.workspace != "none":
+            self._add_git(roots.workspace_root(start, user.settings.workspace_root), enters)
+
+    def _add_git(self, root: Path, enters: Callable[[Path], bool]) -> None:
+        top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
+        if top and not roots.is_broad(top) and (top == root or roots.guest_root(root) == str(root)):
+            try:
+                self._git = GitFolder(top, enters)
+                self.mounts[f"{roots.guest_root(top)}/.git"] = top / ".git"
+            except (OSError, ValueError) as error:
+                self._problems.append(f"This kernel has no git history: {error}.")
 
     def _is_in_workspace(self, path: Path) -> bool:
         settings = self._user.settings
@@ -76,7 +96,7 @@ class DataFolders:
         return None
 
     def _is_shown(self, folder: Path, parts: tuple[str, ...]) -> bool:
-        hidden = any(not part or rules.is_concealed(part) or rules.is_alias(part) for part in parts)
+        hidden = any(not part or _is_concealed(part) or rules.is_alias(part) for part in parts)
         return not hidden and not folder.joinpath(*parts).is_relative_to(self._state)
 
     def is_current(self) -> bool:
@@ -106,29 +126,33 @@ class DataFolders:
     def answer(self, question: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         fields = Fields(question)
         try:
-            folder, path = self._locate(question.get("path"))
+            folder, path, git = self._locate(question.get("path"))
+            made = git.content(path) if git else None
             if question.get("op") == "read":
-                with beneath.read(folder, path) as file:
+                with beneath.read(folder, path) if made is None else io.BytesIO(made) as file:
                     file.seek(fields.whole("offset") or 0)
                     return {}, file.read(min(fields.whole("size") or 0, _LARGEST_READ))
             if question.get("op") == "list":
-                return {}, self._listing(folder, path)
+                return {}, self._listing(folder, path, git)
             status = beneath.status(folder, path) if path else folder.stat()
             if not status or not (facts := self._facts(folder / path, status)):
                 raise FileNotFoundError(errno.ENOENT, path)
-            return facts, b""
+            return facts if made is None else {**facts, "size": len(made)}, b""
         except OSError as error:
             return {"errno": _LINUX_ERRORS.get(error.errno or 0, _EIO)}, b""
         except ValueError:  # a name that no file can have
             return {"errno": _LINUX_ERRORS[errno.ENOENT]}, b""
 
-    def _locate(self, path: object) -> tuple[Path, str]:
+    def _locate(self, path: object) -> tuple[Path, str, GitFolder | None]:
         for mount, folder in self.mounts.items():
             if isinstance(path, str) and within(path, mount):
-                inner = path[len(mount) + 1 :]
-                if inner and not self._is_shown(folder, tuple(inner.split("/"))):
+                inner, git = path[len(mount) + 1 :], None if folder in self.real else self._git
+                parts = tuple(inner.split("/")) if inner else ()
+                if not self._is_shown(folder, parts) or not (
+                    start := git.folder_with(inner) if git else folder
+                ):
                     raise FileNotFoundError(errno.ENOENT, inner)
-                return folder, inner
+                return start, inner, git
         raise PermissionError(errno.EACCES, "It is in no data folder")
 
     def _facts(self, path: Path, status: os.stat_result) -> dict[str, Any] | None:
@@ -144,11 +168,14 @@ class DataFolders:
         kind = "d" if stat.S_ISDIR(status.st_mode) else "f" if stat.S_ISREG(status.st_mode) else None
         return {**facts, "type": kind} if kind else None
 
-    def _listing(self, folder: Path, path: str) -> bytes:
+    def _listing(self, folder: Path, path: str, git: GitFolder | None) -> bytes:
+        def shows(inner: str) -> bool:
+            return not _is_concealed(name_of(inner)) and (not git or git.folder_with(inner) == folder)
+
         names = []
         with beneath.Folder(folder, path) as opened:
             for name, entry in opened.entries().items():
-                if rules.is_concealed(name):
+                if not shows(join(path, name)):
                     continue
                 if entry.is_file(follow_symlinks=False):
                     names.append(f"f{name}\0")

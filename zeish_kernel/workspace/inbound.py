@@ -1,262 +1,297 @@
-"""Sends one machine its files: the few before a cell, and the rest when it asks or has nothing to do."""
+"""Sends a machine the host's changes. Large files go as placeholders, and large folders as gates."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import errno
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
-from zeish_guest import wire
+from zeish_guest.workspace import content
+from zeish_guest.workspace.content import BLOCK, SMALL
+from zeish_guest.workspace.tree import ancestors, parent, within
 from zeish_kernel.base.fields import Answer
-from zeish_kernel.errors import MachineError
-from zeish_kernel.workspace import beneath, plan, reports
-from zeish_kernel.workspace.host_files import HostFiles, named_by
-from zeish_kernel.workspace.layout import ancestors, parent, within
-from zeish_kernel.workspace.parties import Guest
-from zeish_kernel.workspace.plan import Delivery, Given, Versions
+from zeish_kernel.base.tasks import to_the_end
+from zeish_kernel.errors import GuestError
+from zeish_kernel.workspace import kinds, reports
+from zeish_kernel.workspace.entries import Entry, grown_from, is_same_file, version_of
+from zeish_kernel.workspace.peer import Peer
+from zeish_kernel.workspace.project import Project
 from zeish_kernel.workspace.reports import Meter, Say
 from zeish_kernel.workspace.rules import shown
 
-Step = dict[str, Any]
-Turn = Callable[[], Awaitable[None]]
-"""Returns when a transfer may go on."""
-
-_PIECE = 256 * 1024
+Step = tuple[dict[str, Any], Entry | None]
+Due = Mapping[str, Entry | None]
+Turn = Callable[[], contextlib.AbstractAsyncContextManager[object]]
+"""Held for each part of a transfer that may have to wait."""
+AT_ONCE = 400
+"""About how many new entries a cell waits for. The folders with the rest get gates."""
+_FOLDER_COST = 4
 _BATCH = 100
 _WITH_CONTENT = 1 << 20
-"""How much content a cell waits for. The larger files arrive as placeholders."""
-_SMALL = 32 * 1024
-"""Behind a gate, a file up to this size costs less than its placeholder and a later request would."""
+"""How much content a cell waits for."""
 
 
-async def at_once() -> None:
-    """The turn of a transfer that something waits for."""
+def gates(new: Mapping[str, Entry], start: str) -> set[str]:
+    """The new folders to leave for later. Shallow and small ones are made first, and so is the kernel's `start`."""
+    if len(new) <= AT_ONCE:
+        return set()
+    cost, inside = Counter[str](), defaultdict(list)
+    for path, entry in new.items():
+        cost[parent(path)] += _FOLDER_COST if entry.is_folder else 1
+        if entry.is_folder:
+            inside[parent(path) if parent(path) in new else ""].append(path)
+    chosen, left, queue = set(), AT_ONCE, deque([""])
+    while queue:
+        if within(start, folder := queue.popleft()) or cost[folder] <= max(left, _FOLDER_COST):
+            left -= cost[folder]
+            queue += sorted(inside[folder], key=cost.__getitem__)
+        else:
+            chosen.add(folder)
+    return chosen
 
 
-class Inbound:
-    def __init__(self, host_files: HostFiles, machine: Guest, born: int, *, move: bool) -> None:
-        self.host_files = host_files
-        self.machine = machine
-        self._record_args = {"root": host_files.layout.guest_root, "born": born, "move": move}
-        self._given: Given | None = None
-        self._learning = asyncio.Lock()
-        self._generation = -1
-        self._refused = False
-        """The guest couldn't take something, as on a full disk, so the next cell tries again."""
-        self._reported: set[str] = set()
-        self.has_pending = True
-        """It may have placeholders or gates."""
-        self.noted: set[tuple[str, str]] = set()
-        """What the user has been told about a file that comes out, and need not hear again."""
-        self.beside: dict[tuple[str, str], tuple[str, str]] = {}
-        """By a path and the version that the guest knows there: the name and version of its own beside the user's."""
+def _leave_out(peer: Peer, project: Project, due: dict[str, Entry | None]) -> None:
+    """The largest go first, so that one huge file doesn't cost the code beside it."""
+    if (excess := project.size - project.settings.workspace_limit) <= 0 or peer.base.keys() >= due.keys():
+        return
+    for size, path in sorted(
+        ((e.size, p) for p, e in project.view.items() if p not in peer.base), reverse=True
+    ):
+        if excess <= 0 or not size:
+            break
+        excess -= size
+        peer.left_out.add(path)
+        due.pop(path, None)
 
-    async def given(self) -> Given:
-        async with self._learning:
-            if not self._given:
-                args = self._record_args
-                reply = await self.machine.call("workspace.record", args, limit=wire.MAX_MESSAGE >> 2)
-                fields = Answer(reply.data)
-                versions = {path: Versions.parse(text) for path, text in fields.table("versions").items()}
-                given = Given(fields.text("root", 4096), fields.whole("born") or 0, versions)
-                given.gates, given.unsent = set(fields.each("gates", str)), set(fields.each("unsent", str))
-                for path in (*versions, *(f"{gate}/" for gate in given.gates)):
-                    while (
-                        path := parent(path[:4096])
-                    ) in self.host_files.folders and path not in given.folders:
-                        given.folders.add(path)
-                self._given = given
-            return self._given
 
-    async def update(self, say: Say) -> None:
-        """Bring the machine up to the offer, apart from what lies behind gates."""
-        host_files = self.host_files
-        if self._generation == (generation := host_files.generation) and not self._refused:
-            return
-        self._generation, self._refused = -1, False
-        given = await self.given()
-        steps, files = await asyncio.to_thread(self._plan, given)
-        budget, largest = _WITH_CONTENT, 0
-        for size in sorted(file.entry.size for file in files):
-            if (budget := budget - size) < 0:
-                break
-            largest = size
-        meter = Meter(say, "Copying the workspace in", len(files), reports.count)
-        await self._send(steps, files, largest - (budget < 0 and size == largest), say, meter)
-        self._generation = generation
+def _due(peer: Peer, project: Project, paths: Collection[str]) -> dict[str, Entry | None]:
+    view, base = project.view, peer.base
+    due = {path: view.get(path) for path in paths if version_of(view.get(path)) != base.get(path, "")}
+    peer.left_out.difference_update(paths)
+    _leave_out(peer, project, due)
+    return due
 
-    def _plan(self, given: Given) -> tuple[list[Step], list[Delivery]]:
-        host_files = self.host_files
-        in_reach = {"", *(path for path in host_files.folders if not given.gate_over(path))}
-        paths = [
-            path
-            for path in host_files.own.files.keys() | host_files.outputs.keys()
-            if parent(path) in in_reach
-        ]
-        new = plan.missing(host_files, given, paths)
-        folders = (self._folders_for(new) & in_reach) - given.folders
-        later = Given(gates=plan.gates(new, folders, given, host_files.layout.folder))
-        in_reach = {path for path in in_reach if not later.gate_over(path)}
-        files = plan.deliveries(host_files, given, (path for path in paths if parent(path) in in_reach))
-        steps = [{"op": "remove", "path": path} for path in plan.removals(host_files, given)]
-        gone = sorted(given.folders - host_files.folders, reverse=True)
-        steps += [{"op": "remove folder", "path": path} for path in gone]
-        steps += [{"op": "folder", "path": path} for path in sorted(folders & in_reach)]
-        steps += [{"op": "gate", "path": path} for path in sorted(later.gates)]
-        return steps, files
 
-    def _folders_for(self, paths: Iterable[str]) -> set[str]:
-        """Not all on offer: the folder of a result that was rewound must stay away with it."""
-        return self.host_files.bare_folders | ancestors(paths)
+def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[Step]:
+    """Removals come first, but for those of the folders that a file is still to be moved out of."""
 
-    async def open_gate(self, gate: str, say: Say, turn: Turn) -> None:
-        """Fill the folder behind a gate, and lift that."""
-        host_files, given = self.host_files, await self.given()
-        await host_files.refresh()
-        generation = host_files.generation
-        paths = sorted(
-            path for path in host_files.own.files.keys() | host_files.outputs.keys() if within(path, gate)
+    def moved(version: str) -> tuple[str, ...]:
+        return (*version.split(".")[:2], *version.split(".")[3:])
+
+    base, largest = peer.base, SMALL if not budget else 0
+    for size in sorted(entry.size for entry in due.values() if entry and budget):
+        if (budget := budget - size) < 0:
+            largest = min(largest, size - 1)
+            break
+        largest = size
+    gone = {moved(base[p]): p for p, entry in due.items() if not entry and base.get(p, "").count(".") > 2}
+    steps, sources = list[Step](), set[str]()
+    for path, entry in sorted((path, entry) for path, entry in due.items() if entry):
+        step = {"path": path, "version": entry.version, "mode": entry.mode & 0o777, "mtime": entry.mtime}
+        if entry.is_folder:
+            step["op"] = "gate" if path in later else "folder"
+        elif entry.target:
+            step |= {"op": "link", "target": entry.target}
+        elif path not in base and (source := gone.pop(moved(entry.version), None)):
+            step |= {"op": "move", "from": source}
+            sources.add(source)
+        else:
+            step["op"] = "placeholder" if entry.size > largest else "file"
+            step |= {"size": entry.size, "same": is_same_file(base.get(path, ""), entry.version)}
+        steps.append((step, entry))
+    last = {folder for source in sources for folder in ancestors(source)}
+    removed = sorted((path for path, entry in due.items() if not entry and path not in sources), reverse=True)
+    removals: list[Step] = [({"op": "remove", "path": path, "version": ""}, None) for path in removed]
+    return (
+        [s for s in removals if s[0]["path"] not in last]
+        + steps
+        + [s for s in removals if s[0]["path"] in last]
+    )
+
+
+async def update(peer: Peer, unsettled: Collection[str], progress: Say) -> None:
+    """Send what differs, apart from what lies behind gates and the paths that the machine has changed too."""
+
+    def plan(project: Project) -> list[Step]:
+        paths = {path for path in peer.pending | peer.waiting if not peer.is_gated(path)}
+        peer.pending.clear()
+        due = _due(peer, project, paths)
+        new = {path: entry for path, entry in due.items() if entry and path not in peer.base}
+        later = gates(new, project.layout.folder)
+        due = {path: entry for path, entry in due.items() if not later or later.isdisjoint(ancestors(path))}
+        peer.waiting = set(due)
+        return _steps(
+            peer, {p: entry for p, entry in due.items() if p not in unsettled}, later, _WITH_CONTENT
         )
-        files = await asyncio.to_thread(plan.deliveries, host_files, given, paths)
-        folders = sorted(
-            path for path in self._folders_for(file.path for file in files) if within(path, gate)
-        )
-        steps = [{"op": "folder", "path": path} for path in folders]
-        meter = Meter(say, f"Copying {shown(gate)}/ in", len(files), reports.count)
-        await self._send(steps, files, _SMALL, say, meter, gate, turn)
-        await self.machine.call("workspace.lift", {"gate": gate})
-        given.gates.discard(gate)
-        if host_files.generation != generation:
-            self._generation = -1
 
-    async def fill(self, key: str, source: str, say: Say, turn: Turn) -> None:
-        """Send a placeholder its content. The guest names the source, so that must be on offer."""
-        await self.host_files.refresh()
-        entry, is_later = self.host_files.redeem(source)
-        if not entry:
-            raise FileNotFoundError(0, "it is no longer in the workspace")
-        name = shown(named_by(source))
-        if is_later:
-            say(
-                f"{name} has its present content: the earlier one had not entered this machine when it was saved."
+    steps = await peer.on_host(plan)
+    meter = Meter(progress, "Copying the workspace in", len(steps), reports.count)
+    for at in range(0, len(steps), _BATCH):
+        await _send(peer, steps[at : at + _BATCH], progress)
+        meter.add(_BATCH)
+
+
+async def open_gate(peer: Peer, gate: str, progress: Say, turn: Turn) -> None:
+    """Fill the folder behind a gate, and lift that."""
+    paths = await peer.on_host(lambda project: sorted(path for path in project.view if within(path, gate)))
+    meter = Meter(progress, f"Copying {shown(gate)}/ in", len(paths), reports.count)
+    due: Due = {}
+    for at in range(0, len(paths) + 1, _BATCH):
+        async with turn():
+            if gate not in peer.gates:
+                return
+            due = due or await peer.on_host(lambda project: _due(peer, project, paths))
+            some = {
+                path: due[path] for path in paths[at : at + _BATCH] if path in due and path not in peer.base
+            }
+            await _send(peer, _steps(peer, some, (), 0), progress, gate, lift=at + _BATCH > len(paths))
+        meter.add(_BATCH)
+    peer.pending.update(
+        await peer.on_host(lambda project: [p for p in project.view if within(p, gate)]), paths
+    )
+
+
+async def upload(peer: Peer, paths: Collection[str], progress: Say) -> None:
+    """Send these files although they are past the limit."""
+    due = {path: peer.host.project.view.get(path) for path in paths if path in peer.left_out}
+    peer.left_out.difference_update(due)
+    await _send(peer, _steps(peer, due, (), 0), progress)
+
+
+async def append(peer: Peer, path: str, entry: Entry) -> bool:
+    """Where both sides have added lines to a file that is open in the machine, give it the host's too."""
+
+    def load() -> dict[str, Any]:
+        with peer.host.reading(entry) as (file, _):
+            sums, text = (
+                content.sums(file, size),
+                file.read(entry.size - size).decode(errors="surrogateescape"),
             )
-        meter = Meter(say, f"Copying {name} in", entry.size)
-        with (
-            beneath.read(self.host_files.layout.root, entry.source) as file,
-            self.machine.open("workspace.fill") as to,
-        ):
-            await to.send({"key": key})
-            while piece := await asyncio.to_thread(file.read, _PIECE):
-                await to.send({}, piece)
+        return {
+            "op": "append",
+            "path": path,
+            "version": entry.version,
+            "size": size,
+            "sums": sums,
+            "text": text,
+        }
+
+    size = grown_from(peer.base.get(path, ""), entry)
+    if size and kinds.is_lines(path) and entry.size - size <= _WITH_CONTENT:
+        with contextlib.suppress(OSError):
+            await _send(peer, [(await asyncio.to_thread(load), None)], peer.say)
+    return peer.base.get(path) == entry.version
+
+
+async def _send(
+    peer: Peer, steps: list[Step], progress: Say, gate: str | None = None, *, lift: bool = False
+) -> None:
+    failed: dict[str, str] = {}
+    ready, blobs = list[dict[str, Any]](), list[bytes]()
+
+    def load() -> None:
+        for step, entry in rest:
+            try:
+                if entry and step["op"] == "file":
+                    with peer.host.reading(entry) as (file, size):
+                        data = file.read(min(size, 16 * _WITH_CONTENT))
+                    blobs.append(data)
+                ready.append(step)
+            except OSError as error:
+                failed[step["path"]] = _reason(error)
+
+    async def apply() -> None:
+        reply = await peer.call("apply", {"steps": ready, "gate": gate, "lift": lift}, *blobs)
+        _arrived(peer, ready, Answer(reply.data).table("failed"), failed)
+        peer.gates -= {gate} if lift else set()
+
+    rest = []
+    for step, entry in steps:
+        has_old = entry and step["op"] == "placeholder" and step["path"] in peer.base
+        if not (entry and has_old and await _patch(peer, step, entry, progress, failed)):
+            rest.append((step, entry))
+    await asyncio.to_thread(load)
+    if ready or lift:
+        await to_the_end(apply())  # an interrupt must not part the two copies of the base
+    peer.tell(
+        {path: why for path, why in failed.items() if why},
+        lambda names, why: f"Not copied in: {names} ({shown(why)}).",
+    )
+
+
+def _reason(error: OSError) -> str:
+    """None for what passes by itself."""
+    return "" if error.errno in (errno.EBUSY, errno.ENOENT) else os.strerror(error.errno or 0)
+
+
+def _arrived(
+    peer: Peer, steps: list[dict[str, Any]], refused: Mapping[str, str], failed: dict[str, str]
+) -> None:
+    for step in steps:
+        if (path := step["path"]) in refused:
+            failed[path] = refused[path]
+            peer.waiting.update(filter(None, [path, step.get("from")]))
+            continue
+        peer.record({path: step["version"], step.get("from", ""): ""})
+        peer.waiting -= {path, step.get("from")}
+        peer.beside.pop(path, None)
+        peer.has_lazy |= step["op"] in ("gate", "placeholder")
+        if step["op"] != "folder":
+            (peer.gates.add if step["op"] == "gate" else peer.gates.discard)(path)
+
+
+async def _patch(
+    peer: Peer, step: dict[str, Any], entry: Entry, progress: Say, failed: dict[str, str]
+) -> bool:
+    """Send a large file only what it lacks. False if the machine would rather have a placeholder."""
+    meter = Meter(progress, f"Copying {shown(step['path'])} in", entry.size)
+    with peer.machine.open("tree.patch", 64 << 20) as channel:
+        await channel.send({**step, "op": "file"})
+        if "sums" not in (reply := (await channel.receive()).data):
+            return False
+        theirs = [row for row in Answer(reply).each("sums", list) if list(map(type, row)) == [int, int]]
+
+        async def finish() -> None:
+            await channel.send({"offset": size}, b"")
+            _arrived(peer, [step], Answer((await channel.receive()).data).table("failed"), failed)
+
+        try:
+            with peer.host.reading(entry) as (file, size):
+                pieces = content.pieces(file, size, theirs)
+                while piece := await asyncio.to_thread(next, pieces, None):
+                    await channel.send({"offset": piece[0]}, piece[1])
+                    meter.add(len(piece[1]))
+            await to_the_end(finish())
+        except OSError as error:
+            failed[step["path"]] = _reason(error)
+    return True
+
+
+async def fill(
+    peer: Peer, key: str, path: str, version: str, progress: Say, turn: Callable[[], Awaitable[None]]
+) -> None:
+    """Send a placeholder its content. The guest names the file, so that must be one that enters."""
+    if not (entry := await asyncio.to_thread(peer.host.find, path, version)):
+        raise FileNotFoundError(errno.ENOENT, "it is no longer in the workspace")
+    meter = Meter(progress, f"Copying {shown(path)} in", entry.size)
+    with peer.machine.open("tree.fill") as channel:
+        await channel.send({"key": key})
+        with peer.host.reading(entry) as (file, _):
+            while piece := await asyncio.to_thread(file.read, BLOCK):
+                await channel.send({}, piece)
                 meter.add(len(piece))
                 await turn()
-            await to.send({})
-            await to.receive()
+        await channel.send({})
+        await channel.receive()
 
-    async def placeholders(self) -> dict[str, str]:
-        """Their sources, by key."""
-        reply = await self.machine.call("workspace.pending", limit=wire.MAX_MESSAGE >> 2)
-        return Answer(reply.data).table("sources")
 
-    async def upload(self, files: Sequence[Delivery], say: Say) -> int:
-        """Returns how many arrived."""
-        self._reported.clear()
-        meter = Meter(say, "Copying in", len(files), reports.count)
-        return len(files) - await self._send([], files, _SMALL, say, meter)
-
-    async def _send(
-        self,
-        steps: list[Step],
-        files: Sequence[Delivery],
-        largest: int,
-        say: Say,
-        meter: Meter,
-        gate: str | None = None,
-        turn: Turn = at_once,
-    ) -> int:
-        """Files above `largest` go as placeholders. Returns how many things failed."""
-        failed: dict[str, str] = {}
-        for at in range(0, len(steps) + len(files), _BATCH):
-            await turn()
-            some = files[max(0, at - len(steps)) : max(0, at + _BATCH - len(steps))]
-            more, blobs = await asyncio.to_thread(self._load, some, largest, failed)
-            if refused := await self.apply(steps[at : at + _BATCH] + more, blobs, gate):
-                failed |= refused
-                self._refused = True
-            meter.add(len(some))
-        news = {path: why for path, why in failed.items() if path not in self._reported}
-        self._reported.update(news)
-        reports.by_reason(say, "Not copied in", news)
-        return len(failed)
-
-    def _load(
-        self, files: Iterable[Delivery], largest: int, failed: dict[str, str]
-    ) -> tuple[list[Step], list[bytes]]:
-        steps, blobs = [], []
-        for path, entry, versions in files:
-            step = {
-                "path": path,
-                "version": str(versions),
-                "mtime": entry.mtime,
-                "executable": entry.executable,
-            }
-            try:
-                if entry.target:
-                    step |= {"op": "link", "target": entry.target}
-                elif entry.size > largest:
-                    step |= {
-                        "op": "placeholder",
-                        "size": entry.size,
-                        "source": self.host_files.token(path, entry),
-                    }
-                    if step["source"] != entry.source:
-                        self.host_files.promised[path] = entry.version
-                else:
-                    with beneath.read(self.host_files.layout.root, entry.source) as file:
-                        blobs.append(file.read(entry.size))
-                    step["op"] = "file"
-                steps.append(step)
-            except FileNotFoundError:
-                pass
-            except OSError as error:
-                failed[path] = os.strerror(error.errno or 0)
-        return steps, blobs
-
-    async def apply(
-        self, steps: list[Step], blobs: Sequence[bytes] = (), gate: str | None = None
-    ) -> dict[str, str]:
-        """Returns the paths that failed, each with its reason."""
-        # An interrupt must not part the two records, so this goes on without its caller.
-        task = self.machine.tasks.spawn(self._apply(steps, blobs, gate))
-        await asyncio.wait([task])
-        if task.cancelled():
-            raise self.machine.died.result()
-        return task.result()
-
-    async def _apply(self, steps: list[Step], blobs: Sequence[bytes], gate: str | None) -> dict[str, str]:
-        try:
-            given = await self.given()
-            args = {"steps": steps, "gate": gate}
-            reply = await self.machine.call("workspace.apply", args, *blobs, seconds=600)
-            failed = Answer(reply.data).table("failed")
-        except MachineError as error:
-            return dict.fromkeys((step["path"] for step in steps), error.summary)
-        for step in steps:
-            op, path = step["op"], step["path"]
-            self.has_pending |= op in ("gate", "placeholder")
-            if path in failed:
-                continue
-            if "version" in step:
-                given.versions[path] = Versions.parse(step["version"])
-                if parent(path) not in given.folders:
-                    given.folders |= ancestors([path])
-            elif op == "remove":
-                given.versions.pop(path, None)
-            elif op == "remove folder":
-                given.folders.discard(path)
-            elif op in ("folder", "gate"):
-                given.folders.add(path)
-                if op == "gate":
-                    given.gates.add(path)
-        return failed
+async def placeholders(peer: Peer) -> list[list[str]]:
+    """The key, the path and the version of each."""
+    rows = Answer((await peer.call("pending")).data).each("placeholders", list)
+    if any(list(map(type, row)) != [str] * 3 for row in rows):
+        raise GuestError("The guest's list of placeholders makes no sense", cure="restart the kernel")
+    return rows

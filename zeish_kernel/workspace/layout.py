@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
+from zeish_guest.workspace.tree import join, parent, within
 from zeish_kernel.settings import roots
-from zeish_kernel.workspace.parties import User
 
 OUT = "zeish-out"
 ELSEWHERE = "_root"
@@ -16,29 +16,17 @@ ELSEWHERE = "_root"
 DOWNLOADS = "_downloads"
 """In the output folder: what %download took from outside the workspace."""
 EARLIER = "_earlier"
-"""In the output folder: the versions that a restore has replaced."""
+"""In the output folder: the versions that a cell or an undo has displaced."""
+OURS = ".zeish"
+"""In the output folder: what is held and is no file. No guest may use a name that begins so."""
+_RESERVED = (ELSEWHERE, DOWNLOADS, EARLIER)
 
 
-def join(folder: str, name: str) -> str:
-    """Paths from the root are text with slashes, and the root itself is empty."""
-    return f"{folder}/{name}" if folder and name else folder or name
-
-
-def within(path: str, folder: str) -> bool:
-    return not folder or path == folder or path.startswith(f"{folder}/")
-
-
-def parent(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def ancestors(paths: Iterable[str]) -> set[str]:
-    """Every folder above any of these, apart from the root."""
-    found: set[str] = set()
-    for path in paths:
-        while (path := parent(path)) and path not in found:
-            found.add(path)
-    return found
+def split_output(source: str) -> tuple[str, str] | None:
+    """For a path in or at an output folder: that folder, and the name within it."""
+    above, found, rest = f"/{source}".partition(f"/{OUT}/")
+    notebook, _, name = rest.partition("/")
+    return (f"{above}/{OUT}/{notebook}"[1:], name) if found else None
 
 
 def _from_root(root: Path, folder: Path) -> str:
@@ -60,10 +48,9 @@ class Layout:
     """The root is a home or system folder, of which nothing enters."""
 
     @classmethod
-    def of(cls, user: User) -> Layout:
-        start = user.folder.resolve()
-        root = roots.workspace_root(start, user.settings.workspace_root)
-        return cls(root, _from_root(root, start), _name(user.notebook), roots.is_broad(root))
+    def of(cls, folder: Path, notebook: Path | None, chosen_root: str) -> Layout:
+        root = roots.workspace_root(start := folder.resolve(), chosen_root)
+        return cls(root, _from_root(root, start), _name(notebook), roots.is_broad(root))
 
     def for_notebook(self, notebook: Path) -> Layout:
         return replace(self, folder=_from_root(self.root, notebook.parent), name=_name(notebook))
@@ -77,18 +64,14 @@ class Layout:
         """The same as on the host where it can be, so that absolute paths and breakpoints hold."""
         return roots.guest_root(self.root)
 
-    @property
+    @cached_property
     def out(self) -> str:
         return join(self.folder, f"{OUT}/{self.name}")
 
     def output_of(self, path: str) -> str:
         """The name in the output folder of the guest's file at `path`."""
         name = path.removeprefix(f"{self.folder}/")
-        if within(parent(path), self.folder) and name.partition("/")[0] not in (
-            ELSEWHERE,
-            DOWNLOADS,
-            EARLIER,
-        ):
+        if within(parent(path), self.folder) and name.partition("/")[0] not in _RESERVED:
             return name
         return f"{ELSEWHERE}/{path}"
 
@@ -101,9 +84,6 @@ class Layout:
     def source_of(self, path: str) -> str:
         """Like `output_of`, from the root."""
         return f"{self.out}/{self.output_of(path)}"
-
-    def place_of_source(self, source: str) -> str | None:
-        return self.place_of(source[len(self.out) + 1 :]) if within(source, self.out) else None
 
     def from_notebook(self, path: str) -> str:
         """A path from the root, as a cell would write it."""

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from zeish_kernel.base.tasks import log
+from zeish_kernel.base.fields import Answer
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.workspace.host_files import named_by
-from zeish_kernel.workspace.inbound import Inbound
-from zeish_kernel.workspace.reports import Say
+from zeish_kernel.workspace import inbound
+from zeish_kernel.workspace.peer import Peer
 from zeish_kernel.workspace.rules import shown
 
 _MOST_AT_ONCE = 16
+_TRANSACTION_SECONDS = 0.5
+"""How often a database that the host is writing is asked for again."""
 _REST = 3
 """Seconds without a cell before anything is sent unasked: longer than an idle snapshot waits."""
 
@@ -28,10 +31,8 @@ class _Transfer:
 class LazyFiles:
     """What a process waits for goes at once. The rest goes between cells, as it would slow one."""
 
-    def __init__(self, inbound: Inbound) -> None:
-        self.say: Say = log.info
-        self._inbound = inbound
-        self._machine = inbound.machine
+    def __init__(self, peer: Peer, syncing: asyncio.Lock) -> None:
+        self._peer, self._machine, self._syncing = peer, peer.machine, syncing
         self._transfers: dict[str, _Transfer] = {}
         self._idle = False
         self._stirred = asyncio.Event()
@@ -46,7 +47,7 @@ class LazyFiles:
 
     def cell_ended(self) -> None:
         self.cell_began()
-        if self._inbound.has_pending or self._prefetching:
+        if self._peer.has_lazy or self._prefetching:
             self._timer = asyncio.get_running_loop().call_later(_REST, self._rested)
 
     def _rested(self) -> None:
@@ -66,30 +67,30 @@ class LazyFiles:
         if any(transfer.wanted for transfer in self._transfers.values()):
             for transfer in self._transfers.values():
                 transfer.wanted = False
-            self._inbound.has_pending = True
+            self._peer.has_lazy = True
             self.serve()
 
     async def _serve(self, delay: float) -> None:
         await asyncio.sleep(delay)
-        with contextlib.suppress(ZeishError), self._machine.open("workspace.wants", 1 << 16) as wants:
+        with contextlib.suppress(ZeishError), self._machine.open("tree.wants", 1 << 16) as wants:
             await wants.send({})
             async for want, _ in wants:
-                self._start(str(want.get("key")), str(want.get("source")), wanted=True)
+                self._start(str(want.get("key")), Answer(want).each("source", str), wanted=True)
                 while len(busy := [t for t in self._transfers.values() if t.wanted]) >= _MOST_AT_ONCE:
                     await busy[0].ended.wait()
 
-    async def fetch(self, key: str, source: str = "", *, wanted: bool = True) -> None:
-        await self._start(key, source, wanted=wanted).ended.wait()
+    async def fetch(self, key: str, *source: str, wanted: bool = True) -> None:
+        await self._start(key, list(source), wanted=wanted).ended.wait()
 
     async def fetch_all(self, *, wanted: bool) -> None:
-        inbound = self._inbound
+        peer = self._peer
         # A prefetch under way has cleared the mark, and is waiting for the cell to end.
-        inbound.has_pending |= wanted and self._prefetching is not None
-        while inbound.has_pending:
-            inbound.has_pending = False
-            for key, source in (await inbound.placeholders()).items():
-                await self.fetch(key, source, wanted=wanted)
-            for gate in sorted((await inbound.given()).gates):
+        peer.has_lazy |= wanted and self._prefetching is not None
+        while peer.has_lazy:
+            peer.has_lazy = False
+            for placeholder in await inbound.placeholders(peer):
+                await self.fetch(*placeholder, wanted=wanted)
+            for gate in sorted(peer.gates):
                 await self.fetch(f"{gate}/", wanted=wanted)
 
     async def _prefetch(self) -> None:
@@ -99,7 +100,7 @@ class LazyFiles:
         finally:
             self._prefetching = None
 
-    def _start(self, key: str, source: str, *, wanted: bool) -> _Transfer:
+    def _start(self, key: str, source: list[str], *, wanted: bool) -> _Transfer:
         if not (transfer := self._transfers.get(key)):
             transfer = self._transfers[key] = _Transfer()
             task = self._machine.tasks.spawn(self._run(key, source, transfer))
@@ -108,25 +109,39 @@ class LazyFiles:
         self._stirred.set()
         return transfer
 
-    async def _run(self, key: str, source: str, transfer: _Transfer) -> None:
+    async def _run(self, key: str, source: list[str], transfer: _Transfer) -> None:
+        peer, (path, version, *_) = self._peer, (*source, key, "")
+
         def say(text: str) -> None:
             if transfer.wanted:
-                self.say(text)
+                peer.say(text)
 
         async def turn() -> None:
             while not (transfer.wanted or self._idle):
                 self._stirred.clear()
                 await self._stirred.wait()
 
+        @contextlib.asynccontextmanager
+        async def turn_between_rounds() -> AsyncIterator[None]:
+            await turn()
+            async with self._syncing:
+                yield
+
         try:
             await turn()
             if key.endswith("/"):
-                await self._inbound.open_gate(key[:-1], say, turn)
-            else:
-                await self._inbound.fill(key, source, say, turn)
+                await peer.begin()
+                return await inbound.open_gate(peer, key[:-1], say, turn_between_rounds)
+            while True:
+                try:
+                    return await inbound.fill(peer, key, path, version, say, turn)
+                except OSError as error:
+                    if error.errno != errno.EBUSY or not transfer.wanted:
+                        raise
+                await asyncio.sleep(_TRANSACTION_SECONDS)
         except (OSError, ZeishError) as error:
             if not self._machine.died.done():
                 reason = error.strerror if isinstance(error, OSError) else str(error)
-                say(f"Not copied in: {shown(named_by(source) or key)} ({shown(str(reason))}).")
+                say(f"Not copied in: {shown(path)} ({shown(str(reason))}).")
                 with contextlib.suppress(ZeishError):
-                    await self._machine.call("workspace.deny", {"key": key})
+                    await peer.call("deny", {"key": key})

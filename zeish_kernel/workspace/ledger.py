@@ -1,137 +1,157 @@
-"""Which of the host's files are as a guest wrote them. That tells a result from an edit by the user."""
+"""What guests have done to a project. It tells a result from an edit by the user, and what an undo takes back."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import sqlite3
 import threading
+import time
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zeish_kernel.base.file_identity import identity
 from zeish_kernel.base.home import Home
+from zeish_kernel.errors import HostError
+from zeish_kernel.workspace.entries import Entry
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS facts (stamp TEXT PRIMARY KEY, mode, version, by, made, why, over) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS runs (path BLOB, owner, epoch, since, under, version);
+CREATE INDEX IF NOT EXISTS runs_by_path ON runs (path, owner);
+CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, at, size, made, entry);
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value);
+"""
+_MOST_RUNS = 500_000
+_WAIT_SECONDS = 600
 
 
-class Written(NamedTuple):
+class Run(NamedTuple):
+    """One notebook's writes to a path, from one start or restore on, with no one else's between them."""
+
+    path: str
+    since: int
+    under: str
+    """The version before them."""
     version: str
-    created: bool
-    """The user had no file there."""
-    owner: str
-    """The output folder of the notebook that wrote it."""
-    shared: bool = False
-    """It was written under `add`, so the project's other notebooks get it too."""
+
+
+def file_for(home: Home, key: Path | str, ending: str) -> Path:
+    return home.path / "workspaces" / f"{sha256(os.fsencode(key)).hexdigest()[:32]}.{ending}"
+
+
+def _raw(text: str) -> bytes:
+    """A name need not be UTF-8."""
+    return text.encode(errors="surrogatepass")
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="surrogatepass")
 
 
 class Ledger:
-    """One for each root, to which all its kernels append a line of JSON for each write. A path's last line counts.
+    """One for each root, wherever that is moved. A file that it doesn't know is the user's, which loses nothing."""
 
-    A line that is lost makes the next kernel take the file for the user's, which loses nothing.
-    """
-
-    def __init__(self, home: Home, root: Path, owner: str) -> None:
-        self.owner = owner
-        self._home = home
-        self._path = self._file(root, 2)
+    def __init__(self, home: Home, root: Path) -> None:
+        home.folder("workspaces")
+        self._path = file_for(home, identity(root) or root, "3.db")
         self._lock = threading.Lock()
-        self._written: dict[str, Written] = {}
-        self._inode = self._offset = self._lines = 0
-        self._last_used = self._file(found, 2).with_suffix(".last") if (found := identity(root)) else None
-        """Names the ledger that this same folder last had, under whatever path."""
-        self._follow_root()
-        self.refresh()
-        if self._lines > 2 * len(self._written) + 1000:
-            with contextlib.suppress(OSError):
-                shorter = self._path.with_suffix(f".{os.getpid()}")
-                shorter.write_bytes(b"".join(_line(*row) for row in self._written.items()))
-                shorter.replace(self._path)
-        self._take_in(self._file(root / owner, 1))
+        self._connection: sqlite3.Connection | None = None
 
-    def _file(self, key: Path | str, version: int) -> Path:
-        name = sha256(os.fsencode(key)).hexdigest()[:32]
-        return self._home.path / "workspaces" / f"{name}.{version}.jsonl"
+    @property
+    def _db(self) -> sqlite3.Connection:
+        if not self._connection:
+            db = sqlite3.connect(self._path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+            db.executescript(_SCHEMA)
+            self._connection = db
+        return self._connection
 
-    def _follow_root(self) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            if self._last_used and (name := self._last_used.read_text()) != self._path.name:
-                self._append(self._path.with_name(name).read_bytes())
-
-    def _append(self, lines: bytes) -> None:
-        self._home.folder("workspaces")
-        with self._path.open("ab") as file:
-            file.write(lines)
-        if self._last_used:
-            self._last_used.write_text(self._path.name)
-            self._last_used = None
-
-    def _take_in(self, path: Path) -> None:
-        """Version 1 had a file for each notebook."""
-        rows = {}
-        with contextlib.suppress(OSError):
-            for line in path.read_bytes().splitlines():
-                with contextlib.suppress(ValueError, TypeError):
-                    source, version, created = json.loads(line)
-                    rows[source] = Written(version, created, self.owner)
-            for source, written in rows.items():
-                self.note(source, written)
-            path.unlink()
-
-    def is_stale(self) -> bool:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return False
-        return (status.st_ino, status.st_size) != (self._inode, self._offset)
-
-    def refresh(self) -> bool:
-        """Read what has been added. Returns whether anything was."""
-        if not self.is_stale():
-            return False
-        with self._lock, contextlib.suppress(OSError), self._path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            if status.st_ino != self._inode or status.st_size < self._offset:
-                self._inode, self._offset = status.st_ino, 0
-            file.seek(self._offset)
-            for line in file:
-                if line.endswith(b"\n"):  # otherwise it is still being written
-                    self._offset += len(line)
-                    with contextlib.suppress(ValueError, TypeError):  # empty, or cut short by a crash
-                        source, *facts = json.loads(line)
-                        self._set(source, Written(*facts) if facts else None)
-                        self._lines += 1
-        return True
-
-    def _set(self, source: str, written: Written | None) -> None:
-        if written:
-            self._written[source] = written
-        else:
-            self._written.pop(source, None)
-
-    def rows(self, owner: str | None = None) -> dict[str, Written]:
-        """By source: those of one notebook, or of all."""
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Around every other method. No other thread or kernel then writes to the project."""
         with self._lock:
-            return {source: row for source, row in self._written.items() if owner in (None, row.owner)}
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+                try:
+                    yield
+                finally:  # the files have been written, whatever has failed since
+                    self._db.commit()
+            except sqlite3.Error as error:
+                cure = (
+                    f"free some space. If {self._path} is damaged, delete it: outputs then count as your own"
+                )
+                raise HostError(f"The project's ledger can't be used ({error})", cure) from None
 
-    def get(self, source: str) -> Written | None:
-        return self._written.get(source)
+    def facts(self, stamp: str) -> tuple[int, str, str, bool, str, str | None] | None:
+        """An entry's mode, version, by, made, why and over."""
+        row = self._db.execute("SELECT * FROM facts WHERE stamp = ?", (stamp,)).fetchone()
+        return (
+            (row[1], row[2], _text(row[3]), bool(row[4]), row[5], row[6] and _text(row[6])) if row else None
+        )
 
-    def anyones(self, source: str, version: str) -> Written | None:
-        written = self.get(source)
-        return written if written and written.version == version else None
+    def learn(self, entries: Iterable[Entry], gone: Iterable[str] = ()) -> None:
+        self._db.executemany("DELETE FROM facts WHERE stamp = ?", zip(gone))
+        rows = (
+            (e.stamp, e.mode, e.version, _raw(e.by), e.made, e.why, e.over and _raw(e.over)) for e in entries
+        )
+        self._db.executemany("REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def find(self, source: str, version: str) -> Written | None:
-        """Only what this notebook wrote."""
-        written = self.anyones(source, version)
-        return written if written and written.owner == self.owner else None
+    def wrote(self, owner: str, epoch: int, since: int, steps: Iterable[tuple[str, str, str]]) -> None:
+        """Each step is a path, with its versions before and after."""
+        last = "SELECT max(rowid) FROM runs WHERE path = ?1 AND owner = ?2"
+        goes_on = f"SELECT 1 FROM runs WHERE rowid = ({last}) AND epoch = ?3 AND version = ?5"
+        rows = [(_raw(path), _raw(owner), epoch, since, _raw(old), _raw(new)) for path, old, new in steps]
+        self._db.executemany(
+            f"INSERT INTO runs SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE NOT EXISTS ({goes_on})", rows
+        )
+        self._db.executemany(f"UPDATE runs SET version = ?6 WHERE rowid = ({last}) AND version != ?6", rows)
 
-    def note(self, source: str, written: Written | None) -> None:
-        """None forgets the source."""
+    def runs(self, owners: tuple[str, str], epoch: int, at: int) -> Iterator[Run]:
+        """Those of an epoch, and all that began after a moment. The newest come first."""
+        query = """SELECT path, since, under, version FROM runs WHERE owner IN (?, ?) AND (epoch = ? OR since > ?)
+            ORDER BY rowid DESC"""
+        for path, since, under, version in self._db.execute(query, (*map(_raw, owners), epoch, at)):
+            yield Run(_text(path), since, _text(under), _text(version))
+
+    def forget_runs(self, paths: Iterable[str]) -> None:
+        self._db.executemany("DELETE FROM runs WHERE path = ?", zip(map(_raw, paths)))
+
+    def keep(self, entry: Entry) -> None:
+        row = _raw(entry.source), time.time(), entry.size, entry.made, json.dumps(entry)
+        self._db.execute("REPLACE INTO earlier VALUES (?, ?, ?, ?, ?)", row)
+
+    def kept(self, source: str) -> Entry | None:
+        row = self._db.execute("SELECT entry FROM earlier WHERE source = ?", (_raw(source),)).fetchone()
+        return Entry(*json.loads(row[0])) if row else None
+
+    def expire(self, seconds: float, room: int) -> list[str]:
+        """Forget the earlier versions that are so old, and the oldest of those that guests made past so many bytes."""
+        query = """SELECT source FROM (SELECT *, sum(made * max(size, 65536)) OVER (ORDER BY at DESC) AS total
+            FROM earlier) WHERE at < ? OR (made AND total > ?)"""
+        rows = self._db.execute(query, (time.time() - seconds, room)).fetchall()
+        self._db.executemany("DELETE FROM earlier WHERE source = ?", rows)
+        self._db.execute("DELETE FROM runs WHERE rowid <= (SELECT max(rowid) FROM runs) - ?", (_MOST_RUNS,))
+        return [_text(source) for (source,) in rows]
+
+    def thin(self, present: Collection[Entry]) -> None:
+        """Forget the files that have gone, once they are many."""
+        if self._db.execute("SELECT count(*) FROM facts").fetchone()[0] > 2 * len(present) + 100_000:
+            known = {stamp for (stamp,) in self._db.execute("SELECT stamp FROM facts")}
+            self.learn((), known - {entry.stamp for entry in present})
+
+    def note(self, name: str, value: Any = None) -> Any:
+        """Returns what it was, and sets it unless the value is None."""
+        row = self._db.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
+        if value is not None:
+            self._db.execute("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
+        return json.loads(row[0]) if row else None
+
+    def close(self) -> None:
         with self._lock:
-            self._set(source, written)
-            with contextlib.suppress(OSError):
-                self._append(_line(source, written))
-
-
-def _line(source: str, written: Written | None) -> bytes:
-    return f"\n{json.dumps([source, *(written or ())])}\n".encode()
+            if self._connection:
+                self._connection.close()
+            self._connection = None

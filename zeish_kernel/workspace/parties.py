@@ -21,7 +21,6 @@ class User(Protocol):
     settings: Settings
     folder: Path
     notebook: Path | None
-    notices: list[str]
 
     @property
     def home(self) -> Home: ...

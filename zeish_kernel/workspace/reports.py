@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -16,17 +17,16 @@ def count(files: int) -> str:
     return "1 file" if files == 1 else f"{files:,} files"
 
 
-def some(names: Collection[str]) -> str:
-    first = ", ".join(shown(name) for name in sorted(names)[:5])
+def some(names: Collection[str], rename: Callable[[str], str] = str) -> str:
+    first = ", ".join(shown(rename(name)) for name in heapq.nsmallest(5, names))
     return first if len(names) <= 5 else f"{first} and {len(names) - 5:,} more"
 
 
-def by_reason(say: Say, what: str, reasons: Mapping[str, str]) -> None:
+def by_reason(reasons: Mapping[str, str]) -> list[tuple[str, list[str]]]:
     names = defaultdict(list)
     for name, reason in reasons.items():
         names[reason].append(name)
-    for reason in list(names)[:10]:
-        say(f"{what}: {some(names[reason])} ({shown(reason)}).")
+    return list(names.items())[:12]
 
 
 class Meter:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import time
+import asyncio
+import contextlib
+import re
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zeish_kernel.errors import RequestRefused
-from zeish_kernel.workspace.layout import Layout, join
+from zeish_guest.workspace.tree import ancestors, join, name_of
+from zeish_kernel.base.tasks import log
+from zeish_kernel.errors import GuestError, HostError, RequestRefused
+from zeish_kernel.settings.sources import user_file
+from zeish_kernel.workspace.layout import Layout
 from zeish_kernel.workspace.parties import Guest, User
 
 if TYPE_CHECKING:
     from zeish_kernel.workspace.data_folders import DataFolders
     from zeish_kernel.workspace.file_sync import FileSync
+    from zeish_kernel.workspace.host_tree import HostTree
 
 Say = Callable[[str], None]
 """Shows a line in the running cell."""
@@ -24,30 +31,47 @@ class Workspace:
 
     def __init__(self, user: User) -> None:
         self._user = user
-        self._born = time.time_ns()
+        self.owner = ""
+        """Whose writes an undo takes back. Set it before the first machine."""
         self._sync: FileSync | None = None
 
-    @cached_property
-    def _layout(self) -> Layout | None:
-        return None if self._user.settings.workspace == "none" else Layout.of(self._user)
+    def _find_layout(self) -> Layout | None:
+        user = self._user
+        in_use = user.settings.workspace != "none"
+        return Layout.of(user.folder, user.notebook, user.settings.workspace_root) if in_use else None
+
+    _layout = cached_property(_find_layout)
 
     @cached_property
     def _data(self) -> DataFolders | None:
-        if not self._user.settings.data_folders:
+        if not self._user.settings.data_folders and not (self._layout and self._user.settings.has_git):
             return None
         from zeish_kernel.workspace.data_folders import DataFolders
 
-        return DataFolders(self._user)
+        return DataFolders(self._user, self._enters)
+
+    def _enters(self, path: Path) -> bool:
+        """Whether a machine has what the host has there, if anything."""
+        if not (host := self.host) or not path.is_relative_to(root := host.project.layout.root):
+            return False
+        inner = path.relative_to(root).as_posix()
+        return not any(map(host.project.is_withheld, (inner, *ancestors(inner))))
 
     def check(self) -> bool:
         """Whether its root is still where it was first found. Raises if the settings name none that can be used."""
-        if self._data and not self._data.is_current():
-            return False
-        return not self._layout or self._layout == Layout.of(self._user)
+        return (not self._data or self._data.is_current()) and self._layout == self._find_layout()
 
     @property
     def in_use(self) -> bool:
         return self._layout is not None
+
+    @property
+    def host(self) -> HostTree | None:
+        return self._sync.host if self._sync else None
+
+    @property
+    def is_moving_files(self) -> bool:
+        return bool(self._sync and self._sync.lock.locked())
 
     def wake_args(self, reason: str) -> dict[str, Any]:
         """What to add to the guest's `wake` call. `reason` is `new`, `restore` or `clone`."""
@@ -60,55 +84,86 @@ class Workspace:
         return args
 
     async def attach(self, machine: Guest, reason: str) -> None:
-        """A machine has woken: the kernel's own, or a clone."""
+        """A machine has woken: the kernel's own, or a clone. From then on its files move by themselves too."""
         if self._data:
             self._data.attach(machine)
         if self._layout:
             from zeish_kernel.workspace.file_sync import FileSync
+            from zeish_kernel.workspace.host_tree import HostTree
 
-            self._sync = self._sync or FileSync(self._user, self._layout, self._born)
+            self._sync = self._sync or FileSync(
+                HostTree(self._user, self._layout, self.owner), self._user.notify
+            )
             await self._sync.attach(machine, reason)
 
-    async def restored(self, machine: Guest, say: Say) -> None:
-        """A machine that was attached for a restore has become the session's."""
+    async def catch_up(self, machine: Guest, say: Say | None = None) -> None:
+        """Before a cell, a command or a file call: the host's edits arrive. `say` is a cell's."""
         if self._sync:
-            await self._sync.restored(machine, say)
+            self._sync.say = say or self._sync.say
+            self._sync.of(machine)[1].cell_began()
+            try:
+                await self._sync.sync(machine, say or log.debug, if_host_has_news=True)
+            except (
+                GuestError,
+                HostError,
+            ) as error:  # the cell still runs, as it may be what frees the guest's disk
+                self._sync.say(f"The workspace is out of date. {error}")
 
-    async def before_cell(self, machine: Guest, cell: object, say: Say) -> None:
-        """It is cancelled if the user interrupts. From now until `cell_ended`, no file comes out unasked."""
-        if self._sync:
-            await self._sync.before_cell(machine, cell, say)
+    async def sync(self, machine: Guest, say: Say | None = None, *, no_files: bool = False) -> bool:
+        """After one, or after a restore: the machine's changes leave. Returns whether all have.
 
-    def cell_ended(self, cell: object) -> None:
-        if self._sync:
-            self._sync.cell_ended(cell)
-
-    async def after_cell(self, machine: Guest, say: Say, *, no_files: bool = False) -> None:
-        """The cell's reply waits for this. It is cancelled if the user interrupts.
-
-        With `no_files` the guest has said already that there are no changes.
+        With `no_files` the guest has said already that there are none.
         """
-        if self._sync:
-            await self._sync.after_cell(machine, say, no_files=no_files)
+        if not self._sync:
+            return True
+        lazy_files = self._sync.of(machine)[1]
+        lazy_files.reconsider()
+        try:
+            return no_files or await self._sync.sync(machine, say or log.debug)
+        finally:
+            lazy_files.cell_ended()
+
+    async def explain(self, text: str) -> str:
+        """What to add to an error that comes from a file being kept out, if this is one."""
+        if not (host := self.host):
+            return ""
+        root, settings = host.project.layout.root, self._user.settings
+        is_of_git = "not a git repository" in text.casefold() and not settings.has_git
+        if is_of_git and any((folder / ".git").exists() for folder in (root, *root.parents)):
+            return (
+                f"Git's history stays outside this kernel: set `git = true` in {user_file()}, and restart it."
+            )
+        names = set(re.split(r"""[\s'"`:/,()]+""", text))
+        for path, why in list(host.project.withheld.items()):
+            if why == "private" and name_of(path) in names and host.project.is_withheld(path):
+                return (
+                    f"{path} stays outside this kernel, as it is hidden or may be a credential: "
+                    f"list it in `workspace_admit` in {user_file()}, and restart the kernel."
+                )
+        return ""
 
     async def complete(self, machine: Guest) -> None:
         """Send all that is still to come, for clones that will run where this host can't serve them."""
         if self._sync:
-            await self._sync.complete(machine)
+            await self._sync.of(machine)[1].fetch_all(wanted=True)
 
     async def collect(self, clone: Guest, globs: list[str], index: int, say: Say) -> None:
-        await self._needed_by("--collect").collect(clone, globs, index, say)
+        from zeish_kernel.workspace import copies
+
+        await copies.collect(self._needed_by("--collect"), clone, globs, index, say)
 
     async def written(self, clone: Guest) -> list[str]:
         """The first few paths that a clone has written in the workspace."""
-        return await self._sync.written(clone) if self._sync else []
+        from zeish_kernel.workspace import copies
 
-    async def upload(self, machine: Guest, path: str, say: Say) -> str:
-        """Returns a sentence on what was done."""
-        return await self._needed_by("%upload").upload(machine, path, say)
+        return await copies.written(self._sync, clone) if self._sync else []
 
-    async def download(self, machine: Guest, path: str, say: Say) -> str:
-        return await self._needed_by("%download").download(machine, path, say)
+    async def serve_magic(self, name: str, machine: Guest, argument: str, say: Say) -> str:
+        """The text that `%upload`, `%download` or `%changes` shows."""
+        from zeish_kernel.workspace import copies
+
+        magics = {"upload": copies.upload, "download": copies.download, "changes": copies.changes}
+        return await magics[name](self._needed_by(f"%{name}"), machine, argument, say)
 
     def _needed_by(self, what: str) -> FileSync:
         if not self._sync:
@@ -117,11 +172,12 @@ class Workspace:
 
     def describe(self) -> str:
         data = f"; data folders: {', '.join(self._data.mounts) or 'none'}" if self._data else ""
-        if not (layout := self._sync.layout if self._sync else self._layout):
+        if not (layout := self.host.project.layout if self.host else self._layout):
             return f"none{data}"
         source = "nothing from a home or system folder" if layout.broad else layout.root
-        return f"{self._user.settings.workspace}: {source}, with outputs in {layout.out}/{data}"
+        return f"{self._user.settings.workspace}: {source}, with held changes in {layout.out}/{data}"
 
     async def close(self) -> None:
-        if self._sync:
-            await self._sync.close()
+        if self.host:
+            with contextlib.suppress(OSError, HostError):
+                await asyncio.to_thread(self.host.close)

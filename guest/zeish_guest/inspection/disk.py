@@ -71,7 +71,7 @@ def _files(record: Record) -> tuple[dict[str, Any], bool]:
         entry: dict[str, Any] = {"size": status.st_size, "mtime": status.st_mtime_ns, "mode": status.st_mode}
         entry["removed"] = stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
         entry["from_image"] = _is_from_image(path)
-        entry["from_host"] = path.removeprefix(f"{root}/") in record.marks and status.st_mtime_ns < born
+        entry["from_host"] = path.removeprefix(f"{root}/") in record.base and status.st_mtime_ns < born
         if status.st_size <= _SMALL and read < _MOST_READ and not _LIBRARIES.match(path):
             entry["checksum"] = _checksum(path, status)
             read += max(status.st_size, 1 << 15)

@@ -16,6 +16,7 @@ from zeish_guest.sandboxd.contexts import Context
 from zeish_guest.sandboxd.kernel import Kernel
 from zeish_guest.sandboxd.processes import defaults
 from zeish_guest.sandboxd.requests import requests
+from zeish_guest.services import workspace
 
 _DYING_SECONDS = 30
 _BUSY_SECONDS = 2
@@ -48,6 +49,7 @@ def start(call: Call) -> dict[str, Any]:
             context.kernel = kernel
         else:
             answer["failed"] = kernel.ending
+    workspace.let_gates_be_renamed()
     if template:
         gc.freeze()
     return answer

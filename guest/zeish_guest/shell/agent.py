@@ -102,6 +102,11 @@ class Agent:
             raise ValueError(f"it takes {len(pickled) >> 20} MiB, and {wire.MAX_MESSAGE >> 20} is the limit")
         return {}, [pickled]
 
+    def do_stop_renames(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
+        from zeish_guest.workspace import renames
+
+        return {"fd": renames.stop_here()}, []
+
     def do_recovered(self, args: dict[str, Any], blobs: list[bytes]) -> None:
         recovery.pieces.extend(blobs)
 

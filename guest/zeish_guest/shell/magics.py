@@ -14,7 +14,7 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 from zeish_guest import paths, wire
 from zeish_guest.shell import fork_line, packages, sweep, values
 from zeish_guest.shell.host import MagicError, request
-from zeish_guest.shell.lines import unreadable, words_of
+from zeish_guest.shell.lines import options_of, unreadable, words_of
 from zeish_guest.shell.time_magics import TimeMagics
 
 MAX_ITEMS = 10_000
@@ -145,6 +145,19 @@ class ZeishMagics(Magics):
         %download PATH
         """
         request("download", path=_path(line, "%download PATH"))
+
+    @line_magic
+    def changes(self, line: str) -> None:
+        """List the changes to the project that are held for you to apply or discard.
+
+        %changes [--diff]
+        """
+        words, options = options_of(line, "%changes [--diff]", flags=("--diff",))
+        if words:
+            raise MagicError(
+                "A kernel can only list changes: apply or discard them in the panel, or with `zeish changes`."
+            )
+        request("changes", diff=bool(options))
 
     @no_var_expand
     @cell_magic

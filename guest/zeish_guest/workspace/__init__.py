@@ -1,1 +1,1 @@
-"""The guest's copy of the workspace: what it was given, what is still to come, and what has changed."""
+"""The guest's end of the workspace. The host's end uses `tree`, `content` and `sqlite` too, on any system."""

@@ -1,198 +1,162 @@
-"""Finding what the user's code has written, without walking the tree after each cell."""
+"""What differs from the base."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import select
 import stat
-from collections.abc import Container, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from zeish_guest import linux
-from zeish_guest.workspace import sqlite, writers
-from zeish_guest.workspace.record import BARE, Record, mark, outlast_tick
+from zeish_guest.workspace import content, sqlite, writers
+from zeish_guest.workspace.record import CTIME, INODE, MODE, MTIME, SIZE, WORD, Record, Stamp
+from zeish_guest.workspace.tree import CACHES, Tree, is_environment, name_of, parent
 from zeish_guest.workspace.writers import Access
 
-_CACHES = {"__pycache__", ".ipynb_checkpoints"}
-_FEW = 64
-
-
-def objection(path: str, status: os.stat_result) -> str | None:
-    """Why something stays in the machine. The host decides that again; this only saves the trip."""
-    name = os.path.basename(path)
-    if name.startswith("."):
-        return "hidden"
-    if not stat.S_ISDIR(status.st_mode):
-        return None if stat.S_ISREG(status.st_mode) else "special"
-    marked = any(os.path.exists(f"{path}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
-    return "environment" if marked or name == "node_modules" else None
-
-
-def walk(top: str, avoid: Container[str] = ()) -> Iterator[tuple[str, os.stat_result, str | None]]:
-    """A path and all below it, each with its objection. A folder comes before it is listed."""
-    stack = [top]
-    while stack:
-        path = stack.pop()
-        if os.path.basename(path) in _CACHES or path in avoid:
-            continue
-        with contextlib.suppress(OSError):
-            status = os.lstat(path)
-            why = objection(path, status)
-            yield path, status, why
-            if stat.S_ISDIR(status.st_mode) and not why:
-                stack += [f"{path}/{name}" for name in os.listdir(path)]
+UNKNOWN: Stamp = [0, 0, 0, 0, 0, ""]
+"""In the base, for an entry that is to count as changed."""
 
 
 class Changes:
-    def __init__(self, record: Record) -> None:
-        self._record = record
-        self._root = BARE + record.facts["root"]
-        self._inotify = linux.Inotify()
+    def __init__(self, record: Record, top: str, stand_in: Callable[[int, Stamp], Stamp]) -> None:
+        """`top` is the root on the bare filesystem. `stand_in` gives the stamp of a placeholder."""
+        self._record, self._top, self._stand_in = record, top, stand_in
+        self.tree = Tree(top, self._describe)
+        self.tree.on_folder = self._watch_opens
         self._opens = linux.Inotify(linux.OPEN)
         """Apart from the changes, which a cell that reads many files would otherwise crowd out."""
-        self._opened = False
-        self._suspects: set[str] = set()
         self.writers: dict[str, Access] = {}
-        """The files that were open for writing at the last `find`."""
-        self._polled: dict[str, list[int]] = {}
-        """The marks of those that can be mapped. A write through a map raises no event, but changes the time."""
-        self.blind = False
-        self._reported: set[str] = set()
-        self.suspect_all()
+        self.dirty: set[str] = set()
+        self.listed: dict[str, Stamp | None] = {}
+        """The changes as the host last heard of them."""
+        self.skipped: dict[str, str] = {}
+        """What stays in the machine, and why, until the host has heard."""
+        self.has_news = False
+        self._skipped_ever = {".git"}  # where the host's is mounted
 
-    def watch(self, folder: str) -> None:
-        try:
-            for inotify in (self._inotify, self._opens):
-                inotify.watch(f"{self._root}/{folder}", f"{folder}/" if folder else "")
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        except OSError:
-            self.blind = True
-
-    def close(self) -> None:
-        self._inotify.close()
-        self._opens.close()
-
-    def suspect_all(self) -> None:
-        self.watch("")
+    def _watch_opens(self, folder: str) -> None:
         with contextlib.suppress(OSError):
-            self._suspects.update(os.listdir(self._root))
+            self._opens.watch(f"{self._top}/{folder}", "")
 
-    def dismiss(self, path: str) -> None:
-        """Leave a file alone until it changes again."""
-        self._suspects -= {path, path + sqlite.WAL}
+    def _describe(self, path: str, status: os.stat_result, log: str) -> Stamp | None:
+        mode, full = status.st_mode, f"{self._top}/{path}"
+        if stat.S_ISREG(mode):
+            stamp = [mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, log]
+            return self._stand_in(status.st_ino, stamp) if status.st_nlink > 1 else stamp
+        if stat.S_ISLNK(mode):
+            return [mode, 0, 0, 0, 0, os.readlink(full)]
+        if not stat.S_ISDIR(mode):
+            why = "special"
+        elif name_of(path) in CACHES:
+            return None
+        elif name_of(path) == ".git":
+            why = "git"
+        elif path not in self._record.base and (
+            is_environment(full) or (parent(path) and is_environment(parent(full)))
+        ):
+            why = "environment"
+        else:
+            return [mode, 0, 0, 0, 0, ""]
+        if path not in self._skipped_ever:
+            self._skipped_ever.add(path)
+            self.skipped[path], self.has_news = why, True
+        return None
 
-    def differs(self, path: str, status: os.stat_result) -> bool:
-        known = self._record.marks.get(path)
-        if known and known[2] == status.st_ino and str(status.st_ino) in self._record.placeholders:
-            return False
-        return known != mark(status)
-
-    def _mark(self, path: str) -> list[int] | None:
+    def stamp(self, path: str, full: str = "") -> Stamp | None:
+        """As it is this moment. `full` is where it lies, if a gate has moved."""
+        full = full or f"{self._top}/{path}"
         try:
-            return mark(os.lstat(f"{self._root}/{path}"))
-        except OSError:
+            status, log = os.lstat(full), None
+            if status.st_size % sqlite.SMALLEST_PAGE == 0 and sqlite.database_of(full + sqlite.WAL):
+                with contextlib.suppress(FileNotFoundError):
+                    log = os.lstat(full + sqlite.WAL)
+            if stat.S_ISDIR(status.st_mode):
+                return [status.st_mode, 0, 0, 0, 0, ""]
+            return self._describe(path, status, sqlite.log_word(log))
+        except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def _written_silently(self) -> list[str]:
-        return [path for path, last in self._polled.items() if self._mark(path) != last]
+    def agreed(self, path: str) -> Stamp | None:
+        row = self._record.base.get(path)
+        return row[1] if row else None
 
-    def written(self) -> bool:
-        """Whether a file has been changed since the last `find`."""
-        return self._inotify.has_events() or bool(self._written_silently())
+    def agree(self, path: str, version: str, stamp: Stamp | None) -> None:
+        self._record.set("base", path, [version, stamp] if version or stamp else None)
+        self.judge(path)
 
-    def _written_or_opened(self) -> bool:
-        if not self._opened and self._opens.has_events():
-            masks = [mask for *_, mask in islice(self._opens.events(), _FEW)]
-            self._opened = len(masks) == _FEW or not all(mask & linux.IS_FOLDER for mask in masks)
-        return self._opened or self.written()
+    def judge(self, path: str) -> None:
+        if (now := self.tree.entries.get(path)) == self.agreed(path):
+            self.dirty.discard(path)
+        else:
+            self.dirty.add(path)
+        self.has_news |= path in self.dirty and self.listed.get(path, UNKNOWN) != now
+
+    def _mapped(self) -> Iterator[str]:
+        """A write through a memory map raises no event, but changes the file's time."""
+        return (path for path, access in self.writers.items() if access == Access.UPDATING)
 
     def none(self) -> bool:
-        """Whether `find` would have nothing to look at."""
-        return not (self.blind or self._suspects or self._written_or_opened())
+        """Whether it is certain that nothing has changed."""
+        if self.dirty or self.has_news or self.tree.is_stale() or self._opens.has_events():
+            return False
+        return all(self.stamp(path) == self.tree.entries.get(path) for path in self._mapped())
 
-    def wait_for_event(self, seconds: float) -> None:
-        """It waits longer with many files to poll, so that an idle machine stays idle. This alone needs no lock."""
-        poller = select.poll()
-        for inotify in (self._inotify, self._opens):
-            poller.register(inotify, select.POLLIN)
-        poller.poll(seconds * 1000 * (1 + len(self._polled) // _FEW))
+    def look(self, *, for_writers: bool = True) -> None:
+        if for_writers and (self.tree.is_stale() or self._opens.has_events()):
+            self.writers = writers.below(self._record.facts["root"])
+        os.makedirs(self._top, exist_ok=True)
+        for path in self._mapped():
+            self.tree.suspect(path)
+        if for_writers:
+            self._opens.discard_events()
+        for path in self.tree.refresh():
+            self.judge(path)
 
-    def find(self, *, reporting: bool = True) -> tuple[dict[str, list[int]], dict[str, str]]:
-        """The marks of the plain files that differ from the record, and what is newly objected to."""
-        if self.none():
-            return {}, {}
-        if self.blind or self._written_or_opened():
-            self._read_events()
-            self._find_writers()
-        files, skipped = {}, {}
-        gated = {f"{self._root}/{gate}" for gate in self._record.gates}
-        for suspect in self._suspects:
-            for full, status, why in walk(f"{self._root}/{suspect}", gated):
-                path = full[len(self._root) + 1 :]
-                if why:
-                    if path not in self._reported and self.differs(path, status):
-                        skipped[path] = why
-                elif stat.S_ISDIR(status.st_mode):
-                    self.watch(path)
-                elif self.differs(path, status):
-                    files[path] = mark(status)
-        self._poll_writers(files)
-        logs = self._fold_journals(files)
-        self._suspects = {*files, *logs}
-        (self._reported if reporting else self._suspects).update(skipped)
-        return files, skipped
+    def listing(self) -> list[list[Any]]:
+        """Each change: its path, mode, size, mtime and target, whether it is the same file, and where it was."""
+        self.listed = {path: self.tree.entries.get(path) for path in self.dirty}
+        was = {old[INODE]: path for path in self.dirty if (old := self.agreed(path))}
+        self.has_news, rows = False, []
+        for path, now in self.listed.items():
+            mode, size, mtime, _, inode, word = now or UNKNOWN
+            if word and stat.S_ISREG(mode):
+                size, word = size + int(word.partition("-")[0], 16), ""
+            old = was.get(inode, "") if inode else ""
+            # A new file may have got a deleted one's inode.
+            is_same = old == path or path in self.writers or (self.agreed(old) or UNKNOWN)[MTIME] == mtime
+            rows.append([path, mode, size, mtime, word, old if is_same else ""])
+        return rows
 
-    def _mappable(self) -> set[str]:
-        return {path for path, access in self.writers.items() if access == Access.UPDATING}
+    def read(self, path: str, theirs: content.Sums, scratch: str) -> Iterator[tuple[int, bytes]]:
+        """A file as it was listed. The last piece ends at its end. No lock is needed, as it may be a placeholder."""
+        full, access = os.path.join(self._record.facts["root"], path), self.writers.get(path)
+        with open(full, "rb", buffering=0, opener=sqlite.without_waiting) as file:
+            if not (listed := self.listed.get(path) or self.stamp(path, full)) or not stat.S_ISREG(
+                listed[MODE]
+            ):
+                raise sqlite.busy()
+            content.outlast_tick(listed[CTIME])
+            if (
+                access == Access.UPDATING
+            ):  # only the first write to a page since it was saved changes the time
+                os.fdatasync(file)
+            with content.settled(full, file, listed[SIZE], scratch) as (source, size):
+                last = size, b""
+                for piece in content.pieces(source, size, theirs):
+                    if piece[0] + len(piece[1]) < size:
+                        yield piece
+                    else:
+                        last = piece
+            now = self.stamp(path, full) or UNKNOWN
+        # The start of a file that has only grown is good, or a busy log would never come out.
+        has_grown = now[SIZE] > listed[SIZE] and access != Access.UPDATING and not sqlite.is_database(full)
+        if now[INODE] != listed[INODE] or not (
+            has_grown or all(now[i] == listed[i] for i in (SIZE, MTIME, WORD))
+        ):
+            raise sqlite.busy()
+        yield last
 
-    def _find_writers(self) -> None:
-        self._opened = False
-        self._opens.discard_events()
-        self.writers = writers.below(self._record.facts["root"])
-        self._suspects.update(self._written_silently())
-        new = self._mappable() - self._polled.keys()
-        self._suspects.update(path for path in new if path in self._record.marks)
-
-    def _poll_writers(self, files: dict[str, list[int]]) -> None:
-        """Each is polled against a mark that has been judged, so that no write falls between the two."""
-        polled = {}
-        for path in self._mappable():
-            if path in files:
-                polled[path] = files[path]
-            elif path in self._polled and path not in self._suspects:
-                polled[path] = self._polled[path]
-            elif path in self._record.marks and self._mark(path):
-                polled[path] = self._record.marks[path]
-        outlast_tick(files[path] for path in files.keys() & polled.keys())
-        for path in files.keys() & polled.keys():
-            if not path.endswith(sqlite.COMPANIONS):
-                # Through a map, only the first write to a page since it was saved changes the file's time.
-                with contextlib.suppress(OSError), open(f"{self._root}/{path}", "rb") as file:
-                    os.fdatasync(file)
-        self._polled = polled
-
-    def _fold_journals(self, files: dict[str, list[int]]) -> list[str]:
-        """A journal is no file of its own, but a write-ahead log changes its database. Returns the logs that do."""
-        logs = []
-        for path in list(files):
-            if full := sqlite.database_of(f"{self._root}/{path}"):
-                database, found = full[len(self._root) + 1 :], files.pop(path)
-                if path.endswith(sqlite.WAL) and found[0] and (now := self._mark(database)):
-                    files[database] = now
-                    logs.append(path)
-        return logs
-
-    def _read_events(self) -> None:
-        everything = self.blind
-        for folder, name, mask in self._inotify.events():
-            path = folder + name
-            if mask & linux.OVERFLOW:
-                everything = True
-            elif mask & (linux.DELETE | linux.MOVED_FROM):
-                self.dismiss(path)
-            elif name and (mask & (linux.CREATE | linux.MOVED_TO) or not mask & linux.IS_FOLDER):
-                self._suspects.add(path)
-        if everything:
-            self.suspect_all()
+    def close(self) -> None:
+        self.tree.close()
+        self._opens.close()

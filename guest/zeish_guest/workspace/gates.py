@@ -1,7 +1,7 @@
 """Folders whose entries are still on the host.
 
 Even placeholders take too long for 50,000 files, and fanotify can't hold a lookup. So an empty FUSE
-filesystem stands on such a folder, and holds whoever looks inside. Once the folder is full the gate is
+filesystem stands on such a folder, and holds whoever looks at it. Once the folder is full the gate is
 unmounted and answers ESTALE, on which Linux walks the path again and finds the real files.
 """
 
@@ -11,18 +11,15 @@ import contextlib
 import errno
 import functools
 import os
-import stat
 import struct
 import threading
-import time
 
 from zeish_guest import linux
 from zeish_guest.workspace.waiters import Waiter, waiters
 
 _REQUEST = struct.Struct("IIQQIII")  # length, opcode, unique, node, uid, gid, pid
-_GETATTR, _STATFS, _INIT = 3, 17, 26
+_INIT = 26
 _UNANSWERED = (2, 36, 42)  # forget, interrupt, batch forget
-_UNSUPPORTED = (22, 23, 52)  # getxattr, listxattr and statx, which `ls -l` asks of the folder itself
 _DETACH = 2
 
 
@@ -66,19 +63,12 @@ class Gate:
     def _handle(self, opcode: int, unique: int, pid: int) -> None:
         if opcode == _INIT:
             self._reply(unique, 0, struct.pack("IIIIHHI40x", 7, 31, 0, 0, 0, 0, 4096))
-        elif opcode == _GETATTR:
-            times, mode = [int(time.time())] * 3, stat.S_IFDIR | 0o755
-            self._reply(unique, 0, struct.pack("16x6Q12xII20x", 1, 4096, 8, *times, mode, 1))
-        elif opcode == _STATFS:
-            self._reply(unique, 0, bytes(80))
-        elif opcode in _UNSUPPORTED:
-            self._reply(unique, errno.ENOSYS)
         elif opcode not in _UNANSWERED:
             with self._lock:
                 if self._lifted:
                     self._send_back(unique, 0)
                 else:
-                    waiters.add(Waiter(self._key, "", pid, functools.partial(self._send_back, unique)))
+                    waiters.add(Waiter(self._key, [], pid, functools.partial(self._send_back, unique)))
 
     def _send_back(self, unique: int, error: int) -> None:
         self._reply(unique, error or errno.ESTALE)

@@ -9,9 +9,12 @@ import functools
 import os
 import struct
 import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from zeish_guest import linux
-from zeish_guest.workspace.record import BARE, FOLDER, Record
+from zeish_guest.workspace.changes import Changes
+from zeish_guest.workspace.record import BARE, CTIME, MTIME, SIZE, Record, Stamp
 from zeish_guest.workspace.waiters import Waiter, waiters
 
 _INIT = 0x1 | 0x4 | 0x10 | 0x20  # close on exec, permission events, unlimited queue, unlimited marks
@@ -24,18 +27,20 @@ _EVENT = struct.Struct("IBBHQii")
 class Placeholders:
     """Each has a second name in a folder of ours, by which it is found wherever the user has moved it."""
 
-    def __init__(self, record: Record, lock: threading.RLock) -> None:
-        self._record = record
-        self._lock = lock
-        for key in list(record.placeholders):
-            try:
-                self._mark(_ADD, self.path(key))
-            except FileNotFoundError:
-                record.set("placeholders", key, None)
+    def __init__(self, record: Record, folder: str, lock: threading.RLock) -> None:
+        self._record, self._folder, self._lock = record, folder, lock
+        self._filling: dict[str, os.stat_result] = {}
 
-    @staticmethod
-    def path(key: str) -> str:
-        return f"{BARE}{FOLDER}/{key}"
+    def _path(self, key: str) -> str:
+        return f"{self._folder}/{key}"
+
+    def stand_in(self, inode: int, stamp: Stamp) -> Stamp:
+        """A file's stamp, without what our own second name and a fill under way do to a placeholder's."""
+        if before := self._filling.get(str(inode)):
+            stamp[SIZE], stamp[MTIME] = before.st_size, before.st_mtime_ns
+        if str(inode) in self._record.placeholders:
+            stamp[CTIME] = 0
+        return stamp
 
     @functools.cached_property
     def _group(self) -> int:
@@ -47,21 +52,51 @@ class Placeholders:
     def _mark(self, action: int, path: str) -> None:
         linux.call("fanotify_mark", self._group, action, ctypes.c_uint64(_OPEN_PERM), -1, path)
 
-    def adopt(self, made: str, inode: int, source: str, path: str, mtime: int) -> str:
-        """Guard a sparse file that has been made in our folder. Returns its name there."""
-        key = str(inode)
-        os.rename(made, self.path(key))
-        self._mark(_ADD, self.path(key))
-        self._record.set("placeholders", key, [source, path, mtime])
-        return self.path(key)
+    @contextlib.contextmanager
+    def made(self, full: str, step: dict[str, Any]) -> Iterator[str]:
+        """Where to make the sparse file, which is guarded before it gets its name in the tree."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path("new"))
+        yield self._path("new")
+        os.rename(self._path("new"), self._path(key := str(os.lstat(self._path("new")).st_ino)))
+        self._mark(_ADD, self._path(key))
+        self._record.set("placeholders", key, [step["path"], step["version"], step["size"]])
+        os.link(self._path(key), full)
+
+    def fill(self, key: str, pieces: Iterable[memoryview], changes: Changes) -> None:
+        """It keeps what a program has done to the file without opening it. After a failure it is a placeholder."""
+        with self._lock:
+            if not (row := self._record.placeholders.get(key)):
+                return
+            if (before := os.lstat(self._path(key))).st_nlink < 2 and not waiters.wanted(key):
+                return self.drop(key)
+            self._filling[key], is_whole = before, False
+        try:
+            with open(self._path(key), "r+b") as file:
+                file.writelines(pieces)
+                file.truncate(file.tell() if before.st_size == row[2] else before.st_size)
+            is_whole = True
+        finally:
+            with self._lock:
+                path = self._record.placeholders[key][0]
+                is_clean = path in self._record.base and changes.stamp(path) == changes.agreed(path)
+                os.utime(self._path(key), ns=(before.st_atime_ns, before.st_mtime_ns))
+                del self._filling[key]
+                if is_whole:
+                    self.drop(key)
+                    if is_clean:
+                        changes.tree.suspect(path)
+                        changes.agree(path, self._record.base[path][0], changes.stamp(path))
+                        changes.look(for_writers=False)
+                self._record.save()
 
     def drop(self, key: str, error: int = 0) -> None:
         with self._lock:
             if key in self._record.placeholders:
                 self._record.set("placeholders", key, None)
                 with contextlib.suppress(FileNotFoundError):
-                    self._mark(_REMOVE, self.path(key))
-                    os.unlink(self.path(key))
+                    self._mark(_REMOVE, self._path(key))
+                    os.unlink(self._path(key))
             waiters.release(key, error)
 
     def _listen(self, group: int) -> None:
@@ -74,7 +109,7 @@ class Placeholders:
                 key, answer = str(os.fstat(fd).st_ino), functools.partial(self._answer, fd)
                 with self._lock:
                     if placeholder := self._record.placeholders.get(key):
-                        waiters.add(Waiter(key, placeholder[0], pid, answer))
+                        waiters.add(Waiter(key, placeholder[:2], pid, answer))
                     else:
                         answer(0)
 

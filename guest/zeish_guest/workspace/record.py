@@ -1,12 +1,10 @@
-"""What the host has given and taken. It lies on the disk, so it rewinds with a restore and outlives a boot."""
+"""The base: what the host and this machine last agreed on. It lies on the disk, so a snapshot carries it."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
-import time
-from collections.abc import Iterable
 from typing import Any
 
 from zeish_guest import local
@@ -14,45 +12,37 @@ from zeish_guest import local
 BARE = f"{local.RUN}/bare"
 """The root filesystem again, where no gate stands and opening a placeholder doesn't wait."""
 FOLDER = "/var/lib/zeish/workspace"
-JOURNAL = f"{FOLDER}/journal-1"
-_TICK = 10_000_000
+Stamp = list[Any]
+"""What differs once an entry has changed: its mode, size, mtime, ctime and inode, and a link's target or a log."""
+MODE, SIZE, MTIME, CTIME, INODE, WORD = range(6)
+_TABLES = ("facts", "base", "placeholders", "gates")
 
 
-def mark(status: os.stat_result) -> list[int]:
-    """What differs once a file has been changed."""
-    return [status.st_size, status.st_mtime_ns, status.st_ino]
-
-
-def outlast_tick(marks: Iterable[list[int]]) -> None:
-    """Files' times come from a coarse clock. After this, any write to one of these changes its mark."""
-    now = time.time_ns()
-    if recent := [mtime for _, mtime, _ in marks if now - _TICK < mtime <= now]:
-        time.sleep((max(recent) + _TICK - now) / 1e9)
+def read(journal: str) -> dict[str, dict[str, Any]]:
+    """A journal has a line of JSON for each batch of changes to its tables. None removes a key."""
+    tables: dict[str, dict[str, Any]] = {}
+    with contextlib.suppress(FileNotFoundError), open(journal, "rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # cut short by a crash or a full disk
+                for table, rows in json.loads(line).items():
+                    tables.setdefault(table, {}).update(rows)
+    return {table: {k: v for k, v in rows.items() if v is not None} for table, rows in tables.items()}
 
 
 class Record:
-    """Tables in memory, and a journal with a line of JSON for each batch of changes to them."""
-
-    def __init__(self) -> None:
-        self.facts: dict[str, Any] = {}
-        """`root`, and `born`: the host's time when its kernel began."""
-        self.versions: dict[str, str] = {}
-        """By path from the root: the host's word for what it had."""
-        self.marks: dict[str, list[int]] = {}
-        """By path: the file as it was when it last came in or went out."""
-        self.placeholders: dict[str, list[Any]] = {}
-        """By inode number: the source on the host, the path and the time of last change."""
-        self.gates: dict[str, bool] = {}
-        self.unsent: dict[str, bool] = {}
-        """The files that had changed, and hadn't gone out, when this machine was copied from a snapshot."""
+    def __init__(self, folder: str = FOLDER) -> None:
+        self._journal = f"{folder}/journal-2"
+        tables = read(self._journal)
+        self.facts: dict[str, Any] = tables.get("facts", {})
+        """`root`; `born`, the host's time when it got that; and the host's own words for when they last agreed."""
+        self.base: dict[str, list[Any]] = tables.get("base", {})
+        """By path from the root: the host's version, and the stamp here. Either may stand for no entry."""
+        self.placeholders: dict[str, list[Any]] = tables.get("placeholders", {})
+        """By inode number: the path, the version and the size of the host's file."""
+        self.gates: dict[str, bool] = tables.get("gates", {})
         self._unsaved: dict[str, dict[str, Any]] = {}
-        with contextlib.suppress(FileNotFoundError), open(JOURNAL, "rb") as journal:
-            for line in journal:
-                with contextlib.suppress(ValueError):  # cut short by a crash or a full disk
-                    for table, rows in json.loads(line).items():
-                        for key, value in rows.items():
-                            self.set(table, key, value)
-        self._unsaved = {}
+        self._rows = 0
+        self._unflushed = False
 
     def set(self, table: str, key: str, value: Any) -> None:
         """None removes the key."""
@@ -64,8 +54,23 @@ class Record:
 
     def save(self) -> None:
         """On a full disk the changes wait for the next call."""
-        if self._unsaved:
-            with contextlib.suppress(OSError):
-                with open(JOURNAL, "a") as journal:
+        if not self._unsaved:
+            return
+        with contextlib.suppress(OSError):
+            self._rows += sum(map(len, self._unsaved.values()))
+            if self._rows > 3 * len(self.base) + 10_000:
+                with open(f"{self._journal}.new", "w") as journal:
+                    journal.write(json.dumps({table: getattr(self, table) for table in _TABLES}))
+                os.replace(journal.name, self._journal)
+                self._rows = 0
+            else:
+                with open(self._journal, "a") as journal:
                     journal.write(f"\n{json.dumps(self._unsaved)}")
-                self._unsaved = {}
+            self._unsaved, self._unflushed = {}, True
+
+    def flush(self) -> None:
+        """A disk that outlives its machine should have a base that is as new as its names."""
+        if self._unflushed:
+            self._unflushed = False
+            with contextlib.suppress(OSError), open(self._journal, "rb") as journal:
+                os.fdatasync(journal)

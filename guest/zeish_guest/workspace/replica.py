@@ -1,246 +1,237 @@
-"""Writes what the host sends into the guest's tree."""
+"""Writes what the host sends into the guest's tree. It replaces nothing that has changed here."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import glob
-import itertools
 import os
+import shutil
+import stat
+import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from zeish_guest import linux
-from zeish_guest.sandboxd import processes
-from zeish_guest.sandboxd.calls import Refused
-from zeish_guest.workspace import sqlite
-from zeish_guest.workspace.changes import Changes
+from zeish_guest.workspace import content, sqlite
+from zeish_guest.workspace.changes import UNKNOWN, Changes
+from zeish_guest.workspace.content import Patch
 from zeish_guest.workspace.gates import Gate
-from zeish_guest.workspace.offer import Offer
 from zeish_guest.workspace.placeholders import Placeholders
-from zeish_guest.workspace.record import BARE, FOLDER, Record, mark
-from zeish_guest.workspace.waiters import waiters
+from zeish_guest.workspace.record import INODE, MODE, SIZE, Record, Stamp
+from zeish_guest.workspace.tree import CACHES, join, parent
 
-_BIND = 0x1000
+Step = dict[str, Any]
 
 
 class Replica:
-    """Hold `lock` around every method but `fill`."""
+    """Hold `lock` around every method."""
 
-    def __init__(self) -> None:
-        os.mkdir(BARE)
-        linux.call("mount", "/", BARE, None, _BIND, None)
-        os.makedirs(FOLDER, exist_ok=True)
+    changes: Changes
+
+    def __init__(self, bare: str, folder: str, owner: tuple[int, int]) -> None:
+        """`bare` is put before each path, and `folder` is for its own files."""
+        self.bare, self.scratch, self._owner = bare, bare + folder, owner
+        os.makedirs(self.scratch, exist_ok=True)
         self.lock = threading.RLock()
-        self.record = Record()
-        self.placeholders = Placeholders(self.record, self.lock)
-        self._owner = processes.identify(processes.defaults.user)[:2]
-        self._gates: dict[str, Gate] = {}
-        self._behind_gates: dict[str, set[str]] = {}
-        self.offer = Offer("/", {})
-        self.last_found: dict[str, list[int]] = {}
-        """The changes that the host last heard of."""
-        if self.record.facts:
-            self._resume()
-
-    def close(self) -> None:
-        """For one that has never begun. Left there, its mount would show `find /` every file twice."""
-        linux.call("umount", BARE)
-        os.rmdir(BARE)
+        self.record = Record(folder)
+        self.placeholders = Placeholders(self.record, self.scratch, self.lock)
+        self.gates: dict[str, Gate] = {}
+        self.booted = False
+        """Its disk may have lost the last that was written to it."""
 
     @property
     def root(self) -> str:
         return str(self.record.facts["root"])
 
-    def _resume(self) -> None:
-        """After a boot."""
-        self.changes = Changes(self.record)
-        for path, now in self.changes.find(reporting=False)[0].items():
-            # A crash kept this file's time but not its content, which must not pass for the user's edit.
-            if (known := self.record.marks.get(path)) and known[0] != now[0] and known[1:] == now[1:]:
-                os.unlink(f"{BARE}{self.root}/{path}")
-                self.record.set("versions", path, None)
-        for path in list(self.record.gates):
-            with contextlib.suppress(OSError):
-                self._gates[path] = Gate(f"{self.root}/{path}", f"{path}/")
+    def open_tree(self) -> None:
+        self._make_folder(self.bare + self.root)
+        self.changes = Changes(self.record, self.bare + self.root, self.placeholders.stand_in)
+        self.changes.look()
+        for path in self.record.base:
+            self.changes.judge(path)
 
     def begin(self, root: str, born: int) -> None:
-        for path in list(self.record.gates):
-            self.lift(path)
-        for table in ("versions", "marks", "unsent"):
-            for path in list(getattr(self.record, table)):
-                self.record.set(table, path, None)
+        """What lies there already is the image's, and stays in the machine."""
+        if self.record.facts:
+            for path in list(self.gates):
+                self.lift(path)
+            self.changes.close()
+        for table in ("base", "facts"):
+            for key in list(getattr(self.record, table)):
+                self.record.set(table, key, None)
         self.record.set("facts", "root", root)
         self.record.set("facts", "born", born)
-        self._make_folder(BARE + root)
-        self.changes = Changes(self.record)
-        self.accept_changes(unsent=False)
-
-    def accept_changes(self, *, unsent: bool) -> None:
-        """Take the files as they are for old ones, so that only later writes go out."""
-        for path, now in self.changes.find()[0].items():
-            self.record.set("marks", path, now)
-            if unsent:
-                self.record.set("unsent", path, True)
-            with contextlib.suppress(OSError):
-                log = path + sqlite.WAL
-                self.record.set("marks", log, mark(os.lstat(f"{BARE}{self.root}/{log}")))
+        self.open_tree()
+        for path, stamp in self.changes.tree.entries.items():
+            self.changes.agree(path, "", stamp)
         self.record.save()
 
-    def apply(self, steps: list[dict[str, Any]], blobs: list[bytes], gate: str | None) -> dict[str, str]:
-        """Returns the paths that failed, each with its reason. `gate` is the folder being filled, if any."""
-        failed, contents = {}, iter(blobs)
-        top, cut = BARE + self.root, 0
-        if gate in self._gates:
-            top, cut = BARE + self._gates[gate].folder, len(gate) + 1
-        for step in steps:
-            path, content = step["path"], next(contents) if step["op"] == "file" else b""
+    def agree(self, args: dict[str, Any]) -> None:
+        """Give paths their `versions`: as they were `listed`, as they are in the base, or to go out `again`."""
+        changes = self.changes
+        for path, version in args["versions"].items():
+            stamp = changes.agreed(path)
+            if args["as"] == "again":
+                stamp = UNKNOWN
+            elif args["as"] == "listed":
+                stamp = changes.listed.pop(path, stamp)
+                if "." in version and stamp and str(stamp[INODE]) in self.record.placeholders:
+                    self.record.set("placeholders", str(stamp[INODE]), [path, version, stamp[SIZE]])
+            changes.agree(path, version, stamp)
+        for name, value in args["facts"].items():
+            self.record.set("facts", name, value)
+        self.record.save()
+
+    def apply(self, steps: Iterable[tuple[Step, Patch]], gate: str | None = None) -> dict[str, str]:
+        """Returns the paths that failed, each with its reason, or none if it is in use. `gate` is being filled."""
+        failed, top, cut = {}, self.bare + self.root, 0
+        if gate in self.gates:
+            top, cut = self.bare + self.gates[gate].folder, len(gate) + 1
+        for step, patch in steps:
+            path = step["path"]
             try:
-                self._step(step, f"{top}/{path[cut:]}", content, gate)
+                self.changes.agree(path, step["version"], self._step(step, f"{top}/{path[cut:]}", patch))
             except OSError as error:
-                failed[path] = error.strerror or str(error)
+                failed[path] = "" if error.errno in (errno.EBUSY, errno.ENOTEMPTY) else str(error.strerror)
+        self.changes.look(for_writers=False)
         self.record.save()
         return failed
 
-    def _step(self, step: dict[str, Any], full: str, content: bytes, gate: str | None) -> None:
-        op, path, record = step["op"], step["path"], self.record
-        if path in record.unsent:
-            record.set("unsent", path, None)
-        if op in ("folder", "gate"):
-            self._make_folder(full)
-            if gate:  # watched later, or each file that follows would have to be looked at again
-                self._behind_gates.setdefault(gate, set()).add(path)
-            elif op == "folder":
-                self.changes.watch(path)
-            elif path not in self._gates:
-                self._gates[path] = Gate(f"{self.root}/{path}", f"{path}/")
-                record.set("gates", path, True)
-        elif op == "dismiss":
-            self.changes.dismiss(path)
-        elif op == "taken":
-            for original, taken in self.offer.originals.get(path, {path: step["mark"]}).items():
-                record.set("marks", original, taken)
-            record.set("versions", path, step["version"])
-        elif path.endswith(sqlite.COMPANIONS) and path.rpartition("-")[0] in self.changes.writers:
-            # The host's journal is of the host's copy, and would wreck the database that is open here.
-            record.set("versions", path, step.get("version"))
-        elif op == "remove":
-            self._clear(path, full, replacing=False)
-            record.set("marks", path, None)
-            record.set("versions", path, None)
-        elif op == "remove folder":
-            with contextlib.suppress(OSError):  # it holds files of the guest's own
-                os.rmdir(full)
+    def _step(self, step: Step, full: str, patch: Patch) -> Stamp | None:
+        op, path, changes = step["op"], step["path"], self.changes
+        now = changes.stamp(path, full)
+        if op == "append":
+            return self._append(step, full, patch)
+        if op in ("folder", "gate") and now and stat.S_ISDIR(now[MODE]):
+            os.chmod(full, step["mode"])
+            return changes.stamp(path, full)
+        if now != changes.agreed(path):
+            raise sqlite.busy()
+        is_database = bool(now and stat.S_ISREG(now[MODE]) and sqlite.is_database(full))
+        if op == "file" and now and self.keeps_file(path, step["same"]):
+            self._overwrite(step, full, patch, is_database)
+        elif op == "file" and step.get("patch"):
+            raise sqlite.busy()
         else:
+            self._replace(step, full, patch, now)
+        if now and path.endswith(
+            ".py"
+        ):  # Python trusts its cache if the size and the whole second are the same
+            folder, name = map(glob.escape, os.path.split(full[:-3]))
+            for cached in glob.glob(f"{folder}/__pycache__/{name}.*.pyc"):
+                os.unlink(cached)
+        return changes.stamp(path, full)
+
+    def keeps_file(self, path: str, same: bool) -> bool:
+        """Whether new content goes into the file that is there: it did on the host, or a program writes to this."""
+        stamp = self.changes.agreed(path)
+        has_content = (
+            stamp and stat.S_ISREG(stamp[MODE]) and str(stamp[INODE]) not in self.record.placeholders
+        )
+        return bool(has_content and (same or path in self.changes.writers))
+
+    def _overwrite(self, step: Step, full: str, patch: Patch, is_database: bool) -> None:
+        is_open = step["path"] in self.changes.writers
+        if is_database and (is_open or sqlite.journals_of(full)):
+            with tempfile.TemporaryDirectory(dir=self.scratch) as folder, open(f"{folder}/db", "w+b") as new:
+                if step.get("patch"):
+                    shutil.copyfile(full, new.name)
+                patch.write_to(new.fileno())
+                sqlite.overwrite(full, new.name)
+        elif is_open and content.is_locked(full):
+            raise sqlite.busy()
+        else:
+            with open(full, "r+b") as file:
+                patch.write_to(file.fileno())
+        os.chmod(full, step["mode"])
+        os.utime(full, ns=(step["mtime"], step["mtime"]))
+
+    def _append(self, step: Step, full: str, patch: Patch) -> Stamp:
+        """Both sides have added to a log that is open here. The host's lines go after this machine's."""
+        if step["path"] not in self.changes.writers:
+            raise sqlite.busy()
+        with open(full, "a+b") as file:
+            file.seek(0)
+            if content.sums(file, step["size"]) != step["sums"]:
+                raise sqlite.busy()
+            file.write(step["text"].encode(errors="surrogateescape"))
+        return [*(self.changes.agreed(step["path"]) or UNKNOWN)[:-1], "appended"]
+
+    def _replace(self, step: Step, full: str, patch: Patch, now: Stamp | None) -> None:
+        op, path = step["op"], step["path"]
+        if now and stat.S_ISDIR(now[MODE]):
+            self.lift(path)
+            for cache in CACHES:
+                shutil.rmtree(f"{full}/{cache}", ignore_errors=True)
+            os.rmdir(full)
+        elif now:
+            for journal in sqlite.journals_of(full) if stat.S_ISREG(now[MODE]) else ():
+                os.unlink(journal)
+            if op in ("remove", "folder", "gate"):
+                os.unlink(full)
+        if op in ("folder", "gate"):
+            os.mkdir(full)
+            self._finish(full, step)
+            if op == "gate":
+                self.gates[path] = Gate(f"{self.root}/{path}", f"{path}/")
+                self.record.set("gates", path, True)
+        elif op == "move":
+            source = join(self.bare + self.root, step["from"])
+            if self.changes.stamp(step["from"]) != self.changes.agreed(step["from"]):
+                raise sqlite.busy()
+            for end in ("", *(journal[len(source) :] for journal in sqlite.journals_of(source))):
+                os.rename(source + end, full + end)
+            self.changes.agree(step["from"], "", None)
+            if row := self.record.placeholders.get(key := str(os.lstat(full).st_ino)):
+                self.record.set("placeholders", key, [path, step["version"], row[2]])
+        elif op != "remove":
+            with self._made(full, replacing=bool(now)) as made:
+                self._create(step, made, patch)
+
+    @contextlib.contextmanager
+    def _made(self, full: str, *, replacing: bool) -> Iterator[str]:
+        """A name for a new entry. One that replaces another does so in one step."""
+        made = f"{parent(full)}/.zeish-new" if replacing else full
+        try:
+            yield made
+            if replacing:
+                os.rename(made, full)
+        except OSError as error:
+            if error.errno == errno.EEXIST and not replacing:
+                raise sqlite.busy() from None
+            with contextlib.suppress(OSError):
+                os.unlink(made)
+            raise
+
+    def _create(self, step: Step, full: str, patch: Patch) -> None:
+        if step["op"] == "link":
+            return os.symlink(step["target"], full)
+        is_placeholder = step["op"] == "placeholder"
+        with self.placeholders.made(full, step) if is_placeholder else contextlib.nullcontext(full) as made:
+            fd = os.open(made, os.O_WRONLY | os.O_CREAT | os.O_EXCL, step["mode"])
             try:
-                status = self._create(step, full, content)
-            except FileExistsError:
-                self._clear(path, full, replacing=True)
-                status = self._create(step, full, content)
-            except FileNotFoundError:
-                self._make_folder(os.path.dirname(full))
-                status = self._create(step, full, content)
-            record.set("marks", path, mark(status))
-            record.set("versions", path, step["version"])
+                patch.size = step["size"] if is_placeholder else patch.size
+                patch.write_to(fd)
+                self._finish(fd, step)
+                os.utime(fd, ns=(step["mtime"], step["mtime"]))
+            finally:
+                os.close(fd)
+
+    def _finish(self, file: str | int, step: Step) -> None:
+        if isinstance(file, str) or step["mode"] & 0o022:
+            os.chmod(file, step["mode"])
+        if self._owner != (0, 0):
+            os.chown(file, *self._owner)
 
     def _make_folder(self, full: str) -> None:
         if not os.path.isdir(full):
             self._make_folder(os.path.dirname(full))
             os.mkdir(full)
-            os.chown(full, *self._owner)
-
-    def _create(self, step: dict[str, Any], full: str, content: bytes) -> os.stat_result:
-        if step["op"] == "link":
-            os.symlink(step["target"], full)
-            return os.lstat(full)
-        if step["op"] == "file":
-            return self._write(full, step, content)
-        made = self.placeholders.path("new")
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(made)
-        status = self._write(made, step, b"")
-        made = self.placeholders.adopt(made, status.st_ino, step["source"], step["path"], step["mtime"])
-        try:
-            os.link(made, full)
-        except OSError:
-            self.placeholders.drop(str(status.st_ino))
-            raise
-        return status
-
-    def _write(self, full: str, step: dict[str, Any], content: bytes) -> os.stat_result:
-        fd = os.open(full, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if step["executable"] else 0o644)
-        try:
-            if step["op"] == "placeholder":
-                os.ftruncate(fd, step["size"])
-            while content:
-                content = content[os.write(fd, content) :]
-            if self._owner[0]:
-                os.fchown(fd, *self._owner)
-            os.utime(fd, ns=(step["mtime"], step["mtime"]))
-            return os.fstat(fd)
-        except OSError:
-            os.unlink(full)
-            raise
-        finally:
-            os.close(fd)
-
-    def _clear(self, path: str, full: str, *, replacing: bool) -> None:
-        """Take a file away. One with changes that the host lacks stays, under another name if it must."""
-        try:
-            status = os.lstat(full)
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        stem, suffix = os.path.splitext(full)
-        # An open database's journals go with it, or SQLite would apply them to the file that takes its place.
-        is_open = path in self.changes.writers
-        ends = ["", *(end for end in sqlite.COMPANIONS if is_open and os.path.lexists(full + end))]
-        log = os.lstat(full + sqlite.WAL) if sqlite.WAL in ends else None
-        logged = log and log.st_size and self.changes.differs(path + sqlite.WAL, log)
-        if not (logged or self.changes.differs(path, status)):
-            for end in ends:
-                os.unlink(full + end)
-        elif replacing:
-            names = (f"{stem}.guest-{number}{suffix}" for number in itertools.count(1))
-            name = next(name for name in names if not os.path.lexists(name))
-            for end in ends:
-                os.rename(full + end, name + end)
-        if suffix == ".py":
-            # Python trusts its cache if the size and the whole second are the same.
-            folder, name = map(glob.escape, os.path.split(stem))
-            for cached in glob.glob(f"{folder}/__pycache__/{name}.*.pyc"):
-                os.unlink(cached)
+            self._finish(full, {"mode": 0o755})
 
     def lift(self, path: str) -> None:
-        # The events of the folder's own making are spent now, while they can't start a walk of it.
-        self.changes.find(reporting=False)
-        for folder in (path, *self._behind_gates.pop(path, ())):
-            self.changes.watch(folder)
-        if gate := self._gates.pop(path, None):
-            if gate.folder != f"{self.root}/{path}":
-                self.changes.suspect_all()
+        if gate := self.gates.pop(path, None):
             gate.lift()
-        self.record.set("gates", path, None)
-        self.record.save()
-
-    def fill(self, key: str, pieces: Iterable[memoryview]) -> None:
-        """Give a placeholder its content. After a failure it is still a placeholder."""
-        with self.lock:
-            if key not in self.record.placeholders:
-                return
-            _, path, mtime = self.record.placeholders[key]
-            fd = os.open(self.placeholders.path(key), os.O_WRONLY)
-        with open(fd, "wb") as file:
-            if os.fstat(fd).st_nlink < 2 and not waiters.wanted(key):
-                self.placeholders.drop(key, errno.ENOENT)
-                raise Refused("The file has been deleted.", "FileNotFoundError")
-            for piece in pieces:
-                file.write(piece)
-            file.truncate()
-            os.utime(fd, ns=(mtime, mtime))
-            status = os.fstat(fd)
-        with self.lock:
-            if self.record.marks.get(path, [0])[-1] == status.st_ino:
-                self.record.set("marks", path, mark(status))
-            self.placeholders.drop(key)
+            self.record.set("gates", path, None)
             self.record.save()

@@ -1,28 +1,34 @@
-"""SQLite's databases, whose content is spread over a file and its journal while they are open, or after a crash."""
+"""SQLite's databases. One that is open, or has crashed, lies in a file and its journal, and crosses as one file."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
+import errno
 import os
 import shutil
-import struct
+import tempfile
+from collections.abc import Iterator
 
 WAL, ROLLBACK = "-wal", "-journal"
-COMPANIONS = (WAL, ROLLBACK, "-shm")
+JOURNALS = (WAL, ROLLBACK, "-shm")
 SMALLEST_PAGE = 512
 _MAGIC = b"SQLite format 3\0"
-_LOCK = struct.Struct("hhqqi4x")
-_SHARED_BYTES = 0x40000002, 510
+_BUSY_OR_LOCKED = 5, 6
 
 
-class Busy(Exception):
-    """The files hold no one state of the database just now."""
+def busy() -> OSError:
+    """The error of a file that holds no one state just now, or must not be written to."""
+    return OSError(errno.EBUSY, "it is in use")
+
+
+def without_waiting(path: str, flags: int) -> int:
+    """An opener for what may be a pipe by now."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def _start(path: str) -> bytes | None:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+        with open(path, "rb", buffering=0, opener=without_waiting) as file:
             return file.read(len(_MAGIC))
     except OSError:
         return None
@@ -34,47 +40,57 @@ def is_database(path: str) -> bool:
     return start == _MAGIC or (start == b"" and os.path.exists(path + ROLLBACK))
 
 
-def database_of(path: str) -> str | None:
-    """If this is the journal or the shared memory of a database, that one's path."""
-    if path.endswith(COMPANIONS) and is_database(database := path.rpartition("-")[0]):
-        return database
-    return None
+def database_of(journal: str) -> str | None:
+    return path if journal.endswith(JOURNALS) and is_database(path := journal.rpartition("-")[0]) else None
 
 
-def is_whole(path: str) -> bool:
-    """Whether the file alone holds all that is committed, and nothing else. Raises `Busy`."""
-    if (log := _start(path + WAL)) is not None:
-        return not log
-    journal = _start(path + ROLLBACK)
-    # SQLite gives a journal its header before it writes to the database, and clears it to commit.
-    hot = bool(journal and journal[0])
-    if (hot or journal is None) and _is_locked(path):
-        raise Busy
-    return not hot
+def journals_of(path: str) -> list[str]:
+    return [path + end for end in JOURNALS if os.path.lexists(path + end)] if is_database(path) else []
 
 
-def _is_locked(path: str) -> bool:
-    with open(path, "rb") as file:
-        found = fcntl.fcntl(file, fcntl.F_GETLK, _LOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, *_SHARED_BYTES, 0))
-    return bool(_LOCK.unpack(found)[0] != fcntl.F_UNLCK)
+def log_word(log: os.stat_result | None) -> str:
+    """What changes with a write-ahead log. A reader leaves an empty one."""
+    return f"{log.st_size:x}-{log.st_mtime_ns:x}" if log and log.st_size else ""
 
 
-def copy_whole(path: str, to: str) -> bool:
-    """Have SQLite recover a copy, as opening the original would take locks from the user's code.
+@contextlib.contextmanager
+def whole(path: str, scratch: str) -> Iterator[str]:
+    """A file that has all that is committed, and nothing else. The caller checks that `path` hasn't changed since.
 
-    Returns whether it could. The caller must check that the originals haven't changed meanwhile.
+    SQLite recovers a copy, as opening the original could change it. A journal gets its header before the
+    database is written to, and loses it at the commit.
     """
-    try:
-        import sqlite3
-    except ImportError:
-        return False
-    try:
-        shutil.copyfile(path, to)
-        for suffix in (WAL, ROLLBACK):
+    if not (_start(path + WAL) or (_start(path + ROLLBACK) or b"\0")[0]):
+        yield path
+        return
+    import sqlite3
+
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for end in ("", WAL, ROLLBACK):
             with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(path + suffix, to + suffix)
-        with contextlib.closing(sqlite3.connect(to)) as copy:
-            copy.execute("PRAGMA schema_version").fetchall()
-    except (OSError, sqlite3.Error):
-        return False
-    return not (_start(to + WAL) or _start(to + ROLLBACK))
+                shutil.copyfile(path + end, f"{folder}/db{end}")
+        try:
+            with contextlib.closing(sqlite3.connect(f"{folder}/db")) as copy:
+                copy.execute("PRAGMA schema_version").fetchall()
+        except sqlite3.Error:
+            raise busy() from None
+        yield f"{folder}/db"
+
+
+def overwrite(path: str, source: str) -> None:
+    """Give a database another's content in one transaction, which its open connections then see."""
+    import sqlite3
+
+    def give_up_if_locked(status: int, left: int, pages: int) -> None:
+        if status in _BUSY_OR_LOCKED:
+            raise busy()
+
+    try:
+        with (
+            contextlib.closing(sqlite3.connect(source)) as new,
+            contextlib.closing(sqlite3.connect(path, timeout=0.2)) as old,
+        ):
+            new.backup(old, progress=give_up_if_locked)
+            old.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or a close would count as one more change
+    except sqlite3.Error:
+        raise busy() from None

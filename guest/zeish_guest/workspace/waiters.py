@@ -15,7 +15,8 @@ from zeish_guest.sandboxd.calls import Call
 class Waiter:
     key: str
     """A placeholder's inode number, or a gate's path with a slash after it."""
-    source: str
+    source: list[str]
+    """A placeholder's path and version on the host."""
     pid: int
     answer: Callable[[int], None]
     """Lets the process go on, with an errno or 0."""

@@ -1,7 +1,8 @@
-// The side panel: a search box, the list of steps, and the selected one's actions and details.
+// The side panel: the held changes, a search box, the list of steps, and the selected one's actions and details.
 
 import { Details } from "./details.js";
 import { element } from "./dom.js";
+import { HeldList } from "./held.js";
 import { historyIcon } from "./icons.js";
 import { CommandToolbarButton, Panel, SplitPanel, Toolbar, Widget } from "./lab.js";
 import { StepList } from "./list.js";
@@ -17,6 +18,7 @@ export class HistoryPanel extends Panel {
   /** @type {Set<string> | null} */
   #found = null;
   #details;
+  #held = new HeldList();
   #split = new SplitPanel({ orientation: "vertical", spacing: 1 });
   #message = element("p", { class: "zeish-note", role: "status" });
   #search = element("input", {
@@ -55,7 +57,7 @@ export class HistoryPanel extends Panel {
       this.#search,
       this.#message,
     );
-    [new Widget({ node: head }), this.#split].forEach((widget) => this.addWidget(widget));
+    [this.#held, new Widget({ node: head }), this.#split].forEach((widget) => this.addWidget(widget));
 
     this.list.selectionChanged.connect(() => this.#draw());
     this.#search.addEventListener("input", () => this.#find());
@@ -104,6 +106,7 @@ export class HistoryPanel extends Panel {
     const timeline = this.#timeline;
     const compared = timeline?.steps.get(this.list.compared);
     this.list.compared = compared?.id ?? "";
+    this.#held.display(timeline);
     this.list.display(timeline, this.#found);
     this.#details.display(timeline, this.list.selected, compared);
     this.#message.textContent = this.#explain();

@@ -1,4 +1,4 @@
-// The status bar's item: the VMM, and the memory and the snapshot space in use.
+// The status bar's item: the VMM, the memory and the snapshot space in use, and how many changes are held.
 
 import { element } from "./dom.js";
 import { Widget } from "./lab.js";
@@ -42,7 +42,8 @@ export class Status extends Widget {
     }
     const memory = `${found.memory_used === null ? "?" : size(found.memory_used)} of ${size(found.memory)}`;
     const space = size(timeline.state.steps.reduce((sum, step) => sum + step.bytes, 0));
-    this.node.textContent = `${found.emulated ? "Emulated" : found.vmm} · memory ${memory} · snapshots ${space}`;
+    const held = timeline.held?.count ? ` · ${timeline.held.count} held` : "";
+    this.node.textContent = `${found.emulated ? "Emulated" : found.vmm} · memory ${memory} · snapshots ${space}${held}`;
     const emulated = found.emulated ? " It is emulated, which is slow and no security boundary." : "";
     this.node.title = `This kernel's machine runs on ${found.vmm_version}.${emulated} Click for its history.`;
   }

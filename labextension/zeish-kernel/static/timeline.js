@@ -33,6 +33,8 @@ export class Timeline {
   kernel = null;
   /** @type {Answers["watch"] | null} */
   state = null;
+  /** @type {Answers["held"] | null} */
+  held = null;
   /** Why there is no state. */
   problem = "";
   /** @type {Map<string, Step>} */
@@ -93,7 +95,7 @@ export class Timeline {
     const watcher = (this.#watcher = {});
     const kernel = this.notebook.sessionContext.session?.kernel;
     if (kernel !== this.kernel) {
-      this.kernel = null;
+      this.kernel = this.held = null;
       this.#take(null);
     }
     if (!kernel || !(await isOurs(kernel).catch(() => false)) || watcher !== this.#watcher) {
@@ -101,6 +103,7 @@ export class Timeline {
     }
     this.kernel = kernel;
     this.changed.emit();
+    this.#followHeld(watcher);
     for (let version; watcher === this.#watcher; await sleep(version ? PAUSE_MS : RETRY_MS)) {
       /** @type {Answers["watch"] | string} */
       const answer = await this.ask("watch", { version }).catch(cause);
@@ -108,6 +111,19 @@ export class Timeline {
       if (watcher === this.#watcher) {
         this.#take(answer);
       }
+    }
+  }
+
+  /** @param {object} watcher */
+  async #followHeld(watcher) {
+    for (let version; watcher === this.#watcher; await sleep(version ? PAUSE_MS : RETRY_MS)) {
+      /** @type {Answers["held"] | null} */
+      const held = await this.ask("held", { version }).catch(() => null);
+      if (watcher === this.#watcher && held?.version !== this.held?.version) {
+        this.held = held;
+        this.changed.emit();
+      }
+      version = held?.version;
     }
   }
 

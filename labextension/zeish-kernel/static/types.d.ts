@@ -66,7 +66,20 @@ interface Moved {
   caveat?: string;
 }
 
+interface HeldGroup {
+  id: string;
+  path: string;
+  verb: "add" | "change" | "delete";
+  why: string;
+  count: number;
+}
+
 interface Answers {
+  held: { version: string; count: number; groups: HeldGroup[]; mode: string; root: string };
+  held_diff: { text: string };
+  held_apply: object;
+  held_discard: object;
+  held_grant: object;
   watch: {
     version: string;
     steps: Step[];

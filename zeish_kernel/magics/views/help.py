@@ -21,6 +21,7 @@ MAGICS = (
     ("%%fork VAR in EXPR", "runs the cell in one clone for each item"),
     ("%vm [reset | keep]", "describes the machine, swaps it for a fresh one, or keeps its packages"),
     ("%forward PORT", "gives a link to a web server in the machine"),
+    ("%changes [--diff]", "lists the changes to the project that are held for you"),
     ("%upload PATH", "copies a file of the project in"),
     ("%download PATH", "copies a file of the machine out"),
 )

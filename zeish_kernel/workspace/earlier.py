@@ -1,0 +1,63 @@
+"""Keeps the versions that a cell or an undo has displaced, in the output folder's `_earlier/`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import shutil
+from hashlib import sha256
+
+from zeish_guest.workspace import sqlite
+from zeish_guest.workspace.tree import ancestors, name_of, parent
+from zeish_kernel.workspace import beneath
+from zeish_kernel.workspace.entries import Entry
+from zeish_kernel.workspace.layout import EARLIER, OUT
+from zeish_kernel.workspace.project import Project
+
+DAYS = 7
+
+
+def _source(project: Project, path: str, version: str) -> str:
+    folder, name = posixpath.split(f"{project.layout.out}/{EARLIER}/{project.layout.output_of(path)}")
+    stem, suffix = posixpath.splitext(name)
+    mark = sha256(f"{path}/{version}".encode(errors="surrogatepass")).hexdigest()[:12]
+    return f"{folder}/{stem[:60]}.{mark}{suffix[:20]}"
+
+
+def keep(project: Project, path: str, entry: Entry, *, stays: bool) -> None:
+    """Unless it `stays` where it is too, this moves it."""
+    root, to = project.layout.root, _source(project, path, entry.version)
+    if entry.is_file and (stays or sqlite.journals_of(str(root / entry.source))):
+        beneath.Folder(root, parent(to), create=True).close()
+        with sqlite.whole(str(root / entry.source), str(root / parent(to))) as whole:
+            shutil.copyfile(whole, root / to, follow_symlinks=False)
+    else:
+        beneath.move(root, entry.source, to)
+    project.ledger.keep(entry._replace(source=to, stamp=""))
+
+
+def find(project: Project, path: str, version: str) -> Entry | None:
+    entry = project.ledger.kept(_source(project, path, version))
+    is_there = entry and entry.version == version and os.path.lexists(project.layout.root / entry.source)
+    return entry if is_there else None
+
+
+def remove(project: Project, source: str) -> None:
+    """Delete a file of an output folder, and the folders there that it leaves empty."""
+    with (
+        contextlib.suppress(FileNotFoundError),
+        beneath.Folder(project.layout.root, parent(source)) as folder,
+    ):
+        folder.remove(name_of(source))
+    with contextlib.suppress(OSError):
+        for above in ancestors(source):
+            if name_of(above) == OUT:
+                break
+            os.rmdir(project.layout.root / above)
+
+
+def expire(project: Project) -> None:
+    for source in project.ledger.expire(DAYS * 86400, project.settings.workspace_quota):
+        with contextlib.suppress(OSError):
+            remove(project, source)

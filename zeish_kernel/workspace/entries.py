@@ -1,0 +1,88 @@
+"""What lies at a path."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from typing import NamedTuple
+
+from zeish_guest.workspace.content import Patch
+
+DELETED = 0
+"""The mode of a held deletion."""
+
+
+class Entry(NamedTuple):
+    """A file, a folder or a link."""
+
+    mode: int
+    """With its kind, and as a machine has it."""
+    size: int = 0
+    mtime: int = 0
+    target: str = ""
+    version: str = ""
+    """What a machine's base knows it by. It outlasts our own moves of the file."""
+    by: str = ""
+    """The output folder of the notebook that last wrote it, if one did."""
+    made: bool = False
+    """A guest made it, and the user hasn't touched it."""
+    why: str = ""
+    """The reason that it is held."""
+    over: str | None = None
+    """The version in the project that it was held over, if that is known."""
+    source: str = ""
+    """Where it lies on the host, from the root."""
+    stamp: str = ""
+    place: str = ""
+    """For one in an output folder: the path that it stands for."""
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+
+class Change(NamedTuple):
+    """What a path is to become. A file's content is the `patch` on top of the `basis`."""
+
+    entry: Entry | None
+    patch: Patch | None = None
+    basis: Entry | None = None
+    same: bool = False
+    """It is still the same file, so a program that has it open must see this."""
+
+
+def without_content(mode: int, target: str = "") -> Entry:
+    """A folder or a link, whose version says all of it."""
+    return Entry(mode, target=target, version=f"l{target}" if target else f"d{mode:o}" if mode else "")
+
+
+def folder_of(version: str) -> Entry | None:
+    return without_content(int(version[1:], 8)) if re.fullmatch("d40[0-7]{3}", version) else None
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """What differs once anyone has changed a file, or has put another folder in a folder's place."""
+    if stat.S_ISDIR(status.st_mode):
+        return f"d{status.st_mode:o}.{status.st_ino:x}"
+    return f"{status.st_size:x}.{status.st_mtime_ns:x}.{status.st_ctime_ns & 0xFFFFFFFF:x}.{status.st_ino:x}"
+
+
+def version_of(entry: Entry | None) -> str:
+    return entry.version if entry else ""
+
+
+def is_same_file(one: str, other: str) -> bool:
+    """Of two versions."""
+    return one.count(".") > 2 and one.split(".")[3:4] == other.split(".")[3:4]
+
+
+def grown_from(old: str, entry: Entry) -> int:
+    """The size of an earlier and shorter version of the same file, or 0."""
+    size = old.partition(".")[0]
+    is_size = is_same_file(old, entry.version) and 0 < len(size) < 16 and not size.strip("0123456789abcdef")
+    return int(size, 16) if is_size and int(size, 16) < entry.size else 0

@@ -1,0 +1,231 @@
+"""The host's side of a workspace: the project with its held changes, and every write to them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import filecmp
+import io
+import itertools
+import os
+import posixpath
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import IO
+
+from zeish_guest.workspace import content, sqlite
+from zeish_guest.workspace.tree import ancestors, within
+from zeish_kernel.workspace import beneath, earlier, kinds, policy, released
+from zeish_kernel.workspace.data_folders import DataFolders
+from zeish_kernel.workspace.entries import Change, Entry, grown_from, stamp_of, version_of
+from zeish_kernel.workspace.landing import Landing
+from zeish_kernel.workspace.layout import OUT, Layout
+from zeish_kernel.workspace.ledger import Ledger
+from zeish_kernel.workspace.parties import User
+from zeish_kernel.workspace.project import Project
+from zeish_kernel.workspace.renames import Renames
+
+_LARGEST_MERGED = 64 << 20
+
+
+@dataclass
+class Landed:
+    why: dict[str, str] = field(default_factory=dict)
+    """For each path that was written: why it is held, or ""."""
+    failed: dict[str, OSError] = field(default_factory=dict)
+    kept: list[str] = field(default_factory=list)
+
+
+class HostTree:
+    """One for each kernel. Its methods block, and need `current` around them."""
+
+    def __init__(self, user: User, layout: Layout, owner: str = "") -> None:
+        """The writes of one `owner` are those that its undos take back."""
+        self.owner, self.scratch = owner, str(user.home.folder("workspaces"))
+        self.epoch = time.time_ns()
+        """When its machine was started or restored."""
+        data = DataFolders(user)
+        elsewhere = (
+            path for path in (user.home.path.resolve(), *data.real) if path.is_relative_to(layout.root)
+        )
+        never = {path.relative_to(layout.root).as_posix() for path in elsewhere}
+        self.ledger = Ledger(user.home, layout.root)
+        self.project = Project(layout, user.settings, self.ledger, data.guest_path, never)
+        self.conflicts: dict[str, str] = {}
+        """Those that the user hasn't been told of: where the kernel's version of each path is now."""
+        self._renames = Renames(self.project, user.notebook)
+        self._home: User | None = user
+        self._spent: set[str] = set()
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[Project]:
+        with self.ledger.locked():
+            if user := self._home:
+                self._home = None
+                released.take_in(user.home, self.project)
+            self.refresh()
+            yield self.project
+
+    def refresh(self) -> None:
+        changed = self.project.refresh()
+        with contextlib.suppress(OSError):  # the folder then keeps its name
+            changed |= self._renames.follow()
+        if self.project.held:
+            self._mend(changed)
+
+    def begin_epoch(self) -> None:
+        self.epoch, self._spent = time.time_ns(), set()
+
+    def land(self, changes: Mapping[str, Change], given: Mapping[str, str]) -> Landed:
+        """Land or hold each change. `given` are the reasons that only its content or its history shows."""
+        project, changes = self.project, dict(changes)
+        why = policy.decide(project, {path: change.entry for path, change in changes.items()}, given)
+        for path in why.keys() - changes.keys():
+            if why[path]:
+                del why[path]
+            else:
+                changes[path] = self.moved(project.held[path], same=True)
+        before = {path: version_of(project.view.get(path)) for path in changes}
+        landed = self._carry_out(changes, why)
+        refused = {
+            path: changes[path]
+            for path, error in landed.failed.items()
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and not why[path]
+        }
+        if refused:
+            again = self._carry_out(refused, dict.fromkeys(refused, "refused"))
+            landed.why |= again.why
+            landed.failed = {path: error for path, error in landed.failed.items() if path not in again.why}
+        steps = [
+            (p, old, new) for p, old in before.items() if (new := version_of(project.view.get(p))) != old
+        ]
+        self.ledger.wrote(self.owner, self.epoch, time.time_ns(), steps)
+        self._spent.difference_update(old for _, old, _ in steps)
+        self._spent.update(new for path, _, new in steps if changes[path].patch)
+        return landed
+
+    @staticmethod
+    def moved(entry: Entry, *, same: bool = False) -> Change:
+        """The change that gives a path this entry, which lies elsewhere on the host."""
+        has_content = entry.is_file or (entry.target and not entry.place)
+        return Change(entry if entry.mode else None, None, entry if has_content else None, same)
+
+    def _carry_out(self, changes: Mapping[str, Change], why: Mapping[str, str]) -> Landed:
+        project, landing = self.project, Landing(self.project, self._spent)
+        if any(why.values()):
+            with contextlib.suppress(OSError):
+                self._renames.claim()
+        try:
+            landing.carry_out(
+                changes, why, {path: project.candidates(path) for path in changes if path in project.held}
+            )
+        finally:
+            project.refresh()
+        return Landed(
+            {path: why[path] for path in changes if path not in landing.failed}, landing.failed, landing.kept
+        )
+
+    def beside(self, path: str) -> str:
+        """A free name for the kernel's version. Within a dataset it would count as one more part."""
+        top = self.project.bundles.around(path, self.project.layout.folder) or path
+        stem, suffix = posixpath.splitext(top)
+        names = (f"{stem}.guest-{number}{suffix}{path[len(top) :]}" for number in itertools.count(1))
+        return next(
+            n
+            for n in names
+            if n not in self.project.view and not os.path.lexists(self.project.layout.root / n)
+        )
+
+    def _mend(self, changed: set[str]) -> None:
+        """Where the user has changed the project under a held change, the user's shows, and the other moves aside."""
+        project, changes = self.project, dict[str, Change]()
+        for path in sorted(changed.union(*map(ancestors, changed))):
+            held, own = project.held.get(path), project.own.get(path)
+            if path in changes:
+                continue
+            if held and self._is_overtaken(path, held, own):
+                if own and held.is_file and own.is_file and (merged := self._merged(held, own)):
+                    changes[path] = merged
+                    continue
+                changes[path] = Change(own)
+            elif held or not (own and not own.is_folder and project.held_below.get(path)):
+                continue
+            aside = ""
+            for inner in (
+                [p for p in project.held if within(p, path)] if project.held_below.get(path) else [path]
+            ):
+                if own and (entry := project.held[inner]).mode and not (entry.is_folder and own.is_folder):
+                    aside = self.conflicts[path] = aside or self.beside(path)
+                    changes[aside + inner[len(path) :]] = self.moved(entry)
+                    changes[inner] = Change(project.own.get(inner))
+        why = {
+            path: "" if change.entry is project.own.get(path) else "conflict"
+            for path, change in changes.items()
+        }
+        if changes:
+            self._carry_out(changes, why)
+
+    def _is_overtaken(self, path: str, held: Entry, own: Entry | None) -> bool:
+        if not own:
+            return not held.mode
+        if own.is_folder and not held.is_folder:
+            return any(inner in self.project.view for inner in self.project.tree.inside[path])
+        return held.over not in (None, own.version)
+
+    def _merged(self, held: Entry, own: Entry) -> Change | None:
+        """If one file can have all that both do: they are equal, or the user has only added lines."""
+        root, size = self.project.layout.root, grown_from(held.over or "", own)
+        with contextlib.suppress(OSError):
+            if filecmp.cmp(root / held.source, root / own.source, shallow=False):
+                return Change(own)
+            if size and kinds.is_lines(own.source) and max(own.size, held.size) < _LARGEST_MERGED:
+                with beneath.read(root, held.source) as ours, beneath.read(root, own.source) as theirs:
+                    if set(theirs.read(size).splitlines(True)) <= set(ours):
+                        patch = content.Patch(io.BytesIO())
+                        patch.add(held.size, theirs.read(own.size - size))
+                        self._spent.add(held.version)
+                        return Change(held._replace(version="", mtime=own.mtime), patch, held, same=True)
+        return None
+
+    @contextlib.contextmanager
+    def reading(self, entry: Entry) -> Iterator[tuple[IO[bytes], int]]:
+        """A file's present content, and its size. This needs no lock. A database that changes meanwhile raises."""
+        full = str(self.project.layout.root / entry.source)
+
+        def stamps() -> list[str]:
+            return [stamp_of(os.stat(path)) for path in (full, full + sqlite.WAL) if os.path.exists(path)]
+
+        with beneath.read(self.project.layout.root, entry.source) as file:
+            content.outlast_tick((status := os.fstat(file.fileno())).st_ctime_ns)
+            before = status.st_size % sqlite.SMALLEST_PAGE == 0 and sqlite.is_database(full) and stamps()
+            with content.settled(full, file, status.st_size, self.scratch) as settled:
+                yield settled
+            if before and before != stamps():
+                raise sqlite.busy()
+
+    def exact(self, path: str, version: str) -> Entry | None:
+        """The file that a guest names, if it has entered or would."""
+        project = self.project
+        present = (project.view.get(path), None if OUT in path.split("/") else project.own.get(path))
+        entry = next((e for e in present if e and e.version == version), None) or earlier.find(
+            project, path, version
+        )
+        return entry if entry and entry.is_file else None
+
+    def find(self, path: str, version: str) -> Entry | None:
+        """The content for a placeholder: its own version, or else the present one. This takes the lock itself."""
+        with self.current() as project:
+            entry = self.exact(path, version) or project.view.get(path)
+            return entry if entry and entry.is_file else None
+
+    def close(self) -> None:
+        try:
+            if not self._home:
+                with self.current() as project:  # the notebook may have been renamed since its last cell
+                    earlier.expire(project)
+                    if not project.trouble:
+                        self.ledger.thin(project.own.values())
+        finally:
+            self.project.tree.close()
+            self.ledger.close()

@@ -1,0 +1,251 @@
+"""Carries changes out on the host, in the project or in the output folder. It decides nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Collection, Mapping
+from hashlib import sha256
+
+from zeish_guest.workspace import sqlite
+from zeish_guest.workspace.tree import name_of, parent
+from zeish_kernel.workspace import beneath, earlier
+from zeish_kernel.workspace.beneath import Folder
+from zeish_kernel.workspace.entries import DELETED, Change, Entry, stamp_of, version_of
+from zeish_kernel.workspace.layout import OURS, split_output
+from zeish_kernel.workspace.policy import LITTER
+from zeish_kernel.workspace.project import Project
+
+_FENCES = {
+    ".gitignore": b"# Made by zeish. Empty this file to commit outputs.\n*\n",
+    "pyvenv.cfg": b"# Made by zeish. With this here, pytest collects no held code.\n",
+}
+
+
+def _draft() -> str:
+    return f"{OURS}-{os.urandom(8).hex()}"
+
+
+def _host_mode(new: int, old: int) -> int:
+    """A guest gives a file no execute bit, and others no right to write, that it didn't have."""
+    if stat.S_ISDIR(new):
+        return new & 0o755 | new & old & 0o022 | old & 0o3000 | 0o700
+    return new & 0o644 | new & old & 0o133 | 0o400
+
+
+class Landing:
+    """Use it once, with the ledger's lock held. Its project shows the result after the next `refresh`."""
+
+    def __init__(self, project: Project, spent: Collection[str] = ()) -> None:
+        """A version that is displaced is kept, unless it is `spent`."""
+        self._project, self._spent = project, spent
+        self._layout, self._root = project.layout, project.layout.root
+        self.failed: dict[str, OSError] = {}
+        self.kept: list[str] = []
+        self._made: list[Entry] = []
+        self._gone: list[str] = []
+        self._parked: dict[str, str] = {}
+        self._open: tuple[str, Folder] | None = None
+        self._is_fenced = False
+
+    def carry_out(
+        self, changes: Mapping[str, Change], why: Mapping[str, str], doomed: Mapping[str, list[Entry]]
+    ) -> None:
+        """`doomed` has the held entries that each path loses. All removals come first."""
+        own, bases = self._project.own, {change.basis.source for change in changes.values() if change.basis}
+        writes = []
+        try:
+            for path in sorted(changes, reverse=True):
+                change, reason = changes[path], why[path]
+                is_written = reason or (change.entry and change.entry is not own.get(path))
+                source = self._source(path, change.entry, reason)
+                there = own.get(source) if is_written or not change.entry else None
+                there = None if there and reason and there.is_folder and not there.place else there
+                is_alike = (
+                    there
+                    and change.entry
+                    and not change.entry.target
+                    and (there.mode ^ change.entry.mode) < 0o10000
+                )
+                try:
+                    for old in {*doomed.get(path, ()), *([there] if there else [])}:
+                        if old is there and is_alike:
+                            continue
+                        lives_on = old is change.basis and version_of(change.entry) == old.version
+                        self._remove(path, old, park=old.source in bases, keep=not lives_on)
+                    if is_written:
+                        writes.append((path, source, there if is_alike else None))
+                except OSError as error:
+                    self.failed[path] = error
+            for path, source, there in reversed(writes):
+                try:
+                    if parent(path) in self.failed:
+                        raise self.failed[parent(path)]
+                    self._write(path, source, there, changes[path], why[path])
+                except OSError as error:
+                    self.failed[path] = error
+        finally:
+            self._close()
+            for source, parked in self._parked.items():  # what was to become of it has failed
+                beneath.move(self._root, parked, source)
+            self._project.ledger.learn(self._made, self._gone)
+
+    def _source(self, path: str, entry: Entry | None, why: str) -> str:
+        if not why or (entry and entry.is_file):
+            return self._layout.source_of(path) if why else path
+        return f"{self._layout.out}/{OURS}/{sha256(os.fsencode(path)).hexdigest()[:32]}"
+
+    def _folder(self, path: str) -> Folder:
+        if not self._open or self._open[0] != path:
+            self._close()
+            self._open = path, Folder(self._root, path, create=True)
+            self._touch(path)
+        return self._open[1]
+
+    def _close(self) -> None:
+        if self._open:
+            self._open[1].close()
+        self._open = None
+
+    def _touch(self, source: str) -> None:
+        tree = self._project.tree
+        while source and parent(source) not in tree.inside:
+            source = parent(source)
+        if source:
+            tree.suspect(source)
+
+    def fence(self) -> None:
+        """Keep the user's tools out of the output folders. A file of the user's own there stays."""
+        for name, text in () if self._is_fenced else _FENCES.items():
+            if not os.path.lexists(self._root / parent(self._layout.out) / name):
+                beneath.write(self._root, f"{parent(self._layout.out)}/{name}", text)
+        self._is_fenced = True
+
+    def _displace(self, path: str, old: Entry, *, stays: bool) -> bool:
+        """Returns whether it was kept. Raises if it has been changed since it was listed."""
+        now = beneath.status(self._root, old.source)
+        if not now or not f"{old.stamp}.".startswith(f"{stamp_of(now)}."):
+            raise sqlite.busy()
+        self._gone.append(old.stamp)
+        self._touch(old.source)
+        if old.version in self._spent or not (old.is_file or (old.target and not old.place)):
+            return False
+        self.fence()
+        earlier.keep(self._project, path, old, stays=stays)
+        self.kept.append(path)
+        return True
+
+    def _remove(self, path: str, old: Entry, *, park: bool, keep: bool) -> None:
+        """A file that is about to be another's basis is parked, and so stays the same file."""
+        full = str(self._root / old.source)
+        journals = sqlite.journals_of(full) if old.is_file and old.size % sqlite.SMALLEST_PAGE == 0 else []
+        self._close()
+        if keep:
+            self._displace(path, old, stays=park)
+        self._touch(old.source)
+        if park:
+            beneath.move(self._root, old.source, parked := _draft())
+            self._parked[old.source] = parked
+        for journal in journals:
+            os.unlink(journal)
+        if split_output(old.source):
+            return earlier.remove(self._project, old.source)
+        if old.is_folder:
+            for litter in (f"{full}/{name}" for name in LITTER if os.path.lexists(f"{full}/{name}")):
+                (shutil.rmtree if os.path.isdir(litter) else os.unlink)(litter)
+        with contextlib.suppress(FileNotFoundError), Folder(self._root, parent(path)) as folder:
+            folder.remove(name_of(path), is_folder=old.is_folder)
+
+    def _write(self, path: str, source: str, old: Entry | None, change: Change, why: str) -> None:
+        entry, own = change.entry or Entry(DELETED), self._project.own.get(path)
+        over = version_of(own) if why else None
+        if why:
+            self.fence()
+        if why and not entry.is_file:
+            beneath.write(
+                self._root, source, json.dumps([path, entry.mode, entry.target, why, over]).encode()
+            )
+            return self._touch(source)
+        folder, name = self._folder(parent(source)), name_of(source)
+        if entry.is_file:
+            self._write_file(path, folder, name, old, change)
+        elif entry.target and change.basis:
+            beneath.move(self._root, change.basis.source, source)
+        elif entry.target:
+            folder.link(name, entry.target)
+        elif old:
+            folder.set_mode(name, _host_mode(entry.mode, os.lstat(self._root / source).st_mode))
+        else:
+            folder.make_folder(name, 0o777 if entry.mode & 0o777 == 0o755 else entry.mode & 0o777 | 0o700)
+        if status := folder.status(name):
+            stamp = stamp_of(status)
+            version, made = (
+                entry.version if entry.is_file else "",
+                entry.made and (bool(why) or not own or own.made),
+            )
+            self._made.append(
+                Entry(entry.mode, 0, 0, "", version or stamp, entry.by, made, why, over, "", stamp)
+            )
+        self._project.tree.suspect(source)
+
+    def _write_file(self, path: str, folder: Folder, name: str, old: Entry | None, change: Change) -> None:
+        assert change.entry
+        entry, basis, was = change.entry, change.basis, old and folder.status(name)
+        full = str(self._root / old.source) if old else ""
+        # Another name for the same file may lie outside the project.
+        if old and was and change.same and was.st_nlink == 1 and was.st_mode & stat.S_IWUSR:
+            self._displace(path, old, stays=True)
+            if sqlite.journals_of(full):
+                with tempfile.TemporaryDirectory() as scratch:
+                    self._fill(os.open(f"{scratch}/db", os.O_WRONLY | os.O_CREAT), change, basis)
+                    sqlite.overwrite(full, f"{scratch}/db")
+            else:
+                self._fill(folder.open(name, os.O_WRONLY), change, None if basis is old else basis)
+            if basis and (parked := self._parked.pop(basis.source, None)):
+                os.unlink(self._root / parked)
+        else:
+            draft = _draft() if old or basis or entry.size > 1 << 20 else name
+            mode = 0o666 if entry.mode & 0o666 == 0o644 else entry.mode & 0o666 | 0o600
+            if basis and (parked := self._parked.pop(basis.source, None)):
+                beneath.move(self._root, parked, f"{self._open[0]}/{draft}".lstrip("/"))  # type: ignore[index]
+                was, basis = folder.status(draft), None
+                folder.set_mode(draft, 0o600)
+                fd = folder.open(draft, os.O_WRONLY)
+            else:
+                fd = folder.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            try:
+                self._fill(fd, change, basis)
+                if old:
+                    journals = sqlite.journals_of(full)
+                    self._displace(path, old, stays=False)
+                    for journal in journals:
+                        os.unlink(journal)
+                elif draft != name and folder.status(name):
+                    raise OSError(errno.EEXIST, os.strerror(errno.EEXIST))
+                if draft != name:
+                    folder.move(draft, folder, name)
+            except OSError:
+                folder.remove(draft)
+                raise
+        if was or not entry.mode & stat.S_IWUSR or not entry.made:
+            folder.set_mode(
+                name, _host_mode(entry.mode, was.st_mode if was else 0 if entry.by else entry.mode)
+            )
+        folder.set_time(name, entry.mtime)
+
+    def _fill(self, fd: int, change: Change, basis: Entry | None) -> None:
+        try:
+            if basis:
+                source = self._parked.get(basis.source, basis.source)
+                with beneath.read(self._root, source) as file, open(fd, "wb", closefd=False) as to:
+                    shutil.copyfileobj(file, to, 1 << 20)
+                    to.truncate()
+            if change.patch:
+                change.patch.write_to(fd)
+        finally:
+            os.close(fd)

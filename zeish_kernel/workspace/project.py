@@ -1,0 +1,274 @@
+"""The tree that a machine is to have: the project, with the held changes laid over it. This only reads."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import stat
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from zeish_guest.workspace.tree import Tree, ancestors, is_environment, name_of, parent, within
+from zeish_kernel.errors import RequestRefused
+from zeish_kernel.settings import Settings
+from zeish_kernel.workspace import beneath, rules
+from zeish_kernel.workspace.entries import DELETED, Entry, stamp_of, version_of, without_content
+from zeish_kernel.workspace.kinds import Bundles
+from zeish_kernel.workspace.layout import EARLIER, OURS, OUT, Layout, split_output
+from zeish_kernel.workspace.ledger import Ledger
+
+MOST_ENTRIES = 200_000
+CLAIM = f"{OURS}/notebook"
+LEAST_CHARGE = 4096
+_IMPLIED = without_content(stat.S_IFDIR | 0o755)
+_KINDS = (DELETED, stat.S_IFDIR, stat.S_IFLNK)
+# Another computer's writes to these raise no event here.
+_REMOTE = re.compile("nfs|cifs|smb|9p|fuse|virtiofs|ceph|lustre|gpfs|afs|vboxsf|beegfs")
+
+
+class Claim(NamedTuple):
+    """Whose an output folder is."""
+
+    notebook: str = ""
+    """Its identity."""
+    shared: bool = False
+    """The project's other notebooks get what is held there."""
+
+
+def _remote_devices() -> set[int]:
+    if sys.platform != "linux":
+        return set()
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        rows = [line.split()[2] for line in mounts if _REMOTE.match(line.partition(" - ")[2])]
+    return {os.makedev(*map(int, row.split(":"))) for row in rows}
+
+
+class Project:
+    """Its tables are by the path in a machine. Hold the ledger's lock for `refresh`, and to walk them."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        settings: Settings,
+        ledger: Ledger,
+        outside: Callable[[Path], str | None],
+        never: set[str],
+    ) -> None:
+        """`outside` gives the guest's path for a link's target beyond the root, if it may read that."""
+        self.layout, self.settings, self.ledger = layout, settings, ledger
+        self._outside, self._never, self._remote = outside, never, _remote_devices()
+        self.tree = Tree(str(layout.root), self._describe, MOST_ENTRIES)
+        self.own = self.tree.entries
+        """All that is listed, by where it lies."""
+        self.layers: dict[str, dict[str, Entry]] = {}
+        """What every notebook has held, by source."""
+        self.held: dict[str, Entry] = {}
+        """The one of those that this notebook gets."""
+        self.view: dict[str, Entry] = {}
+        self.claims: dict[str, Claim] = {}
+        self.withheld: dict[str, str] = {}
+        """What lies on the host and doesn't enter, and whether that is `private`, a `link` or `other`."""
+        self.held_below: Counter[str] = Counter()
+        self.bundles = Bundles()
+        self.reviews = 0
+        """Rises when a held change, or what it would replace, is another."""
+        self.size = 0
+        self.written: Counter[str] = Counter()
+        """By output folder: what counts towards its notebook's quota."""
+        self.followers: list[set[str]] = []
+        """Each gets the paths that change."""
+        self.trouble = ""
+        """Why none of the user's files enter."""
+        self.ignores: rules.Ignores = lambda path: True
+        self._admitted = [*settings.workspace_admit, *[".gitignore", ".gitattributes"] * settings.has_git]
+        self._admits = rules.matcher(self._admitted)
+        self._ignore_file: object = ...
+
+    def _ignore_file_now(self) -> str | None:
+        with contextlib.suppress(OSError):
+            return stamp_of(os.stat(self.layout.root / rules.IGNORE_FILE))
+        return None
+
+    def is_stale(self) -> bool:
+        return self.tree.is_stale() or self._ignore_file_now() != self._ignore_file
+
+    def refresh(self, *, everything: bool = False) -> set[str]:
+        """Returns the paths at which the project or what is held has changed."""
+        if (now := self._ignore_file_now()) != self._ignore_file:
+            self._ignore_file = now
+            self._read_ignores()
+        paths = set()
+        for source, old in self.tree.refresh().items():
+            new, output = self.own.get(source), OUT in source and split_output(source)
+            for entry, sign in ((old, -1), (new, 1)):
+                if entry and entry.by:
+                    self.written[entry.by] += sign * max(entry.size, LEAST_CHARGE)
+            if not output:
+                paths.add(source)
+            elif output[1] == CLAIM:
+                everything = True
+                self.claims = {
+                    out: claim for out, claim in self.claims.items() if f"{out}/{CLAIM}" in self.own
+                }
+            if old and old.place:
+                del self.layers[old.place][source]
+                paths.add(old.place)
+            if new and new.place:
+                self.layers.setdefault(new.place, {})[source] = new
+                paths.add(new.place)
+        paths.update(self.layers if everything else ())
+        for path in paths:
+            self._update(path)
+        return paths
+
+    def candidates(self, path: str) -> list[Entry]:
+        """What is held for a path that this notebook gets. One of unknown age gives way to a newer file."""
+        if not (layers := self.layers.get(path)):
+            return []
+        own, shares = self.own.get(path), self.settings.workspace != "copy" and not self.trouble
+        return [
+            entry
+            for entry in layers.values()
+            if entry.by == self.layout.out or (shares and self.claims.get(entry.by, Claim()).shared)
+            if entry.over is not None or not own or (entry.mtime >= own.mtime and not own.is_folder)
+        ]
+
+    def _update(self, path: str) -> None:
+        entry = self.own.get(path) if name_of(path) != OUT else None
+        if path in self.layers:
+            self.reviews += 1
+            was, top = (
+                self.held.pop(path, None),
+                max(self.candidates(path), key=lambda e: e.mtime, default=None),
+            )
+            if top:
+                self.held[path], entry = top, top if top.mode else None
+            elif not self.layers[path]:
+                del self.layers[path]
+            if step := bool(top and top.mode) - bool(was and was.mode):
+                for folder in ancestors(path):
+                    self.held_below[folder] += step
+                    if self.held_below[folder] <= 1:
+                        self._update(folder)
+        entry = entry or (_IMPLIED if self.held_below.get(path) else None)
+        old = self.view.get(path)
+        if entry:
+            self.view[path] = entry
+            self.bundles.see(path, entry.is_folder)
+        elif old:
+            del self.view[path]
+        self.size += (entry.size if entry else 0) - (old.size if old else 0)
+        if version_of(entry) != version_of(old):
+            for follower in self.followers:
+                follower.add(path)
+
+    def is_withheld(self, path: str) -> bool:
+        """Whether the host has something there that doesn't enter."""
+        return path in self.withheld and path not in self.own and os.path.lexists(self.layout.root / path)
+
+    def _describe(self, path: str, status: os.stat_result, log: str) -> Entry | None:
+        stamp, mode = stamp_of(status) + (log and f".{log}"), status.st_mode
+        if (is_folder := stat.S_ISDIR(mode)) and status.st_dev in self._remote:
+            self.tree.close()
+        if OUT in path and (output := split_output(path)):
+            return self._describe_output(path, *output, status, stamp)
+        facts, name = self.ledger.facts(stamp), name_of(path)
+        tested, why, target = f"{path}/" if is_folder else path, "", None
+        if is_folder and (name == OUT or within(self.layout.folder, path)) and not beneath.is_link(status):
+            pass
+        elif rules.is_never_copied(name) or path in self._never or self.ignores(tested):
+            why = "other"
+        elif not facts and rules.is_private(path) and not self._is_admitted(tested):
+            why = "private"
+        elif beneath.is_link(status):
+            why = "" if (target := self._target(path)) else "link"
+        elif is_environment(f"{self.tree.root}/{path}") if is_folder else not stat.S_ISREG(mode):
+            why = "other"
+        if why:
+            self.withheld[path] = why
+            return None
+        mode, version, *rest = facts or (mode & ~0o7000, stamp)
+        if is_folder or target:
+            mode, _, _, target, version, *_ = without_content(
+                stat.S_IFLNK | 0o777 if target else mode, target or ""
+            )
+            return Entry(mode, 0, 0, target, version, *rest, source=path, stamp=stamp)  # type: ignore[misc,arg-type]
+        return Entry(mode, status.st_size, status.st_mtime_ns, "", version, *rest, source=path, stamp=stamp)  # type: ignore[misc,arg-type]
+
+    def _is_admitted(self, path: str) -> bool:
+        return self._admits(path) or (
+            path[-1] == "/" and any(p.lstrip("/").startswith(path) for p in self._admitted)
+        )
+
+    def _describe_output(
+        self, source: str, out: str, name: str, status: os.stat_result, stamp: str
+    ) -> Entry | None:
+        entry = Entry(status.st_mode & ~0o7000, by=out, made=True, source=source, stamp=stamp)
+        if name == EARLIER or beneath.is_link(status) or not (entry.is_folder or (entry.is_file and name)):
+            return None
+        if entry.is_folder:
+            return entry
+        entry = entry._replace(size=status.st_size, mtime=status.st_mtime_ns, version=stamp)
+        if parent(name) == OURS:
+            return self._read_marker(entry, name == CLAIM)
+        place = self.layout.of_owner(out).place_of(name)
+        if facts := self.ledger.facts(stamp):
+            entry = entry._replace(mode=facts[0], version=facts[1], why=facts[4], over=facts[5])
+        return entry._replace(place=place) if place and not rules.objection(place) else entry
+
+    def _read_marker(self, entry: Entry, is_claim: bool) -> Entry | None:
+        """It may have come with a stranger's project."""
+        with (
+            contextlib.suppress(ValueError, RecursionError),
+            beneath.read(self.layout.root, entry.source) as file,
+        ):
+            match json.loads(file.read(1 << 16)):
+                case [str(notebook), bool(shared)] if is_claim:
+                    self.claims[entry.by] = Claim(notebook, shared)
+                    return entry
+                case [str(place), int(mode), str(target), str(why), str(over)] if 0 <= mode < 1 << 16:
+                    if (
+                        stat.S_IFMT(mode) in _KINDS
+                        and bool(target) == stat.S_ISLNK(mode)
+                        and not rules.objection(place)
+                    ):
+                        version = without_content(mode, target).version
+                        facts = {
+                            "target": target,
+                            "version": version,
+                            "why": why,
+                            "over": over,
+                            "place": place,
+                        }
+                        return entry._replace(mode=mode, size=0, **facts)  # type: ignore[arg-type]
+        return None
+
+    def _target(self, path: str) -> str | None:
+        """It enters as a link, so what it leads to is there only if that may enter by its own name."""
+        root, link = self.layout.root, self.layout.root / path
+        if not (real := Path(os.path.realpath(link))).is_relative_to(root):
+            return self._outside(real)
+        written = os.readlink(link)
+        is_followable = Path(os.path.normpath(link.parent / written)).is_relative_to(root) and (
+            self.layout.guest_root == str(root) or not os.path.isabs(written)
+        )
+        return (written if is_followable else os.path.relpath(real, link.parent)).replace(os.sep, "/")
+
+    def _read_ignores(self) -> None:
+        self.ignores, self.trouble = lambda path: True, ""
+        self.tree.suspect("", deep=True)
+        if self.layout.broad:
+            self.trouble = (
+                f"No file of {self.layout.root} enters this kernel, as that is a home or system folder: "
+                "put the notebook and its data in a folder of their own."
+            )
+            return
+        try:
+            self.ignores = rules.read_ignores(self.layout.root)
+        except RequestRefused as error:
+            self.trouble = str(error)

@@ -1,0 +1,145 @@
+"""One round with one machine: its changes go out, and then the host's go in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+
+from zeish_guest.workspace.tree import parent
+from zeish_kernel.base.fields import Answer
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.tasks import to_the_end
+from zeish_kernel.settings.sources import user_file
+from zeish_kernel.workspace import earlier, inbound, released, reports, rewind
+from zeish_kernel.workspace.entries import version_of
+from zeish_kernel.workspace.layout import EARLIER
+from zeish_kernel.workspace.outbound import Outbound
+from zeish_kernel.workspace.peer import STALE, Peer
+from zeish_kernel.workspace.project import MOST_ENTRIES, Project
+from zeish_kernel.workspace.reports import Say
+from zeish_kernel.workspace.rules import shown
+
+
+class Rounds:
+    def __init__(self, peer: Peer) -> None:
+        self.peer, self._host = peer, peer.host
+        self.leads = peer.reason != "clone"
+        """Its changes go out."""
+        self.unsent: set[str] = set()
+        self._outbound = Outbound(peer)
+        self._has_begun = self._told_of_outside = False
+
+    @property
+    def host_has_news(self) -> bool:
+        return not self._has_begun or bool(self.peer.pending) or self._host.project.is_stale()
+
+    @property
+    def is_deferring(self) -> bool:
+        return self._outbound.is_deferring
+
+    async def run(self, progress: Say, *, asked: bool) -> None:
+        peer = self.peer
+        if not self._has_begun:
+            await to_the_end(self._begin())
+        reply = (await peer.call("changes")).data
+        if moved := peer.gates.intersection(Answer(reply).each("moved", str)):
+            for gate in moved:
+                await inbound.open_gate(peer, gate, progress, contextlib.nullcontext)
+            reply = (await peer.call("changes")).data
+        if self.leads:
+            self.unsent = await self._outbound.take(reply, progress, asked=asked)
+            self._tell_of_outside(Answer(reply).each("outside", str))
+            if self._outbound.has_merged:
+                self.unsent = await self._outbound.take(
+                    (await peer.call("changes")).data, progress, asked=asked
+                )
+        else:
+            self.unsent = {
+                row[0] for row in Answer(reply).each("changes", list) if row and isinstance(row[0], str)
+            }
+        if peer.booted:  # a file may have kept its time and lost its content
+            files = (
+                path for path, version in peer.base.items() if "." in version and path not in self.unsent
+            )
+            await to_the_end(peer.agree(dict.fromkeys(files, STALE), "base", recovered=True))
+            peer.booted = False
+        if self.host_has_news or peer.waiting:
+            await inbound.update(peer, self.unsent, progress)
+        self._tell()
+
+    async def _begin(self) -> None:
+        peer, host = self.peer, self._host
+        facts = await peer.begin()
+        if not facts.whole("epoch"):
+            versions, lacking = await peer.on_host(lambda project: released.upgraded(peer.base, project))
+            await peer.agree(versions, "base")
+            await peer.agree(lacking, "again")
+        if peer.reason == "clone":  # a sandbox that wakes from its pause is no copy
+            self.leads = facts.optional("owner") == host.owner
+        elif peer.reason == "restore":
+            await self._rewind(facts.whole("epoch") or 0, facts.whole("at") or facts.whole("born") or 0)
+        self._has_begun = True
+
+    async def _rewind(self, epoch: int, at: int) -> None:
+        peer, host = self.peer, self._host
+
+        def take_back(project: Project) -> tuple[Mapping[str, str], list[str]]:
+            host.begin_epoch()
+            versions, kept = rewind.wanted(host, peer.base, epoch, at), list[str]()
+            if not is_apart:
+                landed, lacking = rewind.take_back(host, peer.base, versions)
+                versions, kept = (
+                    dict.fromkeys(lacking, ""),
+                    [*landed.kept, *(p for p in lacking if p in project.view)],
+                )
+                failed.update({path: str(error.strerror) for path, error in landed.failed.items()})
+            return {path: version_of(project.view.get(path)) for path in versions}, kept
+
+        failed: dict[str, str] = {}
+        is_apart = host.project.settings.workspace == "copy"
+        versions, kept = await peer.on_host(take_back)
+        await peer.agree(versions, "base" if is_apart else "again", facts=peer.stand())
+        peer.tell(failed, lambda names, why: f"Not taken back on the host: {names} ({why}).")
+        if kept:
+            layout = host.project.layout
+            peer.say(
+                f"Taken back on the host: {reports.some(kept, layout.from_notebook)}. "
+                f"What was there stays in {layout.from_notebook(layout.out)}/{EARLIER}/ for {earlier.DAYS} days."
+            )
+
+    def _tell_of_outside(self, paths: list[str]) -> None:
+        for path in [] if self._told_of_outside else paths:
+            if path.startswith("~/") or (path.startswith("/") and os.path.isdir(parent(path) or path)):
+                self._told_of_outside = True
+                return self.peer.say(
+                    f"{shown(path)} is outside the project, so it stays in the machine: "
+                    f"write it under {shown(self.peer.root)}, or use %download."
+                )
+
+    def _tell(self) -> None:
+        peer, project = self.peer, self._host.project
+        name = project.layout.from_notebook
+        conflicts, self._host.conflicts = self._host.conflicts, {}
+        if conflicts:
+            peer.say(
+                f"Changed both here and on the host: {reports.some(conflicts, name)}. The host's version keeps "
+                f"the name, and the kernel's is {reports.some(conflicts.values(), name)}."
+            )
+        reasons = {
+            **dict.fromkeys(
+                peer.left_out,
+                f"the workspace is past the {format_size(project.settings.workspace_limit)} of `workspace_limit`: "
+                "use %upload PATH to get one",
+            ),
+            **dict.fromkeys(
+                project.tree.unlisted,
+                f"the workspace has more than {MOST_ENTRIES:,} files: list what isn't needed in .zeishignore",
+            ),
+            **dict.fromkeys(
+                [path for path, why in list(project.withheld.items()) if why == "link"],
+                f"a link that leads outside the workspace: add its folder to `data_folders` in {user_file()}",
+            ),
+        }
+        peer.tell(reasons, lambda names, why: f"Left out: {names} ({why}).")
+        peer.tell({"": project.trouble} if project.trouble else {}, lambda _, why: why)
