@@ -14,6 +14,7 @@ from pathlib import Path
 import data_folders
 import e2b_clients
 import host_share
+import project_files
 import space
 import steps
 import time_travel
@@ -49,6 +50,7 @@ PARTS = (
     "restores",
     "transfer",
     "data",
+    "files",
     "travel",
     "e2b",
     "large",
@@ -126,6 +128,7 @@ def main() -> None:
             "clones": lambda: steps.clones(bench, args.clones),
             "transfer": lambda: steps.transfer(bench, args.transfer),
             "data": lambda: data_folders.measure(bench, args.transfer),
+            "files": lambda: project_files.measure(bench),
             "travel": lambda: time_travel.measure(bench),
             "e2b": lambda: e2b_clients.measure(bench),
             "host": lambda: host_share.measure(bench),

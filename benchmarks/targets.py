@@ -152,6 +152,24 @@ def _others() -> list[Target]:
             at_least=0.7,
         ),
         Target(
+            "The host's CPU for 20,000 small files coming out, against `shutil.copytree`",
+            "the host's CPU for 20,000 files coming out",
+            "copytree's CPU for them",
+            3,
+        ),
+        Target(
+            "Writing one file among 20,000, against 2,000",
+            "writing one file among 20,000",
+            "writing one file among 2,000",
+            1.5,
+        ),
+        Target(
+            "A cell that writes steadily, against no workspace",
+            "a steady writer",
+            "a steady writer with no workspace",
+            1.1,
+        ),
+        Target(
             "`run_code` through E2B's client, against our remote SDK",
             "run_code, E2B's client",
             "run_code, our remote SDK",

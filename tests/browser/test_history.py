@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from zeish_kernel import settings
 from zeish_kernel.base.deadlines import patience
 
 REWOUND = re.compile("zeish-rewound")
@@ -204,3 +205,38 @@ def test_another_kernels_notebook_shows_nothing_of_it(lab):
             visible=True
         )
     ).to_have_count(0)
+
+
+def test_held_changes_are_shown_applied_discarded_and_granted(lab):
+    (lab.root / "held").mkdir()
+    (model := lab.root / "held/model.py").write_text("N = 1\n")
+    cells = [
+        f"%%writefile model.py\nN = {HOSTILE!r}",
+        "open('run.sh', 'w').close()",
+        "open('later.py', 'w').close()",
+    ]
+    lab.open("held/held.ipynb", cells)
+    page, held = lab.page, lab.page.get_by_label("Held changes")
+    for code in ("%%writefile", "run.sh"):
+        lab.run(code)
+    expect(page.locator(".zeish-status")).to_contain_text("2 held")
+    page.locator(".zeish-status").click()
+    expect(held).to_contain_text("it changes a file of yours")
+    lab.screenshot("held")
+
+    held.get_by_role("button", name="change model.py").click()
+    expect(page.locator(".zeish-diff")).to_contain_text(f"+N = {HOSTILE!r}")
+    lab.screenshot("held-diff")
+    press(lab, "Apply")
+    expect(held).to_contain_text("Held Changes (1)")
+    assert model.read_text() == f"N = {HOSTILE!r}\n" and not page.evaluate("window.hacked")
+
+    held.get_by_role("button", name="Trust Project").click()
+    press(lab, "Trust")
+    expect(held.get_by_role("button", name="Trust Project")).to_have_count(0)
+    assert settings.load(model.parent).workspace == "direct" != settings.load(lab.root).workspace
+    lab.run("later.py")
+    held.get_by_role("button", name="Discard All").click()
+    press(lab, "Discard")
+    expect(held).to_be_hidden()
+    assert [(model.parent / name).exists() for name in ("later.py", "run.sh")] == [True, False]

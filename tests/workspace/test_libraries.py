@@ -32,18 +32,20 @@ FORMATS = {
         ),
         "s.zarr": ZARR,
         "a.duckdb": (
-            "import duckdb; duck = duckdb.connect('a.duckdb'); duck.sql(f'create or replace table t as from range({n})')"
+            "import duckdb; duck = duckdb.connect('a.duckdb')\n"
+            "duck.sql(f'create or replace table t as from range({n})')"
             "\n#\nduck.close()",
             "__import__('duckdb').connect('a.duckdb', read_only=True).execute('from t').fetchall()",
         ),
         "a.db": (
-            "import sqlite3; db = sqlite3.connect('a.db')\n"
-            "db.executescript(f'pragma journal_mode = wal; create table if not exists t (n); insert into t values ({n})')"
+            "import sqlite3; db = sqlite3.connect('a.db'); db.execute('pragma journal_mode = wal')\n"
+            "db.executescript(f'create table if not exists t (n); insert into t values ({n})')"
             "\n#\ndb.close()",
             "__import__('sqlite3').connect('a.db').execute('select * from t').fetchall()",
         ),
         "delta": (
-            "import deltalake, pyarrow as pa; deltalake.write_deltalake('delta', pa.table({'x': [n] * n}), mode='overwrite')"
+            "import deltalake, pyarrow as pa\n"
+            "deltalake.write_deltalake('delta', pa.table({'x': [n] * n}), mode='overwrite')"
             "\ndeltalake.DeltaTable('delta').vacuum(0, False, False)",
             "[(t.version(), [__import__('pyarrow.parquet').parquet.read_table(f).to_pydict() for f in t.file_uris()])"
             " for t in [__import__('deltalake').DeltaTable('delta')]]",
