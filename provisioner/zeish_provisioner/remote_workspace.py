@@ -86,7 +86,8 @@ class RemoteWorkspace:
 
     async def on_catch_up(self, request: Reply) -> None:
         machine, say, fields = self._read(request)
-        await self.workspace.catch_up(machine, None if fields.whole("say") is None else say)
+        cells = None if fields.whole("say") is None else say
+        await self.workspace.catch_up(machine, cells, both_ways=fields.flag("both_ways"))
 
     async def on_sync(self, request: Reply) -> Json:
         machine, say, fields = self._read(request)

@@ -147,7 +147,7 @@ class ModelWorkspace(Workspace):
         self.files, self._last = tuple(machine.values), machine
         return True
 
-    async def catch_up(self, machine, say=None):
+    async def catch_up(self, machine, say=None, *, both_ways=False):
         self._last = machine
 
 

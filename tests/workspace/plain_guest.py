@@ -185,6 +185,7 @@ class Kernel:
         await self.start(PlainGuest(self.guest.disk, booted=True))
 
     def held(self):
+        self.project.tree.walk_if_blind()
         with self.workspace.host.current() as project:
             return {one.path: one for one in review.listing(project)}
 

@@ -1,10 +1,13 @@
 """What lands and what is held, with no machine."""
 
+import contextlib
 import fcntl
 import io
 import os
 import shutil
+import sqlite3
 import subprocess
+import sys
 import time
 
 import pytest
@@ -200,7 +203,7 @@ async def test_a_change_on_both_sides_keeps_both_versions(plain_kernel, root, mo
     write(root, "a.csv", "ds/part-0.csv", content="host")
     write(root, "same.csv", content="x")
     said = await kernel.write("a.csv", "same.csv", "ds/part-0.csv")
-    assert "on the host: a.csv, ds/part-0.csv." in said and "is a.guest-1.csv, ds.guest-1/part-0.csv." in said
+    assert "on the host: a.csv, ds." in said and "is a.guest-1.csv, ds.guest-1." in said
     assert {path: text for path, text in tree_of(kernel.here).items() if text != "folder"} == {
         **dict.fromkeys(["a.csv", "ds/part-0.csv"], b"host"),
         **dict.fromkeys(["a.guest-1.csv", "ds.guest-1/part-0.csv", "same.csv"], b"x"),
@@ -280,3 +283,122 @@ async def test_a_held_file_that_the_user_deletes_or_moves_is_held_no_more(plain_
     shutil.copy(out / "c.py", root)
     assert not await kernel.sync() and not kernel.held()
     assert tree_of(kernel.here) == tree_of(root) == {"a.py": b"mine", "b.py": b"x", "c.py": b"x"}
+
+
+async def test_files_that_take_each_others_names_keep_their_content(plain_kernel, root):
+    kernel = await plain_kernel()
+    for suffix in ("csv", "pt"):
+        a, b, c = (kernel.here / f"{name}.{suffix}" for name in "abc")
+        await kernel.write(a.name, content=b"first" * 9000)
+        a.rename(b)
+        await kernel.write(a.name, content=b"second" * 9000)
+        for old, new in ((a, c), (b, a), (c, b)):
+            old.rename(new)
+        await kernel.sync()
+        found = tree_of((await plain_kernel()).here)
+        assert (found[a.name], found[b.name]) == (b"first" * 9000, b"second" * 9000)
+
+
+def rows(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        return [n for (n,) in db.execute("select n from t")]
+
+
+def execute(path, script):
+    program = f"import sqlite3; sqlite3.connect({str(path)!r}).executescript({script!r})"
+    subprocess.run([sys.executable, "-Sc", program], check=True)
+
+
+async def test_a_database_is_not_written_within_the_users_transaction(plain_kernel, root):
+    kernel = await plain_kernel()
+    execute(kernel.here / "a.db", "create table t (n)")
+    await kernel.sync()
+    program = "import sqlite3; db = sqlite3.connect('a.db'); db.execute('begin immediate'); input('in\\n')\n"
+    program += "db.execute('insert into t values (1)'); db.commit()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-Sc", program], cwd=root, **pipes) as user:
+        user.stdout.readline()
+        execute(kernel.here / "a.db", "insert into t values (2)")
+        await kernel.sync()
+        user.communicate(b"\n")
+    assert "Changed both" in await kernel.sync()
+    assert [rows(root / name) for name in ("a.db", "a.guest-1.db")] == [[1], [2]]
+
+
+async def test_only_an_edit_overtakes_a_held_change_and_its_own_kernel_hears_of_it(plain_kernel, root):
+    write(root, "a.py")
+    with contextlib.closing(sqlite3.connect(root / "a.db")) as db:
+        db.executescript("pragma journal_mode = wal; create table t (n)")
+        kernel, other = await plain_kernel(), await plain_kernel(notebook="b.ipynb")
+        execute(kernel.here / "a.db", "insert into t values (1)")
+        await kernel.write("a.py")
+    (root / "a.py").touch()
+    assert not await kernel.sync() and rows(kernel.here / "a.db") == [1]
+    write(root, "a.py", content="edit")
+    assert "Changed both" not in await other.sync() and "a.guest-1.py" in await kernel.sync()
+
+
+async def test_a_change_that_raised_no_event_holds_nothing_up(plain_kernel, root, tmp_path):
+    kernel = await plain_kernel()
+    await kernel.write("a.csv")
+    time.sleep(0.02)
+    os.link(root / "a.csv", tmp_path / "outside/a.csv")
+    await kernel.write("a.csv", content=b"new")
+    await kernel.sync()
+    assert kernel.is_out and b"new" in tree_of(root).values()
+
+
+async def test_a_dataset_that_both_sides_change_is_never_mixed(plain_kernel, root):
+    kernel = await plain_kernel()
+    await kernel.write("s/zarr.json", "s/0", "s/1", "s/2", content=b"old")
+    saved = kernel.snapshot()
+    write(root, "s/1", "s/2")
+    await kernel.write("s/0", "s/1", "s/3", content=b"new")
+    assert tree_of(root / "s") == {"zarr.json": b"old", "0": b"old", "1": b"mine", "2": b"mine"}
+    assert tree_of(root / "s.guest-1") == {"zarr.json": b"old", "2": b"old", **dict.fromkeys("013", b"new")}
+
+    await kernel.write("ds/part-0.csv")
+    saved = kernel.snapshot()
+    (kernel.here / "ds/part-0.csv").unlink()
+    await kernel.write("ds/part-1.csv")
+    write(root, "ds/part-1.csv")
+    await kernel.restore(saved)
+    assert tree_of(root / "ds") == tree_of(kernel.here / "ds") == {"part-1.csv": b"mine"}
+
+
+async def test_nothing_is_added_to_the_users_dataset_or_database_but_a_sweep_is_neither(plain_kernel, root):
+    write(root, "t/_delta_log/0.json", "u.duckdb", "2024-journal", "empty/.gitkeep")
+    kernel = await plain_kernel()
+    held = {"t/_delta_log/1.json", "u.duckdb.wal", "2024", "runs/lr=0.1/m.pt"}
+    await kernel.write(*held, "runs/lr=0.1/loss.csv", "runs/summary.csv", "empty/part-0.csv")
+    assert kernel.held().keys() == held
+
+
+async def test_an_undo_holds_again_what_was_held(plain_kernel, root):
+    await (await plain_kernel()).write("a.svg", content=FIGURE % b"<script/>")
+    kernel = await plain_kernel()
+    saved = kernel.snapshot()
+    (kernel.here / "a.svg").unlink()
+    await kernel.sync()
+    await kernel.restore(saved)
+    assert files_under(root) == {"zeish-out/nb/a.svg"}
+
+
+async def test_direct_lands_no_link_that_leads_out_and_an_undo_gives_back_the_execute_bit(plain_kernel, root):
+    write(root, "run.sh")
+    (root / "run.sh").chmod(0o755)
+    kernel = await plain_kernel(workspace="direct")
+    saved = kernel.snapshot()
+    for name, target in {
+        "a": "sub",
+        "b": "a/../../outside",
+        "c": ".git/hooks",
+        "d": "/etc",
+        "e": "a/../x",
+    }.items():
+        (kernel.here / name).symlink_to(target)
+    (kernel.here / "run.sh").unlink()
+    await kernel.sync()
+    assert kernel.held().keys() == set("bcde") and tree_of(root) == {"a": "-> sub"}
+    await kernel.restore(saved)
+    assert (root / "run.sh").stat().st_mode & 0o777 == 0o755

@@ -188,8 +188,10 @@ def test_a_listing_follows_its_folder(root, watched):
     assert tree.is_stale() != watched
     for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
         os.rename(root / old, root / new)
+    tree.walk_if_blind()
     tree.refresh()
     (root / "a/deep/2").write_text("more")
+    tree.walk_if_blind()
     assert tree.refresh() == {"a/deep/2": 0}
     assert {path: size for path, size in tree.entries.items() if size != "folder"} == {
         "a/deep/2": 4,

@@ -34,9 +34,12 @@ class Model:
     def operation(self, *, by_user=False):
         """Returns the paths that it touches, and a function that does it below a folder, if it can be done."""
         kind = self.random.choice(
-            ["write"] * 4 + ["append", "replace", "remove", "remove", "rename", "folder", "mode", "link"]
+            ["write"] * 4
+            + ["append", "replace", "remove", "remove", "rename", "rotate", "folder", "mode", "link"]
         )
         path, other, number = self.path(), self.path(), next(self.numbers)
+        if kind in ("rename", "rotate", "append", "mode") and (there := sorted(tree_of(self.plain))):
+            path = self.random.choice(there)
         if kind in ("remove", "rename") and self.random.random() < 0.4:
             path = self.random.choice(FOLDERS[2:])
         if by_user and (".hid" in path + other or ".env" in path + other):
@@ -51,7 +54,9 @@ class Model:
             with contextlib.suppress(OSError):
                 if kind in ("remove", "replace", "folder") and os.path.lexists(full):
                     shutil.rmtree(full) if full.is_dir() and not full.is_symlink() else full.unlink()
-                if kind in ("write", "append", "replace") and not full.is_symlink():
+                if kind == "rotate":
+                    full.rename(top / other)
+                if kind in ("write", "append", "replace", "rotate") and not full.is_symlink():
                     full.parent.mkdir(parents=True, exist_ok=True)
                     with full.open("ab" if kind == "append" else "wb") as file:
                         file.write(content)
@@ -65,8 +70,8 @@ class Model:
                 elif kind == "link":
                     full.symlink_to(f"to-{number}")
 
-        print("user" if by_user else "cell", kind, path, other if kind == "rename" else "", number)
-        return [path, other] if kind == "rename" else [path], do
+        print("user" if by_user else "cell", kind, path, other, number)
+        return [path, other] if kind in ("rename", "rotate") else [path], do
 
     def change(self, *tops, by_user=False, avoid=()):
         touched = []
@@ -83,6 +88,9 @@ class Model:
             touched += paths
             if by_user:
                 self.note_users(before)
+                for top, (path, one) in itertools.product(tops, tree_of(self.root, times=True).items()):
+                    if isinstance(one, tuple) and before.get(path) != one and (top / path).is_file():
+                        (top / path).chmod(one[1])  # the host has no execute bit of a guest's
         return touched
 
     def note_users(self, before):

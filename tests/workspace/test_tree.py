@@ -36,7 +36,7 @@ def start(launch, root):
 
 
 def zeish(*words, cwd):
-    return subprocess.run([*ZEISH, *words], cwd=cwd, capture_output=True, text=True)
+    return subprocess.run([*ZEISH, *words], cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
 def rows(folder):
@@ -233,7 +233,7 @@ def test_direct_lands_everything_but_git_and_git_reads_the_history(start, root):
     assert [(root / name).stat().st_mode & 0o111 for name in ("run.sh", "new.py")] == [0o111, 0]
     assert text(root / ".env") == ""
     said = kernel.run(
-        "!git status --porcelain; git log --format=%s; git diff run.sh; git rev-parse --show-toplevel"
+        "!git status --porcelain; git log --format=%s; git diff --no-color run.sh; git rev-parse --show-toplevel"
     ).stdout
     assert said.splitlines()[:5] == [" D old.py", " M run.sh", "?? new.py", "?? zeish.toml", "first"]
     assert "+new" in said and str(root) in said

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -38,13 +39,17 @@ def run(args: argparse.Namespace) -> int:
     user = Terminal(settings.load(Path.cwd()), Path.cwd())
     host = HostTree(user, Layout.of(user.folder, None, user.settings.workspace_root))
     try:
-        with host.current():
-            return _settle(host, args) if args.action else _list(host, args)
+        if args.action:
+            _settle(host, args)
+        else:
+            with host.current():
+                _list(host, args)
+        return 0
     finally:
         host.close()
 
 
-def _list(host: HostTree, args: argparse.Namespace) -> int:
+def _list(host: HostTree, args: argparse.Namespace) -> None:
     held = review.listing(host.project)
     host.ledger.note("shown", [one.version for one in held])
     if args.json:
@@ -52,7 +57,6 @@ def _list(host: HostTree, args: argparse.Namespace) -> int:
         terminal.print_json([asdict(one) | diff for one, diff in zip(held, diffs, strict=True)])
     else:
         print("\n".join(review.table(held, host.project, diffs=args.diff)) or "No change is held.")
-    return 0
 
 
 def _from_root(host: HostTree, typed: str) -> str:
@@ -68,14 +72,21 @@ def _from_root(host: HostTree, typed: str) -> str:
     return next((path for path in inside if review.at(host.project, path)), inside[0])
 
 
-def _settle(host: HostTree, args: argparse.Namespace) -> int:
-    chosen = review.chosen(host.project, [_from_root(host, path) for path in args.paths] or [""])
-    versions, shown = {one.version for one in chosen}, set(host.ledger.note("shown") or ())
-    if args.action == "apply" and shown and (new := [one.path for one in chosen if one.version not in shown]):
-        cause = f"Nothing was applied, as {reports.some(new)} changed after the last list"
+def _settle(host: HostTree, args: argparse.Namespace) -> None:
+    with host.current() as project:
+        chosen = review.chosen(project, [_from_root(host, path) for path in args.paths] or [""])
+        versions, shown = {one.version for one in chosen}, set(host.ledger.note("shown") or ())
+        unseen = [one for one in chosen if one.version not in shown and args.action == "apply"]
+        diffs = review.table(unseen, project, diffs=True) if sys.stdin.isatty() else []
+    if diffs:
+        if input("\n".join([*diffs, "Apply this? [y/N] "])).strip().lower() not in ("y", "yes"):
+            raise RequestRefused("Nothing was applied.")
+    elif unseen and shown:
+        cause = f"Nothing was applied, as {reports.some([one.path for one in unseen])} changed after the last list"
         raise RequestRefused(cause, "look again with `zeish changes --diff`")
-    review.settle(host, versions, apply=args.action == "apply")
-    host.ledger.note("shown", sorted(shown - versions))
+    with host.current():
+        review.settle(host, versions, apply=args.action == "apply")
+        host.ledger.note("shown", sorted(shown - versions))
     for one in chosen:
         print(
             f"{'applied' if args.action == 'apply' else 'discarded'}: {one.verb} {rules.printable(one.path)}"
@@ -87,4 +98,3 @@ def _settle(host: HostTree, args: argparse.Namespace) -> int:
         )
     elif not chosen:
         print("No change is held.")
-    return 0

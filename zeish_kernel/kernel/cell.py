@@ -78,8 +78,7 @@ class Cell:
         self.repeats: Step | None = None
         """The step that a replay runs again with it."""
         self.out_of_disk = False
-        self.missing = ""
-        """What it printed about files that aren't there."""
+        self.last_printed = ""
         self._printed = self._shown = 0
         self.lines = Tasks()
         """The host's own lines of output, on their way to the clients."""
@@ -105,7 +104,7 @@ class Cell:
             self.count = count if isinstance(count, int) and 0 <= count < 1 << 31 else 0
         elif message.kind == "stream":
             self.out_of_disk |= NO_SPACE in (text := str(message.content.get("text")))
-            self.missing = (self.missing + about_missing_files(text))[-4000:]
+            self.last_printed = (self.last_printed + text[-4000:])[-4000:]
             if message.content.get("name") == "stdout":
                 self._printed = _checksum(text, self._printed)
         elif message.kind in ("display_data", "execute_result"):

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import advice, magic_cells
 from zeish_kernel.kernel.autosnapshots import Autosnapshots
-from zeish_kernel.kernel.cell import Cell, State
+from zeish_kernel.kernel.cell import Cell, State, about_missing_files
 from zeish_kernel.kernel.context import Context
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.machine_slot import MachineSlot
@@ -50,7 +50,9 @@ class WorkspaceHooks:
             self._say(f"The cell's files are not all out yet. {error}")
         if reply and (text := advice.for_cell(cell, reply, machine)):
             self._say(text)
-        missing = cell.missing + (str(reply.content.get("evalue", ""))[:2000] if reply else "")
+        missing = about_missing_files(cell.last_printed) + (
+            str(reply.content.get("evalue", ""))[:2000] if reply else ""
+        )
         if missing and (text := await self._workspace.explain(missing)):
             self._say(text)
 

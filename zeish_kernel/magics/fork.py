@@ -41,9 +41,7 @@ async def fork(
     tasks = _tasks(session, cell, fields, labels, items)
     if fields.flag("keep"):
         await session.timeline.check_quota()
-    await cell.interruptibly(
-        session.workspace.sync(session.machine, session.say)
-    )  # or they would count as a clone's
+    await cell.interruptibly(session.workspace.catch_up(session.machine, session.say, both_ways=True))
     if place == "ray" and not fields.optional("source"):
         await cell.interruptibly(session.workspace.complete(session.machine))
     interrupted = asyncio.Event()

@@ -56,6 +56,8 @@ class Request:
         cell, store, scope = self._cell, self._store, self._timeline.scope
         name, message = fields.optional("name"), fields.text("message")
         name = await store.call(names.unused, store, scope) if name is None else names.check(name)
+        if cell.step:
+            await cell.interruptibly(self._session.workspace.catch_up(self._session.machine, both_ways=True))
         exact = not cell.step or magic_cells.ends_with_snapshot(cell.code)
         node = await self._session.snapshot(cell, [Ref(scope, "name", name)], message, exact=exact)
         size = format_size(await store.call(self._growth, node))

@@ -55,13 +55,13 @@ async def _synced(
     box: Box, machine: Machine, events: AsyncIterator[r.ProcessEvent]
 ) -> AsyncGenerator[r.ProcessEvent]:
     """A command's files are out by its end."""
-    missing, in_use = "", box.session.workspace.in_use
+    errors, in_use = b"", box.session.workspace.in_use
     async for event in events:
         if in_use and event.stderr:
-            missing = (missing + about_missing_files(event.stderr.decode(errors="replace")))[-4000:]
+            errors = (errors + event.stderr)[-4000:]
         if in_use and event.exit_code is not None:
             await syncing.after(box, machine)
-            if notes := await syncing.notes(box, missing):
+            if notes := await syncing.notes(box, about_missing_files(errors.decode(errors="replace"))):
                 yield r.ProcessEvent(stderr=notes.encode(errors="replace"))
         yield event
 

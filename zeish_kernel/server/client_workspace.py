@@ -75,9 +75,9 @@ class ClientWorkspace(Workspace):
             args["say"] = self._says.index(say)
         return Fields((await self.calls.call(name, machine=self._machines[machine], **args)).data)
 
-    async def catch_up(self, machine: Guest, say: Say | None = None) -> None:
+    async def catch_up(self, machine: Guest, say: Say | None = None, *, both_ways: bool = False) -> None:
         if self.in_use:
-            await self._pass_on("catch_up", machine, say)
+            await self._pass_on("catch_up", machine, say, both_ways=both_ways)
 
     async def sync(self, machine: Guest, say: Say | None = None, *, no_files: bool = False) -> bool:
         return not self.in_use or (await self._pass_on("sync", machine, say, no_files=no_files)).flag("out")

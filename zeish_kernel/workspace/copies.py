@@ -111,7 +111,7 @@ async def _save(peer: Peer, what: dict[str, object], folder: str, say: Say) -> d
                     skipped[path] = why
                 else:
                     files[path], sources[path], room = (size, []), source, room - cost
-    with content.spool(peer.host.scratch) as spool:
+    with content.spool(peer.host.project.scratch) as spool:
         patches = await outbound.fetch(peer, files, spool, say) if files else {}
 
         def write(project: Project) -> None:

@@ -31,7 +31,8 @@ def keep(project: Project, path: str, entry: Entry, *, stays: bool) -> None:
     if entry.is_file and (stays or sqlite.journals_of(str(root / entry.source))):
         beneath.Folder(root, parent(to), create=True).close()
         with sqlite.whole(str(root / entry.source), str(root / parent(to))) as whole:
-            shutil.copyfile(whole, root / to, follow_symlinks=False)
+            shutil.copyfile(whole, root / to)
+        shutil.copymode(root / entry.source, root / to)
     else:
         beneath.move(root, entry.source, to)
     project.ledger.keep(entry._replace(source=to, stamp=""))

@@ -65,6 +65,16 @@ def folder_of(version: str) -> Entry | None:
     return without_content(int(version[1:], 8)) if re.fullmatch("d40[0-7]{3}", version) else None
 
 
+def entry_of(version: str, by: str) -> Entry | None:
+    """As much as a version says of its entry."""
+    if found := re.match(r"([0-9a-f]{1,12})\.([0-9a-f]{1,16})\.", version):
+        return Entry(
+            stat.S_IFREG | 0o644, int(found[1], 16), min(int(found[2], 16), 1 << 62), by=by, made=True
+        )
+    folder = folder_of(version)
+    return folder and folder._replace(by=by, made=True)
+
+
 def stamp_of(status: os.stat_result) -> str:
     """What differs once anyone has changed a file, or has put another folder in a folder's place."""
     if stat.S_ISDIR(status.st_mode):

@@ -9,16 +9,17 @@ import io
 import itertools
 import os
 import posixpath
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import IO
 
-from zeish_guest.workspace import content, sqlite
+from zeish_guest.workspace import content
 from zeish_guest.workspace.tree import ancestors, within
-from zeish_kernel.workspace import beneath, earlier, kinds, policy, released
+from zeish_kernel.workspace import beneath, earlier, kinds, policy, released, svg
 from zeish_kernel.workspace.data_folders import DataFolders
-from zeish_kernel.workspace.entries import Change, Entry, grown_from, stamp_of, version_of
+from zeish_kernel.workspace.entries import Change, Entry, grown_from, version_of
 from zeish_kernel.workspace.landing import Landing
 from zeish_kernel.workspace.layout import OUT, Layout
 from zeish_kernel.workspace.ledger import Ledger
@@ -42,7 +43,7 @@ class HostTree:
 
     def __init__(self, user: User, layout: Layout, owner: str = "") -> None:
         """The writes of one `owner` are those that its undos take back."""
-        self.owner, self.scratch = owner, str(user.home.folder("workspaces"))
+        self.owner = owner
         self.epoch = time.time_ns()
         """When its machine was started or restored."""
         data = DataFolders(user)
@@ -73,13 +74,24 @@ class HostTree:
             changed |= self._renames.follow()
         if self.project.held:
             self._mend(changed)
+        name = f"conflicts {self.project.layout.out!a}"
+        if changed and self.owner and (told := self.ledger.note(name)):
+            self.conflicts |= told
+            self.ledger.note(name, {})
 
     def begin_epoch(self) -> None:
         self.epoch, self._spent = time.time_ns(), set()
 
     def land(self, changes: Mapping[str, Change], given: Mapping[str, str]) -> Landed:
         """Land or hold each change. `given` are the reasons that only its content or its history shows."""
-        project, changes = self.project, dict(changes)
+        project, changes, given = self.project, dict(changes), dict(given)
+        for path in changes if project.settings.workspace in ("add", "sync") else ():
+            if (
+                path.casefold().endswith(".svg")
+                and given.get(path) != ""
+                and not self._only_draws(path, changes[path])
+            ):
+                given[path] = "page"
         why = policy.decide(project, {path: change.entry for path, change in changes.items()}, given)
         for path in why.keys() - changes.keys():
             if why[path]:
@@ -103,7 +115,21 @@ class HostTree:
         self.ledger.wrote(self.owner, self.epoch, time.time_ns(), steps)
         self._spent.difference_update(old for _, old, _ in steps)
         self._spent.update(new for path, _, new in steps if changes[path].patch)
+        if landed.kept:
+            earlier.expire(project)
         return landed
+
+    def _only_draws(self, path: str, change: Change) -> bool:
+        if not change.entry or not change.entry.is_file or change.entry is self.project.own.get(path):
+            return True
+        with tempfile.TemporaryFile(dir=self.project.scratch, buffering=0) as file:
+            if change.basis:
+                with beneath.read(self.project.layout.root, change.basis.source) as basis:
+                    shutil.copyfileobj(basis, file)
+            if change.patch:
+                change.patch.write_to(file.fileno())
+            file.seek(0)
+            return svg.is_inert(file)
 
     @staticmethod
     def moved(entry: Entry, *, same: bool = False) -> Change:
@@ -127,14 +153,11 @@ class HostTree:
         )
 
     def beside(self, path: str) -> str:
-        """A free name for the kernel's version. Within a dataset it would count as one more part."""
-        top = self.project.bundles.around(path, self.project.layout.folder) or path
-        stem, suffix = posixpath.splitext(top)
-        names = (f"{stem}.guest-{number}{suffix}{path[len(top) :]}" for number in itertools.count(1))
+        """A free name for the kernel's version."""
+        (stem, suffix), project = posixpath.splitext(path), self.project
+        names = (f"{stem}.guest-{number}{suffix}" for number in itertools.count(1))
         return next(
-            n
-            for n in names
-            if n not in self.project.view and not os.path.lexists(self.project.layout.root / n)
+            n for n in names if n not in project.view and not os.path.lexists(project.layout.root / n)
         )
 
     def _mend(self, changed: set[str]) -> None:
@@ -142,36 +165,38 @@ class HostTree:
         project, changes = self.project, dict[str, Change]()
         for path in sorted(changed.union(*map(ancestors, changed))):
             held, own = project.held.get(path), project.own.get(path)
-            if path in changes:
+            is_in_the_way = not held and own and not own.is_folder and project.held_below.get(path)
+            if path in changes or not (is_in_the_way or (held and self._is_overtaken(path, held, own))):
                 continue
-            if held and self._is_overtaken(path, held, own):
-                if own and held.is_file and own.is_file and (merged := self._merged(held, own)):
-                    changes[path] = merged
-                    continue
+            if not own or (held and (not held.mode or (held.is_folder and own.is_folder))):
                 changes[path] = Change(own)
-            elif held or not (own and not own.is_folder and project.held_below.get(path)):
-                continue
-            aside = ""
-            for inner in (
-                [p for p in project.held if within(p, path)] if project.held_below.get(path) else [path]
-            ):
-                if own and (entry := project.held[inner]).mode and not (entry.is_folder and own.is_folder):
-                    aside = self.conflicts[path] = aside or self.beside(path)
-                    changes[aside + inner[len(path) :]] = self.moved(entry)
-                    changes[inner] = Change(project.own.get(inner))
-        why = {
-            path: "" if change.entry is project.own.get(path) else "conflict"
-            for path, change in changes.items()
-        }
+            elif held and held.is_file and own.is_file and (merged := self._merged(held, own)):
+                changes[path] = merged
+            else:
+                top = project.bundles.around(path, project.layout.folder) or path
+                aside = self.beside(top)
+                parts = [p for p in project.held if within(p, top)] if project.held_below.get(top) else [top]
+                for part in filter(project.held.get, [*parts, f"{top}.wal"]):
+                    changes[part] = Change(project.own.get(part))
+                    if (entry := project.held[part]).mode:
+                        changes[aside + part[len(top) :]] = self.moved(entry)
+                        if part == path or not held:  # the kernel that wrote it may be another process
+                            name = f"conflicts {entry.by!a}"
+                            self.ledger.note(name, {**(self.ledger.note(name) or {}), top: aside})
         if changes:
-            self._carry_out(changes, why)
+            self._carry_out(
+                changes, {p: "conflict" * (c.entry is not project.own.get(p)) for p, c in changes.items()}
+            )
 
     def _is_overtaken(self, path: str, held: Entry, own: Entry | None) -> bool:
         if not own:
             return not held.mode
         if own.is_folder and not held.is_folder:
             return any(inner in self.project.view for inner in self.project.tree.inside[path])
-        return held.over not in (None, own.version)
+        version, _, digest = (held.over or "").partition(".#")
+        if held.over is None or version == own.version:
+            return False
+        return not digest or not self.project.mark_of(path).endswith(f".#{digest}")
 
     def _merged(self, held: Entry, own: Entry) -> Change | None:
         """If one file can have all that both do: they are equal, or the user has only added lines."""
@@ -187,22 +212,6 @@ class HostTree:
                         self._spent.add(held.version)
                         return Change(held._replace(version="", mtime=own.mtime), patch, held, same=True)
         return None
-
-    @contextlib.contextmanager
-    def reading(self, entry: Entry) -> Iterator[tuple[IO[bytes], int]]:
-        """A file's present content, and its size. This needs no lock. A database that changes meanwhile raises."""
-        full = str(self.project.layout.root / entry.source)
-
-        def stamps() -> list[str]:
-            return [stamp_of(os.stat(path)) for path in (full, full + sqlite.WAL) if os.path.exists(path)]
-
-        with beneath.read(self.project.layout.root, entry.source) as file:
-            content.outlast_tick((status := os.fstat(file.fileno())).st_ctime_ns)
-            before = status.st_size % sqlite.SMALLEST_PAGE == 0 and sqlite.is_database(full) and stamps()
-            with content.settled(full, file, status.st_size, self.scratch) as settled:
-                yield settled
-            if before and before != stamps():
-                raise sqlite.busy()
 
     def exact(self, path: str, version: str) -> Entry | None:
         """The file that a guest names, if it has entered or would."""

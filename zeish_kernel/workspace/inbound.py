@@ -166,7 +166,7 @@ async def append(peer: Peer, path: str, entry: Entry) -> bool:
     """Where both sides have added lines to a file that is open in the machine, give it the host's too."""
 
     def load() -> dict[str, Any]:
-        with peer.host.reading(entry) as (file, _):
+        with peer.host.project.reading(entry) as (file, _):
             sums, text = (
                 content.sums(file, size),
                 file.read(entry.size - size).decode(errors="surrogateescape"),
@@ -197,7 +197,7 @@ async def _send(
         for step, entry in rest:
             try:
                 if entry and step["op"] == "file":
-                    with peer.host.reading(entry) as (file, size):
+                    with peer.host.project.reading(entry) as (file, size):
                         data = file.read(min(size, 16 * _WITH_CONTENT))
                     blobs.append(data)
                 ready.append(step)
@@ -260,7 +260,7 @@ async def _patch(
             _arrived(peer, [step], Answer((await channel.receive()).data).table("failed"), failed)
 
         try:
-            with peer.host.reading(entry) as (file, size):
+            with peer.host.project.reading(entry) as (file, size):
                 pieces = content.pieces(file, size, theirs)
                 while piece := await asyncio.to_thread(next, pieces, None):
                     await channel.send({"offset": piece[0]}, piece[1])
@@ -280,7 +280,7 @@ async def fill(
     meter = Meter(progress, f"Copying {shown(path)} in", entry.size)
     with peer.machine.open("tree.fill") as channel:
         await channel.send({"key": key})
-        with peer.host.reading(entry) as (file, _):
+        with peer.host.project.reading(entry) as (file, _):
             while piece := await asyncio.to_thread(file.read, BLOCK):
                 await channel.send({}, piece)
                 meter.add(len(piece))

@@ -38,9 +38,10 @@ _OBEYED = re.compile(
     r"|.*(\.(dist|egg)-info|\.toml|\.cfg|conda-meta)(/.*)?"
 )
 _OF_A_BUNDLE = re.compile(
-    r"\.z(array|group|metadata)|zarr\.json|_delta_log|_(SUCCESS|metadata)|[^=.]+=.*|part[-._]\d.*|[0-9a-f]{32}-\d+\..*"
+    r"\.z(array|group|metadata)|zarr\.json|_delta_log|_(SUCCESS|metadata)|part[-.]\d.*|[0-9a-f]{32}-\d+\..*"
     r"|.*-\d+-of-\d+\..*|(model_index|(tokenizer|adapter|generation)_config|dataset_(info|dict))\.json|MLmodel"
 )
+_PARTITIONS = re.compile(r"(/[^/=]+=[^/]*)+$")
 _BUNDLE = re.compile(r".+\.(zarr|n5|parquet|lance|gdb)")
 _MODEL = ("config.json", "model.safetensors", "pytorch_model.bin", "tf_model.h5")
 _BESIDE = re.compile(r"(\.(wal|shp|shx|dbf|prj|cpg|bai)|(?<=\.onnx)[._]data)$")
@@ -87,8 +88,8 @@ class Bundles:
         folder, _, name = path.rpartition("/")
         if is_folder and _BUNDLE.fullmatch(name):
             self._folders.add(path)
-        if _OF_A_BUNDLE.fullmatch(name) and (is_folder or "=" not in name):
-            self._folders.add(folder)
+        if _OF_A_BUNDLE.fullmatch(name) or ("=" in folder and name.endswith((".parquet", ".orc", ".arrow"))):
+            self._folders.add(_PARTITIONS.sub("", folder))
         elif name in _MODEL:
             (found := self._models.setdefault(folder, set())).add(name)
             if len(found) > 1:

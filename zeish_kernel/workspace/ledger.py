@@ -25,6 +25,7 @@ CREATE TABLE IF NOT EXISTS runs (path BLOB, owner, epoch, since, under, version)
 CREATE INDEX IF NOT EXISTS runs_by_path ON runs (path, owner);
 CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, at, size, made, entry);
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value);
+PRAGMA synchronous = NORMAL;
 """
 _MOST_RUNS = 500_000
 _WAIT_SECONDS = 600
@@ -57,7 +58,7 @@ class Ledger:
     """One for each root, wherever that is moved. A file that it doesn't know is the user's, which loses nothing."""
 
     def __init__(self, home: Home, root: Path) -> None:
-        home.folder("workspaces")
+        self.folder = home.folder("workspaces")
         self._path = file_for(home, identity(root) or root, "3.db")
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None

@@ -88,7 +88,7 @@ class Outbound:
         await peer.agree({path: peer.base.get(path, "") for path in offer.refused}, "listed")
         left, self.is_deferring, self.has_merged = set(offer.changes), False, False
         if left:
-            with content.spool(self._host.scratch) as spool:
+            with content.spool(self._host.project.scratch) as spool:
                 await self._take(offer, left, skipped, spool, progress, asked)
         peer.tell(skipped, lambda names, why: f"Not copied out: {names} ({why}).")
         return left
@@ -122,9 +122,9 @@ class Outbound:
         transfer.leave(files.keys() - patches.keys())
         now = time.monotonic()
         self._rests = {path: due for path, due in self._rests.items() if due > now}
-        self._rests |= {
-            path: now + size / _UNASKED_RATE for path, (size, _) in files.items() if size > _UNASKED_RATE
-        }
+        for path, patch in patches.items():  # comparing a block costs less than moving it
+            if (cost := patch.size / 20 + sum(piece[2] for piece in patch.pieces)) > _UNASKED_RATE:
+                self._rests[path] = now + cost / _UNASKED_RATE
 
         async def land() -> None:
             versions = await peer.on_host(lambda project: transfer.land(project, patches))

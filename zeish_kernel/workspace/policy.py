@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Mapping
 
+from zeish_guest.workspace.sqlite import JOURNALS
 from zeish_guest.workspace.tree import CACHES, ancestors, name_of, parent, within
 from zeish_kernel.workspace import kinds, rules
 from zeish_kernel.workspace.entries import Entry
@@ -17,6 +18,7 @@ WHY = {
     "changed": "it changes a file of yours",
     "deleted": "it deletes a file of yours",
     "renamed": "it is a file of yours under another name",
+    "joins": "it adds to a dataset of yours",
     TOGETHER: "it belongs with another held change",
     "code": "it is code",
     "pickle": "loading such a file can run code",
@@ -41,10 +43,15 @@ def _own_reason(project: Project, path: str, new: Entry | None) -> str:
         project.is_withheld(path) or project.ignores(f"{path}/" if new and new.is_folder else path)
     ):
         return "unseen"
+    if new and new.is_file and not project.own.keys().isdisjoint([path + end for end in JOURNALS]):
+        return "unseen"  # SQLite would take that file for its journal
     if mode == "direct":
         if new and new.target:
             leads_to = posixpath.normpath(posixpath.join(parent(path), new.target))
-            return "link" if leads_to.partition("/")[0] in ("", "..") else ""
+            is_plain = posixpath.normpath(new.target) == new.target.rstrip(
+                "/"
+            )  # a `..` after a link may lead anywhere
+            return "" if is_plain and not rules.objection(leads_to) else "link"
         # That file marks the root, and so says whose settings hold.
         moves_root = name_of(path) == "pyproject.toml" and within(project.layout.folder, parent(path))
         return "obeyed" if moves_root and not (own and new and new.is_file) else ""
@@ -56,6 +63,8 @@ def _own_reason(project: Project, path: str, new: Entry | None) -> str:
         return "changed" if new else "deleted"
     if not new:
         return ""
+    if mode == "add" and path.endswith(".wal") and not project.own.get(path[:-4], new).made:
+        return "changed"
     if rules.is_private(path) or (new.is_folder and kinds.is_obeyed_folder(path)):
         return "obeyed"
     return "link" if new.target else "" if new.is_folder else kinds.danger(path)
@@ -83,6 +92,12 @@ def decide(project: Project, changes: Mapping[str, Entry | None], given: Mapping
 
     for path, new in changes.items():
         project.bundles.see(path, bool(new and new.is_folder))
+    if project.settings.workspace == "add":  # one more part changes a dataset of the user's
+        bundle = {
+            p: project.bundles.around(p, project.layout.folder) for p in why if not why[p] and p not in free
+        }
+        users = {top for top in set(bundle.values()) if top and project.has_users_data(top)}
+        why |= {path: "joins" for path, top in bundle.items() if top in users and changes[path]}
     tops = tuple(
         {project.bundles.around(path, project.layout.folder) or parent(path) for path in why if held}
     )
@@ -112,10 +127,7 @@ def _hindrance(
     if own and own.is_folder and not (new and new.is_folder):
         if any(inner not in changes or changes[inner] or why[inner] for inner in project.tree.inside[path]):
             return "changed" if new else TOGETHER
-        unseen = (
-            inner for inner in project.withheld if parent(inner) == path and name_of(inner) not in LITTER
-        )
-        if any(map(project.is_withheld, unseen)):
+        if project.has_unlisted(path, LITTER):
             return "unseen"
     for folder in ancestors(path) if new else ():
         if folder in project.own and project.own[folder].is_folder:

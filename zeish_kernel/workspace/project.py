@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import re
 import stat
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from zeish_guest.workspace import content, sqlite
 from zeish_guest.workspace.tree import Tree, ancestors, is_environment, name_of, parent, within
+from zeish_kernel.base.file_identity import identity
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.settings import Settings
-from zeish_kernel.workspace import beneath, rules
+from zeish_kernel.workspace import beneath, kinds, rules
 from zeish_kernel.workspace.entries import DELETED, Entry, stamp_of, version_of, without_content
 from zeish_kernel.workspace.kinds import Bundles
 from zeish_kernel.workspace.layout import EARLIER, OURS, OUT, Layout, split_output
@@ -25,6 +28,7 @@ from zeish_kernel.workspace.ledger import Ledger
 MOST_ENTRIES = 200_000
 CLAIM = f"{OURS}/notebook"
 LEAST_CHARGE = 4096
+_LARGEST_HASHED = 1 << 30
 _IMPLIED = without_content(stat.S_IFDIR | 0o755)
 _KINDS = (DELETED, stat.S_IFDIR, stat.S_IFLNK)
 # Another computer's writes to these raise no event here.
@@ -63,6 +67,7 @@ class Project:
         self.layout, self.settings, self.ledger = layout, settings, ledger
         self._outside, self._never, self._remote = outside, never, _remote_devices()
         self.tree = Tree(str(layout.root), self._describe, MOST_ENTRIES)
+        self.scratch = str(ledger.folder)
         self.own = self.tree.entries
         """All that is listed, by where it lies."""
         self.layers: dict[str, dict[str, Entry]] = {}
@@ -78,6 +83,7 @@ class Project:
         self.reviews = 0
         """Rises when a held change, or what it would replace, is another."""
         self.size = 0
+        self._users_files: Counter[str] = Counter()
         self.written: Counter[str] = Counter()
         """By output folder: what counts towards its notebook's quota."""
         self.followers: list[set[str]] = []
@@ -106,6 +112,8 @@ class Project:
         for source, old in self.tree.refresh().items():
             new, output = self.own.get(source), OUT in source and split_output(source)
             for entry, sign in ((old, -1), (new, 1)):
+                if entry and entry.is_file and not entry.made:
+                    self._users_files[parent(source)] += sign
                 if entry and entry.by:
                     self.written[entry.by] += sign * max(entry.size, LEAST_CHARGE)
             if not output:
@@ -167,12 +175,57 @@ class Project:
             for follower in self.followers:
                 follower.add(path)
 
+    @contextlib.contextmanager
+    def reading(self, entry: Entry) -> Iterator[tuple[IO[bytes], int]]:
+        """A file's present content, and its size. This needs no lock. A database that changes meanwhile raises."""
+        full = str(self.layout.root / entry.source)
+
+        def stamps() -> list[str]:
+            return [stamp_of(os.stat(path)) for path in (full, full + sqlite.WAL) if os.path.exists(path)]
+
+        with beneath.read(self.layout.root, entry.source) as file:
+            content.outlast_tick((status := os.fstat(file.fileno())).st_ctime_ns)
+            before = status.st_size % sqlite.SMALLEST_PAGE == 0 and sqlite.is_database(full) and stamps()
+            with content.settled(full, file, status.st_size, self.scratch) as settled:
+                yield settled
+            if before and before != stamps():
+                raise sqlite.busy()
+
+    def stamp(self, path: str, status: os.stat_result) -> str:
+        """A new folder may get a deleted one's inode, so its birth counts too."""
+        birth = stat.S_ISDIR(status.st_mode) and identity(self.layout.root / path)
+        return f"{stamp_of(status)}.{birth}" if birth else stamp_of(status)
+
+    def mark_of(self, path: str, *, with_content: bool = True) -> str:
+        """The project's version, and after it a hash, since a touch or a checkpoint is no edit."""
+        own, held = self.own.get(path), self.held.get(path)
+        if not own or not own.is_file or not with_content or own.size > _LARGEST_HASHED:
+            return version_of(own)
+        if held and held.over and held.over.startswith(f"{own.version}.#"):
+            return held.over
+        with contextlib.suppress(OSError), self.reading(own) as (file, _):
+            return f"{own.version}.#{hashlib.file_digest(file, 'sha1').hexdigest()}"  # type: ignore[call-overload]
+        return own.version
+
+    def has_users_data(self, folder: str) -> bool:
+        folders = (inner for inner, count in self._users_files.items() if count and within(inner, folder))
+        paths = (path for inner in folders for path in self.tree.inside[inner])
+        return any(self.own[p].is_file and not self.own[p].made and not kinds.danger(p) for p in paths)
+
+    def has_unlisted(self, folder: str, but_for: tuple[str, ...]) -> bool:
+        with contextlib.suppress(OSError):
+            names = (
+                name for name in os.listdir(self.layout.root / folder) if f"{folder}/{name}" not in self.own
+            )
+            return any(name not in but_for and not name.endswith(sqlite.JOURNALS) for name in names)
+        return False
+
     def is_withheld(self, path: str) -> bool:
         """Whether the host has something there that doesn't enter."""
         return path in self.withheld and path not in self.own and os.path.lexists(self.layout.root / path)
 
     def _describe(self, path: str, status: os.stat_result, log: str) -> Entry | None:
-        stamp, mode = stamp_of(status) + (log and f".{log}"), status.st_mode
+        stamp, mode = self.stamp(path, status) + (log and f".{log}"), status.st_mode
         if (is_folder := stat.S_ISDIR(mode)) and status.st_dev in self._remote:
             self.tree.close()
         if OUT in path and (output := split_output(path)):

@@ -61,7 +61,9 @@ def listing(project: Project, *, for_guest: bool = False) -> list[Held]:
             if (path in project.own if for_guest else there)
             else "add"
         )
-        group = project.bundles.around(path, start) or (unit.rstrip("/") if unit in joined else path)
+        group = project.bundles.around(path, start) or (
+            unit.rstrip("/") if unit in joined else path.removesuffix(".wal")
+        )
         state = f"{entry.source} {entry.stamp} {there and stamp_of(there)}".encode(errors="surrogatepass")
         why = policy.WHY.get(entry.why, policy.WHY[""])
         found.append(Held(path, verb, why, entry.source, group, sha256(state).hexdigest()[:16]))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from zeish_guest.workspace.tree import ancestors
 from zeish_kernel.workspace import earlier
-from zeish_kernel.workspace.entries import Change, folder_of, version_of
+from zeish_kernel.workspace.entries import Change, entry_of, folder_of, version_of
 from zeish_kernel.workspace.host_tree import HostTree, Landed
 
 
@@ -23,7 +23,15 @@ def wanted(host: HostTree, base: Mapping[str, str], epoch: int, at: int) -> dict
             versions[run.path] = run.under
         elif epoch or run.path in base:  # nothing is deleted on the word of an earlier release's record
             versions[run.path] = base.get(run.path, "")
-    versions = {path: version for path, version in versions.items() if version != version_of(view.get(path))}
+    # A dataset that someone else has changed since stays as it is, or it would be a mixture.
+    bundles, start = host.project.bundles, host.project.layout.folder
+    edited = (path for path in stopped - versions.keys() if version_of(view.get(path)) != base.get(path, ""))
+    theirs = {bundles.around(path, start) for path in edited} - {""}
+    versions = {
+        path: version
+        for path, version in versions.items()
+        if version != version_of(view.get(path)) and not (theirs and bundles.around(path, start) in theirs)
+    }
     if any(path in view and view[path].is_folder for path in versions):  # it stays with what else is in it
         for path in [path for path in view if versions.get(path) != ""]:
             for folder in ancestors(path):
@@ -36,7 +44,7 @@ def take_back(
     host: HostTree, base: Mapping[str, str], versions: Mapping[str, str]
 ) -> tuple[Landed, list[str]]:
     """Returns what it did, and the paths whose content only the machine has."""
-    project, changes, users, lacking = host.project, {}, {}, []
+    project, changes, given, lacking = host.project, {}, {}, []
     for path, version in sorted(versions.items()):
         own, above = (
             project.own.get(path),
@@ -46,14 +54,14 @@ def take_back(
             continue
         if not version or version_of(own) == version:
             changes[path] = Change(own if version else None)
-        elif folder := folder_of(version):
-            changes[path] = Change(folder._replace(by=project.layout.out, made=True))
+        elif folder_of(version):
+            changes[path] = Change(entry_of(version, project.layout.out))
         elif entry := earlier.find(project, path, version):
             changes[path] = host.moved(entry, same=True)
             if not entry.made and project.settings.workspace != "add":
-                users[path] = ""
+                given[path] = ""
+            elif entry.why == "renamed":
+                given[path] = entry.why
         elif base.get(path) == version:
             lacking.append(path)
-    landed = host.land(changes, users)
-    earlier.expire(project)
-    return landed, lacking
+    return host.land(changes, given), lacking

@@ -40,6 +40,7 @@ class Rounds:
 
     async def run(self, progress: Say, *, asked: bool) -> None:
         peer = self.peer
+        self._host.project.tree.walk_if_blind()
         if not self._has_begun:
             await to_the_end(self._begin())
         reply = (await peer.call("changes")).data
@@ -58,6 +59,8 @@ class Rounds:
             self.unsent = {
                 row[0] for row in Answer(reply).each("changes", list) if row and isinstance(row[0], str)
             }
+        if peer.reason == "recover":
+            return self._tell()
         if peer.booted:  # a file may have kept its time and lost its content
             files = (
                 path for path, version in peer.base.items() if "." in version and path not in self.unsent

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
-import shutil
 import stat
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,11 +15,11 @@ from zeish_guest.workspace.tree import ancestors, parent
 from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import GuestError
-from zeish_kernel.workspace import rules, svg
-from zeish_kernel.workspace.entries import Change, Entry, version_of, without_content
+from zeish_kernel.workspace import rules
+from zeish_kernel.workspace.entries import Change, Entry, entry_of, version_of, without_content
 from zeish_kernel.workspace.peer import STALE, Peer
 from zeish_kernel.workspace.project import LEAST_CHARGE, MOST_ENTRIES, Project
-from zeish_kernel.workspace.reconcile import reconcile
+from zeish_kernel.workspace.reconcile import Outcome, reconcile
 
 _TO_COME = Patch(io.BytesIO())
 
@@ -86,6 +84,7 @@ class Transfer:
         self.held: dict[str, str] = {}
         self._expected: dict[str, str] = {}
         self._given: dict[str, str] = {}
+        self._moved = set(offer.was.values())
 
     def plan(self, project: Project) -> None:
         peer, offer, view = self._peer, self._offer, project.view
@@ -99,6 +98,7 @@ class Transfer:
                 if ours.mtime == theirs.mtime or (is_ours and ours.mtime < theirs.mtime):
                     outcome.overruled.add(outcome.conflicts.pop(path))
         self.conflicts = outcome.conflicts
+        self._widen_conflicts(project, outcome)
         for path in outcome.overruled:
             ours = offer.changes[path]
             self.versions[path] = (
@@ -111,6 +111,23 @@ class Transfer:
             self.changes[path] = self._change(project, path, entry)
         self._hold_to_quota(project)
 
+    def _widen_conflicts(self, project: Project, outcome: Outcome) -> None:
+        """A dataset that both sides have changed in one place is kept twice, and each whole."""
+        offer, start = self._offer, project.layout.folder
+        tops = {project.bundles.around(path, start) for path in self.conflicts} - {""}
+        for path in [*self._peer.base, *offer.changes] if tops else ():
+            if (top := project.bundles.around(path, start)) in tops:
+                if path not in offer.changes:
+                    offer.changes[path], offer.was[path] = (
+                        entry_of(self._peer.base[path], project.layout.out),
+                        "",
+                    )
+                outcome.out.pop(path, None)
+                outcome.overruled.add(path)
+                if offer.changes[path]:
+                    self.conflicts[path] = top
+        outcome.overruled -= self.conflicts.keys()
+
     def _change(self, project: Project, path: str, entry: Entry | None) -> Change:
         own = project.own.get(path)
         if not entry or not entry.is_file:
@@ -121,6 +138,8 @@ class Transfer:
             return Change(entry, None, basis)
         may_be_own = own and (own.size, own.mtime) == (entry.size, entry.mtime)
         basis = own if may_be_own else project.view.get(was or path) or own
+        if not was and path in self._moved:  # that file has another name now
+            basis = None
         is_of_use = basis and (basis.size > SMALL or basis.size == entry.size or was not in ("", path))
         # With a log, the file isn't all of a database.
         is_whole = basis and basis.is_file and basis.stamp.count(".") == 3
@@ -172,7 +191,7 @@ class Transfer:
                 files[path] = entry.size, []
                 if basis:
                     try:
-                        with self._host.reading(basis) as (file, size):
+                        with self._host.project.reading(basis) as (file, size):
                             files[path] = entry.size, content.sums(file, min(size, entry.size))
                     except OSError:
                         self.changes[path] = self.changes[path]._replace(basis=None)
@@ -195,7 +214,7 @@ class Transfer:
                 change = Change(change.entry, patches[path], change.basis, change.same)
             if top := self.conflicts.get(path):
                 self.versions[path] = STALE
-                if self._is_as(change, view.get(path), exactly=False):
+                if top == path and self._is_as(change, view.get(path), exactly=False):
                     continue
                 name, version = self._peer.beside.get(top, ("", ""))
                 is_free = name and version_of(view.get(name)) == version
@@ -244,25 +263,9 @@ class Transfer:
             full = f"{project.tree.root}/{name}"
             if content.is_locked(full) and not sqlite.is_database(full):
                 self._given[name] = "locked"
-        if project.settings.workspace == "direct":
-            return
-        if (
-            was
-            and was != path
-            and was in project.own
-            and not project.own[was].made
-            and not self._offer.changes.get(was)
-        ):
+        source = project.own.get(was) if was and was != path and not self._offer.changes.get(was) else None
+        is_users = (source and not source.made) or (
+            name in project.held and project.held[name].why == "renamed"
+        )
+        if is_users and project.settings.workspace != "direct":
             self._given[name] = "renamed"
-        if name.casefold().endswith(".svg") and not self._only_draws(change):
-            self._given[name] = "page"
-
-    def _only_draws(self, change: Change) -> bool:
-        with tempfile.TemporaryFile(dir=self._host.scratch, buffering=0) as file:
-            if change.basis:
-                with self._host.reading(change.basis) as (basis, _):
-                    shutil.copyfileobj(basis, file)
-            if change.patch:
-                change.patch.write_to(file.fileno())
-            file.seek(0)
-            return svg.is_inert(file)

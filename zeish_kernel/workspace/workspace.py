@@ -96,13 +96,16 @@ class Workspace:
             )
             await self._sync.attach(machine, reason)
 
-    async def catch_up(self, machine: Guest, say: Say | None = None) -> None:
-        """Before a cell, a command or a file call: the host's edits arrive. `say` is a cell's."""
+    async def catch_up(self, machine: Guest, say: Say | None = None, *, both_ways: bool = False) -> None:
+        """Before a cell, a command or a file call: the host's edits arrive. `say` is a cell's.
+
+        Within a cell, `both_ways` comes before a copy of the machine, so that this has no changes but its own.
+        """
         if self._sync:
             self._sync.say = say or self._sync.say
             self._sync.of(machine)[1].cell_began()
             try:
-                await self._sync.sync(machine, say or log.debug, if_host_has_news=True)
+                await self._sync.sync(machine, say or log.debug, if_host_has_news=not both_ways)
             except (
                 GuestError,
                 HostError,

@@ -92,31 +92,38 @@ class Changes:
             self.dirty.add(path)
         self.has_news |= path in self.dirty and self.listed.get(path, UNKNOWN) != now
 
-    def _mapped(self) -> Iterator[str]:
+    def _mapped(self) -> Iterator[tuple[str, Stamp]]:
         """A write through a memory map raises no event, but changes the file's time."""
-        return (path for path, access in self.writers.items() if access == Access.UPDATING)
+        stamps = self.tree.entries
+        return (
+            (p, stamps[p]) for p, access in self.writers.items() if access == Access.UPDATING and p in stamps
+        )
 
     def none(self) -> bool:
         """Whether it is certain that nothing has changed."""
         if self.dirty or self.has_news or self.tree.is_stale() or self._opens.has_events():
             return False
-        return all(self.stamp(path) == self.tree.entries.get(path) for path in self._mapped())
+        with contextlib.suppress(OSError):
+            return all(
+                os.lstat(f"{self._top}/{path}").st_mtime_ns == was[MTIME] for path, was in self._mapped()
+            )
+        return False
 
     def look(self, *, for_writers: bool = True) -> None:
         if for_writers and (self.tree.is_stale() or self._opens.has_events()):
+            self._opens.discard_events()
             self.writers = writers.below(self._record.facts["root"])
         os.makedirs(self._top, exist_ok=True)
-        for path in self._mapped():
+        for path, _ in self._mapped():
             self.tree.suspect(path)
-        if for_writers:
-            self._opens.discard_events()
+        self.tree.walk_if_blind()
         for path in self.tree.refresh():
             self.judge(path)
 
     def listing(self) -> list[list[Any]]:
         """Each change: its path, mode, size, mtime and target, whether it is the same file, and where it was."""
         self.listed = {path: self.tree.entries.get(path) for path in self.dirty}
-        was = {old[INODE]: path for path in self.dirty if (old := self.agreed(path))}
+        was = {stamp[INODE]: path for path in self.dirty if (stamp := self.agreed(path))}
         self.has_news, rows = False, []
         for path, now in self.listed.items():
             mode, size, mtime, _, inode, word = now or UNKNOWN

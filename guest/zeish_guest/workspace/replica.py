@@ -182,6 +182,7 @@ class Replica:
                 raise sqlite.busy()
             for end in ("", *(journal[len(source) :] for journal in sqlite.journals_of(source))):
                 os.rename(source + end, full + end)
+            os.chmod(full, step["mode"])
             self.changes.agree(step["from"], "", None)
             if row := self.record.placeholders.get(key := str(os.lstat(full).st_ino)):
                 self.record.set("placeholders", key, [path, step["version"], row[2]])

@@ -62,7 +62,7 @@ class Tree(Generic[E]):
         """The folders with entries past the `most`. The shallowest are listed first."""
         self.on_folder: Callable[[str], object] = lambda path: None
         self.blind = sys.platform != "linux"
-        """Nothing tells it of changes, so each `refresh` walks the tree."""
+        """Nothing tells it of changes, so it must be walked."""
         self._suspects: dict[str, bool] = {}
         self._logs: dict[str, str] = {}
         self._identity: object = None
@@ -71,13 +71,18 @@ class Tree(Generic[E]):
     def suspect(self, path: str, *, deep: bool = False) -> None:
         self._suspects[path] = deep or self._suspects.get(path, False)
 
+    def walk_if_blind(self) -> None:
+        """At the next `refresh`."""
+        if self.blind:
+            self._identity = None
+
     def is_stale(self) -> bool:
         return bool(self.blind or self._suspects or not self._inotify or self._inotify.has_events())
 
     def refresh(self) -> dict[str, E | None]:
         """Returns the paths that have changed, each with what it was. Raises if the root is gone."""
         status = os.stat(self.root)
-        if self.blind or self._identity != (status.st_dev, status.st_ino):
+        if self._identity != (status.st_dev, status.st_ino):
             self._identity, self._suspects[""] = (status.st_dev, status.st_ino), True
         for folder, name, mask in self._inotify.events() if self._inotify else ():
             if name or mask & linux.OVERFLOW:
