@@ -84,8 +84,17 @@ class OldHome:
 
     def _write_output(self):
         kernel = self.kernel("outputs", self.release.env)
+        (kernel.cwd / "many").mkdir()
+        for name in ("own.csv", *(f"many/{number}.txt" for number in range(450))):
+            (kernel.cwd / name).touch()
+        (kernel.cwd / "big.dat").write_bytes(b"ok" * (1 << 20))
         try:
-            kernel.start().run("open('made.csv', 'w').write('old')")
+            kernel.start().run(
+                "import os; os.remove('own.csv')\n"
+                "open('made.csv', 'w').write('old'); open('made.pkl', 'w').write('old')"
+            )
+            kernel.run("%snapshot before")
+            kernel.run("open('made.csv', 'w').write('later'); open('after.csv', 'w').close()")
             self.release.assert_ran_in(kernel.pid)
         finally:
             kernel.stop()

@@ -5,6 +5,7 @@ These tests are in one file so that one worker runs them, and fills each release
 
 import contextlib
 import json
+import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from released.old_home import OldHome
 from sdk.cells import begin
 from server.running import Server, until
+from workspace.plain_guest import files_under
 
 from zeish_kernel import InvalidArgumentException, PtySize, Sandbox, SandboxException, SandboxQuery
 from zeish_kernel.base import emulation
@@ -148,12 +150,29 @@ def test_the_next_relay_of_a_restart_finds_the_disk_and_the_undo_history(old, st
         assert "Undid [3] step = 2" in shown
 
 
-def test_the_ledger_still_tells_an_output_from_a_file_of_the_users(start):
+def test_the_ledger_still_tells_an_output_from_a_file_of_the_users(old, start):
     kernel = start("outputs")
-    assert kernel.value("open('made.csv').read()") == "old"
-    kernel.run("open('made.csv', 'w').write('new')")
-    found = {str(path.relative_to(kernel.cwd)): path.read_text() for path in kernel.cwd.rglob("*.csv")}
-    assert found == {"made.csv": "new"} or found == {"zeish-out/work/made.csv": "new"}
+    assert kernel.value("open('made.csv').read(), open('made.pkl').read()") == ("later", "old")
+    assert not any(path.is_symlink() for path in kernel.cwd.rglob("*"))
+    assert not kernel.run("open('made.csv', 'w').write('new')").stderr
+    assert files_under(kernel.cwd) >= {"made.csv", "zeish-out/work/made.pkl", "own.csv"}
+    assert [path.read_text() for path in kernel.cwd.rglob("made.csv")] == ["new"]
+
+
+def test_an_old_snapshot_gets_todays_workspace_and_deletes_no_file(old, start):
+    """It has a placeholder and a gate, and its cell had deleted a file of the user's."""
+    kernel = start("outputs")
+    kernel.run("open('today.csv', 'w').close()\n%restore before")
+    found = kernel.value("open('made.csv').read(), open('big.dat', 'rb').read(2), len(os.listdir('many'))")
+    assert found == ("old", b"ok", 450)
+    assert (kernel.cwd / "made.csv").read_text() == "old" and not (kernel.cwd / "today.csv").exists()
+    assert {path.name for path in kernel.cwd.rglob("*.csv")} >= {"own.csv", "after.csv"}
+    kernel.run("os.mkdir('d'); os.rename('made.csv', 'd/.zattrs')\n%snapshot mixed")
+    kernel.run("os.remove('d/.zattrs')")
+    assert not os.listdir(kernel.cwd / "d")
+    kernel.run("%restore mixed")
+    kernel.restart()
+    assert kernel.value("open('d/.zattrs').read()") == (kernel.cwd / "d/.zattrs").read_text() == "old"
 
 
 def test_a_project_keeps_its_environment(old):

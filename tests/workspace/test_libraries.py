@@ -15,7 +15,8 @@ from zeish_kernel.base.deadlines import patience
 pytestmark = pytest.mark.full
 
 PACKAGES = {
-    "most": ["zarr>=3", "duckdb", "deltalake", "h5py", "safetensors", "pyarrow"],
+    # DuckDB 2 dies of SIGILL on an emulated CPU without AVX2.
+    "most": ["zarr>=3", "duckdb<2", "deltalake", "h5py", "safetensors", "pyarrow"],
     "zarr 2": ["zarr<3", "numcodecs<0.16"],
 }
 ZARR = (

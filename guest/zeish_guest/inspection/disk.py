@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import glob
+import json
 import os
 import re
 import site
@@ -12,8 +14,6 @@ from collections import deque
 from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
-
-from zeish_guest.workspace.record import Record
 
 MOST = 50_000
 _UPPER = "/run/zeish/disk/upper"
@@ -62,16 +62,28 @@ def _text(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")[-4096:]
 
 
-def _files(record: Record) -> tuple[dict[str, Any], bool]:
+def _record() -> dict[str, dict[str, Any]]:
+    """The workspace's tables. This runs in every release's machines, so it can't use the guest's own reader."""
+    tables: dict[str, dict[str, Any]] = {"facts": {}, "base": {}, "gates": {}}
+    for journal in sorted(glob.glob("/var/lib/zeish/workspace/journal-?"))[-1:]:
+        with open(journal, "rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError):
+                    for table, rows in json.loads(line).items():
+                        tables.get("base" if table == "marks" else table, {}).update(rows)
+    return {table: {key: value for key, value in rows.items() if value} for table, rows in tables.items()}
+
+
+def _files(record: dict[str, dict[str, Any]]) -> tuple[dict[str, Any], bool]:
     files: dict[str, Any] = {}
-    root, born, read = record.facts.get("root", ""), record.facts.get("born", 0), 0
+    root, born, read = record["facts"].get("root", ""), record["facts"].get("born", 0), 0
     for path, status in _walk():
         if len(files) == MOST:
             return files, False
         entry: dict[str, Any] = {"size": status.st_size, "mtime": status.st_mtime_ns, "mode": status.st_mode}
         entry["removed"] = stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
         entry["from_image"] = _is_from_image(path)
-        entry["from_host"] = path.removeprefix(f"{root}/") in record.base and status.st_mtime_ns < born
+        entry["from_host"] = path.removeprefix(f"{root}/") in record["base"] and status.st_mtime_ns < born
         if status.st_size <= _SMALL and read < _MOST_READ and not _LIBRARIES.match(path):
             entry["checksum"] = _checksum(path, status)
             read += max(status.st_size, 1 << 15)
@@ -97,8 +109,8 @@ def _packages() -> dict[str, str]:
 
 
 def answer(shell: Any, args: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]]:
-    record = Record()
+    record = _record()
     files, complete = _files(record)
-    root = record.facts.get("root")
-    awaited = [_text(f"{root}/{gate}/") for gate in record.gates] if root else ["/"]
+    root = record["facts"].get("root")
+    awaited = [_text(f"{root}/{gate}/") for gate in record["gates"]] if root else ["/"]
     return {"files": files, "complete": complete, "awaited": awaited, "packages": _packages()}, []
