@@ -169,3 +169,24 @@ def test_a_project_has_no_say_in_spares_or_the_stores_limit(project):
     (project / "zeish.toml").write_text('spares = 16\nstore_limit = "1M"')
     chosen = settings.load(project, warn=(notes := []).append)
     assert (chosen.spares, chosen.store_limit, len(notes)) == (1, None, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "# mine\r\nmemory = '3G'",
+        "[zeish]\nmemory = '3G' # mine\n",
+        "memory = '3G' # mine\n[projects.'PROJECT']\nworkspace = 'copy'\n[projects.'/other']\nvcpus = 2\n",
+        "[zeish] # mine\nmemory = '3G'\n[zeish.projects.'/other']\nvcpus = 2\n",
+    ],
+)
+def test_a_grant_changes_only_its_project_and_keeps_the_users_file(
+    project, user_file, tmp_path, text, encoding
+):
+    if text:
+        user_file.write_bytes(text.replace("PROJECT", str(project)).encode(encoding))
+    sources.set_for_project(project, "workspace", "direct")
+    assert (settings.load(project).workspace, settings.load(tmp_path).workspace) == ("direct", "add")
+    assert not text or (settings.load(project).memory == 3 << 30 and "# mine" in user_file.read_text())

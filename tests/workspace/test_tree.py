@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -284,3 +285,26 @@ def test_commands_and_file_calls_have_the_same_tree_also_after_a_pause(template,
             woken.files.rename("b.csv", "c.csv")
             time.sleep(1)
             assert sorted(path.name for path in root.glob("*.csv")) == ["c.csv"]
+
+
+@pytest.mark.full
+def test_a_shutdown_waits_for_as_long_as_files_move(start, root, monkeypatch):
+    kernel = start()
+    kernel.run(
+        "import atexit; os.mkdir('/tmp/m'); atexit.register(os.rename, '/tmp/m', 'm')\n"
+        "for n in range(8): P(f'/tmp/m/{n}.npy').write_bytes(b'x' * (200 << 20))"
+    )
+    monkeypatch.setattr("zeish_provisioner.provisioner._SHUTDOWN_SECONDS", 12)
+    kernel.stop()
+    assert [path.stat().st_size for path in (root / "m").iterdir()] == [200 << 20] * 8
+    shutil.rmtree(root / "m")
+
+
+def test_a_temporary_file_that_was_held_for_a_moment_gets_no_note(start, root):
+    request = (kernel := start()).send(
+        "P('tmpab').touch(); input(); os.rename('tmpab', 'a.json')", allow_stdin=True
+    )
+    until((root / "zeish-out/study/tmpab").exists)
+    kernel.client.get_stdin_msg()
+    kernel.client.input("")
+    assert not kernel.wait(request).stderr and files_under(root) == {"a.json", "study.ipynb"}

@@ -114,7 +114,7 @@ class FileSync:
                 is_due = watch.done() or (
                     rounds.host_has_news and (is_rested or not self.host.project.tree.blind)
                 )
-                is_due |= is_rested and bool(rounds.peer.waiting or rounds.is_deferring)
+                is_due |= is_rested and bool(rounds.peer.waiting or rounds.outbound.is_deferring)
         finally:
             if watch:
                 watch.cancel()

@@ -68,6 +68,7 @@ async def fetch(
 class Outbound:
     def __init__(self, peer: Peer) -> None:
         self._peer, self._host = peer, peer.host
+        self._held: set[str] = set()
         self._rests: dict[str, float] = {}
         """When a large file may go unasked again."""
         self._bundles: dict[str, tuple[float, int]] = {}
@@ -133,7 +134,15 @@ class Outbound:
 
         if transfer.changes or transfer.versions:
             await to_the_end(land())  # an interrupt must not part the host's files from the base
-        peer.tell(transfer.held, self._say_held)
+        self._held.update(transfer.held)
+
+    def tell_of_held(self) -> None:
+        """Only once a cell has ended, as a temporary file is gone by then."""
+        held, paths, self._held = self._host.project.held, self._held, set()
+        reasons = {
+            path: entry.why for path in paths if (entry := held.get(path)) and entry.why not in ("", "copy")
+        }
+        self._peer.tell(reasons, self._say_held)
 
     def _say_held(self, names: str, why: str) -> str:
         layout = self._host.project.layout

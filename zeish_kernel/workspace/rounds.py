@@ -27,16 +27,12 @@ class Rounds:
         self.leads = peer.reason != "clone"
         """Its changes go out."""
         self.unsent: set[str] = set()
-        self._outbound = Outbound(peer)
+        self.outbound = Outbound(peer)
         self._has_begun = self._told_of_outside = False
 
     @property
     def host_has_news(self) -> bool:
         return not self._has_begun or bool(self.peer.pending) or self._host.project.is_stale()
-
-    @property
-    def is_deferring(self) -> bool:
-        return self._outbound.is_deferring
 
     async def run(self, progress: Say, *, asked: bool) -> None:
         peer = self.peer
@@ -49,10 +45,10 @@ class Rounds:
                 await inbound.open_gate(peer, gate, progress, contextlib.nullcontext)
             reply = (await peer.call("changes")).data
         if self.leads:
-            self.unsent = await self._outbound.take(reply, progress, asked=asked)
+            self.unsent = await self.outbound.take(reply, progress, asked=asked)
             self._tell_of_outside(Answer(reply).each("outside", str))
-            if self._outbound.has_merged:
-                self.unsent = await self._outbound.take(
+            if self.outbound.has_merged:
+                self.unsent = await self.outbound.take(
                     (await peer.call("changes")).data, progress, asked=asked
                 )
         else:

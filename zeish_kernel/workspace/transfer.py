@@ -81,7 +81,7 @@ class Transfer:
         self.conflicts: dict[str, str] = {}
         self.versions: dict[str, str] = {}
         """What the base is to say of those that are settled."""
-        self.held: dict[str, str] = {}
+        self.held: list[str] = []
         self._expected: dict[str, str] = {}
         self._given: dict[str, str] = {}
         self._moved = set(offer.was.values())
@@ -241,7 +241,7 @@ class Transfer:
             if name in view and self._peer.beside.get(top, [""])[0] != name:
                 self._host.conflicts[top] = name
             self._peer.beside[top] = name, version_of(view.get(name))
-        self.held = {path: why for path, why in landed.why.items() if why not in ("", "copy")}
+        self.held = [path for path, why in landed.why.items() if why]
         return self.versions
 
     @staticmethod

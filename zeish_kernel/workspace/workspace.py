@@ -119,12 +119,13 @@ class Workspace:
         """
         if not self._sync:
             return True
-        lazy_files = self._sync.of(machine)[1]
+        rounds, lazy_files = self._sync.of(machine)
         lazy_files.reconsider()
         try:
             return no_files or await self._sync.sync(machine, say or log.debug)
         finally:
             lazy_files.cell_ended()
+            rounds.outbound.tell_of_held()
 
     async def explain(self, text: str) -> str:
         """What to add to an error that comes from a file being kept out, if this is one."""

@@ -37,7 +37,12 @@ async function review(timeline, group) {
     Dialog.warnButton({ label: "Discard" }),
     Dialog.okButton({ label: "Apply" }),
   ];
-  const choice = await showDialog({ title: group.path, body: new Widget({ node }), buttons, defaultButton: 0 });
+  const choice = await showDialog({
+    title: group.path,
+    body: new Widget({ node }),
+    buttons,
+    defaultButton: 0,
+  });
   if (choice.button.accept) {
     await timeline.ask(choice.button.label === "Apply" ? "held_apply" : "held_discard", { ids: [group.id] });
   }
@@ -79,7 +84,11 @@ export class HeldList extends Widget {
       const row = button("", () => review(timeline, group));
       const count = group.count > 1 ? ` (${group.count})` : "";
       row.className = "zeish-held-change";
-      row.append(element("span", { class: `zeish-${VERBS[group.verb]}` }, `${group.verb} `), code(group.path), count);
+      row.append(
+        element("span", { class: `zeish-${VERBS[group.verb]}` }, `${group.verb} `),
+        code(group.path),
+        count,
+      );
       return element("li", {}, row, note(group.why));
     });
     const listed = held.groups.reduce((sum, group) => sum + group.count, 0);
