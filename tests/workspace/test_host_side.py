@@ -228,3 +228,11 @@ def test_a_name_that_another_system_takes_for_a_different_one_is_refused(monkeyp
     monkeypatch.setattr(rules.sys, "platform", platform)
     assert all(map(rules.objection, names))
     assert not rules.objection("data/console 1.csv")
+
+
+async def test_a_copy_of_a_file_of_the_hosts_spends_the_quota(plain_kernel, root):
+    (root / "big.csv").write_bytes(bytes(900_000))
+    kernel = await plain_kernel(workspace_quota="1M")
+    names, version = [f"{name}.png" for name in "abcd"], kernel.project.own["big.csv"].version
+    await offer(kernel, names, 0, b"", lazy=[[name, "big.csv", version, 0] for name in names])
+    assert [(root / name).stat().st_size for name in names] == [0] * 4

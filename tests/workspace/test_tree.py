@@ -199,8 +199,10 @@ def test_no_program_can_tell_that_a_folder_has_not_arrived(start, root):
         "zeish-out",
     ]
     assert len(files_under(root / "below")) == 420
-    kernel.run("%undo")
+    for cell in ("%undo", "x = 1", "x = 2", "%undo"):  # the second finds the folders back, and behind gates
+        kernel.run(cell)
     assert tree_of(root) == {**before, "study.ipynb": b""}
+    assert "420 files" in kernel.run("%download renamed").shown
     assert kernel.value("len(os.listdir('removed')), P('above/inner/7.txt').read_text()") == (420, "7")
 
 
@@ -279,7 +281,9 @@ def test_commands_and_file_calls_have_the_same_tree_also_after_a_pause(template,
         assert "`workspace_admit`" in box.commands.run("cat .env; true").stderr
         with pytest.raises(Exception, match="workspace_admit"):
             box.files.read(".env")
+        box.run_code("import atexit, os; atexit.register(os.remove, 'b.csv')")
         box.pause()
+        assert text(root / "b.csv") == "b"
         with Sandbox.connect(box.sandbox_id) as woken, woken.fork()[0] as clone:
             clone.commands.run("touch clone.csv")
             woken.files.rename("b.csv", "c.csv")
@@ -308,3 +312,15 @@ def test_a_temporary_file_that_was_held_for_a_moment_gets_no_note(start, root):
     kernel.client.get_stdin_msg()
     kernel.client.input("")
     assert not kernel.wait(request).stderr and files_under(root) == {"a.json", "study.ipynb"}
+
+
+@pytest.mark.full
+def test_a_file_that_is_cut_short_while_it_arrives_has_no_zeros(start, root):
+    (root / "big.dat").write_bytes(b"x" * (1 << 20) * 600)
+    kernel = start(workspace="sync")
+    kernel.run(
+        "import threading; threading.Thread(target=open, args=['big.dat']).start()\n"
+        "while not os.stat('big.dat').st_blocks > 4096: time.sleep(0.01)\n"
+        "os.truncate('big.dat', 3); assert P('big.dat').read_bytes() == b'xxx'"
+    )
+    assert (root / "big.dat").read_bytes() == b"xxx"

@@ -75,18 +75,18 @@ def _from_root(host: HostTree, typed: str) -> str:
 def _settle(host: HostTree, args: argparse.Namespace) -> None:
     with host.current() as project:
         chosen = review.chosen(project, [_from_root(host, path) for path in args.paths] or [""])
-        versions, shown = {one.version for one in chosen}, set(host.ledger.note("shown") or ())
+        versions, listed = {one.version for one in chosen}, host.ledger.note("shown")
+        shown = set(listed or ())
         unseen = [one for one in chosen if one.version not in shown and args.action == "apply"]
         diffs = review.table(unseen, project, diffs=True) if sys.stdin.isatty() else []
     if diffs:
         if input("\n".join([*diffs, "Apply this? [y/N] "])).strip().lower() not in ("y", "yes"):
             raise RequestRefused("Nothing was applied.")
-    elif unseen and shown:
+    elif unseen and listed is not None:
         cause = f"Nothing was applied, as {reports.some([one.path for one in unseen])} changed after the last list"
         raise RequestRefused(cause, "look again with `zeish changes --diff`")
     with host.current():
         review.settle(host, versions, apply=args.action == "apply")
-        host.ledger.note("shown", sorted(shown - versions))
     for one in chosen:
         print(
             f"{'applied' if args.action == 'apply' else 'discarded'}: {one.verb} {rules.printable(one.path)}"

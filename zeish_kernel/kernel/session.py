@@ -78,6 +78,7 @@ class Session:
         self._tasks = Tasks()
         self._closing: asyncio.Task[None] | None = None
         self._has_unsent_files = False
+        self._is_paused = False
         self.workspace = workspace or Workspace(runtime)
         self.contexts = Contexts(
             lambda say: WorkspaceHooks(self.workspace, lambda: self.guest, say),
@@ -243,7 +244,9 @@ class Session:
         """Once no cell runs, `commit` saves the machine with its argument, and records that. Then the session ends."""
 
         async def carry_out(transition: Transition) -> None:
+            await self.workspace.catch_up(self.machine, both_ways=True)
             await commit(lambda ref: self.timeline.save([ref]))
+            self._is_paused = True
             self._end(KernelStopped("The sandbox has been paused."))
 
         await self._owner.run(Turn.WAIT_FOR_ALL, carry_out)
@@ -318,6 +321,7 @@ class Session:
         store, reason = self.runtime.store, KernelStopped("The kernel has been shut down.")
         # Unless something of it outlasts the machine, nothing need finish.
         gently = (restart or self.workspace.in_use) and self._owner.phase is not Phase.RESTARTING
+        gently &= not self._is_paused  # its processes live on, and must not tidy their files away
         self._has_unsent_files = self.workspace.in_use and bool(self._key)
         with self._owner.preempting(reason):
             if gently:

@@ -57,8 +57,9 @@ async def download(sync: FileSync, machine: Guest, path: str, say: Say) -> str:
     """What is part of the tree is on the host already."""
     await sync.sync(machine, say)
     peer = sync.of(machine)[0].peer
+    rows = await _find(peer, {"path": path})  # which may wait at a gate, and that for the lock
     async with sync.lock:
-        if not (saved := await _save(peer, {"path": path}, DOWNLOADS, say)):
+        if not (saved := await _save(peer, rows, DOWNLOADS, say)):
             raise RequestRefused(
                 "Nothing was downloaded", f"name a plain file, or a folder of them, not {shown(path)}"
             )
@@ -70,7 +71,10 @@ async def collect(sync: FileSync, clone: Guest, globs: list[str], index: int, sa
     peer = sync.of(clone)[0].peer
     async with sync.lock:
         if not await _save(
-            peer, {"globs": globs}, f"fork-{index}", lambda text: say(f"Clone {index}: {text}")
+            peer,
+            await _find(peer, {"globs": globs}),
+            f"fork-{index}",
+            lambda text: say(f"Clone {index}: {text}"),
         ):
             say(
                 f"A clone gave no file for --collect {reports.some(globs)}: it takes only what the clone wrote."
@@ -85,14 +89,15 @@ async def written(sync: FileSync, clone: Guest) -> list[str]:
     return [sync.host.project.layout.from_notebook(path) for path in sorted(paths)[:20]]
 
 
-async def _save(peer: Peer, what: dict[str, object], folder: str, say: Say) -> dict[str, int]:
-    """Copy what `tree.find` finds into a folder of the output folder. Returns the sizes, by source."""
+async def _find(peer: Peer, what: dict[str, object]) -> list[list[object]]:
+    layout = peer.host.project.layout
+    reply = await peer.call("find", {**what, "cwd": join(layout.guest_root, layout.folder)})
+    return Answer(reply.data).each("files", list)
+
+
+async def _save(peer: Peer, rows: list[list[object]], folder: str, say: Say) -> dict[str, int]:
+    """Copy what was found into a folder of the output folder. Returns the sizes, by source."""
     project = peer.host.project
-    rows = Answer(
-        (
-            await peer.call("find", {**what, "cwd": join(project.layout.guest_root, project.layout.folder)})
-        ).data
-    ).each("files", list)
     out, places = await peer.on_host(lambda project: (project.layout.out, MOST_ENTRIES - len(project.own)))
     room = project.settings.workspace_quota - project.written[out]
     files, sources, saved, skipped = dict[str, tuple[int, content.Sums]](), {}, {}, {}
@@ -103,7 +108,7 @@ async def _save(peer: Peer, what: dict[str, object], folder: str, say: Say) -> d
                 cost = max(size, LEAST_CHARGE) + LEAST_CHARGE * sum(
                     a not in project.own for a in ancestors(source)
                 )
-                if "path" in what and path in project.view and path in peer.base:
+                if folder == DOWNLOADS and path in project.view:
                     saved[project.view[path].source] = size
                 elif why := rules.objection(name) or (
                     (cost > room or len(files) > places // 2) and "past `workspace_quota`"

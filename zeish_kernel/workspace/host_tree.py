@@ -12,7 +12,7 @@ import posixpath
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from zeish_guest.workspace import content
@@ -82,8 +82,11 @@ class HostTree:
     def begin_epoch(self) -> None:
         self.epoch, self._spent = time.time_ns(), set()
 
-    def land(self, changes: Mapping[str, Change], given: Mapping[str, str]) -> Landed:
-        """Land or hold each change. `given` are the reasons that only its content or its history shows."""
+    def land(self, changes: Mapping[str, Change], given: Mapping[str, str], unsent: Container[str]) -> Landed:
+        """Land or hold each change. `given` are the reasons that only its history shows.
+
+        The machine may never get those that are `unsent`, so its base can't speak for their runs.
+        """
         project, changes, given = self.project, dict(changes), dict(given)
         for path in changes if project.settings.workspace in ("add", "sync") else ():
             if (
@@ -112,7 +115,9 @@ class HostTree:
         steps = [
             (p, old, new) for p, old in before.items() if (new := version_of(project.view.get(p))) != old
         ]
-        self.ledger.wrote(self.owner, self.epoch, time.time_ns(), steps)
+        now = time.time_ns()
+        self.ledger.wrote(self.owner, self.epoch, now, [step for step in steps if step[0] not in unsent])
+        self.ledger.wrote(self.owner, -now, now, [step for step in steps if step[0] in unsent])
         self._spent.difference_update(old for _, old, _ in steps)
         self._spent.update(new for path, _, new in steps if changes[path].patch)
         if landed.kept:

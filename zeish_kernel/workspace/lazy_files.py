@@ -104,10 +104,15 @@ class LazyFiles:
         if not (transfer := self._transfers.get(key)):
             transfer = self._transfers[key] = _Transfer()
             task = self._machine.tasks.spawn(self._run(key, source, transfer))
-            task.add_done_callback(lambda _: self._transfers.pop(key).ended.set())
+            task.add_done_callback(lambda _: self._end(key, transfer))
         transfer.wanted |= wanted
         self._stirred.set()
         return transfer
+
+    def _end(self, key: str, transfer: _Transfer) -> None:
+        if self._transfers.get(key) is transfer:
+            del self._transfers[key]
+        transfer.ended.set()
 
     async def _run(self, key: str, source: list[str], transfer: _Transfer) -> None:
         peer, (path, version, *_) = self._peer, (*source, key, "")
@@ -143,5 +148,6 @@ class LazyFiles:
             if not self._machine.died.done():
                 reason = error.strerror if isinstance(error, OSError) else str(error)
                 say(f"Not copied in: {shown(path)} ({shown(str(reason))}).")
+                del self._transfers[key]  # a process that tries again at once needs a new one
                 with contextlib.suppress(ZeishError):
                     await peer.call("deny", {"key": key})

@@ -64,4 +64,4 @@ def take_back(
                 given[path] = entry.why
         elif base.get(path) == version:
             lacking.append(path)
-    return host.land(changes, given), lacking
+    return host.land(changes, given, changes), lacking

@@ -76,7 +76,7 @@ class Rounds:
             await peer.agree(lacking, "again")
         if peer.reason == "clone":  # a sandbox that wakes from its pause is no copy
             self.leads = facts.optional("owner") == host.owner
-        elif peer.reason == "restore":
+        if self.leads and peer.reason in ("clone", "restore"):
             await self._rewind(facts.whole("epoch") or 0, facts.whole("at") or facts.whole("born") or 0)
         self._has_begun = True
 

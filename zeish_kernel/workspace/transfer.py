@@ -134,7 +134,11 @@ class Transfer:
             is_alike = entry and own and own.target == entry.target and not (own.mode ^ entry.mode) & ~0o022
             return Change(own if is_alike and path not in self.conflicts else entry)
         was = self._offer.was[path]
-        if (lazy := self._offer.lazy.get(path)) and (basis := self._host.exact(*lazy)):
+        if (
+            (lazy := self._offer.lazy.get(path))
+            and (basis := self._host.exact(*lazy))
+            and basis.size == entry.size
+        ):
             return Change(entry, None, basis)
         may_be_own = own and (own.size, own.mtime) == (entry.size, entry.mtime)
         basis = own if may_be_own else project.view.get(was or path) or own
@@ -228,7 +232,7 @@ class Transfer:
             names[path] = aside[top] + path[len(top) :] if top else path
             changes[names[path]] = change
             self._examine(project, path, names[path], change)
-        landed = self._host.land(changes, self._given)
+        landed = self._host.land(changes, self._given, changes.keys() - names.keys())
         for path, name in names.items():
             if error := landed.failed.get(name):
                 self.versions.pop(path, None)

@@ -180,7 +180,6 @@ class Calls:
         ]
         with replica.lock:
             replica.changes.look()
-            replica.changes.listing()
             changed = set(replica.changes.dirty)
         files = {}
         for top in (

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import errno
 import functools
+import itertools
 import os
 import struct
 import threading
@@ -72,9 +73,19 @@ class Placeholders:
                 return self.drop(key)
             self._filling[key], is_whole = before, False
         try:
-            with open(self._path(key), "r+b") as file:
-                file.writelines(pieces)
-                file.truncate(file.tell() if before.st_size == row[2] else before.st_size)
+            with open(self._path(key), "r+b", buffering=0) as file:
+                last, limit = before, None if before.st_size == row[2] else before.st_size
+                for piece in itertools.chain(pieces, [memoryview(b"")]):
+                    now = os.fstat(file.fileno())
+                    if (now.st_size, now.st_mtime_ns) != (last.st_size, last.st_mtime_ns):
+                        self._filling[key] = before = now
+                        limit = limit if now.st_size == last.st_size else min(now.st_size, last.st_size)
+                    rest = piece if limit is None else piece[: max(0, limit - file.tell())]
+                    while rest:
+                        rest = rest[file.write(rest) :]
+                    last = os.fstat(file.fileno())
+                file.truncate(file.tell() if limit is None else before.st_size)
+            self._record.has_new_content = True
             is_whole = True
         finally:
             with self._lock:

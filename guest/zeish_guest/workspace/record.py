@@ -42,7 +42,7 @@ class Record:
         self.gates: dict[str, bool] = tables.get("gates", {})
         self._unsaved: dict[str, dict[str, Any]] = {}
         self._rows = 0
-        self._unflushed = False
+        self._unflushed = self.has_new_content = False
 
     def set(self, table: str, key: str, value: Any) -> None:
         """None removes the key."""
@@ -69,7 +69,10 @@ class Record:
             self._unsaved, self._unflushed = {}, True
 
     def flush(self) -> None:
-        """A disk that outlives its machine should have a base that is as new as its names."""
+        """For a disk that outlives its machine: a base as new as its names, and no holes where a placeholder was."""
+        if self.has_new_content:
+            self.has_new_content = False
+            os.sync()
         if self._unflushed:
             self._unflushed = False
             with contextlib.suppress(OSError), open(self._journal, "rb") as journal:

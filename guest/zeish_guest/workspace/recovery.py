@@ -35,7 +35,7 @@ def take_up(replica: Replica, *, booted: bool) -> None:
     for key, (path, *_) in list(record.placeholders.items()):
         record.set("placeholders", key, None)
         if (row := record.base.get(path)) and row[1] and str(row[1][INODE]) == key:
-            record.set("base", path, None)
+            record.set("base", path, [row[0], None])
     replica.open_tree()
     changes, replica.booted = replica.changes, booted
     for path, now in list(changes.tree.entries.items()):
