@@ -71,8 +71,8 @@ def test_papermill_runs_its_notebooks_and_a_third_that_uses_their_model(project,
     assert (here / "wines.png").read_bytes().startswith(b"\x89PNG")
     assert sorted(os.listdir(project.root / "data")) == ["clean.parquet", "names.csv"]
     printed = run("train", "-y", "depths: [1, 4]")
-    assert "/_root/models/tree.pkl" in printed and ".localhost:" in printed
-    assert not (project.root / "models").exists()
+    assert "../models/tree.pkl (loading" in printed and ".localhost:" in printed
+    assert not os.listdir(project.root / "models")
     assert "True\n4 True [4, 9] [8, 27]" in run("predict")
 
 
