@@ -88,7 +88,7 @@ class Model:
             touched += paths
             if by_user:
                 self.note_users(before)
-                for top, (path, one) in itertools.product(tops, tree_of(self.root, times=True).items()):
+                for top, (path, one) in itertools.product(tops[1:], tree_of(self.root, times=True).items()):
                     if isinstance(one, tuple) and before.get(path) != one and (top / path).is_file():
                         (top / path).chmod(one[1])  # the host has no execute bit of a guest's
         return touched
