@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import shutil
+import time
 
 import pytest
 from workspace.plain_guest import tree_of
@@ -82,16 +83,22 @@ class Model:
             ):
                 print("  not done")
                 continue
-            before = tree_of(self.root, times=True)
+            before, stamps = tree_of(self.root, times=True), set(self.stamps().values())
+            time.sleep(0.005 * by_user)  # a file's ctime comes from a coarse clock
             for top in tops:
                 do(top)
             touched += paths
             if by_user:
                 self.note_users(before)
-                for top, (path, one) in itertools.product(tops[1:], tree_of(self.root, times=True).items()):
-                    if isinstance(one, tuple) and before.get(path) != one and (top / path).is_file():
-                        (top / path).chmod(one[1])  # the host has no execute bit of a guest's
+                # The host has no execute bit of a guest's, so a file that the user touches has none.
+                for top, (path, now) in itertools.product(tops[1:], self.stamps().items()):
+                    if now not in stamps and (top / path).is_file():
+                        (top / path).chmod((self.root / path).stat().st_mode)
         return touched
+
+    def stamps(self):
+        files = (path for path, one in tree_of(self.root).items() if isinstance(one, bytes))
+        return {path: ((status := (self.root / path).stat()).st_ino, status.st_ctime_ns) for path in files}
 
     def note_users(self, before):
         now = tree_of(self.root, times=True)
