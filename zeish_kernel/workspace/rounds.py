@@ -70,7 +70,7 @@ class Rounds:
     async def _begin(self) -> None:
         peer, host = self.peer, self._host
         facts = await peer.begin()
-        if not facts.whole("epoch"):
+        if peer.base and not facts.whole("epoch"):
             versions, lacking = await peer.on_host(lambda project: released.upgraded(peer.base, project))
             await peer.agree(versions, "base")
             await peer.agree(lacking, "again")
