@@ -73,6 +73,15 @@ def test_automatic_snapshots_are_thinned_out_and_named_ones_stay(store):
     assert left() == [named]
 
 
+def test_a_snapshot_that_will_replace_another_costs_no_third_its_place(store):
+    machine, budget = ModelMachine(store), gc.Budget(count=3, bytes=1 << 40)
+    oldest, last, current = (save(machine, kind="auto") for _ in range(3))
+    as_of, again = time.time(), save(machine, kind="auto")
+    gc.evict(store, "scope", budget, spared=[last, current], as_of=as_of)
+    gc.evict(store, "scope", budget, spared=[last, again], replaced=[current])
+    assert [entry.node.id for entry in names.entries(store, "scope")] == [oldest, last, again]
+
+
 def test_the_budget_spares_the_snapshot_that_a_machine_stands_on(store):
     first = ModelMachine(store)
     automatic = [save(first, kind="auto") for _ in range(6)]

@@ -67,8 +67,11 @@ class Timeline:
         if not refs:  # its taker tidies when it has done with it
             return await self._machines.save(refs, message)
         await self.check_quota()
-        here = self.history.here
-        node = await self._machines.save(refs, message)
+        here, self.upkeep.saving_since = self.history.here, time.time()
+        try:
+            node = await self._machines.save(refs, message)
+        finally:
+            self.upkeep.saving_since = None
         if self.step and not exact:
             moment = node.manifest.moment
             self.history.steps.add(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 
 from zeish_kernel.base.tasks import Tasks, as_error
@@ -34,6 +35,8 @@ class Upkeep:
         """`key` is the session's, if it can be restarted."""
         self.replaced: set[str] = set()
         """Automatic snapshots of a state that has a later one."""
+        self.saving_since: float | None = None
+        """While a snapshot is being taken that the history doesn't have yet."""
         self._undo_targets = undo_targets
         self._on_done = on_done
         self._store = runtime.store
@@ -58,7 +61,8 @@ class Upkeep:
             likely = next(filter(None, reversed(self._due)), None)
             try:
                 replaced, self.replaced = self.replaced, set()
-                fits = await asyncio.to_thread(self._tidy, scope, likely, self._undo_targets(), replaced)
+                known = self._undo_targets(), replaced, self.saving_since or time.time()
+                fits = await asyncio.to_thread(self._tidy, scope, likely, *known)
                 self._told = ""
                 if not fits and not self._warned and self._settings.autosnapshot != "off":
                     self._warned = True
@@ -72,7 +76,9 @@ class Upkeep:
                 del self._due[:due]
                 self._on_done()
 
-    def _tidy(self, scope: str, likely: Node | None, undo_targets: list[str], replaced: set[str]) -> bool:
+    def _tidy(
+        self, scope: str, likely: Node | None, undo_targets: list[str], replaced: set[str], as_of: float
+    ) -> bool:
         """Returns whether the store is within its limit."""
         from zeish_kernel.store import gc, limit
 
@@ -87,7 +93,7 @@ class Upkeep:
                         store, likely, overlays=Machine.takes_overlay(likely.manifest.platform)
                     )
             budget = gc.Budget(settings.autosnapshot_count, settings.autosnapshot_size)
-            gc.evict(store, scope, budget, spared=undo_targets, replaced=replaced)
+            gc.evict(store, scope, budget, spared=undo_targets, replaced=replaced, as_of=as_of)
         finally:
             gc.collect(store)
         self._note(undo_targets)

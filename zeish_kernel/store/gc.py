@@ -8,6 +8,7 @@ alone: its mirror must agree.
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
 import time
@@ -42,16 +43,23 @@ class Budget:
 
 
 def evict(
-    store: Store, scope: str, budget: Budget, *, spared: Container[str] = (), replaced: Iterable[str] = ()
+    store: Store,
+    scope: str,
+    budget: Budget,
+    *,
+    spared: Container[str] = (),
+    replaced: Iterable[str] = (),
+    as_of: float = math.inf,
 ) -> None:
     """Drop the `replaced` automatic snapshots of a scope, and then thin the rest out until they fit.
 
     The newest two stay, for one `%undo`. So do the `spared`, and those in use, even beyond the budget.
+    One taken since `as_of` doesn't count yet, as it may replace or free another.
     """
     query = "DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ?"
     with store.db.transaction() as db:
         db.executemany(query, [(scope, node) for node in replaced])
-        automatic = [entry for entry in names.entries(store, scope) if entry.automatic]
+        automatic = [e for e in names.entries(store, scope) if e.automatic and e.node.created < as_of]
         _drop_dead_pins(store)
         while entry := _next_to_go(automatic, budget, spared):
             automatic.remove(entry)
