@@ -13,7 +13,7 @@ from zeish_kernel.kernel.message import Json
 from zeish_kernel.link import Reply
 from zeish_kernel.settings import Settings
 from zeish_kernel.workspace import Workspace
-from zeish_kernel.workspace.workspace import Say
+from zeish_kernel.workspace.parties import Say
 from zeish_provisioner.forwards import Forwards
 from zeish_provisioner.remote_machine import RemoteMachine
 

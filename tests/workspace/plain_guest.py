@@ -172,8 +172,14 @@ class Kernel:
         return self.guest.copy_to(next(self.disks))
 
     async def restore(self, snapshot):
+        return await self._move_to(snapshot.copy_to(next(self.disks)), "restore")
+
+    async def reset(self):
+        return await self._move_to(PlainGuest(next(self.disks)), "new")
+
+    async def _move_to(self, guest, reason):
         old = self.guest
-        await self._turn_to(snapshot.copy_to(next(self.disks)), "restore")
+        await self._turn_to(guest, reason)
         await old.stop()
         return self.first
 
@@ -191,7 +197,7 @@ class Kernel:
 
     def settle(self, *paths, apply):
         with (host := self.workspace.host).current() as project:
-            review.settle(host, [one.version for one in review.chosen(project, paths or [""])], apply=apply)
+            review.settle(host, review.chosen(project, paths or [""]), apply=apply)
 
     async def stop(self):
         await self.guest.stop()

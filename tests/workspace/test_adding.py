@@ -238,7 +238,7 @@ async def test_only_the_version_that_was_shown_is_applied(plain_kernel, root):
     assert "mine" not in review.diff(kernel.project, shown[".env"], for_guest=True)
     await kernel.write("a.py", content=b"evil")
     with pytest.raises(RequestRefused, match="no longer"), kernel.workspace.host.current():
-        review.settle(kernel.workspace.host, [one.version for one in shown.values()], apply=True)
+        review.settle(kernel.workspace.host, list(shown.values()), apply=True)
     assert tree_of(root) == {"a.py": b"mine", ".env": b"mine"}
     kernel.settle(apply=True)
     assert not await kernel.sync() and tree_of(root) == tree_of(kernel.here)
@@ -372,6 +372,14 @@ async def test_nothing_is_added_to_the_users_dataset_or_database_but_a_sweep_is_
     held = {"t/_delta_log/1.json", "u.duckdb.wal", "2024", "runs/lr=0.1/m.pt"}
     await kernel.write(*held, "runs/lr=0.1/loss.csv", "runs/summary.csv", "empty/part-0.csv")
     assert kernel.held().keys() == held
+
+
+async def test_a_reset_says_when_the_last_machine_keeps_files(plain_kernel, root):
+    kernel = await plain_kernel(workspace_quota="1M")
+    (kernel.here / "small.csv").write_text("1")
+    assert not await kernel.reset() and (root / "small.csv").read_text() == "1"
+    (kernel.here / "big.csv").write_bytes(bytes(2 << 20))
+    assert "%undo goes back to it" in await kernel.reset()
 
 
 async def test_an_undo_holds_again_what_was_held(plain_kernel, root):

@@ -141,9 +141,10 @@ def test_code_is_held_until_the_user_applies_it_and_undo_spares_their_edits(star
     assert other.value("P('src/model.py').read_text()") == "N = 2\n"
     assert "+N = 2" in kernel.run("%changes --diff").shown
     assert "only list" in kernel.attempt("%changes apply").error
+    assert "no list has shown src/model.py" in zeish("changes", "apply", cwd=root).stderr
     assert "-N = 1" in zeish("changes", "--diff", cwd=root).stdout
     kernel.run("%%writefile src/model.py\nN = 3")
-    assert "changed after the last list" in zeish("changes", "apply", cwd=root).stderr
+    assert "no list has shown src/model.py" in zeish("changes", "apply", cwd=root).stderr
     (listed,) = json.loads(zeish("changes", "--json", cwd=root).stdout)
     assert (listed["path"], listed["verb"], text(root / "src/model.py")) == (
         "src/model.py",
@@ -247,6 +248,7 @@ def test_direct_lands_everything_but_git_and_git_reads_the_history(start, root):
 @pytest.mark.parametrize("ending", [pytest.param("shutdown", marks=pytest.mark.full), "kill"])
 def test_the_last_files_come_out_however_the_kernel_ends(start, root, home, ending):
     kernel = start()
+    kernel.run("%snapshot unsent-files-mine")
     request = kernel.send(
         "os.mkdir('/tmp/many')\nfor n in range(3000): P(f'/tmp/many/{n}.txt').write_text(str(n))\n"
         "os.sync(); os.rename('/tmp/many', 'many'); os.sync(); print('written', flush=True); time.sleep(600)"
@@ -263,7 +265,7 @@ def test_the_last_files_come_out_however_the_kernel_ends(start, root, home, endi
         f"{n}.txt": str(n) for n in range(3000)
     }
     with Store(home) as store:
-        assert not names.listed(store, scopes.of_path(store, root / "study.ipynb"))
+        assert names.listed(store, scopes.of_path(store, root / "study.ipynb")) == ["unsent-files-mine"]
 
 
 @pytest.mark.filterwarnings("ignore::zeish_kernel.api.exceptions.EmulationWarning")
@@ -301,6 +303,17 @@ def test_a_shutdown_waits_for_as_long_as_files_move(start, root, monkeypatch):
     monkeypatch.setattr("zeish_provisioner.provisioner._SHUTDOWN_SECONDS", 12)
     kernel.stop()
     assert [path.stat().st_size for path in (root / "m").iterdir()] == [200 << 20] * 8
+    shutil.rmtree(root / "m")
+
+
+@pytest.mark.full
+def test_a_reset_waits_for_as_long_as_files_move(start, root):
+    run = start(env={"ZEISH_PATIENCE": "1"}).run(
+        "os.mkdir('/tmp/m')\nfor n in range(8): P(f'/tmp/m/{n}.npy').write_bytes(b'x' * (200 << 20))\n"
+        "os.rename('/tmp/m', 'm')\n%vm reset"
+    )
+    assert [path.stat().st_size for path in (root / "m").iterdir()] == [200 << 20] * 8
+    assert "didn't come out" not in run.stderr
     shutil.rmtree(root / "m")
 
 

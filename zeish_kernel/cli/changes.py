@@ -75,18 +75,17 @@ def _from_root(host: HostTree, typed: str) -> str:
 def _settle(host: HostTree, args: argparse.Namespace) -> None:
     with host.current() as project:
         chosen = review.chosen(project, [_from_root(host, path) for path in args.paths] or [""])
-        versions, listed = {one.version for one in chosen}, host.ledger.note("shown")
-        shown = set(listed or ())
+        shown = set(host.ledger.note("shown") or ())
         unseen = [one for one in chosen if one.version not in shown and args.action == "apply"]
         diffs = review.table(unseen, project, diffs=True) if sys.stdin.isatty() else []
     if diffs:
         if input("\n".join([*diffs, "Apply this? [y/N] "])).strip().lower() not in ("y", "yes"):
             raise RequestRefused("Nothing was applied.")
-    elif unseen and listed is not None:
-        cause = f"Nothing was applied, as {reports.some([one.path for one in unseen])} changed after the last list"
-        raise RequestRefused(cause, "look again with `zeish changes --diff`")
+    elif unseen:
+        cause = f"Nothing was applied, as no list has shown {reports.some([one.path for one in unseen])} as it is now"
+        raise RequestRefused(cause, "look with `zeish changes --diff`, and apply again")
     with host.current():
-        review.settle(host, versions, apply=args.action == "apply")
+        review.settle(host, chosen, apply=args.action == "apply")
     for one in chosen:
         print(
             f"{'applied' if args.action == 'apply' else 'discarded'}: {one.verb} {rules.printable(one.path)}"

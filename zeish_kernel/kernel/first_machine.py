@@ -43,11 +43,11 @@ class FirstMachine:
         guest = None
         if node:
             async with store.releasing(node):
-                await unsent.bring_out(runtime, self._workspace, timeline.scope, but_for=key)
+                await unsent.bring_out(runtime, self._workspace, timeline.scope, but_for=node)
                 guest = await handover.resume(runtime, self._workspace, node, note, timeline.scope)
-        if guest:
+        if node and guest:
             async with origins.stopped_on_error(guest):
-                await store.call(unsent.drop, store, timeline.scope, key)
+                await store.call(unsent.drop, store, timeline.scope, node)
                 if note and note.files_due:
                     await self._workspace.sync(guest.machine)
         elif key:

@@ -158,7 +158,7 @@ def _hand_over(store: Store, folder: Path, record: folders.Record | None, key: s
         salvage(store, folder, record, ref(key))
         note.last_words = _KILLED
         if note.scope:
-            unsent.keep(store, note.scope, key, ref(key))
+            unsent.keep(store, note.scope, ref(key))
     except (SnapshotDamaged, SnapshotNotFound, FileNotFoundError) as error:
         names.drop(store, ref(key))
         for name in (driver.IMAGE, driver.MEMORY):

@@ -331,18 +331,16 @@ class Session:
             self._end(reason)
         try:
             if self._machines.guest:
-                saved, disk = False, handover.ref(self._key)
+                disk, keeps_disk = handover.ref(self._key), restart or self._has_unsent_files
                 try:
                     saved = gently and await self._wind_down(reason, restart, following)
-                    if not saved and (restart or self._has_unsent_files):
+                    if keeps_disk := not saved and (restart or self._has_unsent_files):
                         with contextlib.suppress(ZeishError):
                             await self.machine.call("sync", seconds=20)
                 finally:
-                    await self.machine.stop(
-                        disk if not saved and (restart or self._has_unsent_files) else None
-                    )
+                    await self.machine.stop(disk if keeps_disk else None)
                 if self._has_unsent_files:
-                    await store.call(unsent.keep, store, self.timeline.scope, self._key, disk)
+                    await store.call(unsent.keep, store, self.timeline.scope, disk)
         except (ZeishError, OSError) as error:
             log.warning("The kernel's disk is left in its folder, for the restart. %s", error)
         finally:

@@ -2,48 +2,48 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
-
 from zeish_kernel.errors import SnapshotNotFound, ZeishError
 from zeish_kernel.kernel import origins
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
-from zeish_kernel.store.records import Ref
+from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
 from zeish_kernel.workspace import Workspace
 
 _PREFIX = "unsent-files-"
 
 
-def _name(key: str) -> str:
-    return _PREFIX + sha256(key.encode()).hexdigest()[:8]
+def _name(disk: Node) -> str:
+    """It ends in its own snapshot's id, so no name that a user has chosen is taken for one."""
+    return _PREFIX + disk.id[: names.SHORT_ID]
 
 
-def keep(store: Store, scope: str, key: str, disk: Ref) -> None:
+def keep(store: Store, scope: str, disk: Ref) -> None:
     """A name never expires."""
     if node := names.target(store, disk):
-        names.add(store, Ref(scope, "name", _name(key)), node.id)
+        names.add(store, Ref(scope, "name", _name(node)), node.id)
         store.unpin(node)
 
 
-def drop(store: Store, scope: str, key: str) -> None:
-    if _name(key) in names.listed(store, scope):
-        names.remove(store, scope, _name(key))
+def drop(store: Store, scope: str, disk: Node) -> None:
+    names.drop(store, Ref(scope, "name", _name(disk)))
 
 
-async def bring_out(runtime: Runtime, workspace: Workspace, scope: str, but_for: str = "") -> None:
-    """`but_for` is the key of a disk that this kernel is to go on from."""
+async def bring_out(runtime: Runtime, workspace: Workspace, scope: str, but_for: Node | None = None) -> None:
+    """`but_for` is a disk that this kernel is to go on from."""
     store = runtime.store
     listed = await store.call(names.listed, store, scope) if workspace.in_use else []
-    for name in reversed([name for name in listed if name.startswith(_PREFIX) and name != _name(but_for)]):
+    for name in reversed([name for name in listed if name.startswith(_PREFIX)]):
         why = "See above for why"
         try:
             async with store.releasing(await store.acquire(names.resolve, store, scope, name)) as node:
+                if name != _name(node) or (but_for and but_for.id == node.id):
+                    continue
                 runtime.progress("Bringing out the last kernel's files")
                 machine = (await origins.boot(runtime, workspace, node, "recover")).machine
                 try:
                     if await workspace.sync(machine):
-                        await store.call(names.remove, store, scope, name)
+                        await store.call(drop, store, scope, node)
                         continue
                 finally:
                     await machine.stop()

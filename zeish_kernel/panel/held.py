@@ -92,7 +92,7 @@ def _settle(host: HostTree, fields: Fields) -> Json:
     from zeish_kernel.workspace import review
 
     shown = review.named(host.project, fields.texts("ids", _MOST_GROUPS))
-    review.settle(host, [one.version for one in shown], apply=fields.text("op") == "held_apply")
+    review.settle(host, shown, apply=fields.text("op") == "held_apply")
     return {}
 
 

@@ -15,8 +15,7 @@ from zeish_kernel.kernel.message import Json
 from zeish_kernel.link import CALL_LIMIT, Channel, Reply
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.workspace import Workspace
-from zeish_kernel.workspace.parties import Guest
-from zeish_kernel.workspace.workspace import Say
+from zeish_kernel.workspace.parties import Guest, Say
 
 _SERVICES = ("tree.", "data.", "ports.")
 _MOST_CHANNELS = 1024

@@ -15,11 +15,11 @@ from zeish_kernel.workspace.entries import Change, Entry
 from zeish_kernel.workspace.file_sync import FileSync
 from zeish_kernel.workspace.landing import Landing
 from zeish_kernel.workspace.layout import DOWNLOADS
-from zeish_kernel.workspace.parties import Guest
+from zeish_kernel.workspace.parties import Guest, Say
 from zeish_kernel.workspace.peer import Peer
 from zeish_kernel.workspace.project import LEAST_CHARGE, MOST_ENTRIES, Project
-from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rules import shown
+from zeish_kernel.workspace.transfer import Offer
 
 _MOST_SHOWN = 100
 
@@ -82,10 +82,8 @@ async def collect(sync: FileSync, clone: Guest, globs: list[str], index: int, sa
 
 
 async def written(sync: FileSync, clone: Guest) -> list[str]:
-    rows = Answer((await sync.of(clone)[0].peer.call("changes")).data).each("changes", list)
-    paths = (
-        str(row[0])[:4096] for row in rows if len(row) > 2 and isinstance(row[1], int) and row[1] >> 12 == 8
-    )
+    offer = Offer.of(await sync.of(clone)[0].peer.changes(), "")
+    paths = (path for path, entry in offer.changes.items() if entry and entry.is_file)
     return [sync.host.project.layout.from_notebook(path) for path in sorted(paths)[:20]]
 
 

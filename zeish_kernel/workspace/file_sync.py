@@ -6,21 +6,20 @@ import asyncio
 import contextlib
 import time
 
-from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import as_error, log
 from zeish_kernel.errors import HostError, ZeishError
 from zeish_kernel.workspace.host_tree import HostTree
 from zeish_kernel.workspace.lazy_files import LazyFiles
-from zeish_kernel.workspace.parties import Guest
+from zeish_kernel.workspace.parties import Guest, Say
 from zeish_kernel.workspace.peer import Peer
-from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rounds import Rounds
 from zeish_kernel.workspace.rules import shown
 
 _CLONE_GRACE = 0.1
 """A clone's body gets the guest's CPU first: most never wait for a file."""
-_PARTING_SECONDS = 10
-"""How long the last files of a machine that is being replaced may take, as it may be stuck."""
+_STUCK_SECONDS = 10
+"""A machine that is being replaced, and is silent for so long, isn't waited for."""
+_RETRY_SECONDS = 10
 _POLL_SECONDS = 0.4
 _RESTS_PER_TRY = 8
 """What may well be in vain, such as a walk of a tree that raises no events, takes so little of the time."""
@@ -48,14 +47,21 @@ class FileSync:
         """It takes the place of the last machine at its first round."""
         old, keeps_outputs = self._current, self.host.project.settings.workspace == "copy"
         if old and (reason == "new" or (reason == "restore" and keeps_outputs)):
-            with contextlib.suppress(TimeoutError, ZeishError):  # its snapshot for %undo still has them
-                await asyncio.wait_for(self.sync(old.peer.machine, log.debug), patience(_PARTING_SECONDS))
+            await self._part_with(old.peer.machine)
         peer = Peer(self.host, machine, reason, lambda text: self.say(text), self._told)
         rounds, lazy_files = self._machines[machine] = Rounds(peer), LazyFiles(peer, self.lock)
         machine.died.add_done_callback(lambda _: self._forget(machine))
         lazy_files.serve(_CLONE_GRACE if reason == "clone" else 0)
         if not old and reason != "restore" and len(self._machines) == 1:
             self._turn_to(rounds)
+
+    async def _part_with(self, machine: Guest) -> None:
+        """Its last files come out, for as long as they move."""
+        with contextlib.suppress(ZeishError):
+            await machine.call("tree.ping", seconds=_STUCK_SECONDS)
+            if await self.sync(machine, self.say):
+                return
+        self.say("The last machine may have files that didn't come out: %undo goes back to it.")
 
     def _forget(self, machine: Guest) -> None:
         rounds, _ = self._machines.pop(machine)
@@ -79,10 +85,9 @@ class FileSync:
     ) -> bool:
         """Run a round with the session's machine. Returns whether all its changes are out."""
         rounds = self.of(machine)[0]
-        is_first = rounds is not self._current and machine not in self._replaced
+        if rounds is not self._current and machine not in self._replaced:
+            self._turn_to(rounds)
         async with self.lock:
-            if is_first and rounds is not self._current:
-                self._turn_to(rounds)
             if rounds is self._current and (
                 rounds.host_has_news or rounds.peer.waiting or not if_host_has_news
             ):
@@ -106,7 +111,7 @@ class FileSync:
                         rest = time.monotonic() + _RESTS_PER_TRY * (time.monotonic() - began)
                 except Exception as failure:  # the next cell tries again, and says what fails
                     log.info("A round has failed. %s", as_error(failure))
-                    await asyncio.sleep(_PARTING_SECONDS)
+                    await asyncio.sleep(_RETRY_SECONDS)
                 if not watch or watch.done():
                     watch = asyncio.create_task(self._watch(machine))
                 await asyncio.wait([watch], timeout=_POLL_SECONDS)
@@ -125,4 +130,4 @@ class FileSync:
         with contextlib.suppress(ZeishError):
             await asyncio.gather(machine.call("tree.watch", limit=1 << 16, seconds=None), asyncio.sleep(0.5))
             return
-        await asyncio.sleep(_PARTING_SECONDS)
+        await asyncio.sleep(_RETRY_SECONDS)

@@ -18,9 +18,10 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import GuestError
 from zeish_kernel.workspace import kinds, reports
 from zeish_kernel.workspace.entries import Entry, grown_from, is_same_file, version_of
+from zeish_kernel.workspace.parties import Say
 from zeish_kernel.workspace.peer import Peer
 from zeish_kernel.workspace.project import Project
-from zeish_kernel.workspace.reports import Meter, Say
+from zeish_kernel.workspace.reports import Meter
 from zeish_kernel.workspace.rules import shown
 
 Step = tuple[dict[str, Any], Entry | None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO
 
 from zeish_guest.workspace import content
 from zeish_guest.workspace.content import Patch
@@ -16,8 +16,9 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import GuestError
 from zeish_kernel.workspace import inbound, policy
 from zeish_kernel.workspace.entries import Change
+from zeish_kernel.workspace.parties import Say
 from zeish_kernel.workspace.peer import Peer
-from zeish_kernel.workspace.reports import Meter, Say
+from zeish_kernel.workspace.reports import Meter
 from zeish_kernel.workspace.transfer import Offer, Transfer, nonsense
 
 _STAYS = {"special": "not a plain file", "environment": "an environment", "git": "git's own folder"}
@@ -78,13 +79,11 @@ class Outbound:
         self.has_merged = False
         """A file has got the host's lines, and so is no longer as it was listed."""
 
-    async def take(self, reply: dict[str, Any], progress: Say, *, asked: bool) -> set[str]:
+    async def take(self, reply: Answer, progress: Say, *, asked: bool) -> set[str]:
         """Returns the changes that are still to come out. Unless it is `asked`, what is still being written waits."""
         peer = self._peer
         offer = Offer.of(reply, self._host.project.layout.out)
-        skipped = {
-            path: _STAYS.get(why, _STAYS["special"]) for path, why in Answer(reply).table("skipped").items()
-        }
+        skipped = {path: _STAYS.get(why, _STAYS["special"]) for path, why in reply.table("skipped").items()}
         skipped |= {path: why for path, why in offer.refused.items() if parent(path) not in offer.refused}
         await peer.agree({path: peer.base.get(path, "") for path in offer.refused}, "listed")
         left, self.is_deferring, self.has_merged = set(offer.changes), False, False

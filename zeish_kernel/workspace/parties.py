@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,6 +13,9 @@ from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import MachineError
 from zeish_kernel.link import Reply
 from zeish_kernel.settings import Settings
+
+Say = Callable[[str], None]
+"""Shows a line in the running cell."""
 
 
 class User(Protocol):

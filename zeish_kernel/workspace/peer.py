@@ -14,9 +14,8 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.link import Reply
 from zeish_kernel.workspace import reports
 from zeish_kernel.workspace.host_tree import HostTree
-from zeish_kernel.workspace.parties import Guest
+from zeish_kernel.workspace.parties import Guest, Say
 from zeish_kernel.workspace.project import Project
-from zeish_kernel.workspace.reports import Say
 
 T = TypeVar("T")
 STALE = "?"
@@ -85,6 +84,9 @@ class Peer:
 
     async def call(self, name: str, args: dict[str, Any] | None = None, *blobs: bytes) -> Reply:
         return await self.machine.call(f"tree.{name}", args, *blobs, limit=wire.MAX_MESSAGE >> 2, seconds=600)
+
+    async def changes(self) -> Answer:
+        return Answer((await self.call("changes")).data)
 
     async def on_host(self, work: Callable[[Project], T]) -> T:
         def locked() -> T:

@@ -76,8 +76,10 @@ class Project:
         """The one of those that this notebook gets."""
         self.view: dict[str, Entry] = {}
         self.claims: dict[str, Claim] = {}
-        self.withheld: dict[str, str] = {}
-        """What lies on the host and doesn't enter, and whether that is `private`, a `link` or `other`."""
+        self.private: set[str] = set()
+        self.links_outside: set[str] = set()
+        self._withheld: set[str] = set()
+        """What has lain on the host without entering: those two kinds, and all others."""
         self.held_below: Counter[str] = Counter()
         self.bundles = Bundles()
         self.reviews = 0
@@ -222,7 +224,7 @@ class Project:
 
     def is_withheld(self, path: str) -> bool:
         """Whether the host has something there that doesn't enter."""
-        return path in self.withheld and path not in self.own and os.path.lexists(self.layout.root / path)
+        return path in self._withheld and path not in self.own and os.path.lexists(self.layout.root / path)
 
     def _describe(self, path: str, status: os.stat_result, log: str) -> Entry | None:
         stamp, mode = self.stamp(path, status) + (log and f".{log}"), status.st_mode
@@ -231,19 +233,19 @@ class Project:
         if OUT in path and (output := split_output(path)):
             return self._describe_output(path, *output, status, stamp)
         facts, name = self.ledger.facts(stamp), name_of(path)
-        tested, why, target = f"{path}/" if is_folder else path, "", None
+        tested, enters, target = f"{path}/" if is_folder else path, False, None
         if is_folder and (name == OUT or within(self.layout.folder, path)) and not beneath.is_link(status):
-            pass
+            enters = True
         elif rules.is_never_copied(name) or path in self._never or self.ignores(tested):
-            why = "other"
+            pass
         elif not facts and rules.is_private(path) and not self._is_admitted(tested):
-            why = "private"
-        elif beneath.is_link(status):
-            why = "" if (target := self._target(path)) else "link"
-        elif is_environment(f"{self.tree.root}/{path}") if is_folder else not stat.S_ISREG(mode):
-            why = "other"
-        if why:
-            self.withheld[path] = why
+            self.private.add(path)
+        elif not beneath.is_link(status):
+            enters = not is_environment(f"{self.tree.root}/{path}") if is_folder else stat.S_ISREG(mode)
+        elif not (enters := bool(target := self._target(path))):
+            self.links_outside.add(path)
+        if not enters:
+            self._withheld.add(path)
             return None
         mode, version, *rest = facts or (mode & ~0o7000, stamp)
         if is_folder or target:
@@ -314,6 +316,7 @@ class Project:
 
     def _read_ignores(self) -> None:
         self.ignores, self.trouble = lambda path: True, ""
+        self.private, self.links_outside = set(), set()
         self.tree.suspect("", deep=True)
         if self.layout.broad:
             self.trouble = (

@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.workspace.parties import Say
 from zeish_kernel.workspace.rules import shown
-
-Say = Callable[[str], None]
 
 
 def count(files: int) -> str:

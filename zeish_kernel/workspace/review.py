@@ -120,12 +120,8 @@ def groups(held: list[Held]) -> dict[str, list[Held]]:
 
 def named(project: Project, names: Collection[str]) -> list[Held]:
     if not (found := groups(listing(project))).keys() >= set(names):
-        raise _changed()
+        raise RequestRefused("The changes are no longer those that were shown", "look at them again")
     return [one for name in names for one in found[name]]
-
-
-def _changed() -> RequestRefused:
-    return RequestRefused("The changes are no longer those that were shown", "look at them again")
 
 
 def at(project: Project, path: str) -> bool:
@@ -146,14 +142,10 @@ def chosen(project: Project, paths: Collection[str]) -> list[Held]:
     return found
 
 
-def settle(host: HostTree, shown: Collection[str], *, apply: bool) -> list[Held]:
-    """Apply or discard the changes of these versions, or none if one of them or its group has changed since."""
-    project, versions = host.project, set(shown)
-    held = listing(project)
-    found = [one for one in held if one.version in versions]
-    groups = {one.group for one in found}
-    if len(found) < len(versions) or any(one.group in groups and one.version not in versions for one in held):
-        raise _changed()
+def settle(host: HostTree, shown: list[Held], *, apply: bool) -> None:
+    """Apply or discard whole groups, or nothing if one of them has changed since it was listed."""
+    project = host.project
+    found = named(project, groups(shown))
     doomed: dict[str, list[Entry]] = {}
     for one in found:
         doomed.setdefault(one.path, []).append(project.own[one.source])
@@ -168,7 +160,6 @@ def settle(host: HostTree, shown: Collection[str], *, apply: bool) -> list[Held]
         raise RequestRefused(
             f"{reports.some(landing.failed)} can't be written ({reason})", "mend that, and try again"
         )
-    return found
 
 
 def _applied(host: HostTree, doomed: Mapping[str, list[Entry]]) -> dict[str, Change]:

@@ -7,7 +7,6 @@ import os
 from collections.abc import Mapping
 
 from zeish_guest.workspace.tree import parent
-from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.settings.sources import user_file
@@ -15,10 +14,11 @@ from zeish_kernel.workspace import earlier, inbound, released, reports, rewind
 from zeish_kernel.workspace.entries import version_of
 from zeish_kernel.workspace.layout import EARLIER
 from zeish_kernel.workspace.outbound import Outbound
+from zeish_kernel.workspace.parties import Say
 from zeish_kernel.workspace.peer import STALE, Peer
 from zeish_kernel.workspace.project import MOST_ENTRIES, Project
-from zeish_kernel.workspace.reports import Say
 from zeish_kernel.workspace.rules import shown
+from zeish_kernel.workspace.transfer import Offer
 
 
 class Rounds:
@@ -39,22 +39,18 @@ class Rounds:
         self._host.project.tree.walk_if_blind()
         if not self._has_begun:
             await to_the_end(self._begin())
-        reply = (await peer.call("changes")).data
-        if moved := peer.gates.intersection(Answer(reply).each("moved", str)):
+        reply = await peer.changes()
+        if moved := peer.gates.intersection(reply.each("moved", str)):
             for gate in moved:
                 await inbound.open_gate(peer, gate, progress, contextlib.nullcontext)
-            reply = (await peer.call("changes")).data
+            reply = await peer.changes()
         if self.leads:
             self.unsent = await self.outbound.take(reply, progress, asked=asked)
-            self._tell_of_outside(Answer(reply).each("outside", str))
+            self._tell_of_outside(reply.each("outside", str))
             if self.outbound.has_merged:
-                self.unsent = await self.outbound.take(
-                    (await peer.call("changes")).data, progress, asked=asked
-                )
+                self.unsent = await self.outbound.take(await peer.changes(), progress, asked=asked)
         else:
-            self.unsent = {
-                row[0] for row in Answer(reply).each("changes", list) if row and isinstance(row[0], str)
-            }
+            self.unsent = set(Offer.of(reply, "").changes)
         if peer.reason == "recover":
             return self._tell()
         if peer.booted:  # a file may have kept its time and lost its content
@@ -136,7 +132,7 @@ class Rounds:
                 f"the workspace has more than {MOST_ENTRIES:,} files: list what isn't needed in .zeishignore",
             ),
             **dict.fromkeys(
-                [path for path, why in list(project.withheld.items()) if why == "link"],
+                (path for path in list(project.links_outside) if project.is_withheld(path)),
                 f"a link that leads outside the workspace: add its folder to `data_folders` in {user_file()}",
             ),
         }

@@ -7,7 +7,6 @@ import io
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from zeish_guest.workspace import content, sqlite
 from zeish_guest.workspace.content import SMALL, Patch
@@ -38,8 +37,8 @@ class Offer:
     refused: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, reply: dict[str, Any], by: str) -> Offer:
-        offer, answer = cls(), Answer(reply)
+    def of(cls, answer: Answer, by: str) -> Offer:
+        offer = cls()
         for row in answer.each("changes", list):
             match row:
                 case [str(path), int(mode), int(size), int(mtime), str(target), str(was)] if (

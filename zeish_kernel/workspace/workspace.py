@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,15 +14,12 @@ from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, HostError, RequestRefused
 from zeish_kernel.settings.sources import user_file
 from zeish_kernel.workspace.layout import Layout
-from zeish_kernel.workspace.parties import Guest, User
+from zeish_kernel.workspace.parties import Guest, Say, User
 
 if TYPE_CHECKING:
     from zeish_kernel.workspace.data_folders import DataFolders
     from zeish_kernel.workspace.file_sync import FileSync
     from zeish_kernel.workspace.host_tree import HostTree
-
-Say = Callable[[str], None]
-"""Shows a line in the running cell."""
 
 
 class Workspace:
@@ -106,10 +102,7 @@ class Workspace:
             self._sync.of(machine)[1].cell_began()
             try:
                 await self._sync.sync(machine, say or log.debug, if_host_has_news=not both_ways)
-            except (
-                GuestError,
-                HostError,
-            ) as error:  # the cell still runs, as it may be what frees the guest's disk
+            except (GuestError, HostError) as error:  # the cell may be what frees the guest's disk
                 self._sync.say(f"The workspace is out of date. {error}")
 
     async def sync(self, machine: Guest, say: Say | None = None, *, no_files: bool = False) -> bool:
@@ -138,8 +131,8 @@ class Workspace:
                 f"Git's history stays outside this kernel: set `git = true` in {user_file()}, and restart it."
             )
         names = set(re.split(r"""[\s'"`:/,()]+""", text))
-        for path, why in list(host.project.withheld.items()):
-            if why == "private" and name_of(path) in names and host.project.is_withheld(path):
+        for path in list(host.project.private):
+            if name_of(path) in names and host.project.is_withheld(path):
                 return (
                     f"{path} stays outside this kernel, as it is hidden or may be a credential: "
                     f"list it in `workspace_admit` in {user_file()}, and restart the kernel."

@@ -43,6 +43,9 @@ class Calls:
         finally:
             self.replica.lock.release()
 
+    def do_ping(self, call: Call) -> Answer:
+        return {}
+
     def do_begin(self, call: Call) -> Answer:
         """The base. A machine that has a root keeps it, unless it is to `move`. It then takes the `facts`."""
         replica, record, args = self.replica, self.replica.record, call.args
