@@ -81,6 +81,22 @@ async def test_a_model_can_work_rewind_and_fork(template):
         assert plot.startswith(b"\x89PNG")
 
 
+async def test_every_tool_has_the_project_as_it_is_now(template, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("secret")
+    async with session("--workspace", "add") as call:
+        for content in ("one", "two"):
+            (tmp_path / "a.py").write_text(content)
+            assert await call("run_command", command="cat a.py") == f"[stdout]\n{content}\n[exit code 0]"
+        assert "Held in zeish-out/" in await call("write_file", path="a.py", text="three")
+        assert "Held" not in await call("write_file", path="b.csv", text="b")
+        assert [(tmp_path / name).read_text() for name in ("a.py", "b.csv")] == ["two", "b"]
+        await call("undo")
+        assert not (tmp_path / "b.csv").exists() and await call("read_file", path="a.py") == "three"
+        assert "workspace_admit" in await call("read_file", True, path=".env")
+        assert "workspace_admit" in await call("run_code", True, code="open('.env')")
+
+
 @pytest.mark.full
 @pytest.mark.timeout(1800)  # it may have to build the image
 async def test_a_model_can_use_the_desktop(template):

@@ -7,8 +7,10 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 
+import nbformat
 import pyarrow.dataset
 import pytest
 from server.running import ZEISH, until
@@ -85,6 +87,29 @@ def test_deletions_renames_and_kinds_reach_the_host_and_the_next_kernel(start, r
     kernel.stop()
     assert start().value(listing) == seen
     assert (root / "u.csv").stat().st_mode & 0o777 == 0o640 and (root / "u.csv").stat().st_mtime == 5
+
+
+@pytest.mark.full
+def test_a_batch_run_replaces_the_last_ones_dataset(template, root):
+    cells = [DATASET, "print(len(pd.read_parquet('ds')), 'rows')"]
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), root / "job.ipynb"
+    )
+    for _ in range(2):
+        command = [
+            sys.executable,
+            "-m",
+            "papermill",
+            "-k",
+            "zeish",
+            "-l",
+            "python",
+            "job.ipynb",
+            "done.ipynb",
+        ]
+        subprocess.run(command, cwd=root, check=True)
+        assert "3 rows" in text(root / "done.ipynb") and rows(root / "ds") == 3
+    assert not json.loads(zeish("changes", "--json", cwd=root).stdout)
 
 
 def test_files_cross_while_a_cell_runs_and_open_ones_stay_the_same(start, root):
