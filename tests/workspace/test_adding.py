@@ -382,6 +382,55 @@ async def test_a_reset_says_when_the_last_machine_keeps_files(plain_kernel, root
     assert "%undo goes back to it" in await kernel.reset()
 
 
+@pytest.mark.parametrize("mode", ["add", "sync"])
+@pytest.mark.parametrize("running", [True, False])
+@pytest.mark.parametrize("edit", ["touch", "remove"])
+async def test_an_edit_under_a_held_dataset_moves_all_of_that_aside(plain_kernel, root, mode, running, edit):
+    write(root, "ds/g=1/old.parquet", "ds/g=2/old.parquet")
+    kernel = await plain_kernel(workspace=mode)
+    shutil.rmtree(kernel.here / "ds")
+    await kernel.write("ds/g=1/new.parquet")
+    os.utime(root / "ds/g=1/old.parquet", (5, 5)) if edit == "touch" else shutil.rmtree(root / "ds")
+    said = await kernel.sync() if running else (kernel := await plain_kernel(workspace=mode)).first
+    assert "ds.guest-1" in said
+    assert files_under(kernel.here) == {p for p in files_under(root) if p.startswith("ds/")} | {
+        "ds.guest-1/g=1/new.parquet"
+    }
+
+
+async def test_an_undo_says_what_it_leaves(plain_kernel, root):
+    write(root, "applied.csv", "mine.csv")
+    kernel = await plain_kernel()
+    await kernel.write("edited.csv", "before.csv", "before.py")
+    kernel.settle(apply=True)
+    await kernel.sync()
+    saved = kernel.snapshot()
+    await kernel.write("edited.csv", "applied.csv", content=b"bad")
+    kernel.settle(apply=True)
+    await kernel.write("mine.csv")
+    kernel.settle(apply=False)
+    write(root, "edited.csv", "before.csv", "before.py", content="edit")
+    assert (await kernel.restore(saved)).startswith("Not taken back: applied.csv, edited.csv (you ")
+
+
+async def test_an_undo_that_changes_no_file_says_nothing(plain_kernel, root):
+    kernel = await plain_kernel()
+    await kernel.write("a.csv", content=b"1")
+    first, second = kernel.snapshot(), kernel.snapshot()
+    await kernel.write("a.csv", content=b"2")
+    assert "Taken back" in await kernel.restore(second)
+    assert not await kernel.restore(first) and (root / "a.csv").read_text() == "1"
+
+
+async def test_a_users_file_stays_held_through_further_renames(plain_kernel, root):
+    write(root, "a.csv")
+    kernel = await plain_kernel()
+    for old, new in ("ab", "bc"):
+        (kernel.here / f"{old}.csv").rename(kernel.here / f"{new}.csv")
+        await kernel.sync()
+    assert kernel.held().keys() == {"a.csv", "c.csv"}
+
+
 async def test_an_undo_holds_again_what_was_held(plain_kernel, root):
     await (await plain_kernel()).write("a.svg", content=FIGURE % b"<script/>")
     kernel = await plain_kernel()

@@ -121,6 +121,18 @@ async def test_credentials_and_hidden_files_enter_only_if_the_user_admits_them(p
     }
 
 
+def test_a_copy_of_a_credential_is_one_too():
+    copies = (
+        "credentials.json~|credentials.json.bak|a/#.env#|kaggle (1).json|key.pem~|credentials-Copy1.json|id_rsa.old"
+        "|kaggle - Copy.json|kaggle copy 2.json|kaggle.json.1|secrets.prod.yaml|credentials2.json|secrets_old/a.csv"
+    )
+    others = (
+        "secretary.json|data (1).csv|secrets_of_trees.csv|keys.csv~|z.zarr/0.0|run_1/a.csv|monkey.old|#1.csv"
+    )
+    assert [name for name in copies.split("|") if not rules.is_private(name)] == []
+    assert [name for name in others.split("|") if rules.is_private(name)] == []
+
+
 async def test_sync_writes_nothing_where_nothing_enters_from(plain_kernel, root):
     (root / "env").mkdir()
     (root / "env/pyvenv.cfg").touch()

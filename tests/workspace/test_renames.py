@@ -1,7 +1,11 @@
-"""An output folder follows its notebook."""
+"""What follows a notebook or a folder that the user renames."""
+
+import os
+import shutil
 
 import pytest
-from workspace.plain_guest import files_under
+from workspace.plain_guest import files_under, tree_of
+from workspace.test_adding import write
 
 
 @pytest.mark.parametrize("mode", ["add", "copy"])
@@ -59,7 +63,7 @@ async def test_outputs_stay_known_when_a_folder_above_moves(plain_kernel, root, 
 
 
 @pytest.mark.parametrize("mode", ["add", "copy"])
-async def test_a_notebook_that_git_replaced_keeps_its_outputs_and_a_deleted_untitled_does_not(
+async def test_a_notebook_that_git_replaced_keeps_its_outputs_and_a_new_untitled_gets_a_new_folder(
     plain_kernel, root, mode
 ):
     for name in ("study", "Untitled"):
@@ -68,5 +72,61 @@ async def test_a_notebook_that_git_replaced_keeps_its_outputs_and_a_deleted_unti
         (root / "new").touch()
         (root / "new").replace(notebook)
         later = await plain_kernel(notebook=notebook.name, workspace=mode)
-        assert (later.here / f"{name}.pkl").exists() == (name == "study")
+        assert (later.here / f"{name}.pkl").exists() == (name == "study" or mode == "add")
     assert files_under(root / "zeish-out") == {"study/study.pkl", "Untitled.earlier-1/Untitled.pkl"}
+
+
+@pytest.mark.parametrize("running", [True, False])
+@pytest.mark.parametrize("moved", ["nb", "data"])
+async def test_held_changes_follow_their_folder(plain_kernel, root, running, moved):
+    write(root, "nb/nb.ipynb", f"{moved}/ds/g=1/old.parquet", f"{moved}/m.py")
+    kernel = await plain_kernel(root / "nb")
+    shutil.rmtree(kernel.guest.folder / moved / "ds")
+    (kernel.guest.folder / moved / "latest").symlink_to("m.py")
+    await kernel.write(f"../{moved}/ds/g=1/new.parquet", f"../{moved}/m.py")
+    seen = tree_of(kernel.guest.folder / moved)
+    (root / moved).rename(root / "kept")
+    if not running:
+        kernel = await plain_kernel(root / ("kept" if moved == "nb" else "nb"))
+    assert not await kernel.sync() and not (kernel.guest.folder / moved).exists()
+    assert tree_of(kernel.guest.folder / "kept") == seen
+    await kernel.write(f"../{moved}/m.py", content=b"next run")
+    kernel.settle(apply=True)
+    assert tree_of(root / "kept") == seen and (root / moved / "m.py").read_text() == "next run"
+
+
+async def test_a_renamed_folder_stays_the_same_in_the_machine_with_what_is_still_to_come_out(
+    plain_kernel, root
+):
+    write(root, "a/deep/raw.csv")
+    kernel = await plain_kernel()
+    saved, inode = kernel.snapshot(), (kernel.here / "a/deep").stat().st_ino
+    for old, new in ("ab", "bc"):
+        write(kernel.here, f"{old}/deep/{old}.csv")
+        (root / old).rename(root / new)
+        assert not await kernel.sync() and (kernel.here / new / "deep").stat().st_ino == inode
+    assert files_under(root) == files_under(kernel.here) == {f"c/deep/{n}.csv" for n in ("raw", "a", "b")}
+    await kernel.restore(saved)
+    assert os.listdir(kernel.here) == ["c"] and tree_of(kernel.here) == tree_of(root)
+
+
+@pytest.mark.parametrize("held", [[], ["m.pkl"]])
+async def test_an_undo_finds_the_earlier_versions_after_the_notebook_is_renamed(plain_kernel, root, held):
+    write(root, "nb.ipynb", "a.csv")
+    kernel = await plain_kernel(workspace="sync")
+    saved = kernel.snapshot()
+    await kernel.write("a.csv", *held)
+    (root / "nb.ipynb").rename(root / "final.ipynb")
+    await kernel.sync()
+    await kernel.restore(saved)
+    assert ((root / "a.csv").read_text(), kernel.guest.sent) == ("mine", 0)
+
+
+async def test_a_copy_of_a_notebooks_folder_does_not_block_its_held_deletion(plain_kernel, root):
+    write(root, "a/nb.ipynb", "old.csv")
+    kernel = await plain_kernel(root / "a")
+    (kernel.here / "../old.csv").unlink()
+    await kernel.sync()
+    shutil.copytree(root / "a", root / "b")
+    kernel.settle(apply=True)
+    assert not (root / "old.csv").exists() and not kernel.held()

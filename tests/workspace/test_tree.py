@@ -232,6 +232,27 @@ def test_no_program_can_tell_that_a_folder_has_not_arrived(start, root):
     assert kernel.value("len(os.listdir('removed')), P('above/inner/7.txt').read_text()") == (420, "7")
 
 
+def test_a_kernel_follows_its_folder_and_an_undo_says_what_neither_side_has(launch, root):
+    (root / "a").mkdir()
+    for name in ("a/nb.ipynb", "a/lazy.csv"):
+        (root / name).write_bytes(b"good" * (5 << 20) * (name != "a/nb.ipynb"))
+    kernel = launch(cwd=root / "a", notebook="nb.ipynb", workspace="direct")
+    kernel.run(f"{PRELUDE}; log = open('run.log', 'a', buffering=1)")
+    (root / "a").rename(root / "b")
+    assert kernel.value("os.getcwd(), open('lazy.csv').read(4), log.write('1\\n')") == (
+        str(root / "b"),
+        "good",
+        2,
+    )
+    assert text(root / "b/run.log") == "1\n" and not (root / "a").exists()
+
+    (root / "b/new.csv").write_bytes(b"good" * (5 << 20))
+    kernel.run("%snapshot s\nos.remove('new.csv')")
+    shutil.rmtree(root / "b/zeish-out")
+    assert "Not taken back: new.csv (its earlier version" in kernel.run("%restore s").stderr
+    assert not kernel.value("P('new.csv').exists()")
+
+
 def test_direct_lands_everything_but_git_and_git_reads_the_history(start, root):
     def git(*words):
         subprocess.run(

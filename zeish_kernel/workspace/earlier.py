@@ -18,16 +18,16 @@ from zeish_kernel.workspace.project import Project
 DAYS = 7
 
 
-def _source(project: Project, path: str, version: str) -> str:
-    folder, name = posixpath.split(f"{project.layout.out}/{EARLIER}/{project.layout.output_of(path)}")
-    stem, suffix = posixpath.splitext(name)
-    mark = sha256(f"{path}/{version}".encode(errors="surrogatepass")).hexdigest()[:12]
-    return f"{folder}/{stem[:60]}.{mark}{suffix[:20]}"
+def _mark(path: str, version: str) -> str:
+    return sha256(f"{path}/{version}".encode(errors="surrogatepass")).hexdigest()
 
 
 def keep(project: Project, path: str, entry: Entry, *, stays: bool) -> None:
     """Unless it `stays` where it is too, this moves it."""
-    root, to = project.layout.root, _source(project, path, entry.version)
+    root, mark = project.layout.root, _mark(path, entry.version)
+    folder, name = posixpath.split(f"{project.layout.out}/{EARLIER}/{project.layout.output_of(path)}")
+    stem, suffix = posixpath.splitext(name)
+    to = f"{folder}/{stem[:60]}.{mark[:12]}{suffix[:20]}"
     if entry.is_file and (stays or sqlite.journals_of(str(root / entry.source))):
         beneath.Folder(root, parent(to), create=True).close()
         with sqlite.whole(str(root / entry.source), str(root / parent(to))) as whole:
@@ -35,13 +35,12 @@ def keep(project: Project, path: str, entry: Entry, *, stays: bool) -> None:
         shutil.copymode(root / entry.source, root / to)
     else:
         beneath.move(root, entry.source, to)
-    project.ledger.keep(entry._replace(source=to, stamp=""))
+    project.ledger.keep(mark, entry._replace(source=to, stamp=""))
 
 
 def find(project: Project, path: str, version: str) -> Entry | None:
-    entry = project.ledger.kept(_source(project, path, version))
-    is_there = entry and entry.version == version and os.path.lexists(project.layout.root / entry.source)
-    return entry if is_there else None
+    kept = project.ledger.kept(_mark(path, version))
+    return next((entry for entry in kept if os.path.lexists(project.layout.root / entry.source)), None)
 
 
 def remove(project: Project, source: str) -> None:

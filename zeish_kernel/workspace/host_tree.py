@@ -70,8 +70,9 @@ class HostTree:
 
     def refresh(self) -> None:
         changed = self.project.refresh()
-        with contextlib.suppress(OSError):  # the folder then keeps its name
-            changed |= self._renames.follow()
+        for follow in (self._renames.follow_folders, self._renames.follow):
+            with contextlib.suppress(OSError):  # it then keeps its name
+                changed |= follow()
         if self.project.held:
             self._mend(changed)
         name = f"conflicts {self.project.layout.out!a}"
@@ -166,36 +167,45 @@ class HostTree:
         )
 
     def _mend(self, changed: set[str]) -> None:
-        """Where the user has changed the project under a held change, the user's shows, and the other moves aside."""
+        """Where the user has changed the project under a held change, the user's shows, and the other moves aside.
+
+        In a dataset all that is held does, or kernels would see a mixture.
+        """
         project, changes = self.project, dict[str, Change]()
         for path in sorted(changed.union(*map(ancestors, changed))):
             held, own = project.held.get(path), project.own.get(path)
             is_in_the_way = not held and own and not own.is_folder and project.held_below.get(path)
-            if path in changes or not (is_in_the_way or (held and self._is_overtaken(path, held, own))):
+            bundle = project.bundles.around(path, project.layout.folder) if held or is_in_the_way else ""
+            is_overtaken = held and (
+                self._is_overtaken(path, held, own) if own else not held.mode or (bundle and held.over)
+            )
+            if path in changes or not (is_in_the_way or is_overtaken):
                 continue
-            if not own or (held and (not held.mode or (held.is_folder and own.is_folder))):
+            if held and ((not held.mode and not bundle) or (own and held.is_folder and own.is_folder)):
                 changes[path] = Change(own)
-            elif held and held.is_file and own.is_file and (merged := self._merged(held, own)):
+            elif held and own and held.is_file and own.is_file and (merged := self._merged(held, own)):
                 changes[path] = merged
             else:
-                top = project.bundles.around(path, project.layout.folder) or path
-                aside = self.beside(top)
-                parts = [p for p in project.held if within(p, top)] if project.held_below.get(top) else [top]
-                for part in filter(project.held.get, [*parts, f"{top}.wal"]):
-                    changes[part] = Change(project.own.get(part))
-                    if (entry := project.held[part]).mode:
-                        changes[aside + part[len(top) :]] = self.moved(entry)
-                        if part == path or not held:  # the kernel that wrote it may be another process
-                            name = f"conflicts {entry.by!a}"
-                            self.ledger.note(name, {**(self.ledger.note(name) or {}), top: aside})
+                changes |= self._aside(bundle or path)
         if changes:
             self._carry_out(
                 changes, {p: "conflict" * (c.entry is not project.own.get(p)) for p, c in changes.items()}
             )
 
-    def _is_overtaken(self, path: str, held: Entry, own: Entry | None) -> bool:
-        if not own:
-            return not held.mode
+    def _aside(self, top: str) -> dict[str, Change]:
+        project, aside = self.project, self.beside(top)
+        is_a_file = top in project.own and not project.own[top].is_folder and not project.held_below.get(top)
+        parts = [top] if is_a_file else [path for path in project.held if within(path, top)]
+        held = {part: project.held[part] for part in (*parts, f"{top}.wal") if part in project.held}
+        for name in {f"conflicts {entry.by!a}" for entry in held.values() if entry.mode}:
+            self.ledger.note(
+                name, {**(self.ledger.note(name) or {}), top: aside}
+            )  # its kernel may be another process
+        return {part: Change(project.own.get(part)) for part in held} | {
+            aside + part[len(top) :]: self.moved(entry) for part, entry in held.items() if entry.mode
+        }
+
+    def _is_overtaken(self, path: str, held: Entry, own: Entry) -> bool:
         if own.is_folder and not held.is_folder:
             return any(inner in self.project.view for inner in self.project.tree.inside[path])
         version, _, digest = (held.over or "").partition(".#")

@@ -114,6 +114,28 @@ def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[St
     )
 
 
+async def move_folders(peer: Peer) -> None:
+    """Rename what the user has, before the machine lists its changes, so that those and its processes follow."""
+
+    def moves(project: Project) -> list[tuple[str, str]]:
+        new = (project.own.get(path) for path in peer.pending if path not in peer.base)
+        folders = (entry for entry in new if entry and entry.is_folder and entry.source in project.view)
+        names = ((one.source, old) for one in folders for old in project.ledger.names_of(one))
+        return sorted((path, old) for path, old in names if old not in project.view)
+
+    async def move(old: str, new: str) -> None:
+        if Answer((await peer.call("move", {"from": old, "to": new})).data).flag("moved"):
+            inner = {path: version for path, version in peer.base.items() if within(path, old)}
+            versions = dict.fromkeys(inner, "") | {new + path[len(old) :]: v for path, v in inner.items()}
+            peer.record(versions)
+            peer.pending.update(versions)
+
+    for new, old in await peer.on_host(moves):
+        is_gated = peer.is_gated(new) or any(within(gate, old) or within(old, gate) for gate in peer.gates)
+        if old in peer.base and new not in peer.base and not is_gated:
+            await to_the_end(move(old, new))
+
+
 async def update(peer: Peer, unsettled: Collection[str], progress: Say) -> None:
     """Send what differs, apart from what lies behind gates and the paths that the machine has changed too."""
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 import stat
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping
-from hashlib import sha256
 
 from zeish_guest.workspace import content, sqlite
 from zeish_guest.workspace.tree import join, name_of, parent
@@ -20,7 +18,7 @@ from zeish_kernel.workspace.beneath import Folder
 from zeish_kernel.workspace.entries import DELETED, Change, Entry, stamp_of, version_of
 from zeish_kernel.workspace.layout import OURS, split_output
 from zeish_kernel.workspace.policy import LITTER
-from zeish_kernel.workspace.project import Project
+from zeish_kernel.workspace.project import Project, write_marker
 
 _FENCES = {
     ".gitignore": b"# Made by zeish. Empty this file to commit outputs.\n*\n",
@@ -108,9 +106,9 @@ class Landing:
         return self._users[there.source] == (change.basis is there)
 
     def _source(self, path: str, entry: Entry | None, why: str) -> str:
-        if not why or (entry and entry.is_file):
-            return self._layout.source_of(path) if why else path
-        return f"{self._layout.out}/{OURS}/{sha256(os.fsencode(path)).hexdigest()[:32]}"
+        if not why:
+            return path
+        return self._layout.source_of(path) if entry and entry.is_file else self._layout.marker_of(path)
 
     def _folder(self, path: str) -> Folder:
         if not self._open or self._open[0] != path:
@@ -180,9 +178,7 @@ class Landing:
         if why:
             self.fence()
         if why and not entry.is_file:
-            beneath.write(
-                self._root, source, json.dumps([path, entry.mode, entry.target, why, over]).encode()
-            )
+            write_marker(self._layout, entry._replace(place=path, why=why, over=over))
             return self._touch(source)
         folder, name = self._folder(parent(source)), name_of(source)
         if entry.is_file:

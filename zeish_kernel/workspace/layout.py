@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 
 from zeish_guest.workspace.tree import join, parent, within
@@ -84,6 +85,11 @@ class Layout:
     def source_of(self, path: str) -> str:
         """Like `output_of`, from the root."""
         return f"{self.out}/{self.output_of(path)}"
+
+    def marker_of(self, path: str) -> str:
+        """Like `source_of`, for what is held and is no file."""
+        name = self.output_of(path).encode(errors="surrogatepass")
+        return f"{self.out}/{OURS}/{sha256(name).hexdigest()[:32]}"
 
     def from_notebook(self, path: str) -> str:
         """A path from the root, as a cell would write it."""

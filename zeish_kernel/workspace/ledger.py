@@ -23,11 +23,15 @@ PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS facts (stamp TEXT PRIMARY KEY, mode, version, by, made, why, over) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS runs (path BLOB, owner, epoch, since, under, version);
 CREATE INDEX IF NOT EXISTS runs_by_path ON runs (path, owner);
-CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, at, size, made, entry);
+CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, mark, at, size, made, entry);
+CREATE INDEX IF NOT EXISTS earlier_by_mark ON earlier (mark);
+CREATE TABLE IF NOT EXISTS folders (identity, path, UNIQUE (identity, path));
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value);
 PRAGMA synchronous = NORMAL;
 """
-_MOST_RUNS = 500_000
+ENDED = "!"
+"""Before a run's version, which then is no file's."""
+_MOST_ROWS = 500_000
 _WAIT_SECONDS = 600
 
 
@@ -118,16 +122,37 @@ class Ledger:
         for path, since, under, version in self._db.execute(query, (*map(_raw, owners), epoch, at)):
             yield Run(_text(path), since, _text(under), _text(version))
 
-    def forget_runs(self, paths: Iterable[str]) -> None:
-        self._db.executemany("DELETE FROM runs WHERE path = ?", zip(map(_raw, paths)))
+    def end_runs(self, paths: Iterable[str]) -> None:
+        """The user has had the last word on these, so no undo goes back past this."""
+        query = "UPDATE runs SET version = CAST(? || version AS BLOB) WHERE path = ?"
+        self._db.executemany(query, ((ENDED, _raw(path)) for path in paths))
 
-    def keep(self, entry: Entry) -> None:
-        row = _raw(entry.source), time.time(), entry.size, entry.made, json.dumps(entry)
-        self._db.execute("REPLACE INTO earlier VALUES (?, ?, ?, ?, ?)", row)
+    def keep(self, mark: str, entry: Entry) -> None:
+        row = _raw(entry.source), mark, time.time(), entry.size, entry.made, json.dumps(entry)
+        self._db.execute("REPLACE INTO earlier VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def kept(self, source: str) -> Entry | None:
-        row = self._db.execute("SELECT entry FROM earlier WHERE source = ?", (_raw(source),)).fetchone()
-        return Entry(*json.loads(row[0])) if row else None
+    def kept(self, mark: str) -> list[Entry]:
+        rows = self._db.execute("SELECT source, entry FROM earlier WHERE mark = ?", (mark,))
+        return [Entry(*json.loads(entry))._replace(source=_text(source)) for source, entry in rows]
+
+    def move_kept(self, old: str, new: str) -> None:
+        """A folder has been renamed."""
+        query = """UPDATE OR REPLACE earlier SET source = CAST(?2 || substr(source, length(?1) + 1) AS BLOB)
+            WHERE source > ?1 AND source < ?3"""
+        self._db.execute(query, (_raw(f"{old}/"), _raw(f"{new}/"), _raw(f"{old}0")))
+
+    def names_of(self, folder: Entry) -> list[str]:
+        """The paths that a folder was seen at before, the latest first. Its present one is the latest from now on."""
+        if ":" not in (
+            identity := folder.stamp.partition(".")[2]
+        ):  # with no birth, it may have another's inode
+            return []
+        rows = self._db.execute(
+            "SELECT path FROM folders WHERE identity = ? ORDER BY rowid DESC", (identity,)
+        )
+        if (names := [_text(path) for (path,) in rows])[:1] != [folder.source]:
+            self._db.execute("REPLACE INTO folders VALUES (?, ?)", (identity, _raw(folder.source)))
+        return names
 
     def expire(self, seconds: float, room: int) -> list[str]:
         """Forget the earlier versions that are so old, and the oldest of those that guests made past so many bytes."""
@@ -135,7 +160,10 @@ class Ledger:
             FROM earlier) WHERE at < ? OR (made AND total > ?)"""
         rows = self._db.execute(query, (time.time() - seconds, room)).fetchall()
         self._db.executemany("DELETE FROM earlier WHERE source = ?", rows)
-        self._db.execute("DELETE FROM runs WHERE rowid <= (SELECT max(rowid) FROM runs) - ?", (_MOST_RUNS,))
+        for table in ("runs", "folders"):
+            self._db.execute(
+                f"DELETE FROM {table} WHERE rowid <= (SELECT max(rowid) FROM {table}) - {_MOST_ROWS}"
+            )
         return [_text(source) for (source,) in rows]
 
     def thin(self, present: Collection[Entry]) -> None:

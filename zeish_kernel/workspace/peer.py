@@ -43,6 +43,8 @@ class Peer:
         self.left_out: set[str] = set()
         self.beside: dict[str, tuple[str, str]] = {}
         """By the path of a conflict that lasts: the name and the version of the machine's copy."""
+        self.again: dict[str, str] = {}
+        """The versions that a restore has brought back, and that only the machine has."""
         self.has_lazy = True
         """It may have placeholders or gates."""
         self.booted = False

@@ -44,6 +44,12 @@ class Claim(NamedTuple):
     """The project's other notebooks get what is held there."""
 
 
+def write_marker(layout: Layout, entry: Entry) -> None:
+    """It names its place as a held file does, so that both move with a folder above the notebook."""
+    row = layout.output_of(entry.place), entry.mode, entry.target, entry.why, entry.over
+    beneath.write(layout.root, layout.marker_of(entry.place), json.dumps(row).encode())
+
+
 def _remote_devices() -> set[int]:
     if sys.platform != "linux":
         return set()
@@ -80,6 +86,8 @@ class Project:
         self.links_outside: set[str] = set()
         self._withheld: set[str] = set()
         """What has lain on the host without entering: those two kinds, and all others."""
+        self.moved: dict[str, str] = {}
+        """The folders that the user has renamed, by their old paths, until what is held there has followed."""
         self.held_below: Counter[str] = Counter()
         self.bundles = Bundles()
         self.reviews = 0
@@ -120,6 +128,8 @@ class Project:
                     self.written[entry.by] += sign * max(entry.size, LEAST_CHARGE)
             if not output:
                 paths.add(source)
+                if new and new.is_folder and (names := self.ledger.names_of(new)) and names[0] != source:
+                    self.moved[names[0]] = source
             elif output[1] == CLAIM:
                 everything = True
                 self.claims = {
@@ -169,9 +179,10 @@ class Project:
         old = self.view.get(path)
         if entry:
             self.view[path] = entry
-            self.bundles.see(path, entry.is_folder)
         elif old:
             del self.view[path]
+        if there := entry or self.own.get(path):
+            self.bundles.see(path, there.is_folder)
         self.size += (entry.size if entry else 0) - (old.size if old else 0)
         if version_of(entry) != version_of(old):
             for follower in self.followers:
@@ -286,21 +297,14 @@ class Project:
                 case [str(notebook), bool(shared)] if is_claim:
                     self.claims[entry.by] = Claim(notebook, shared)
                     return entry
-                case [str(place), int(mode), str(target), str(why), str(over)] if 0 <= mode < 1 << 16:
-                    if (
-                        stat.S_IFMT(mode) in _KINDS
-                        and bool(target) == stat.S_ISLNK(mode)
-                        and not rules.objection(place)
-                    ):
-                        version = without_content(mode, target).version
-                        facts = {
-                            "target": target,
-                            "version": version,
-                            "why": why,
-                            "over": over,
-                            "place": place,
-                        }
-                        return entry._replace(mode=mode, size=0, **facts)  # type: ignore[arg-type]
+                case [str(name), int(mode), str(target), str(why), str(over)] if 0 <= mode < 1 << 16:
+                    place = self.layout.of_owner(entry.by).place_of(name)
+                    is_of_a_kind = stat.S_IFMT(mode) in _KINDS and bool(target) == stat.S_ISLNK(mode)
+                    if is_of_a_kind and place and not rules.objection(place):
+                        known = entry.by, True, why, over, entry.source, entry.stamp, place
+                        return Entry(
+                            mode, 0, entry.mtime, target, without_content(mode, target).version, *known
+                        )
         return None
 
     def _target(self, path: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Keeps an output folder with its notebook, when that is renamed or moved, or another takes its name."""
+"""When the user renames things, keeps an output folder with its notebook, and held changes with their folder."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from zeish_guest.workspace.tree import ancestors, name_of, parent
 from zeish_kernel.base.file_identity import UNTITLED, identity
 from zeish_kernel.workspace import beneath, earlier
-from zeish_kernel.workspace.entries import stamp_of
+from zeish_kernel.workspace.entries import Entry, stamp_of
 from zeish_kernel.workspace.landing import Landing
 from zeish_kernel.workspace.layout import Layout
-from zeish_kernel.workspace.project import CLAIM, Claim, Project
+from zeish_kernel.workspace.project import CLAIM, Claim, Project, write_marker
 
 
 def write_claim(root: Path, out: str, claim: Claim) -> None:
@@ -52,7 +53,7 @@ class Renames:
         elif self._identity and holder != self._identity and (holder or mine):
             theirs = self._find(holder)
             if holder and (mine or theirs or UNTITLED.fullmatch(self._path.name)):
-                self._vacate(layout, layout.for_notebook(theirs) if theirs else None, holder)
+                self._vacate(layout, layout.for_notebook(theirs) if theirs else None)
             elif holder:
                 write_claim(
                     layout.root, layout.out, project.claims[layout.out]._replace(notebook=self._identity)
@@ -71,28 +72,49 @@ class Renames:
         candidates = itertools.chain(self._path.parent.glob("*.ipynb"), listed)
         return next((path for path in candidates if identity(path) == wanted), None)
 
-    def _vacate(self, layout: Layout, rightful: Layout | None, holder: str) -> None:
-        """Move what is there to its own notebook's name, or else to a free one, where no kernel gets it."""
+    def _vacate(self, layout: Layout, rightful: Layout | None) -> None:
+        """Move what is there to its own notebook's name, or else to a free one."""
         spare = (replace(layout, name=f"{layout.name}.earlier-{number}") for number in itertools.count(1))
         names = itertools.chain(filter(None, [rightful]), spare)
-        self._move(layout, to := next(to for to in names if not os.path.lexists(layout.root / to.out)))
-        if to != rightful:
-            write_claim(layout.root, to.out, Claim(holder, shared=False))
+        self._move(layout, next(to for to in names if not os.path.lexists(layout.root / to.out)))
 
     def _move(self, old: Layout, new: Layout) -> None:
         """In another folder a place has another name."""
-        project, root = self._project, old.root
-        held = [
-            entry for entry in project.own.values() if entry.by == old.out and entry.place and entry.is_file
-        ]
-        beneath.move(root, old.out, new.out)
-        project.tree.suspect("", deep=True)
+        project = self._project
+        held = [entry for entry in project.own.values() if entry.by == old.out and entry.place]
+        beneath.move(old.root, old.out, new.out)
+        project.ledger.move_kept(old.out, new.out)
         project.layout, mine = new, project.layout
         Landing(project).fence()
         project.layout = mine
+        self._put([e._replace(by=new.out, source=new.out + e.source[len(old.out) :]) for e in held])
+
+    def follow_folders(self) -> set[str]:
+        """Returns the paths that this changes."""
+        project, held = self._project, []
+        moved, project.moved = project.moved, {}
+        for old, new in moved.items():
+            if moved.get(parent(old)) != parent(new) or name_of(old) != name_of(new):
+                project.ledger.move_kept(old, new)
+        for place, entries in project.layers.items() if moved else ():
+            if old := next((path for path in (place, *ancestors(place)) if path in moved), ""):
+                held += [entry._replace(place=moved[old] + place[len(old) :]) for entry in entries.values()]
+        if not held:
+            return set()
+        self._put(held)
+        return project.refresh()
+
+    def _put(self, held: list[Entry]) -> None:
+        """Move each to where its notebook's output folder has its place, unless that is taken."""
+        project, root = self._project, self._project.layout.root
+        project.tree.suspect("", deep=True)
         for entry in held:
-            source, to = new.out + entry.source[len(old.out) :], new.source_of(entry.place)
+            owner = project.layout.of_owner(entry.by)
+            to = (owner.source_of if entry.is_file else owner.marker_of)(entry.place)
             if not beneath.status(root, to):
-                beneath.move(root, source, to)
-                earlier.remove(project, source)
-                project.ledger.learn([entry._replace(stamp=stamp_of(os.lstat(root / to)))], [entry.stamp])
+                if entry.is_file:
+                    beneath.move(root, entry.source, to)
+                    project.ledger.learn([entry._replace(stamp=stamp_of(os.lstat(root / to)))], [entry.stamp])
+                else:
+                    write_marker(owner, entry)
+                earlier.remove(project, entry.source)

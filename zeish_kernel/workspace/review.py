@@ -149,11 +149,13 @@ def settle(host: HostTree, shown: list[Held], *, apply: bool) -> None:
     doomed: dict[str, list[Entry]] = {}
     for one in found:
         doomed.setdefault(one.path, []).append(project.own[one.source])
-    if apply and (twice := [path for path, entries in doomed.items() if len(entries) > 1]):
+    if apply and (
+        twice := [path for path, entries in doomed.items() if len({e.version for e in entries}) > 1]
+    ):
         raise RequestRefused(f"Two notebooks hold {reports.some(twice)}", "delete one from its output folder")
     changes = _applied(host, doomed) if apply else {path: Change(project.own.get(path)) for path in doomed}
     (landing := Landing(project)).carry_out(changes, dict.fromkeys(changes, ""), doomed)
-    project.ledger.forget_runs(doomed)
+    project.ledger.end_runs(doomed)
     host.refresh()
     if landing.failed:
         reason = next(iter(landing.failed.values())).strerror
@@ -165,7 +167,7 @@ def settle(host: HostTree, shown: list[Held], *, apply: bool) -> None:
 def _applied(host: HostTree, doomed: Mapping[str, list[Entry]]) -> dict[str, Change]:
     """What is applied is the user's from then on."""
     project, changes = host.project, {}
-    for path, (entry,) in doomed.items():
+    for path, (entry, *_) in doomed.items():
         if (there := _there(project, path)) and path not in project.own:
             if not (
                 unseen := Entry(there.st_mode, there.st_size, version=os.urandom(16).hex(), source=path)

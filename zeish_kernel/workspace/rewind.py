@@ -8,15 +8,19 @@ from zeish_guest.workspace.tree import ancestors
 from zeish_kernel.workspace import earlier
 from zeish_kernel.workspace.entries import Change, entry_of, folder_of, version_of
 from zeish_kernel.workspace.host_tree import HostTree, Landed
+from zeish_kernel.workspace.ledger import ENDED
 
 
-def wanted(host: HostTree, base: Mapping[str, str], epoch: int, at: int) -> dict[str, str]:
-    """The version that each path is to go back to. The machine last agreed with the host `at` that time in `epoch`.
+def wanted(host: HostTree, base: Mapping[str, str], epoch: int, at: int) -> tuple[dict[str, str], set[str]]:
+    """The version that each path is to go back to, and the paths that someone else's write keeps from that.
 
-    It walks back through the notebook's runs, and stops at a version that someone else wrote.
+    The machine last agreed with the host `at` that time in `epoch`. This walks back through the notebook's runs.
     """
     view, versions, stopped = host.project.view, dict[str, str](), set[str]()
+    written = set[str]()
     for run in host.ledger.runs((host.owner, host.project.layout.out), epoch, at):
+        if run.path not in stopped and run.version.lstrip(ENDED) != base.get(run.path, ""):
+            written.add(run.path)
         if run.path in stopped or run.version != versions.get(run.path, version_of(view.get(run.path))):
             stopped.add(run.path)
         elif run.since > at:
@@ -27,6 +31,9 @@ def wanted(host: HostTree, base: Mapping[str, str], epoch: int, at: int) -> dict
     bundles, start = host.project.bundles, host.project.layout.folder
     edited = (path for path in stopped - versions.keys() if version_of(view.get(path)) != base.get(path, ""))
     theirs = {bundles.around(path, start) for path in edited} - {""}
+    spared = {
+        path for path in written if path in stopped or (theirs and bundles.around(path, start) in theirs)
+    }
     versions = {
         path: version
         for path, version in versions.items()
@@ -37,13 +44,13 @@ def wanted(host: HostTree, base: Mapping[str, str], epoch: int, at: int) -> dict
             for folder in ancestors(path):
                 if not folder_of(versions.get(folder, "d40755")):
                     del versions[folder]
-    return versions
+    return versions, {p for p in spared if versions.get(p, version_of(view.get(p))) != base.get(p, "")}
 
 
 def take_back(
     host: HostTree, base: Mapping[str, str], versions: Mapping[str, str]
 ) -> tuple[Landed, list[str]]:
-    """Returns what it did, and the paths whose content only the machine has."""
+    """Returns what it did, and the paths whose content the host no longer has."""
     project, changes, given, lacking = host.project, {}, {}, []
     for path, version in sorted(versions.items()):
         own, above = (
@@ -62,6 +69,6 @@ def take_back(
                 given[path] = ""
             elif entry.why == "renamed":
                 given[path] = entry.why
-        elif base.get(path) == version:
+        else:
             lacking.append(path)
     return host.land(changes, given, changes), lacking

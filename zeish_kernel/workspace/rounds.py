@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from zeish_guest.workspace.tree import parent
 from zeish_kernel.base.sizes import format_size
@@ -12,6 +12,7 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.settings.sources import user_file
 from zeish_kernel.workspace import earlier, inbound, released, reports, rewind
 from zeish_kernel.workspace.entries import version_of
+from zeish_kernel.workspace.host_tree import Landed
 from zeish_kernel.workspace.layout import EARLIER
 from zeish_kernel.workspace.outbound import Outbound
 from zeish_kernel.workspace.parties import Say
@@ -39,6 +40,8 @@ class Rounds:
         self._host.project.tree.walk_if_blind()
         if not self._has_begun:
             await to_the_end(self._begin())
+        if peer.base and self.host_has_news:
+            await inbound.move_folders(peer)
         reply = await peer.changes()
         if moved := peer.gates.intersection(reply.each("moved", str)):
             for gate in moved:
@@ -79,25 +82,34 @@ class Rounds:
     async def _rewind(self, epoch: int, at: int) -> None:
         peer, host = self.peer, self._host
 
-        def take_back(project: Project) -> tuple[Mapping[str, str], list[str]]:
-            host.begin_epoch()
-            versions, kept = rewind.wanted(host, peer.base, epoch, at), list[str]()
-            if not is_apart:
-                landed, lacking = rewind.take_back(host, peer.base, versions)
-                versions, kept = (
-                    dict.fromkeys(lacking, ""),
-                    [*landed.kept, *(p for p in lacking if p in project.view)],
-                )
-                failed.update({path: str(error.strerror) for path, error in landed.failed.items()})
-            return {path: version_of(project.view.get(path)) for path in versions}, kept
+        def versions_of(project: Project, paths: Iterable[str]) -> dict[str, str]:
+            return {path: version_of(project.view.get(path)) for path in paths}
 
-        failed: dict[str, str] = {}
-        is_apart = host.project.settings.workspace == "copy"
-        versions, kept = await peer.on_host(take_back)
-        await peer.agree(versions, "base" if is_apart else "again", facts=peer.stand())
-        peer.tell(failed, lambda names, why: f"Not taken back on the host: {names} ({why}).")
-        if kept:
-            layout = host.project.layout
+        def wanted(project: Project) -> tuple[dict[str, str], set[str]]:
+            host.begin_epoch()
+            return rewind.wanted(host, peer.base, epoch, at)
+
+        def take_back(project: Project) -> tuple[dict[str, str], set[str], Landed, dict[str, str]]:
+            versions, spared = wanted(project)
+            landed, lacking = rewind.take_back(host, peer.base, versions)
+            return versions, spared, landed, versions_of(project, lacking)
+
+        if host.project.settings.workspace == "copy":
+            present = await peer.on_host(lambda project: versions_of(project, wanted(project)[0]))
+            return await peer.agree(present, "base", facts=peer.stand())
+        versions, spared, landed, lacking = await peer.on_host(take_back)
+        hollow = {row[1] for row in await inbound.placeholders(peer)} if lacking else set()
+        peer.again = {p: versions[p] for p in lacking.keys() - hollow if peer.base.get(p) == versions[p]}
+        await peer.agree({path: lacking[path] for path in peer.again}, "again", facts=peer.stand())
+        failed = {
+            **dict.fromkeys(spared, "you or another notebook have changed, applied or moved it since"),
+            **dict.fromkeys(lacking.keys() - peer.again.keys(), f"its earlier version has left {EARLIER}/"),
+            **{path: str(error.strerror) for path, error in landed.failed.items()},
+        }
+        layout = host.project.layout
+        for why, paths in reports.by_reason(failed):
+            peer.say(f"Not taken back: {reports.some(paths, layout.from_notebook)} ({why}).")
+        if kept := [*landed.kept, *filter(lacking.get, peer.again)]:
             peer.say(
                 f"Taken back on the host: {reports.some(kept, layout.from_notebook)}. "
                 f"What was there stays in {layout.from_notebook(layout.out)}/{EARLIER}/ for {earlier.DAYS} days."

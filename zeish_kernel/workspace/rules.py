@@ -23,9 +23,14 @@ _SPECIAL = frozenset(("", ".", ".."))
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PRIVATE = re.compile(
     r"(^|/)(\.(?!(zarray|zattrs|zgroup|zmetadata|gitkeep|keep|[^/]*\.crc)$)"
-    r"|(([^/]*[-_.])?(credentials?|secrets?)(\.(json|ya?ml|toml|ini|cfg|txt|csv))?|kaggle\.json|token\.(json|pickle)"
+    r"|(([^/]*[-_.])?(credentials?|secrets?)(\.(txt|csv)|([^/a-z][^/]*)?\.(json|ya?ml|toml|ini|cfg))?|kaggle\.json|token\.(json|pickle)"
     r"|(client[-_]secret|service[-_]?account|[^/]*firebase-adminsdk)[^/]*\.json|[^/]*accesskeys\.csv|kubeconfig|_netrc"
     r"|id_(rsa|dsa|ecdsa|ed25519)[^/.]*|[^/]*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|env|tfstate))(/|$))",
+    re.I,
+)
+# What editors, file managers and browsers add to the name of a copy.
+_OF_A_COPY = re.compile(
+    r"(?<![^/])#|([-_ ]+copy ?\d*| ?\(\d+\)|[-_.](bak|backup|old|orig|save|te?mp|\d+))(?=[./~]|$)|[~#]+$",
     re.I,
 )
 _NEVER = frozenset((".git", OUT, "node_modules", *CACHES))
@@ -47,8 +52,9 @@ def shown(name: str) -> str:
 
 
 def is_private(path: str) -> bool:
-    """Whether it is hidden, or a credential by its name. The hidden files of data formats aren't."""
-    return bool(_PRIVATE.search(path))
+    """Whether it is hidden, or by its name a credential or a copy of one. The hidden files of data formats aren't."""
+    original = _OF_A_COPY.sub("", path)
+    return bool(_PRIVATE.search(path) or (original != path and _PRIVATE.search(original)))
 
 
 def is_never_copied(name: str) -> bool:

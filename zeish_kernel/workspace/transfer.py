@@ -132,7 +132,9 @@ class Transfer:
         if not entry or not entry.is_file:
             is_alike = entry and own and own.target == entry.target and not (own.mode ^ entry.mode) & ~0o022
             return Change(own if is_alike and path not in self.conflicts else entry)
-        was = self._offer.was[path]
+        was, again = self._offer.was[path], self._peer.again.get(path, "")
+        if again.startswith(f"{entry.size:x}.{entry.mtime:x}."):
+            entry = entry._replace(version=again)
         if (
             (lazy := self._offer.lazy.get(path))
             and (basis := self._host.exact(*lazy))
@@ -238,6 +240,7 @@ class Transfer:
                 if error.errno != errno.EBUSY:
                     self._skipped[path] = f"on the host: {error.strerror}"
             elif name == path:
+                self._peer.again.pop(path, None)
                 is_gone = not changes[path].entry and path in view
                 self.versions[path] = "" if is_gone else version_of(view.get(path))
         for top, name in aside.items():
@@ -267,8 +270,8 @@ class Transfer:
             if content.is_locked(full) and not sqlite.is_database(full):
                 self._given[name] = "locked"
         source = project.own.get(was) if was and was != path and not self._offer.changes.get(was) else None
-        is_users = (source and not source.made) or (
-            name in project.held and project.held[name].why == "renamed"
+        is_users = (source and not source.made) or any(
+            project.held[one].why == "renamed" for one in (name, was) if one in project.held
         )
         if is_users and project.settings.workspace != "direct":
             self._given[name] = "renamed"

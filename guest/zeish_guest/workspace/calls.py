@@ -136,6 +136,10 @@ class Calls:
                 self.replica.lift(call.args["gate"])
         return {"failed": failed}
 
+    def do_move(self, call: Call) -> Answer:
+        with self.replica.lock:
+            return {"moved": self.replica.move_folder(call.args["from"], call.args["to"])}
+
     def do_patch(self, call: Call) -> Answer:
         """Takes a `file` step. If its content is to go into the file that is there, gives the sums, and takes that."""
         replica, step = self.replica, call.args

@@ -19,7 +19,7 @@ from zeish_guest.workspace.content import Patch
 from zeish_guest.workspace.gates import Gate
 from zeish_guest.workspace.placeholders import Placeholders
 from zeish_guest.workspace.record import INODE, MODE, SIZE, Record, Stamp
-from zeish_guest.workspace.tree import CACHES, join, parent
+from zeish_guest.workspace.tree import CACHES, join, parent, within
 
 Step = dict[str, Any]
 
@@ -97,6 +97,28 @@ class Replica:
         self.changes.look(for_writers=False)
         self.record.save()
         return failed
+
+    def move_folder(self, old: str, new: str) -> bool:
+        """With its base, and whatever has changed in it. Returns whether it could."""
+        source, full, record = f"{self.bare}{self.root}/{old}", f"{self.bare}{self.root}/{new}", self.record
+        self.changes.look()
+        if not {old, parent(new)} <= self.changes.tree.inside.keys() - self.changes.dirty or os.path.lexists(
+            full
+        ):
+            return False
+        try:
+            os.rename(source, full)
+        except OSError:
+            return False
+        for path, (version, stamp) in [row for row in record.base.items() if within(row[0], old)]:
+            self.changes.agree(path, "", None)
+            self.changes.agree(new + path[len(old) :], version, stamp)
+        for key, (path, *rest) in list(record.placeholders.items()):
+            if within(path, old):
+                record.set("placeholders", key, [new + path[len(old) :], *rest])
+        self.changes.look()
+        record.save()
+        return True
 
     def _step(self, step: Step, full: str, patch: Patch) -> Stamp | None:
         op, path, changes = step["op"], step["path"], self.changes
