@@ -131,5 +131,5 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_makereport(call):
     report = yield
     if call.excinfo and "from pytest-timeout" in str(call.excinfo.value):
-        report.sections.extend(hangs.evidence())
+        report.sections += [*hangs.evidence(), *hangs.evidence_of_relays()]
     return report

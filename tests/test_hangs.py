@@ -16,7 +16,8 @@ async def for_ever():
     await asyncio.Event().wait()
 
 @pytest.fixture
-async def stuck():
+async def stuck(kernel):
+    kernel.until_printed(kernel.send('print(1, flush=True); import time; time.sleep(600)'), '1')
     task = asyncio.create_task(for_ever())
     async with await AsyncSandbox.create() as box:
         await box.commands.run("echo last words > /dev/console", user="root")
@@ -39,3 +40,4 @@ def test_it_has_what_each_task_waits_for_and_the_guests_console(template, tmp_pa
     )
     tasks, _, console = done.stdout.partition("Waiting tasks")[2].partition("Console of kernel")
     assert "in for_ever" in tasks and "last words" in console, done.stdout + done.stderr
+    assert "cell_runner.py" in done.stdout.partition(" Relay ")[2], done.stdout

@@ -16,6 +16,7 @@ from zeish_kernel.errors import GuestError, MachineError
 
 CALL_LIMIT = 16 << 20
 """The largest message that a call takes from the guest, unless it says otherwise."""
+_FIRST_PROBE_SECONDS = 0.5
 
 
 class Reply(NamedTuple):
@@ -124,6 +125,7 @@ class Link:
         self._socket: socket.socket | None = None
         self._unsent = memoryview(b"")
         self._flush_due = self._writing = False
+        self._probing: asyncio.TimerHandle | None = None
         self._awaited: tuple[int, asyncio.Future[bool]] | None = None
 
     def open(self, name: str, limit: int = CALL_LIMIT) -> Channel:
@@ -156,7 +158,9 @@ class Link:
                     began = time.time()
                     self.wire.hello({"time": began, "seed": os.urandom(32).hex()})
                     # A vsock connection made just after a load can be dead although it was accepted.
-                    if await self._expect(wire.HELLO, wait if self._resets else None):
+                    if await self._expect(wire.HELLO, wait if self._resets else None) and self._socket:
+                        if self._resets:
+                            self._probe(_FIRST_PROBE_SECONDS)
                         return time.time() - began
                     if self._socket:
                         wait *= 1.5
@@ -166,6 +170,16 @@ class Link:
             raise MachineError(
                 f"The guest didn't answer within {seconds:.0f} s", "on a slow host, raise ZEISH_PATIENCE"
             ) from None
+
+    def _probe(self, seconds: float) -> None:
+        """A guest may hear of a snapshot's reset after its hello. It drops the stream, and only a write shows that."""
+
+        def probe() -> None:
+            self.wire.nudge()
+            self._probe(2 * seconds)
+            self._flush()
+
+        self._probing = self._loop.call_later(seconds, probe)
 
     async def pause(self) -> None:
         """Quiet both directions until `connect`, which must follow whether or not this succeeds."""
@@ -198,6 +212,8 @@ class Link:
         self._loop.add_reader(stream, self._readable)
 
     def _drop(self) -> None:
+        if self._probing:
+            self._probing.cancel()
         if self._socket:
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)

@@ -226,6 +226,10 @@ class Link:
         self._urgent.append(self._frame(PAUSE if self._host else PAUSED, 0, 0, b""))
         self._mute = True
 
+    def nudge(self) -> None:
+        """Send a frame that says nothing new."""
+        self._unconfirmed = _ACK_AFTER
+
     def outgoing(self) -> bytes:
         """The next bytes to send. Ask only when the stream can take more."""
         frames, self._urgent = self._urgent, []
