@@ -403,6 +403,7 @@ async def test_an_undo_says_what_it_leaves(plain_kernel, root):
     kernel = await plain_kernel()
     await kernel.write("edited.csv", "before.csv", "before.py")
     kernel.settle(apply=True)
+    write(root, "before.csv")
     await kernel.sync()
     saved = kernel.snapshot()
     await kernel.write("edited.csv", "applied.csv", content=b"bad")

@@ -125,10 +125,10 @@ def test_a_copy_of_a_credential_is_one_too():
     copies = (
         "credentials.json~|credentials.json.bak|a/#.env#|kaggle (1).json|key.pem~|credentials-Copy1.json|id_rsa.old"
         "|kaggle - Copy.json|kaggle copy 2.json|kaggle.json.1|secrets.prod.yaml|credentials2.json|secrets_old/a.csv"
+        "|kaggle - Copy (2).json|kaggle (copy).json|Copy of kaggle.json|kaggle.json.~1~|a.pem.bak2|a.pem.bak-20240131"
     )
-    others = (
-        "secretary.json|data (1).csv|secrets_of_trees.csv|keys.csv~|z.zarr/0.0|run_1/a.csv|monkey.old|#1.csv"
-    )
+    others = "secretary.json|data (1).csv|secrets_of_trees.csv|keys.csv~|z.zarr/0.0|run_1/a.csv|monkey.old"
+    others += "|#1.csv|-1.csv|(1).jpg|_tmp.csv|token_12.json"
     assert [name for name in copies.split("|") if not rules.is_private(name)] == []
     assert [name for name in others.split("|") if rules.is_private(name)] == []
 

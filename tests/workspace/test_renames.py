@@ -1,5 +1,6 @@
 """What follows a notebook or a folder that the user renames."""
 
+import itertools
 import os
 import shutil
 
@@ -130,3 +131,60 @@ async def test_a_copy_of_a_notebooks_folder_does_not_block_its_held_deletion(pla
     shutil.copytree(root / "a", root / "b")
     kernel.settle(apply=True)
     assert not (root / "old.csv").exists() and not kernel.held()
+
+
+@pytest.mark.parametrize("running", [True, False])
+@pytest.mark.parametrize("notebook", ["", "a"])
+@pytest.mark.parametrize("renames", ["b>c a>b", "a>c b>a", "a>c b>a c>b", "a>new/a", "a/deep>c a>d"])
+async def test_held_files_follow_several_renames_at_once(
+    plain_kernel, root, tmp_path, running, notebook, renames
+):
+    write(root, f"./{notebook}/nb.ipynb", "a/raw.csv", "a/deep/raw.csv", "b/deep/raw.csv")
+    kernel = await plain_kernel(root / notebook)
+    for folder in ("a", "b", "a/deep"):
+        write(kernel.guest.folder, f"{folder}/m.pkl", content=folder)
+        (kernel.guest.folder / folder / "latest").symlink_to(f"run-{folder[-1]}")
+    await kernel.sync()
+    plain = shutil.copytree(kernel.guest.folder, tmp_path / "plain", symlinks=True)
+    for top, (old, new) in itertools.product((root, plain), (one.split(">") for one in renames.split())):
+        os.renames(top / old, top / new)
+    if not running:
+        kernel = await plain_kernel(next(root.rglob("nb.ipynb")).parent)
+    assert not await kernel.sync() and tree_of(kernel.guest.folder) == tree_of(plain)
+
+
+async def test_a_name_that_another_folder_has_had_since_is_that_ones(plain_kernel, root):
+    write(root, "out/first.csv")
+    kernel = await plain_kernel()
+    (root / "out").rename(root / "run1")
+    await kernel.sync()
+    await kernel.write("out/m.pkl")
+    write(kernel.here, "out/unsent.csv")
+    for old, new in (("run1", "baseline"), ("out", "new/run2")):
+        os.renames(root / old, root / new)
+    assert not await kernel.sync()
+    assert files_under(kernel.here) == {"baseline/first.csv", "new/run2/m.pkl", "new/run2/unsent.csv"}
+
+
+@pytest.mark.parametrize("mode", ["add", "direct"])
+async def test_undo_and_redo_reach_into_a_folder_that_has_been_renamed(plain_kernel, root, mode):
+    write(root, "d/a.csv", "d/b.csv")
+    kernel = await plain_kernel(workspace=mode)
+    before = kernel.snapshot()
+    (kernel.here / "d/a.csv").unlink()
+    await kernel.write("d/new.csv", "d/m.pkl")
+    os.renames(root / "d", root / "p/e")
+    await kernel.sync()
+    after = kernel.snapshot()
+    for snapshot, names in [(before, "a.csv b.csv"), (after, "b.csv new.csv m.pkl"), (before, "a.csv b.csv")]:
+        assert "Not taken back" not in await kernel.restore(snapshot)
+        assert files_under(kernel.here) == {f"p/e/{name}" for name in names.split()}
+    assert not kernel.held() and tree_of(root) == tree_of(kernel.here)
+
+
+async def test_a_link_in_a_renamed_folders_place_arrives_at_once(plain_kernel, root):
+    write(root, "d/deep/a.csv")
+    kernel = await plain_kernel()
+    (root / "d").rename(root / "e")
+    (root / "d").symlink_to("e")
+    assert not await kernel.sync() and tree_of(kernel.here) == tree_of(root)

@@ -82,6 +82,11 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size:x}.{status.st_mtime_ns:x}.{status.st_ctime_ns & 0xFFFFFFFF:x}.{status.st_ino:x}"
 
 
+def identity_of(folder: Entry) -> str | None:
+    """What a rename keeps. Where no birth is known there is none, as a new folder may get a deleted one's inode."""
+    return folder.stamp.partition(".")[2] if ":" in folder.stamp else None
+
+
 def version_of(entry: Entry | None) -> str:
     return entry.version if entry else ""
 

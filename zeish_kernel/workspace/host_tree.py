@@ -12,11 +12,12 @@ import posixpath
 import shutil
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from zeish_guest.workspace import content
-from zeish_guest.workspace.tree import ancestors, within
+from zeish_guest.workspace.tree import ancestors
 from zeish_kernel.workspace import beneath, earlier, kinds, policy, released, svg
 from zeish_kernel.workspace.data_folders import DataFolders
 from zeish_kernel.workspace.entries import Change, Entry, grown_from, version_of
@@ -171,39 +172,42 @@ class HostTree:
 
         In a dataset all that is held does, or kernels would see a mixture.
         """
-        project, changes = self.project, dict[str, Change]()
-        for path in sorted(changed.union(*map(ancestors, changed))):
+        project, changes, asides = self.project, dict[str, Change](), dict[str, str]()
+        for path in changed.union(*map(ancestors, changed)):
             held, own = project.held.get(path), project.own.get(path)
             is_in_the_way = not held and own and not own.is_folder and project.held_below.get(path)
             bundle = project.bundles.around(path, project.layout.folder) if held or is_in_the_way else ""
             is_overtaken = held and (
                 self._is_overtaken(path, held, own) if own else not held.mode or (bundle and held.over)
             )
-            if path in changes or not (is_in_the_way or is_overtaken):
+            if not (is_in_the_way or is_overtaken):
                 continue
-            if held and ((not held.mode and not bundle) or (own and held.is_folder and own.is_folder)):
+            is_part = bundle and (own or project.held_below.get(bundle))
+            if held and ((not held.mode and not is_part) or (own and held.is_folder and own.is_folder)):
                 changes[path] = Change(own)
             elif held and own and held.is_file and own.is_file and (merged := self._merged(held, own)):
                 changes[path] = merged
-            else:
-                changes |= self._aside(bundle or path)
+            elif (top := bundle or path) not in asides:
+                asides[top] = self.beside(top)
+        changes |= self._aside(asides) if asides else {}
         if changes:
             self._carry_out(
                 changes, {p: "conflict" * (c.entry is not project.own.get(p)) for p, c in changes.items()}
             )
 
-    def _aside(self, top: str) -> dict[str, Change]:
-        project, aside = self.project, self.beside(top)
-        is_a_file = top in project.own and not project.own[top].is_folder and not project.held_below.get(top)
-        parts = [top] if is_a_file else [path for path in project.held if within(path, top)]
-        held = {part: project.held[part] for part in (*parts, f"{top}.wal") if part in project.held}
-        for name in {f"conflicts {entry.by!a}" for entry in held.values() if entry.mode}:
-            self.ledger.note(
-                name, {**(self.ledger.note(name) or {}), top: aside}
-            )  # its kernel may be another process
-        return {part: Change(project.own.get(part)) for part in held} | {
-            aside + part[len(top) :]: self.moved(entry) for part, entry in held.items() if entry.mode
-        }
+    def _aside(self, asides: Mapping[str, str]) -> dict[str, Change]:
+        """The ledger tells each one's kernel, which may be another process."""
+        project, changes, told = self.project, {}, defaultdict[str, dict[str, str]](dict)
+        for path, entry in project.held.items():
+            tops = (*reversed([*ancestors(path)]), path, path.removesuffix(".wal"))
+            if top := next((top for top in tops if top in asides), ""):
+                changes[path] = Change(project.own.get(path))
+                if entry.mode:
+                    changes[asides[top] + path[len(top) :]] = self.moved(entry)
+                    told[f"conflicts {entry.by!a}"][top] = asides[top]
+        for name, news in told.items():
+            self.ledger.note(name, (self.ledger.note(name) or {}) | news)
+        return changes
 
     def _is_overtaken(self, path: str, held: Entry, own: Entry) -> bool:
         if own.is_folder and not held.is_folder:
@@ -233,7 +237,7 @@ class HostTree:
         project = self.project
         present = (project.view.get(path), None if OUT in path.split("/") else project.own.get(path))
         entry = next((e for e in present if e and e.version == version), None) or earlier.find(
-            project, path, version
+            project, version
         )
         return entry if entry and entry.is_file else None
 

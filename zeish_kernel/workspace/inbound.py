@@ -12,7 +12,7 @@ from typing import Any
 
 from zeish_guest.workspace import content
 from zeish_guest.workspace.content import BLOCK, SMALL
-from zeish_guest.workspace.tree import ancestors, parent, within
+from zeish_guest.workspace.tree import ancestors, parent, renamed, within
 from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import GuestError
@@ -78,7 +78,7 @@ def _due(peer: Peer, project: Project, paths: Collection[str]) -> dict[str, Entr
 
 
 def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[Step]:
-    """Removals come first, but for those of the folders that a file is still to be moved out of."""
+    """Removals come first. A folder that a file is still to be moved out of is removed or replaced last."""
 
     def moved(version: str) -> tuple[str, ...]:
         return (*version.split(".")[:2], *version.split(".")[3:])
@@ -107,33 +107,40 @@ def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[St
     last = {folder for source in sources for folder in ancestors(source)}
     removed = sorted((path for path, entry in due.items() if not entry and path not in sources), reverse=True)
     removals: list[Step] = [({"op": "remove", "path": path, "version": ""}, None) for path in removed]
-    return (
-        [s for s in removals if s[0]["path"] not in last]
-        + steps
-        + [s for s in removals if s[0]["path"] in last]
-    )
+    early, late = list[Step](), list[Step]()
+    for one in (*removals, *steps):
+        (late if one[0]["path"] in last and one[0]["op"] != "folder" else early).append(one)
+    return early + late
 
 
-async def move_folders(peer: Peer) -> None:
+async def move_folders(peer: Peer) -> dict[str, str]:
     """Rename what the user has, before the machine lists its changes, so that those and its processes follow."""
 
-    def moves(project: Project) -> list[tuple[str, str]]:
-        new = (project.own.get(path) for path in peer.pending if path not in peer.base)
-        folders = (entry for entry in new if entry and entry.is_folder and entry.source in project.view)
-        names = ((one.source, old) for one in folders for old in project.ledger.names_of(one))
-        return sorted((path, old) for path, old in names if old not in project.view)
+    def plan(project: Project) -> dict[str, str]:
+        moves, above_gates = (
+            dict[str, str](),
+            {path for gate in peer.gates for path in (gate, *ancestors(gate))},
+        )
+        for new in sorted(
+            path for path in peer.pending if path in project.tree.inside and path not in peer.base
+        ):
+            names = project.ledger.names_of(project.own[new]) if new in project.view else []
+            old = next((name for name in names if name in peer.base and name not in project.view), new)
+            is_gated = old in above_gates or not peer.gates.isdisjoint([*ancestors(old), *ancestors(new)])
+            if renamed(old, moves) != new and old != new and not is_gated:
+                moves[old] = new
+        return moves
 
-    async def move(old: str, new: str) -> None:
-        if Answer((await peer.call("move", {"from": old, "to": new})).data).flag("moved"):
-            inner = {path: version for path, version in peer.base.items() if within(path, old)}
-            versions = dict.fromkeys(inner, "") | {new + path[len(old) :]: v for path, v in inner.items()}
-            peer.record(versions)
-            peer.pending.update(versions)
+    async def move(moves: dict[str, str]) -> dict[str, str]:
+        reply = Answer((await peer.call("move", {"moves": moves})).data)
+        done = {old: moves[old] for old in reply.each("moved", str) if old in moves}
+        paths = {old: new for old in peer.base if (new := renamed(old, done)) != old}
+        peer.record(dict.fromkeys(paths, "") | {new: peer.base[old] for old, new in paths.items()})
+        peer.pending.update(paths, paths.values())
+        return done
 
-    for new, old in await peer.on_host(moves):
-        is_gated = peer.is_gated(new) or any(within(gate, old) or within(old, gate) for gate in peer.gates)
-        if old in peer.base and new not in peer.base and not is_gated:
-            await to_the_end(move(old, new))
+    moves = await peer.on_host(plan) if peer.base else {}
+    return await to_the_end(move(moves)) if moves else {}
 
 
 async def update(peer: Peer, unsettled: Collection[str], progress: Say) -> None:

@@ -80,7 +80,7 @@ class Layout:
         """The reverse, for an output that has a place in the guest."""
         first, _, rest = output.partition("/")
         path = rest if first == ELSEWHERE else join(self.folder, output)
-        return path if path and self.output_of(path) == output else None
+        return path if path and (first == ELSEWHERE or self.output_of(path) == output) else None
 
     def source_of(self, path: str) -> str:
         """Like `output_of`, from the root."""

@@ -16,21 +16,20 @@ from typing import Any, NamedTuple
 from zeish_kernel.base.file_identity import identity
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import HostError
-from zeish_kernel.workspace.entries import Entry
+from zeish_kernel.workspace.entries import Entry, identity_of
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS facts (stamp TEXT PRIMARY KEY, mode, version, by, made, why, over) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS runs (path BLOB, owner, epoch, since, under, version);
+CREATE TABLE IF NOT EXISTS runs (path BLOB, owner, epoch, since, under, version, until);
 CREATE INDEX IF NOT EXISTS runs_by_path ON runs (path, owner);
-CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, mark, at, size, made, entry);
-CREATE INDEX IF NOT EXISTS earlier_by_mark ON earlier (mark);
-CREATE TABLE IF NOT EXISTS folders (identity, path, UNIQUE (identity, path));
+CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, version, at, size, made, entry);
+CREATE INDEX IF NOT EXISTS earlier_by_version ON earlier (version);
+CREATE TABLE IF NOT EXISTS folders (path BLOB UNIQUE, identity);
+CREATE INDEX IF NOT EXISTS folders_by_identity ON folders (identity);
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value);
 PRAGMA synchronous = NORMAL;
 """
-ENDED = "!"
-"""Before a run's version, which then is no file's."""
 _MOST_ROWS = 500_000
 _WAIT_SECONDS = 600
 
@@ -43,6 +42,7 @@ class Run(NamedTuple):
     under: str
     """The version before them."""
     version: str
+    until: int
 
 
 def file_for(home: Home, key: Path | str, ending: str) -> Path:
@@ -111,28 +111,31 @@ class Ledger:
         goes_on = f"SELECT 1 FROM runs WHERE rowid = ({last}) AND epoch = ?3 AND version = ?5"
         rows = [(_raw(path), _raw(owner), epoch, since, _raw(old), _raw(new)) for path, old, new in steps]
         self._db.executemany(
-            f"INSERT INTO runs SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE NOT EXISTS ({goes_on})", rows
+            f"INSERT INTO runs SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?4 WHERE NOT EXISTS ({goes_on})", rows
         )
-        self._db.executemany(f"UPDATE runs SET version = ?6 WHERE rowid = ({last}) AND version != ?6", rows)
+        self._db.executemany(
+            f"UPDATE runs SET version = ?6, until = ?4 WHERE rowid = ({last}) AND version != ?6", rows
+        )
 
     def runs(self, owners: tuple[str, str], epoch: int, at: int) -> Iterator[Run]:
         """Those of an epoch, and all that began after a moment. The newest come first."""
-        query = """SELECT path, since, under, version FROM runs WHERE owner IN (?, ?) AND (epoch = ? OR since > ?)
-            ORDER BY rowid DESC"""
-        for path, since, under, version in self._db.execute(query, (*map(_raw, owners), epoch, at)):
-            yield Run(_text(path), since, _text(under), _text(version))
+        query = """SELECT path, since, under, version, until FROM runs
+            WHERE owner IN (?, ?) AND (epoch = ? OR since > ?) ORDER BY rowid DESC"""
+        for path, since, under, version, until in self._db.execute(query, (*map(_raw, owners), epoch, at)):
+            yield Run(_text(path), since, _text(under), _text(version), until)
 
     def end_runs(self, paths: Iterable[str]) -> None:
-        """The user has had the last word on these, so no undo goes back past this."""
-        query = "UPDATE runs SET version = CAST(? || version AS BLOB) WHERE path = ?"
-        self._db.executemany(query, ((ENDED, _raw(path)) for path in paths))
+        """The user has had the last word on these, so their runs get a version that no file has."""
+        self._db.executemany(
+            "UPDATE runs SET version = ? WHERE path = ?", ((b"!", _raw(path)) for path in paths)
+        )
 
-    def keep(self, mark: str, entry: Entry) -> None:
-        row = _raw(entry.source), mark, time.time(), entry.size, entry.made, json.dumps(entry)
+    def keep(self, entry: Entry) -> None:
+        row = _raw(entry.source), _raw(entry.version), time.time(), entry.size, entry.made, json.dumps(entry)
         self._db.execute("REPLACE INTO earlier VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def kept(self, mark: str) -> list[Entry]:
-        rows = self._db.execute("SELECT source, entry FROM earlier WHERE mark = ?", (mark,))
+    def kept(self, version: str) -> list[Entry]:
+        rows = self._db.execute("SELECT source, entry FROM earlier WHERE version = ?", (_raw(version),))
         return [Entry(*json.loads(entry))._replace(source=_text(source)) for source, entry in rows]
 
     def move_kept(self, old: str, new: str) -> None:
@@ -142,17 +145,16 @@ class Ledger:
         self._db.execute(query, (_raw(f"{old}/"), _raw(f"{new}/"), _raw(f"{old}0")))
 
     def names_of(self, folder: Entry) -> list[str]:
-        """The paths that a folder was seen at before, the latest first. Its present one is the latest from now on."""
-        if ":" not in (
-            identity := folder.stamp.partition(".")[2]
-        ):  # with no birth, it may have another's inode
-            return []
-        rows = self._db.execute(
-            "SELECT path FROM folders WHERE identity = ? ORDER BY rowid DESC", (identity,)
-        )
-        if (names := [_text(path) for (path,) in rows])[:1] != [folder.source]:
-            self._db.execute("REPLACE INTO folders VALUES (?, ?)", (identity, _raw(folder.source)))
-        return names
+        """The paths at which this folder is the last to have been seen, the latest first."""
+        query = "SELECT path FROM folders WHERE identity = ? ORDER BY rowid DESC"
+        return [_text(path) for (path,) in self._db.execute(query, (identity_of(folder),))]
+
+    def see_folders(self, folders: Iterable[Entry]) -> dict[str, str]:
+        """Returns the paths of those that have been renamed, by their old ones."""
+        news = [(one, names) for one in folders if (names := self.names_of(one)[:1]) != [one.source]]
+        rows = ((_raw(one.source), identity_of(one)) for one, _ in news)
+        self._db.executemany("REPLACE INTO folders VALUES (?, ?)", rows)
+        return {names[0]: one.source for one, names in news if names}
 
     def expire(self, seconds: float, room: int) -> list[str]:
         """Forget the earlier versions that are so old, and the oldest of those that guests made past so many bytes."""

@@ -128,8 +128,6 @@ class Project:
                     self.written[entry.by] += sign * max(entry.size, LEAST_CHARGE)
             if not output:
                 paths.add(source)
-                if new and new.is_folder and (names := self.ledger.names_of(new)) and names[0] != source:
-                    self.moved[names[0]] = source
             elif output[1] == CLAIM:
                 everything = True
                 self.claims = {
@@ -141,6 +139,9 @@ class Project:
             if new and new.place:
                 self.layers.setdefault(new.place, {})[source] = new
                 paths.add(new.place)
+        self.moved |= self.ledger.see_folders(
+            self.own[path] for path in paths if path in self.tree.inside and path in self.own
+        )
         paths.update(self.layers if everything else ())
         for path in paths:
             self._update(path)

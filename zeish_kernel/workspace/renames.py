@@ -8,12 +8,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from zeish_guest.workspace.tree import ancestors, name_of, parent
+from zeish_guest.workspace.tree import name_of, renamed
 from zeish_kernel.base.file_identity import UNTITLED, identity
 from zeish_kernel.workspace import beneath, earlier
 from zeish_kernel.workspace.entries import Entry, stamp_of
 from zeish_kernel.workspace.landing import Landing
-from zeish_kernel.workspace.layout import Layout
+from zeish_kernel.workspace.layout import OUT, Layout
 from zeish_kernel.workspace.project import CLAIM, Claim, Project, write_marker
 
 
@@ -93,28 +93,47 @@ class Renames:
         """Returns the paths that this changes."""
         project, held = self._project, []
         moved, project.moved = project.moved, {}
+        back = {new: old for old, new in moved.items()}
         for old, new in moved.items():
-            if moved.get(parent(old)) != parent(new) or name_of(old) != name_of(new):
+            if name_of(old) == OUT:
                 project.ledger.move_kept(old, new)
-        for place, entries in project.layers.items() if moved else ():
-            if old := next((path for path in (place, *ancestors(place)) if path in moved), ""):
-                held += [entry._replace(place=moved[old] + place[len(old) :]) for entry in entries.values()]
+        for entry in (
+            (entry for entries in project.layers.values() for entry in entries.values()) if moved else ()
+        ):
+            owner, was = (project.layout.of_owner(out) for out in (entry.by, renamed(entry.by, back)))
+            # A place that is named from the root may lie in the notebook's folder by now.
+            is_usual = entry.source in (owner.source_of(entry.place), owner.marker_of(entry.place))
+            old = (is_usual and was.place_of(owner.output_of(entry.place))) or entry.place
+            if (place := renamed(old, moved)) != entry.place:
+                held.append(entry._replace(place=place))
         if not held:
             return set()
         self._put(held)
         return project.refresh()
 
     def _put(self, held: list[Entry]) -> None:
-        """Move each to where its notebook's output folder has its place, unless that is taken."""
-        project, root = self._project, self._project.layout.root
+        """Move each to where its notebook's output folder has its place, unless one that stays is there."""
+        project, root, moves = self._project, self._project.layout.root, {}
         project.tree.suspect("", deep=True)
         for entry in held:
             owner = project.layout.of_owner(entry.by)
-            to = (owner.source_of if entry.is_file else owner.marker_of)(entry.place)
-            if not beneath.status(root, to):
-                if entry.is_file:
-                    beneath.move(root, entry.source, to)
-                    project.ledger.learn([entry._replace(stamp=stamp_of(os.lstat(root / to)))], [entry.stamp])
-                else:
-                    write_marker(owner, entry)
-                earlier.remove(project, entry.source)
+            if (to := (owner.source_of if entry.is_file else owner.marker_of)(entry.place)) != entry.source:
+                moves[entry.source] = entry, to
+        places = {to for _, to in moves.values()}
+        moves = {
+            source: move
+            for source, move in moves.items()
+            if move[1] in moves or not beneath.status(root, move[1])
+        }
+        for source in places & moves.keys():
+            beneath.move(root, source, aside := f"{source}.moving")
+            moves[aside] = moves.pop(source)
+        for source, (entry, to) in moves.items():
+            if beneath.status(root, to):
+                continue
+            if entry.is_file:
+                beneath.move(root, source, to)
+                project.ledger.learn([entry._replace(stamp=stamp_of(os.lstat(root / to)))], [entry.stamp])
+            else:
+                write_marker(project.layout.of_owner(entry.by), entry)
+            earlier.remove(project, source)

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from zeish_guest.workspace.tree import ancestors
+from zeish_guest.workspace.tree import ancestors, renamed
 from zeish_kernel.workspace import earlier
 from zeish_kernel.workspace.entries import Change, entry_of, folder_of, version_of
 from zeish_kernel.workspace.host_tree import HostTree, Landed
-from zeish_kernel.workspace.ledger import ENDED
 
 
-def wanted(host: HostTree, base: Mapping[str, str], epoch: int, at: int) -> tuple[dict[str, str], set[str]]:
+def wanted(
+    host: HostTree, base: Mapping[str, str], epoch: int, at: int, moved: Mapping[str, str]
+) -> tuple[dict[str, str], set[str]]:
     """The version that each path is to go back to, and the paths that someone else's write keeps from that.
 
-    The machine last agreed with the host `at` that time in `epoch`. This walks back through the notebook's runs.
+    The machine last agreed with the host `at` that time in `epoch`. This walks back through the notebook's runs,
+    in the folders where they are now.
     """
     view, versions, stopped = host.project.view, dict[str, str](), set[str]()
     written = set[str]()
     for run in host.ledger.runs((host.owner, host.project.layout.out), epoch, at):
-        if run.path not in stopped and run.version.lstrip(ENDED) != base.get(run.path, ""):
+        run = run._replace(path=renamed(run.path, moved)) if moved else run
+        if run.until > at:
             written.add(run.path)
         if run.path in stopped or run.version != versions.get(run.path, version_of(view.get(run.path))):
             stopped.add(run.path)
@@ -63,7 +66,7 @@ def take_back(
             changes[path] = Change(own if version else None)
         elif folder_of(version):
             changes[path] = Change(entry_of(version, project.layout.out))
-        elif entry := earlier.find(project, path, version):
+        elif entry := earlier.find(project, version):
             changes[path] = host.moved(entry, same=True)
             if not entry.made and project.settings.workspace != "add":
                 given[path] = ""

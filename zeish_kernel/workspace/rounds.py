@@ -40,7 +40,7 @@ class Rounds:
         self._host.project.tree.walk_if_blind()
         if not self._has_begun:
             await to_the_end(self._begin())
-        if peer.base and self.host_has_news:
+        if self.host_has_news:
             await inbound.move_folders(peer)
         reply = await peer.changes()
         if moved := peer.gates.intersection(reply.each("moved", str)):
@@ -80,14 +80,14 @@ class Rounds:
         self._has_begun = True
 
     async def _rewind(self, epoch: int, at: int) -> None:
-        peer, host = self.peer, self._host
+        peer, host, moved = self.peer, self._host, await inbound.move_folders(self.peer)
 
         def versions_of(project: Project, paths: Iterable[str]) -> dict[str, str]:
             return {path: version_of(project.view.get(path)) for path in paths}
 
         def wanted(project: Project) -> tuple[dict[str, str], set[str]]:
             host.begin_epoch()
-            return rewind.wanted(host, peer.base, epoch, at)
+            return rewind.wanted(host, peer.base, epoch, at, moved)
 
         def take_back(project: Project) -> tuple[dict[str, str], set[str], Landed, dict[str, str]]:
             versions, spared = wanted(project)

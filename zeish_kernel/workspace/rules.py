@@ -30,7 +30,8 @@ _PRIVATE = re.compile(
 )
 # What editors, file managers and browsers add to the name of a copy.
 _OF_A_COPY = re.compile(
-    r"(?<![^/])#|([-_ ]+copy ?\d*| ?\(\d+\)|[-_.](bak|backup|old|orig|save|te?mp|\d+))(?=[./~]|$)|[~#]+$",
+    r"(?<![^/])(#|copy of )|"
+    r"(?<=[^/])(( -)?[- ]copy ?\d*| ?\((\d+|copy)\)|[-_.](bak|backup|old|orig|save|te?mp))(?![a-z])",
     re.I,
 )
 _NEVER = frozenset((".git", OUT, "node_modules", *CACHES))
@@ -53,7 +54,7 @@ def shown(name: str) -> str:
 
 def is_private(path: str) -> bool:
     """Whether it is hidden, or by its name a credential or a copy of one. The hidden files of data formats aren't."""
-    original = _OF_A_COPY.sub("", path)
+    original = _OF_A_COPY.sub("", path.rstrip("0123456789-_.~#"))
     return bool(_PRIVATE.search(path) or (original != path and _PRIVATE.search(original)))
 
 

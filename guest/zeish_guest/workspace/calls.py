@@ -138,7 +138,7 @@ class Calls:
 
     def do_move(self, call: Call) -> Answer:
         with self.replica.lock:
-            return {"moved": self.replica.move_folder(call.args["from"], call.args["to"])}
+            return {"moved": self.replica.move_folders(call.args["moves"])}
 
     def do_patch(self, call: Call) -> Answer:
         """Takes a `file` step. If its content is to go into the file that is there, gives the sums, and takes that."""

@@ -19,7 +19,7 @@ from zeish_guest.workspace.content import Patch
 from zeish_guest.workspace.gates import Gate
 from zeish_guest.workspace.placeholders import Placeholders
 from zeish_guest.workspace.record import INODE, MODE, SIZE, Record, Stamp
-from zeish_guest.workspace.tree import CACHES, join, parent, within
+from zeish_guest.workspace.tree import CACHES, join, parent, renamed
 
 Step = dict[str, Any]
 
@@ -98,27 +98,25 @@ class Replica:
         self.record.save()
         return failed
 
-    def move_folder(self, old: str, new: str) -> bool:
-        """With its base, and whatever has changed in it. Returns whether it could."""
-        source, full, record = f"{self.bare}{self.root}/{old}", f"{self.bare}{self.root}/{new}", self.record
-        self.changes.look()
-        if not {old, parent(new)} <= self.changes.tree.inside.keys() - self.changes.dirty or os.path.lexists(
-            full
-        ):
-            return False
-        try:
-            os.rename(source, full)
-        except OSError:
-            return False
-        for path, (version, stamp) in [row for row in record.base.items() if within(row[0], old)]:
-            self.changes.agree(path, "", None)
-            self.changes.agree(new + path[len(old) :], version, stamp)
-        for key, (path, *rest) in list(record.placeholders.items()):
-            if within(path, old):
-                record.set("placeholders", key, [new + path[len(old) :], *rest])
-        self.changes.look()
+    def move_folders(self, moves: dict[str, str]) -> list[str]:
+        """With their base, and whatever has changed in them. Returns the old paths of those that it could."""
+        top, record, done = self.bare + self.root, self.record, dict[str, str]()
+        for old, new in moves.items():
+            source, full = f"{top}/{renamed(old, done)}", f"{top}/{new}"
+            with contextlib.suppress(OSError):
+                if stat.S_ISDIR(os.lstat(source).st_mode) and not os.path.lexists(full):
+                    self._make_folder(parent(full))
+                    os.rename(source, full)
+                    done[old] = new
+        rows = [(old, new, row) for old, row in record.base.items() if (new := renamed(old, done)) != old]
+        for old, new, row in rows:
+            self.changes.agree(old, "", None)
+            self.changes.agree(new, *row)
+        for key, (old, *rest) in list(record.placeholders.items()):
+            if (new := renamed(old, done)) != old:
+                record.set("placeholders", key, [new, *rest])
         record.save()
-        return True
+        return list(done)
 
     def _step(self, step: Step, full: str, patch: Patch) -> Stamp | None:
         op, path, changes = step["op"], step["path"], self.changes

@@ -7,7 +7,7 @@ import os
 import stat
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 from zeish_guest.workspace import sqlite
@@ -41,6 +41,12 @@ def ancestors(path: str) -> Iterator[str]:
     """From the nearest, and without the root."""
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def renamed(path: str, moves: Mapping[str, str]) -> str:
+    """By the nearest of the `moves` at or above it."""
+    old = next((one for one in (path, *ancestors(path)) if one in moves), None)
+    return path if old is None else moves[old] + path[len(old) :]
 
 
 def is_environment(folder: str) -> bool:
