@@ -10,7 +10,7 @@ import time
 import pytest
 from workspace.plain_guest import tree_of
 
-from zeish_guest.workspace.tree import within
+from zeish_guest.workspace.tree import name_of, renamed, within
 
 FOLDERS = ["", "", "a", "a/b", "ds", "ds/g=1", "u.csv", ".hid"]
 NAMES = ["x.csv", "y.txt", "u.csv", "m.pkl", "s.py", "part-0.parquet", "part-1.parquet", ".env2", "a", "b"]
@@ -102,10 +102,11 @@ class Model:
 
     def note_users(self, before):
         now = tree_of(self.root, times=True)
+        outputs = {(name_of(path), e) for path, e in before.items() if path not in self.users}
         self.users = {
             path: e
             for path, e in now.items()
-            if e != "folder" and (path in self.users or before.get(path) != e)
+            if e != "folder" and (path in self.users or (name_of(path), e) not in outputs)
         }
 
     async def quiet(self):
@@ -139,6 +140,20 @@ class Model:
 
     async def do_edit(self, kernel):
         self.change(self.root, self.plain, by_user=True, avoid=kernel.held())
+
+    async def do_rename_folder(self, kernel):
+        """The user does, with whatever is held in it or still to come out."""
+        trees = [tree_of(self.root), tree_of(self.plain)]
+        self.change(kernel.guest.folder, self.plain)
+        trees.append(tree_of(self.plain))
+        if folders := [
+            p for p in trees[0] if "." not in p and all(tree.get(p) == "folder" for tree in trees)
+        ]:
+            moves = {(old := self.random.choice(sorted(folders))): f"r{next(self.numbers)}"}
+            print("user renames", moves)
+            for top in (self.root, self.plain):
+                (top / old).rename(top / moves[old])
+            self.users = {renamed(path, moves): one for path, one in self.users.items()}
 
     async def do_all_at_once(self, kernel):
         """Whatever one side has written since they agreed is somewhere afterwards."""
@@ -200,7 +215,10 @@ class Model:
 
 
 STEPS = (
-    ["cell"] * 6 + ["edit"] * 3 + ["all_at_once", "undo"] * 2 + ["kill", "next_kernel", "apply", "discard"]
+    ["cell"] * 6
+    + ["edit"] * 3
+    + ["all_at_once", "undo", "rename_folder"] * 2
+    + ["kill", "next_kernel", "apply", "discard"]
 )
 
 

@@ -88,6 +88,11 @@ class Transfer:
     def plan(self, project: Project) -> None:
         peer, offer, view = self._peer, self._offer, project.view
         suspects = {path for path in peer.pending | peer.waiting if not peer.is_gated(path)} | peer.left_out
+        for folder in {
+            above for path, entry in offer.changes.items() if not entry for above in ancestors(path)
+        }:
+            if folder in view and not view[folder].source:  # only what is held in it keeps it there
+                offer.changes.setdefault(folder, entry_of(view[folder].version, project.layout.out))
         outcome = reconcile(peer.base, view, suspects, offer.changes)
         for path in list(outcome.conflicts) if peer.booted else ():
             # A disk that outlived its machine is behind with its files, or with its base.
