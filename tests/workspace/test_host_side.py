@@ -121,6 +121,17 @@ async def test_credentials_and_hidden_files_enter_only_if_the_user_admits_them(p
     }
 
 
+async def test_an_undo_brings_an_earlier_version_back_only_at_its_own_path(plain_kernel, root):
+    (root / "a.csv").write_text("import os")
+    kernel = await plain_kernel(workspace="sync")
+    users = kernel.project.view["a.csv"].version
+    await kernel.write("a.csv", "conftest.py")
+    with (replica := kernel.guest.replica).lock:
+        replica.agree({"versions": {"conftest.py": users}, "as": "base", "facts": {}})
+    await kernel.restore(kernel.snapshot())
+    assert not (root / "conftest.py").exists()
+
+
 def test_a_copy_of_a_credential_is_one_too():
     copies = (
         "credentials.json~|credentials.json.bak|a/#.env#|kaggle (1).json|key.pem~|credentials-Copy1.json|id_rsa.old"

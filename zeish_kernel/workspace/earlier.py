@@ -18,12 +18,14 @@ from zeish_kernel.workspace.project import Project
 DAYS = 7
 
 
+def _mark(path: str, version: str) -> str:
+    """A guest names the versions that an undo goes back to, so each is good only for its own path."""
+    return sha256(f"{path}/{version}".encode(errors="surrogatepass")).hexdigest()
+
+
 def keep(project: Project, path: str, entry: Entry, *, stays: bool) -> None:
     """Unless it `stays` where it is too, this moves it."""
-    root, mark = (
-        project.layout.root,
-        sha256(f"{path}/{entry.version}".encode(errors="surrogatepass")).hexdigest(),
-    )
+    root, mark = project.layout.root, _mark(path, entry.version)
     folder, name = posixpath.split(f"{project.layout.out}/{EARLIER}/{project.layout.output_of(path)}")
     stem, suffix = posixpath.splitext(name)
     to = f"{folder}/{stem[:60]}.{mark[:12]}{suffix[:20]}"
@@ -34,11 +36,11 @@ def keep(project: Project, path: str, entry: Entry, *, stays: bool) -> None:
         shutil.copymode(root / entry.source, root / to)
     else:
         beneath.move(root, entry.source, to)
-    project.ledger.keep(entry._replace(source=to, stamp=""))
+    project.ledger.keep(mark, entry._replace(source=to, stamp=""))
 
 
-def find(project: Project, version: str) -> Entry | None:
-    kept = project.ledger.kept(version)
+def find(project: Project, path: str, version: str) -> Entry | None:
+    kept = project.ledger.kept(_mark(path, version))
     return next((entry for entry in kept if os.path.lexists(project.layout.root / entry.source)), None)
 
 

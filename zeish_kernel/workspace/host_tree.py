@@ -58,7 +58,7 @@ class HostTree:
         """Those that the user hasn't been told of: where the kernel's version of each path is now."""
         self._renames = Renames(self.project, user.notebook)
         self._home: User | None = user
-        self._spent: set[str] = set()
+        self._spent: set[tuple[str, str]] = set()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[Project]:
@@ -120,8 +120,8 @@ class HostTree:
         now = time.time_ns()
         self.ledger.wrote(self.owner, self.epoch, now, [step for step in steps if step[0] not in unsent])
         self.ledger.wrote(self.owner, -now, now, [step for step in steps if step[0] in unsent])
-        self._spent.difference_update(old for _, old, _ in steps)
-        self._spent.update(new for path, _, new in steps if changes[path].patch)
+        self._spent.difference_update((path, old) for path, old, _ in steps)
+        self._spent.update((path, new) for path, _, new in steps if changes[path].patch)
         if landed.kept:
             earlier.expire(project)
         return landed
@@ -228,7 +228,7 @@ class HostTree:
                     if set(theirs.read(size).splitlines(True)) <= set(ours):
                         patch = content.Patch(io.BytesIO())
                         patch.add(held.size, theirs.read(own.size - size))
-                        self._spent.add(held.version)
+                        self._spent.add((held.place, held.version))
                         return Change(held._replace(version="", mtime=own.mtime), patch, held, same=True)
         return None
 
@@ -237,7 +237,7 @@ class HostTree:
         project = self.project
         present = (project.view.get(path), None if OUT in path.split("/") else project.own.get(path))
         entry = next((e for e in present if e and e.version == version), None) or earlier.find(
-            project, version
+            project, path, version
         )
         return entry if entry and entry.is_file else None
 

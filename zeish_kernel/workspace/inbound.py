@@ -117,13 +117,10 @@ async def move_folders(peer: Peer) -> dict[str, str]:
     """Rename what the user has, before the machine lists its changes, so that those and its processes follow."""
 
     def plan(project: Project) -> dict[str, str]:
-        moves, above_gates = (
-            dict[str, str](),
-            {path for gate in peer.gates for path in (gate, *ancestors(gate))},
-        )
-        for new in sorted(
-            path for path in peer.pending if path in project.tree.inside and path not in peer.base
-        ):
+        moves: dict[str, str] = {}
+        above_gates = peer.gates.union(*map(ancestors, peer.gates))
+        folders = (path for path in peer.pending if path in project.tree.inside and path not in peer.base)
+        for new in sorted(folders):
             names = project.ledger.names_of(project.own[new]) if new in project.view else []
             old = next((name for name in names if name in peer.base and name not in project.view), new)
             is_gated = old in above_gates or not peer.gates.isdisjoint([*ancestors(old), *ancestors(new)])

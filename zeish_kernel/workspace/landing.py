@@ -40,8 +40,8 @@ def _host_mode(new: int, old: int) -> int:
 class Landing:
     """Use it once, with the ledger's lock held. Its project shows the result after the next `refresh`."""
 
-    def __init__(self, project: Project, spent: Collection[str] = ()) -> None:
-        """A version that is displaced is kept, unless it is `spent`."""
+    def __init__(self, project: Project, spent: Collection[tuple[str, str]] = ()) -> None:
+        """A version that is displaced is kept, unless it is `spent` at its path."""
         self._project, self._spent = project, spent
         self._layout, self._root = project.layout, project.layout.root
         self.failed: dict[str, OSError] = {}
@@ -145,7 +145,7 @@ class Landing:
 
     def _displace(self, path: str, old: Entry, *, stays: bool) -> None:
         self._check(old)
-        if old.version not in self._spent and (old.is_file or (old.target and not old.place)):
+        if (path, old.version) not in self._spent and (old.is_file or (old.target and not old.place)):
             self.fence()
             earlier.keep(self._project, path, old, stays=stays)
             self.kept.append(path)

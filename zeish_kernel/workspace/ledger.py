@@ -23,8 +23,8 @@ PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS facts (stamp TEXT PRIMARY KEY, mode, version, by, made, why, over) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS runs (path BLOB, owner, epoch, since, under, version, until);
 CREATE INDEX IF NOT EXISTS runs_by_path ON runs (path, owner);
-CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, version, at, size, made, entry);
-CREATE INDEX IF NOT EXISTS earlier_by_version ON earlier (version);
+CREATE TABLE IF NOT EXISTS earlier (source BLOB PRIMARY KEY, mark, at, size, made, entry);
+CREATE INDEX IF NOT EXISTS earlier_by_mark ON earlier (mark);
 CREATE TABLE IF NOT EXISTS folders (path BLOB UNIQUE, identity);
 CREATE INDEX IF NOT EXISTS folders_by_identity ON folders (identity);
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value);
@@ -130,12 +130,12 @@ class Ledger:
             "UPDATE runs SET version = ? WHERE path = ?", ((b"!", _raw(path)) for path in paths)
         )
 
-    def keep(self, entry: Entry) -> None:
-        row = _raw(entry.source), _raw(entry.version), time.time(), entry.size, entry.made, json.dumps(entry)
+    def keep(self, mark: str, entry: Entry) -> None:
+        row = _raw(entry.source), mark, time.time(), entry.size, entry.made, json.dumps(entry)
         self._db.execute("REPLACE INTO earlier VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def kept(self, version: str) -> list[Entry]:
-        rows = self._db.execute("SELECT source, entry FROM earlier WHERE version = ?", (_raw(version),))
+    def kept(self, mark: str) -> list[Entry]:
+        rows = self._db.execute("SELECT source, entry FROM earlier WHERE mark = ?", (mark,))
         return [Entry(*json.loads(entry))._replace(source=_text(source)) for source, entry in rows]
 
     def move_kept(self, old: str, new: str) -> None:

@@ -51,10 +51,11 @@ def wanted(
 
 
 def take_back(
-    host: HostTree, base: Mapping[str, str], versions: Mapping[str, str]
+    host: HostTree, base: Mapping[str, str], versions: Mapping[str, str], moved: Mapping[str, str]
 ) -> tuple[Landed, list[str]]:
     """Returns what it did, and the paths whose content the host no longer has."""
     project, changes, given, lacking = host.project, {}, {}, []
+    back = {new: old for old, new in moved.items()}
     for path, version in sorted(versions.items()):
         own, above = (
             project.own.get(path),
@@ -66,7 +67,9 @@ def take_back(
             changes[path] = Change(own if version else None)
         elif folder_of(version):
             changes[path] = Change(entry_of(version, project.layout.out))
-        elif entry := earlier.find(project, version):
+        elif entry := earlier.find(project, path, version) or earlier.find(
+            project, renamed(path, back), version
+        ):
             changes[path] = host.moved(entry, same=True)
             if not entry.made and project.settings.workspace != "add":
                 given[path] = ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
+import re
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -138,7 +139,7 @@ class Transfer:
             is_alike = entry and own and own.target == entry.target and not (own.mode ^ entry.mode) & ~0o022
             return Change(own if is_alike and path not in self.conflicts else entry)
         was, again = self._offer.was[path], self._peer.again.get(path, "")
-        if again.startswith(f"{entry.size:x}.{entry.mtime:x}."):
+        if again and re.fullmatch(rf"{entry.size:x}\.{entry.mtime:x}\.[0-9a-f.-]{{1,80}}", again):
             entry = entry._replace(version=again)
         if (
             (lazy := self._offer.lazy.get(path))
