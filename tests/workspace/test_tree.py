@@ -375,11 +375,15 @@ def test_a_temporary_file_that_was_held_for_a_moment_gets_no_note(start, root):
 
 @pytest.mark.full
 def test_a_file_that_is_cut_short_while_it_arrives_has_no_zeros(start, root):
-    (root / "big.dat").write_bytes(b"x" * (1 << 20) * 600)
     kernel = start(workspace="sync")
-    kernel.run(
-        "import threading; threading.Thread(target=open, args=['big.dat']).start()\n"
-        "while not os.stat('big.dat').st_blocks > 4096: time.sleep(0.01)\n"
-        "os.truncate('big.dat', 3); assert P('big.dat').read_bytes() == b'xxx'"
-    )
-    assert (root / "big.dat").read_bytes() == b"xxx"
+    for _ in range(3):
+        (root / "big.dat").unlink(missing_ok=True)
+        assert not kernel.value("P('big.dat').exists()")
+        (root.parent / "big.dat").write_bytes(b"x" * (1 << 20) * 150)
+        (root.parent / "big.dat").rename(root / "big.dat")
+        kernel.run(
+            "import threading; threading.Thread(target=open, args=['big.dat']).start()\n"
+            "while not os.stat('big.dat').st_blocks > 4096: time.sleep(0.01)\n"
+            "os.truncate('big.dat', 3); assert P('big.dat').read_bytes() == b'xxx'"
+        )
+        assert (root / "big.dat").read_bytes() == b"xxx"

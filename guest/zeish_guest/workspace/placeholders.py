@@ -15,7 +15,7 @@ from typing import Any
 
 from zeish_guest import linux
 from zeish_guest.workspace.changes import Changes
-from zeish_guest.workspace.record import BARE, CTIME, MTIME, SIZE, Record, Stamp
+from zeish_guest.workspace.record import BARE, CTIME, INODE, MTIME, SIZE, Record, Stamp
 from zeish_guest.workspace.waiters import Waiter, waiters
 
 _INIT = 0x1 | 0x4 | 0x10 | 0x20  # close on exec, permission events, unlimited queue, unlimited marks
@@ -74,16 +74,23 @@ class Placeholders:
             self._filling[key], is_whole = before, False
         try:
             with open(self._path(key), "r+b", buffering=0) as file:
-                last, limit = before, None if before.st_size == row[2] else before.st_size
+                size, mtime = before.st_size, before.st_mtime_ns
+                limit = None if size == row[2] else size
                 for piece in itertools.chain(pieces, [memoryview(b"")]):
                     now = os.fstat(file.fileno())
-                    if (now.st_size, now.st_mtime_ns) != (last.st_size, last.st_mtime_ns):
+                    if (now.st_size, now.st_mtime_ns) != (size, mtime):
                         self._filling[key] = before = now
-                        limit = limit if now.st_size == last.st_size else min(now.st_size, last.st_size)
+                        if (
+                            size > now.st_size == file.tell() > 0
+                        ):  # our last write may have made it that long again
+                            raise OSError(errno.EIO, "it was cut short as it arrived")
+                        limit = limit if now.st_size == size else min(now.st_size, size)
                     rest = piece if limit is None else piece[: max(0, limit - file.tell())]
+                    # A truncate waits for the write, so the size that follows that may not be ours.
+                    size = max(now.st_size, file.tell() + len(rest) if rest else 0)
                     while rest:
                         rest = rest[file.write(rest) :]
-                    last = os.fstat(file.fileno())
+                    mtime = os.fstat(file.fileno()).st_mtime_ns
                 file.truncate(file.tell() if limit is None else before.st_size)
             self._record.has_new_content = True
             is_whole = True
@@ -98,7 +105,11 @@ class Placeholders:
                     if is_clean:
                         changes.tree.suspect(path)
                         changes.agree(path, self._record.base[path][0], changes.stamp(path))
-                        changes.look(for_writers=False)
+                    else:  # the end of our second name changes its stamp, with no event
+                        for other in changes.dirty:
+                            if (stamp := changes.tree.entries.get(other)) and stamp[INODE] == before.st_ino:
+                                changes.tree.suspect(other)
+                    changes.look(for_writers=False)
                 self._record.save()
 
     def drop(self, key: str, error: int = 0) -> None:

@@ -127,6 +127,7 @@ class Replica:
             os.chmod(full, step["mode"])
             return changes.stamp(path, full)
         if now != changes.agreed(path):
+            changes.tree.suspect(path)
             raise sqlite.busy()
         is_database = bool(now and stat.S_ISREG(now[MODE]) and sqlite.is_database(full))
         if op == "file" and now and self.keeps_file(path, step["same"]):
