@@ -93,13 +93,13 @@ class Renames:
         """Returns the paths that this changes."""
         project, held = self._project, []
         moved, project.moved = project.moved, {}
+        if not moved:
+            return set()
         back = {new: old for old, new in moved.items()}
         for old, new in moved.items():
             if name_of(old) == OUT:
                 project.ledger.move_kept(old, new)
-        for entry in (
-            (entry for entries in project.layers.values() for entry in entries.values()) if moved else ()
-        ):
+        for entry in (entry for entries in project.layers.values() for entry in entries.values()):
             owner, was = (project.layout.of_owner(out) for out in (entry.by, renamed(entry.by, back)))
             # A place that is named from the root may lie in the notebook's folder by now.
             is_usual = entry.source in (owner.source_of(entry.place), owner.marker_of(entry.place))

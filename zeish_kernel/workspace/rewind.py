@@ -51,7 +51,7 @@ def wanted(
 
 
 def take_back(
-    host: HostTree, base: Mapping[str, str], versions: Mapping[str, str], moved: Mapping[str, str]
+    host: HostTree, versions: Mapping[str, str], moved: Mapping[str, str]
 ) -> tuple[Landed, list[str]]:
     """Returns what it did, and the paths whose content the host no longer has."""
     project, changes, given, lacking = host.project, {}, {}, []

@@ -91,7 +91,7 @@ class Rounds:
 
         def take_back(project: Project) -> tuple[dict[str, str], set[str], Landed, dict[str, str]]:
             versions, spared = wanted(project)
-            landed, lacking = rewind.take_back(host, peer.base, versions, moved)
+            landed, lacking = rewind.take_back(host, versions, moved)
             return versions, spared, landed, versions_of(project, lacking)
 
         if host.project.settings.workspace == "copy":
