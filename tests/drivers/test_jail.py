@@ -8,9 +8,12 @@ import pytest
 
 @pytest.mark.core
 @pytest.mark.usefixtures("jail")
-def test_the_vmm_is_confined_and_holds_shared_files_only_for_reading(kernel):
+def test_the_guest_has_no_virtualization_and_the_vmm_is_confined_and_holds_shared_files_only_for_reading(
+    kernel,
+):
     kernel.run("%snapshot here")
     kernel.run("%restore here")
+    assert not {"vmx", "svm"} & set(kernel.value("open('/proc/cpuinfo').read().split()"))
     record = max(kernel.machines().values(), key=lambda record: record.started)
     process = Path(f"/proc/{record.vmm_pid}")
     status = dict(line.split(":\t", 1) for line in (process / "status").read_text().splitlines())

@@ -184,7 +184,12 @@ def forget(store: Store, key: str) -> None:
         store.set_note(f"restart:{key}", None)
 
 
-async def needs_boot(runtime: Runtime, machine: Platform) -> bool:
+async def can_run_on(runtime: Runtime, machine: Machine) -> bool:
+    """Whether a restart may keep its Linux."""
+    return machine.sandboxd.is_current and not await _needs_boot(runtime, machine.platform)
+
+
+async def _needs_boot(runtime: Runtime, machine: Platform) -> bool:
     """Whether today's settings ask for a machine that this one can't become."""
     today = await choice.platform(runtime)
     return (today.vmm.name, today.vmm.cpu, replace(today.hardware, disk=0)) != (
@@ -201,7 +206,7 @@ async def resume(
     cause = "The `image` setting has changed"
     if not note or note.image in (None, runtime.settings.image):
         reason = "restore" if note and note.files_due else "new"
-        if node.memory and not await needs_boot(runtime, node.manifest.platform):
+        if node.memory and not await _needs_boot(runtime, node.manifest.platform):
             try:
                 return await origins.load(runtime, workspace, node, reason)
             except (MachineError, SnapshotError) as error:

@@ -39,6 +39,8 @@ class Sandboxd:
 
     has_workspace = True
     """Whether it serves today's. If not, a process beside it does."""
+    is_current = True
+    """If not, a restart boots again, which gives today's sandboxd and today's CPU."""
     knows_homes = True
     """Whether its file calls read `~` and a user."""
 
@@ -66,7 +68,7 @@ class Sandboxd:
 class _Second(Sandboxd):
     """That of 0.1.0."""
 
-    has_workspace = False
+    has_workspace = is_current = False
 
 
 class _First(_Second):

@@ -78,7 +78,7 @@ class Driver(ABC):
 
     @abstractmethod
     async def boot(self, command_line: str) -> None:
-        """Start Linux. The driver adds what its platform needs to `command_line`."""
+        """Start Linux, on a CPU with neither `vmx` nor `svm`. The driver adds what it needs to `command_line`."""
 
     @abstractmethod
     async def load(self, state: bytes) -> None:

@@ -88,12 +88,12 @@ async def test_a_failed_download_is_remembered_for_a_while(empty_home, downloads
         assert len(downloads) == attempts
 
 
-async def test_an_emulated_kernel_gives_the_cure_of_the_probe_that_failed(empty_home, tmp_path):
+async def test_an_emulated_kernel_gives_the_cure_of_the_probe_that_failed(empty_home, tmp_path, caplog):
     await probe(empty_home, quiet)
     with Store(empty_home, lazy=True) as store:
         runtime = Runtime(store, settings.load(tmp_path, arguments={"vmm": "auto"}), tmp_path)
         choice.announce_emulation(runtime, Vmm("qemu", "", "", "", ""))
-    (line,) = runtime.notices
+    (line,) = caplog.messages
     assert "is emulated" in line and "(offline): Check the network" in line
 
 
@@ -129,6 +129,19 @@ async def test_an_unusable_one_on_path_gives_way_to_the_download(
     verdict = await probe(empty_home, quiet)
 
     assert cause in verdict.reason and downloads == [download.PINNED.version]
+
+
+@pytest.mark.parametrize(
+    ("version", "first"), [("1.12.1", "1.16.2"), ("1.15.1", "1.16.2"), ("1.16.1", "1.16.1")]
+)
+async def test_one_with_faulty_snapshots_comes_after_any_without(empty_home, on_path, script, version, first):
+    on_path(script(version))
+    (kept := empty_home.folder("firecracker", "1.16.2") / "firecracker").write_bytes(script("1.16.2"))
+    kept.chmod(0o755)
+    assert (
+        registry.provider("firecracker").finders(empty_home)[version != "1.16.1"](empty_home, quiet).version
+        == first
+    )
 
 
 async def test_an_earlier_download_is_tried_when_the_pinned_one_cannot_be_had(empty_home, script):

@@ -77,7 +77,15 @@ def test_a_boot_has_a_network_card_only_if_the_hardware_does():
     plain = [request.route for request in requests.boot(SMALL, "")]
     *_, card, start = requests.boot(replace(SMALL, devices=(*SMALL.devices, "net")), "")
 
-    assert plain == ["/machine-config", "/boot-source", "/drives/image", "/drives/disk", "/vsock", "/actions"]
+    assert plain == [
+        "/machine-config",
+        "/cpu-config",
+        "/boot-source",
+        "/drives/image",
+        "/drives/disk",
+        "/vsock",
+        "/actions",
+    ]
     assert (card.body["host_dev_name"], card.body["guest_mac"], start.route) == (TAP, GUEST_MAC, "/actions")
 
 
@@ -101,3 +109,9 @@ def test_a_mismatch_names_both_sides(change):
     for field, theirs in change.items():
         assert theirs in reason
         assert getattr(HERE, field) in reason
+
+
+@pytest.mark.parametrize("vcpus", [1, 2])
+def test_several_cpus_keep_time_through_kvm(vcpus):
+    puts = {each.route: each.body for each in requests.boot(Hardware(1 << 30, vcpus, 1, ()), "")}
+    assert ("clocksource=kvm-clock" in puts["/boot-source"]["boot_args"]) == (vcpus > 1)

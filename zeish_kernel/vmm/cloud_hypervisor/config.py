@@ -20,7 +20,6 @@ def for_load(hardware: Hardware) -> dict[str, object]:
     zone = {"id": "ram", "size": hardware.memory, "file": driver.MEMORY, "shared": False}
     card = {"id": "net", "tap": driver.TAP, "mac": driver.GUEST_MAC}
     return {
-        # A guest that runs guests has KVM pin some of its pages, whose writes the host's page tables don't record.
         "cpus": {"boot_vcpus": hardware.vcpus, "max_vcpus": hardware.vcpus, "nested": False},
         "memory": {"size": 0, "zones": [zone], "thp": False},
         # One must be named, though only a boot opens it.

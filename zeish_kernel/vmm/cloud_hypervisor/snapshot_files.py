@@ -11,7 +11,8 @@ from zeish_kernel.errors import SnapshotError
 from zeish_kernel.vmm import driver
 
 URL = "file://."
-MEMORY_REFUSED = "Error creating memory snapshot file"
+MEMORY_REFUSED = "(os error 17)"
+"""EEXIST. The words around it differ between releases."""
 _CONFIG, _STATE, _MEMORY = "config.json", "state.json", "memory-ranges"
 
 

@@ -24,11 +24,24 @@ def pinned(home: Home, progress: Progress) -> Vmm:
     return for_new_machines(program)
 
 
-def earlier(downloads: list[Path]) -> list[Finder]:
+def finders(downloads: list[Path]) -> list[Finder]:
+    """The one on PATH, the pinned release and earlier downloads. Those with faulty snapshots come last."""
+
     def find(program: Path, home: Home, progress: Progress) -> Vmm:
         return for_new_machines(program)
 
-    return [partial(find, each) for each in downloads if each.parent.name != download.PINNED.version]
+    on_path = [Path(found)] if (found := which(NAME)) else []
+    earlier = [each for each in downloads if each.parent.name != download.PINNED.version]
+    ranked: list[tuple[Version, Finder]] = [(_soundness(each), partial(find, each)) for each in on_path]
+    ranked += [(versions.SOUND, pinned), *((_soundness(each), partial(find, each)) for each in earlier)]
+    return [finder for _, finder in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+
+
+def _soundness(program: Path) -> Version:
+    try:
+        return min(Version.parse(first_line(program, "--version")), versions.SOUND)
+    except HostError:
+        return versions.SOUND  # it fails at once, and says why
 
 
 def find_for(downloads: list[Path], saved: Vmm) -> Vmm | None:

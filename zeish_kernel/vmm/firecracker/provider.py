@@ -18,8 +18,6 @@ from zeish_kernel.vmm.provider import Verdict
 
 
 class FirecrackerProvider(KvmProvider):
-    """Tries the one on PATH, then the pinned release, then any that an earlier zeish-kernel downloaded."""
-
     name = program = "firecracker"
     card_needs_tap = True
 
@@ -36,8 +34,7 @@ class FirecrackerProvider(KvmProvider):
     def finders(self, home: Home) -> Sequence[Finder]:
         from zeish_kernel.vmm.firecracker import programs
 
-        on_path: list[Finder] = [self.describe] if which(self.program) else []
-        return [*on_path, programs.pinned, *programs.earlier(self.downloads(home))]
+        return programs.finders(self.downloads(home))
 
     def downloads(self, home: Home) -> list[Path]:
         return sorted(home.path.glob("firecracker/*/firecracker"), reverse=True)

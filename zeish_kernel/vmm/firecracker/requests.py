@@ -14,6 +14,11 @@ _PLATFORM = (
     f"zeish.link=vsock reboot=k pci=off i8042.noaux i8042.nokbd swiotlb=noforce {driver.KVM_LINUX_OPTIONS}"
 )
 
+# It restores each vCPU's counter by itself, so they come apart at a load. Read through KVM, time still never goes back.
+_SEVERAL_CPUS = "clocksource=kvm-clock"
+_VMX, _SVM = (0x1, 5), (0x80000001, 2)
+"""The leaf of CPUID, and the bit in ECX."""
+
 
 class Request(NamedTuple):
     method: str
@@ -28,9 +33,11 @@ RESUME = Request("PATCH", "/vm", {"state": "Resumed"})
 def boot(hardware: Hardware, command_line: str) -> list[Request]:
     size = {"vcpu_count": hardware.vcpus, "mem_size_mib": hardware.memory // versions.MIB}
     linux = {"kernel_image_path": driver.KERNEL, "initrd_path": driver.INITRAMFS}
+    words = [command_line, _PLATFORM, *[_SEVERAL_CPUS] * (hardware.vcpus > 1)]
     puts: dict[str, dict[str, object]] = {
         "/machine-config": {**size, "track_dirty_pages": True},
-        "/boot-source": {**linux, "boot_args": f"{command_line} {_PLATFORM}"},
+        "/cpu-config": {"cpuid_modifiers": [_hidden(*_VMX), _hidden(*_SVM)]},
+        "/boot-source": {**linux, "boot_args": " ".join(words)},
         "/drives/image": {**_drive("image", driver.IMAGE), "is_read_only": True},
         # Only with this cache type do the guest's flushes arrive, and make the qcow2 file whole.
         "/drives/disk": {**_drive("disk", disk.FILE), "is_read_only": False, "cache_type": "Writeback"},
@@ -45,6 +52,11 @@ def boot(hardware: Hardware, command_line: str) -> list[Request]:
         puts["/network-interfaces/net"] = card
     puts["/actions"] = {"action_type": "InstanceStart"}
     return [Request("PUT", route, body) for route, body in puts.items()]
+
+
+def _hidden(leaf: int, bit: int) -> dict[str, object]:
+    cleared = {"register": "ecx", "bitmap": f"0b{'x' * (31 - bit)}0{'x' * bit}"}
+    return {"leaf": hex(leaf), "subleaf": "0x0", "flags": 0, "modifiers": [cleared]}
 
 
 def _drive(name: str, path: str) -> dict[str, object]:

@@ -32,6 +32,8 @@ class Version(NamedTuple):
 
 
 OLDEST = Version(1, 12, 0)
+SOUND = Version(1, 16, 1)
+"""Each earlier release has a known fault in its snapshots, which `docs/firecracker.md` lists."""
 
 
 def refusal(version: Version) -> str | None:

@@ -1,5 +1,6 @@
 """QEMU's `microvm` on KVM."""
 
+from zeish_kernel.base.microvm import KVM_CPU
 from zeish_kernel.vmm import driver
 from zeish_kernel.vmm.qemu.microvm import Microvm
 
@@ -9,8 +10,7 @@ class QemuKvm(Microvm):
     uses_kvm = True
 
     def cpu_options(self) -> list[str]:
-        # A guest that runs guests has KVM pin some of its pages, whose writes the host's page tables don't record.
-        return ["-accel", "kvm", "-cpu", "host,-vmx,-svm", "-smp", str(self.hardware.vcpus)]
+        return ["-accel", "kvm", "-cpu", KVM_CPU, "-smp", str(self.hardware.vcpus)]
 
     def linux_options(self) -> str:
         return driver.KVM_LINUX_OPTIONS
