@@ -43,7 +43,7 @@ class Bare:
         self._held = None if memory else memory_files.checkout(store, node, folder / driver.MEMORY)
         if memory:
             os.link(memory, folder / driver.MEMORY)
-        self._launcher = Launcher(folder, tap="net" in platform.hardware.devices, home=store.home)
+        self._launcher = Launcher(folder, tap="net" in platform.hardware.devices)
         if vmm.name == "qemu":  # Firecracker's card needs the jail's tap
             self._launcher.jailed = self._launcher.tap = False
         self.driver = choice.driver_class(vmm.name)(vmm, platform.hardware, folder, layers, self._launcher)

@@ -30,8 +30,8 @@ def by_number(calls: Iterable[int], action: Instruction) -> list[Instruction]:
 def by_argument(
     call: int, index: int, test: int, value: int, yes: Instruction, no: Instruction | None = None
 ) -> list[Instruction]:
-    """Tests an argument's low 32 bits. Only the last rule may leave out `no`, as the call's number is lost."""
-    body = [(_LOAD, 0, 0, _ARGUMENTS + 8 * index), (test, 0, 1, value), yes, *([no] if no else [])]
+    """Tests an argument's low 32 bits. Without `no`, the next rules decide."""
+    body = [(_LOAD, 0, 0, _ARGUMENTS + 8 * index), (test, 0, 1, value), yes, no or (_LOAD, 0, 0, _NUMBER)]
     return [(EQUAL, 0, len(body), call), *body]
 
 

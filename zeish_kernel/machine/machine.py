@@ -73,7 +73,7 @@ class Machine:
         self._own = OwnedFolder(folders.parent(runtime.home))
         self.id = self._own.path.name
         self.folder = self._own.path / folders.WORK
-        self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices, home=runtime.home)
+        self.launcher = Launcher(self.folder, tap="net" in platform.hardware.devices)
         self.network = Network(self, policy)
         self.sandboxd = Sandboxd()
         self._pins: list[Node] = []
@@ -120,6 +120,7 @@ class Machine:
 
         def prepare() -> bytes:
             self._pins.append(store.pin(self.origin.id))
+            self.launcher.make_folder()
             self.files.link(
                 self.origin, memory=not boot, rescue=rescue, overlays=self.takes_overlay(platform)
             )

@@ -34,7 +34,6 @@ class SharedFiles:
     def link(self, node: Node, *, memory: bool, rescue: bool, overlays: bool) -> None:
         """Verify and link a pinned node's files. A `rescue` takes the disk as it is, and `overlays` allows one."""
         store, folder = self._store, self._folder
-        (folder / "shared").mkdir(parents=True)
         image = catalog.verified(store.home, self._platform.image)
         store.stamps.link(image.root, folder / driver.IMAGE)
         if not rescue:

@@ -13,12 +13,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from zeish_kernel.base import vmm_filter
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.home import Home
 from zeish_kernel.base.programs import require
 from zeish_kernel.errors import MachineError
 from zeish_kernel.vmm import layout
-from zeish_kernel.vmm.jail import command, seccomp, support
+from zeish_kernel.vmm.jail import command, support
 
 CONSOLE_TAIL = 32 * 1024
 _CONSOLE_REST = 0.02
@@ -118,7 +118,7 @@ class Process:
 class Launcher:
     """Starts the processes of one machine. Its VMM gets a jail wherever the host can give one."""
 
-    def __init__(self, folder: Path, *, tap: bool = False, home: Home | None = None) -> None:
+    def __init__(self, folder: Path, *, tap: bool = False) -> None:
         """`tap` asks for one in the jail."""
         self.folder = folder
         self.support = support.find()
@@ -127,6 +127,15 @@ class Launcher:
         self.has_proc = not (self.jailed and self.support.no_proc)
         self.network_namespace = -1
         """With a tap and once launched, a descriptor of the VMM's namespace, until `close`."""
+
+    def make_folder(self) -> None:
+        """With `shared` in it, which the VMM may only read."""
+        self.folder.mkdir(parents=True)
+        if self.support.has_landlock:  # a right to a folder would hold for all that is under it
+            (beside := self.folder.with_name(f"{self.folder.name}-shared")).mkdir()
+            (self.folder / "shared").symlink_to(f"../{beside.name}")
+        else:
+            (self.folder / "shared").mkdir()
 
     async def launch(
         self,
@@ -152,13 +161,18 @@ class Launcher:
         """
         if helper or not self.jailed:
             return await Process.spawn(argv, self.folder, fds)
-        jail = [*command.namespaces(tap=self.tap, tap_up=tap_up), *command.system()]
-        jail += command.files(self.folder, argv[0], kvm=kvm, proc=proc)
+        program, namespaces = argv[0], not self.support.no_namespaces
+        seccomp = vmm_filter.program(create_gives_stdin=memory_on_stdin, namespaces=namespaces)
         if memory_on_stdin:
             argv = ["/bin/sh", "-c", f'exec "$@" <{layout.MEMORY} {spare_fd(fds)}>&1', "sh", *argv]
+        if not namespaces:
+            jail = command.without_namespaces(self.folder, program, seccomp, kvm=kvm)
+            return await Process.spawn([*jail, *argv], self.folder, fds)
+        jail = [*command.namespaces(tap=self.tap, tap_up=tap_up), *command.system()]
+        jail += command.files(self.folder, program, kvm=kvm, proc=proc)
         ours, theirs = socket.socketpair()
         with ours, theirs, open(os.memfd_create("zeish-seccomp"), "r+b", buffering=0) as rules:
-            os.pwrite(rules.fileno(), seccomp.program(create_gives_stdin=memory_on_stdin), 0)
+            os.pwrite(rules.fileno(), seccomp, 0)
             jail += ["--seccomp", str(rules.fileno()), "--info-fd", str(theirs.fileno()), "--"]
             process = await Process.spawn(
                 [*jail, *argv], self.folder, [*fds, rules.fileno(), theirs.fileno()]

@@ -11,6 +11,7 @@ from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError
 from zeish_kernel.vmm import registry
 from zeish_kernel.vmm.firecracker import download
+from zeish_kernel.vmm.jail import support
 
 VMM = os.environ["ZEISH_VMM"]
 BROKEN = """#!/bin/sh
@@ -45,6 +46,14 @@ async def test_the_probe_says_yes_and_remembers_it(home):
     steps.clear()
     assert await probe(home, steps.append) == verdict
     assert steps == []
+
+
+async def test_a_guest_boots_and_is_saved_and_loaded_under_landlock(home, monkeypatch):
+    monkeypatch.setattr(support, "_attempt", lambda **options: "Operation not permitted")
+    monkeypatch.setattr(support, "find", support.trial)
+    assert support.find().jail.startswith("Landlock")
+    verdict = await registry.provider(VMM).probe(home, quiet, fresh=True)
+    assert verdict.vmm, verdict.reason
 
 
 @pytest.mark.only_on("firecracker")

@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
+from zeish_kernel.base import apparmor
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import folders
@@ -46,7 +47,7 @@ def obstacle() -> str | None:
     program = shutil.which("bwrap")
     if program is None:
         return "bubblewrap is not installed"
-    trial = [program, *_OUTER, program, *_INNER, "--ro-bind", "/", "/", *_MOUNTS, "true"]
+    trial = [*apparmor.prefix(), program, *_OUTER, program, *_INNER, "--ro-bind", "/", "/", *_MOUNTS, "true"]
     done = subprocess.run(trial, capture_output=True)
     return last_words(done.stderr) if done.returncode else None
 
@@ -85,7 +86,15 @@ class Bubblewrap(BuildEnv):
             rules.write(seccomp.program())
             rules.seek(0)
             info = stack.enter_context(tempfile.TemporaryFile())
-            command = [program, *_OUTER, sys.executable, "-ISc", _LISTEN, str(theirs.fileno())]
+            command = [
+                *apparmor.prefix(),
+                program,
+                *_OUTER,
+                sys.executable,
+                "-ISc",
+                _LISTEN,
+                str(theirs.fileno()),
+            ]
             command += [program, *_INNER, "--bind", str(self._root), "/", *_MOUNTS]
             command += ["--ro-bind", str(self._inputs), INPUTS, "--seccomp", str(rules.fileno())]
             command += ["--info-fd", str(info.fileno()), "--chdir", self.workdir, "--clearenv"]

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from zeish_kernel.base import cpio, emulation, kvm, microvm
+from zeish_kernel.base import cpio, emulation, kvm, landlock, microvm, vmm_filter
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
@@ -184,12 +184,18 @@ def _start(folder: Path, linux: Linux, port: socket.socket, *, use_kvm: bool) ->
     (folder / "forward.py").write_text(_FORWARD)
     line = "console=ttyS0 quiet panic=-1 reboot=t"
     if use_kvm:
-        engine = ["-accel", "kvm", "-cpu", "host", "-smp", str(min(os.cpu_count() or 1, 8))]
+        engine = ["-accel", "kvm", "-cpu", microvm.KVM_CPU, "-smp", str(min(os.cpu_count() or 1, 8))]
     else:
         engine, line = emulation.options(1, emulation.cpu_for()), f"{line} {emulation.linux_options()}"
     memory = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 >> 20, 4096)
-    forward = f"{shlex.quote(sys.executable)} -IS forward.py".replace(",", ",,")
-    argv = [require("setpriv", "util-linux", "Building an image"), "--pdeathsig", "KILL", program, *engine]
+    python = os.path.realpath(sys.executable)
+    forward = f"{shlex.quote(python)} -IS forward.py".replace(",", ",,")
+    argv = [require("setpriv", "util-linux", "Building an image"), "--pdeathsig", "KILL"]
+    if landlock.version() >= landlock.OLDEST:
+        read = [*landlock.program_files(program), str(linux.vmlinux), python, f"{sys.base_prefix}/lib"]
+        seccomp = vmm_filter.program(namespaces=False, sockets=True)
+        argv += landlock.command(read=read, write=[str(folder), *["/dev/kvm"] * use_kvm], seccomp=seccomp)
+    argv += [program, *engine]
     argv += ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"]
     argv += ["-machine", microvm.MACHINE, "-m", f"{memory}M"]
     argv += ["-sandbox", "on", "-kernel", str(linux.vmlinux), "-initrd", "initramfs", "-append", line]

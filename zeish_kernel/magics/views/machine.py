@@ -16,11 +16,10 @@ def bundle(
     machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: str, home: HomeUsage
 ) -> Bundle:
     platform, hardware = machine.platform, machine.platform.hardware
-    no_jail = machine.launcher.support.no_jail
     rows = [
         ("VMM", choice.describe(platform.vmm)),
         ("Isolation", f"The machine has {machine.driver.isolation}."),
-        ("Jail", f"none, because {no_jail.cause}" if no_jail else "bubblewrap and seccomp"),
+        ("Jail", machine.launcher.support.jail),
         ("Image", f"{platform.image_name} ({platform.image[:12]}), on Linux {platform.linux}"),
         ("CPUs", str(hardware.vcpus)),
         (

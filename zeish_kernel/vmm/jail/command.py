@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from zeish_kernel.base import apparmor, landlock
 from zeish_kernel.base.programs import which
 from zeish_kernel.vmm import layout
 
@@ -11,7 +12,6 @@ INSIDE = "/vm"
 """Where the jail has the machine's folder."""
 TUN = "/dev/net/tun"
 
-_SYSTEM = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/share", "/bin", "/lib", "/lib64", "/nix/store")
 _NAMESPACES = [
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--as-pid-1", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "zeish"),
@@ -28,34 +28,41 @@ def namespaces(*, tap: bool, tap_up: bool = False) -> list[str]:
     """The start of the command. With a tap, the network belongs to a user namespace above the jail's."""
     bwrap = [which("bwrap") or "bwrap", *_NAMESPACES]
     if not tap:
-        return [*bwrap, "--unshare-net"]
-    outer = [which("unshare") or "unshare", "--map-root-user", "--net"]
+        return [*apparmor.prefix(), *bwrap, "--unshare-net"]
+    outer = [*apparmor.prefix(), which("unshare") or "unshare", "--map-root-user", "--net"]
     script = " && ".join([_ADD_TAP, *[_RAISE_TAP] * tap_up, 'exec "$@"'])
     return [*outer, "/bin/sh", "-c", script, which("ip") or "ip", *bwrap, "--dev-bind", TUN, TUN]
 
 
 def system() -> Iterator[str]:
     """The host's programs and libraries, and three harmless devices."""
-    for path in (*_SYSTEM, "/etc/ld.so.cache"):
+    for path in landlock.SYSTEM:
         if os.path.islink(path):
             yield from ("--symlink", os.readlink(path), path)
         elif os.path.exists(path):
             yield from ("--ro-bind", path, path)
-    for device in ("/dev/null", "/dev/zero", "/dev/urandom"):
+    for device in landlock.DEVICES:
         yield from ("--dev-bind", device, device)
+
+
+def _also_read(folder: Path, program: str) -> Iterator[Path]:
+    """What a VMM reads besides the system and its folder: its program's files, and memory that had no room there."""
+    yield from map(Path, landlock.program_files(program))
+    if (memory := folder / layout.MEMORY).is_symlink():
+        yield memory.readlink()
+
+
+def without_namespaces(folder: Path, program: str, seccomp: bytes, *, kvm: bool) -> list[str]:
+    """The whole start of the command, on a host that forbids them."""
+    read = [str(path) for path in ((folder / "shared").resolve(), *_also_read(folder, program))]
+    return landlock.command(read=read, write=[str(folder), *["/dev/kvm"] * kvm], seccomp=seccomp)
 
 
 def files(folder: Path, program: str, *, kvm: bool, proc: bool) -> Iterator[str]:
     """What one VMM sees besides: its program, its folder, and `shared` in it read-only."""
-    real = Path(program).resolve()
-    if not program.startswith(tuple(f"{path}/" for path in _SYSTEM)):
-        yield from ("--ro-bind", str(real), program)
-    if real.parents[1:] and (prefix := real.parents[1]) != Path("/usr") and (prefix / "share/qemu").is_dir():
-        for part in (real, prefix / "lib", prefix / "share/qemu"):
-            yield from ("--ro-bind-try", str(part), str(part))
+    for path in _also_read(folder, program):
+        yield from ("--ro-bind-try", str(path), str(path))
     yield from ("--bind", str(folder), INSIDE, "--ro-bind", str(folder / "shared"), f"{INSIDE}/shared")
-    if (memory := folder / layout.MEMORY).is_symlink():
-        yield from ("--ro-bind", str(memory.readlink()), str(memory.readlink()))
     if kvm:
         yield from ("--dev-bind-try", "/dev/kvm", "/dev/kvm")
     if proc:

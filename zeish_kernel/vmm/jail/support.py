@@ -8,14 +8,13 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from zeish_kernel.base import apparmor, landlock
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.programs import which
 from zeish_kernel.vmm.jail import command
 
-_APPARMOR = "kernel/apparmor_restrict_unprivileged_userns"
 # Each switch, the value that forbids user namespaces, and one that allows them.
 _SWITCHES = (
-    (_APPARMOR, "1", "0"),
     ("kernel/unprivileged_userns_clone", "0", "1"),
     ("user/max_user_namespaces", "0", "16384"),
 )
@@ -31,10 +30,23 @@ class Lack:
 
 @dataclass(frozen=True)
 class Support:
-    no_jail: Lack | None = None
+    no_namespaces: Lack | None = None
     no_tap: Lack | None = None
     no_proc: Lack | None = None
     """The jail can't have a /proc, as where a container covers parts of its own."""
+    has_landlock: bool = False
+    """It makes the jail where there are no namespaces."""
+
+    @property
+    def no_jail(self) -> Lack | None:
+        return None if self.has_landlock else self.no_namespaces
+
+    @property
+    def jail(self) -> str:
+        """What it is made of, in words."""
+        if not (lack := self.no_namespaces):
+            return "bubblewrap and seccomp"
+        return f"{'Landlock and seccomp' if self.has_landlock else 'none'}, because {lack.cause}"
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -54,13 +66,13 @@ def find() -> Support:
 
 def trial() -> Support:
     if lack := missing("bwrap", _PROGRAMS["bwrap"]):
-        return Support(lack, lack)
+        return Support(lack, lack, has_landlock=landlock.version() >= landlock.OLDEST)
     no_tap = missing("unshare", _PROGRAMS["unshare"]) or missing("ip", _PROGRAMS["ip"]) or _no_tun()
     if not no_tap and not _attempt(tap=True, proc=True):
         return Support()
     if said := _attempt(tap=False, proc=False):
         lack = Lack(f"this host forbids user namespaces ({said})", _namespace_cure())
-        return Support(lack, lack)
+        return Support(lack, lack, has_landlock=landlock.version() >= landlock.OLDEST)
     if not no_tap and (said := _attempt(tap=True, proc=False)):
         no_tap = Lack(f"a tap can't be made in a user namespace ({said})", _namespace_cure())
     if said := _attempt(tap=False, proc=True):
@@ -112,6 +124,8 @@ def _switch(name: str) -> str:
 
 
 def _namespace_cure() -> str:
+    if apparmor.is_needed():
+        return apparmor.CURE
     for name, closed, opened in _SWITCHES:
         if _switch(name) == closed:
             line = f"{name.replace('/', '.')}={opened}"
@@ -122,7 +136,7 @@ def _namespace_cure() -> str:
 
 
 def _circumstances() -> str:
-    facts: list[object] = [os.getuid(), _no_tun()]
+    facts: list[object] = [os.getuid(), _no_tun(), apparmor.is_needed()]
     facts += [_switch(name) for name, _, _ in _SWITCHES]
     facts += [which(program) for program in _PROGRAMS]
     for path in ("/proc/self/ns/user", "/proc/self/ns/mnt"):

@@ -54,11 +54,11 @@ async def run(kind: type[Driver], vmm: Vmm, linux: Linux, home: Home, seconds: f
 
     def machine(name: str) -> Driver:
         folder = scratch / name
-        (folder / driver.IMAGE).parent.mkdir(parents=True)
+        (launcher := Launcher(folder, tap="net" in size.devices)).make_folder()
         (folder / driver.IMAGE).write_bytes(bytes(4096))
         with (folder / driver.MEMORY).open("wb") as zeros:
             zeros.truncate(size.memory)
-        return kind(vmm, size, folder, [], Launcher(folder, tap="net" in size.devices))
+        return kind(vmm, size, folder, [], launcher)
 
     _clear(scratch)
     running = machine("source")

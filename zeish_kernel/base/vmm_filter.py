@@ -2,6 +2,7 @@
 
 import errno
 import os
+from itertools import chain
 
 from zeish_kernel.base.seccomp import (
     ABSENT,
@@ -45,17 +46,50 @@ _HIDDEN = {
 }
 # The host works in the VMM's folder too, and must meet no link or pipe there.
 _FORBIDDEN = {"link": 86, "symlink": 88, "mknod": 133, "mknodat": 259, "linkat": 265, "symlinkat": 266}
-_OPEN, _SOCKET, _CLONE, _PRCTL, _OPENAT, _USERFAULTFD = 2, 41, 56, 157, 257, 323
-_AF_UNIX, _PR_SET_PDEATHSIG, _CLONE_NEWUSER = 1, 1, 0x10000000
+# What namespaces would keep from it, and Landlock doesn't.
+_OUTSIDE = {
+    "modes": (90, 91, 268, 452),
+    "owners": (92, 93, 94, 260),
+    "times": (132, 235, 261, 280),
+    "attributes": (*range(188, 200), *range(463, 467), 469),
+    "watches": (253, 294, 300),
+    "System V and POSIX IPC": (29, 30, 31, *range(64, 72), 220, 240, 241),
+}
+_OPEN, _SOCKET, _CONNECT, _SOCKETPAIR, _CLONE, _PRCTL, _OPENAT, _USERFAULTFD = (
+    2,
+    41,
+    42,
+    53,
+    56,
+    157,
+    257,
+    323,
+)
+_IOCTL, _PRLIMIT, _SET_FILE_FLAGS = 16, 302, (0x40086602, 0x401C5820)
+_AF_UNIX, _SOCK_DGRAM, _PR_SET_PDEATHSIG, _CLONE_NEWUSER = 1, 2, 1, 0x10000000
 
 
-def program(*, create_gives_stdin: bool = False) -> bytes:
-    """With `create_gives_stdin`, opening with exactly O_RDWR|O_CREAT|O_EXCL does nothing and returns 0."""
+def program(*, create_gives_stdin: bool = False, namespaces: bool = True, sockets: bool = False) -> bytes:
+    """With `create_gives_stdin`, opening with exactly O_RDWR|O_CREAT|O_EXCL does nothing and returns 0.
+
+    Without `namespaces` it can connect to nothing, unless `sockets` leaves it all of those.
+    """
     forbidden = answer(errno.EPERM)
     rules = by_number(_HIDDEN.values(), ABSENT) + by_number(_FORBIDDEN.values(), forbidden)
     # The host traces a VMM to make this call in it: see `vmm/pages/userfault.py`.
     rules += by_number([_USERFAULTFD], ONLY_IF_TRACED)
-    rules += by_argument(_SOCKET, 0, EQUAL, _AF_UNIX, ALLOW, answer(errno.EAFNOSUPPORT))
+    if not namespaces:
+        rules += by_number(chain(*_OUTSIDE.values()), forbidden)
+        rules += by_argument(_PRLIMIT, 0, EQUAL, 0, ALLOW, forbidden)
+        for request in _SET_FILE_FLAGS:
+            rules += by_argument(_IOCTL, 1, EQUAL, request, forbidden)
+    if not (namespaces or sockets):
+        # The user's own sockets, such as the session's bus, would run anything. A datagram needs no `connect`.
+        rules += by_number([_CONNECT], forbidden)
+        for call in (_SOCKET, _SOCKETPAIR):
+            rules += by_argument(call, 1, ANY_BIT, _SOCK_DGRAM, forbidden)
+    if not sockets:
+        rules += by_argument(_SOCKET, 0, EQUAL, _AF_UNIX, ALLOW, answer(errno.EAFNOSUPPORT))
     rules += by_argument(_CLONE, 0, ANY_BIT, _CLONE_NEWUSER, forbidden, ALLOW)
     rules += by_argument(_PRCTL, 0, EQUAL, _PR_SET_PDEATHSIG, forbidden, ALLOW)
     if create_gives_stdin:
