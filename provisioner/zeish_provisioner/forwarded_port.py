@@ -7,8 +7,7 @@ import contextlib
 import secrets
 from collections.abc import Callable
 
-from zeish_kernel.base.proxy.messages import Request, explain, explaining, head, read_request
-from zeish_kernel.base.proxy.routes import Refused
+from zeish_kernel.base.proxy.messages import Refused, Request, explain, explaining, head, read_request
 from zeish_kernel.base.proxy.streams import SocketClient
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import GuestError, ZeishError

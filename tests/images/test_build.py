@@ -15,6 +15,7 @@ from zeish_kernel.images import catalog, linux
 from zeish_kernel.images.build import bubblewrap, env_setup
 from zeish_kernel.images.build.build_env import INPUTS
 from zeish_kernel.images.tree import Tree
+from zeish_kernel.indexes import host
 
 PATH = {"PATH": "/bin"}
 NO_KVM = """#!/bin/sh
@@ -52,7 +53,7 @@ def site(request, home, tiny, tmp_path_factory):
                 patch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
                 patch.setattr(kvm, "obstacle", lambda: None)
             patch.setenv("PIP_INDEX_URL", mirror.url.replace("//", "//me:hunter2@"))
-            build_env = env_setup.open_one(home, tree, PATH, folder, (steps := []).append)
+            build_env = env_setup.open_one(home, tree, PATH, host.read(), folder, (steps := []).append)
         with closing(build_env):
             assert any("(KVM is busy). It is tried without" in step for step in steps) == (
                 request.param == "vm"
@@ -67,14 +68,14 @@ def test_a_host_with_neither_namespaces_nor_qemu_is_told_what_to_install(home, t
     (tmp_path / "apt-get").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(HostError, match=r"forbidden.*has no QEMU: run .*apt-get install .* qemu-system-x86`"):
-        env_setup.open_one(home, Tree(), PATH, tmp_path, quiet)
+        env_setup.open_one(home, Tree(), PATH, host.read(), tmp_path, quiet)
 
 
 def test_a_step_sees_no_host_file_or_secret(site, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", "hunter2")
     assert "No such file" in site.build_env.attempt(["ls", str(site.folder / "page")])[1]
     _, environments = site.build_env.attempt(["sh", "-c", "cat /proc/[0-9]*/environ"])
-    assert f"PIP_INDEX_URL={site.mirror.url}" in environments
+    assert f"PIP_INDEX_URL=http://{host.LOCAL}:" in environments
     assert "hunter2" not in environments
 
 

@@ -8,9 +8,10 @@ import httpx
 import pytest
 from images.making import serving
 
-from zeish_kernel.base.addresses import endpoint, is_public
-from zeish_kernel.base.proxy.routes import Refused
+from zeish_kernel.base.addresses import is_public
+from zeish_kernel.base.proxy.messages import Refused
 from zeish_kernel.images.build.proxy import Proxy
+from zeish_kernel.indexes import host
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +25,7 @@ def no_host_proxy(monkeypatch):
 def proxied(mirror, notes):
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        Proxy({endpoint(mirror.url)}, notes.append).serve(listener),
+        Proxy(host.read([("conda", mirror.url)]), notes.append).serve(listener),
     ):
         yield listener.getsockname()
 
@@ -59,9 +60,10 @@ def test_a_tunnel_carries_bytes_and_ends_with_the_step(tmp_path):
 
 
 def test_the_hosts_own_proxy_is_used(tmp_path, monkeypatch):
-    with serving(tmp_path) as mirror, serving(tmp_path) as company, proxied(mirror, []) as (host, port):
+    with serving(tmp_path) as mirror, serving(tmp_path) as company:
         monkeypatch.setenv("http_proxy", company.url)
-        httpx.get(f"{mirror.url}/file", proxy=f"http://{host}:{port}")
+        with proxied(mirror, []) as (address, port):
+            httpx.get(f"{mirror.url}/file", proxy=f"http://{address}:{port}")
     assert (mirror.paths, company.paths) == ([], [f"{mirror.url}/file"])
 
 
@@ -90,7 +92,7 @@ def test_private_addresses_are_not_public(address):
 async def test_every_address_of_a_name_must_be_public(monkeypatch, found, routed):
     """Only the policy is asked, so nothing is connected to."""
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (ip, 80)) for ip in found])
-    asking = Proxy((), print).route("http", "a.example", 80)
+    asking = Proxy(host.read(), print).route("http", "a.example", 80)
     if routed:
         assert [str(ip) for ip in (await asking).addresses] == routed
     else:

@@ -16,7 +16,7 @@ from zeish_kernel.vmm.jail import checks as jail_checks
 
 FOLDER = Path(os.environ["WORLD"])
 COMPANY = {
-    "PIP_INDEX_URL": f"https://{world.LOGIN}@mirror.corp:8443/simple",
+    "PIP_INDEX_URL": f"https://{world.LOGIN}@mirror.corp:8443/{world.TOKEN}/simple",
     "PIP_CERT": str(FOLDER / "ca.pem"),
 }
 TOOLS = """
@@ -166,7 +166,10 @@ def test_a_company_mirror_serves_pip_and_apt_and_its_login_stays_on_the_host(lau
     assert "Successfully installed tiny" in (said := kernel.run("%pip install tiny", 300).stdout), said
     said = kernel.run("!cd /tmp && apt-get -qq update && apt-get -qq download tiny; wc -c *.deb", 300).stdout
     assert f"{len(world.DEB)} tiny" in said, said
-    assert kernel.value("get(13129, '/admin'), get(13129, '/simple/tiny/', 'PUT')") == ((403, 0), (403, 0))
+    assert kernel.value("get(13129, '/admin'), get(13129, '/hidden-1/simple/tiny/', 'PUT')") == (
+        (403, 0),
+        (403, 0),
+    )
     # The mirror's own port is open and its CA is trusted, but there the guest has no login.
     kernel.run("direct = http.client.HTTPSConnection('mirror.corp', 8443); direct.request('GET', '/admin')")
     assert kernel.value("direct.getresponse().status, echo('mirror.corp', 5432)") == (401, False)
@@ -180,6 +183,7 @@ def test_a_company_mirror_serves_pip_and_apt_and_its_login_stays_on_the_host(lau
         memory_files.prepare(store, node := names.resolve(store, "mirror", "installed"))
         memory = memory_files.path_of(store, node.memory)
     assert holds(memory, b"tiny-1.0") and not holds(memory, world.LOGIN.partition(":")[2].encode())
+    assert not holds(memory, world.TOKEN.encode())
 
 
 def holds(sparse_file, text):
@@ -238,10 +242,13 @@ def test_without_tun_a_machine_with_a_card_loads_and_pip_uses_the_proxy(launch, 
 
 
 def test_without_namespaces_a_kernel_starts_says_so_and_is_no_more_open(launch, port, home):
-    assert not jail_checks.checks(home)[0].ok
+    assert "Landlock" in jail_checks.checks(home)[0].detail
     kernel = launch()
     assert "user namespaces" in kernel.run(TOOLS).stderr
-    assert re.search(r"Jail +none, because", kernel.run("%vm").shown)
+    assert re.search(r"Jail +Landlock and seccomp, because", kernel.run("%vm").shown)
+    for cell in ("x = 1", "%snapshot one", "x = 2", "%restore one", "%%fork 2\nx + fork_index"):
+        kernel.run(cell)
+    assert kernel.value("[run.value for run in forks]") == [1, 2]
     only_the_proxy_leads_out(kernel, port)
     closed = launch(network="none")
     assert closed.run(TOOLS).stderr == ""

@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
+from zeish_kernel.indexes.host import HostIndexes
 from zeish_kernel.link import Reply
 from zeish_kernel.network import proxy
-from zeish_kernel.network.indexes import HostIndexes
 from zeish_kernel.network.judge import Judge
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.network.streams import GuestStream

@@ -42,6 +42,7 @@ NAMES = {
     "mirror.corp": ["10.9.0.8"],
 }
 LOGIN = "builder:s3cr3t-of-the-host"
+TOKEN = "t0k3n-of-the-host"
 MIRROR = "https://mirror.corp:8443"
 
 
@@ -56,7 +57,8 @@ def wheel():
 
 DEB = bytes(range(256)) * 4096
 PAGES = {
-    "/simple/tiny/": f'<a href="{MIRROR}/files/tiny-1.0-py3-none-any.whl">tiny</a>'.encode(),
+    f"/{TOKEN}/files/tiny-1.0-py3-none-any.whl": wheel(),
+    f"/{TOKEN}/simple/tiny/": f'<a href="{MIRROR}/{TOKEN}/files/tiny-1.0-py3-none-any.whl">tiny</a>'.encode(),
     "/files/tiny-1.0-py3-none-any.whl": wheel(),
     "/debian/Packages": (
         f"Package: tiny\nVersion: 1\nArchitecture: all\nFilename: tiny.deb\nSize: {len(DEB)}\n"

@@ -1,18 +1,14 @@
 """An HTTP client that goes out as the host's other tools do."""
 
-import ssl
-
-import certifi
 import httpx
 
+from zeish_kernel.base import authorities
 from zeish_kernel.errors import HostError
 
 
 def client() -> httpx.Client:
     """It follows redirects and the proxy variables, SOCKS included."""
-    # The system's trust store, unlike httpx's own, knows a company's CA.
-    trust = ssl.create_default_context()
-    trust.load_verify_locations(certifi.where())
+    trust = authorities.context(authorities.read(authorities.files()))
     try:
         return httpx.Client(verify=trust, follow_redirects=True, timeout=httpx.Timeout(60, connect=10))
     except (ValueError, httpx.InvalidURL):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from zeish_kernel.base.addresses import Address, address, show
-from zeish_kernel.base.proxy.routes import Refused
+from zeish_kernel.base.proxy.messages import Refused
 from zeish_kernel.network.policy import Policy, is_name
 
 MAX_REFUSALS = 32

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from zeish_kernel.base.addresses import Endpoint
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError, ZeishError
+from zeish_kernel.indexes import host as indexes
+from zeish_kernel.indexes.host import HostIndexes
 from zeish_kernel.link import Channel, Reply
-from zeish_kernel.network import checks, guest_setup, indexes
+from zeish_kernel.network import checks, guest_setup
 from zeish_kernel.network.attachment import AttachedMachine
-from zeish_kernel.network.indexes import HostIndexes
 from zeish_kernel.network.policy import Policy
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Network:
         self.policy = policy
         self.listeners: list[Endpoint] = []
         """Where the guest listens on its loopback for the host."""
+        self.was_explained = False
+        """The user has been told what the policy has to do with a failed connection."""
         self._no_route = ""
         self._service: NetworkService | None = None
         self._greeting: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
@@ -69,8 +72,8 @@ class Network:
         return guest_setup.variables(proxied=self._proxied)
 
     def _list_listeners(self) -> None:
-        first = guest_setup.PROXY_PORT
-        self.listeners = [(guest_setup.LOCAL, first + step) for step in range(1 + len(self._host.guarded))]
+        first = indexes.PROXY_PORT
+        self.listeners = [(indexes.LOCAL, first + step) for step in range(1 + len(self._host.guarded))]
         self.listeners += self.policy.loopback()
         if self.policy.internet:
             self.listeners += guest_setup.on_loopback(self._host)

@@ -6,7 +6,7 @@ from functools import partial
 from zeish_kernel.base.addresses import show
 from zeish_kernel.base.proxy.forwarding import forward
 from zeish_kernel.base.proxy.routes import Route, upstream_for
-from zeish_kernel.network.indexes import HostIndexes
+from zeish_kernel.indexes.host import HostIndexes
 from zeish_kernel.network.judge import Judge
 from zeish_kernel.network.streams import GuestStream
 

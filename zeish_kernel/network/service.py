@@ -6,17 +6,18 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from zeish_kernel.base.addresses import Address, Endpoint
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.proxy.routes import Refused
+from zeish_kernel.base.proxy.messages import Refused, explaining, read_request
 from zeish_kernel.base.proxy.streams import PIECE, dial, join
 from zeish_kernel.errors import GuestError, HostError
+from zeish_kernel.indexes.host import LOCAL, PROXY_PORT, HostIndexes
 from zeish_kernel.link import Channel, Reply
-from zeish_kernel.network import dns, guest_setup, proxy
+from zeish_kernel.network import dns, proxy
 from zeish_kernel.network.attachment import AttachedMachine
 from zeish_kernel.network.egress import Egress
-from zeish_kernel.network.indexes import HostIndexes
 from zeish_kernel.network.judge import Judge
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.network.streams import GuestStream
@@ -150,17 +151,17 @@ class NetworkService:
             channel.close()
 
     async def _serve(self, guest: GuestStream, address: str, port: int) -> None:
-        number = port - guest_setup.PROXY_PORT - 1
-        if address != guest_setup.LOCAL:
+        if address != LOCAL:
             # A listener exists only for what the policy admits.
             await join(guest, await dial([address], port))
-        elif port == guest_setup.PROXY_PORT:
+        elif port == PROXY_PORT:
             await proxy.serve(guest, self._judge, self._host)
-        elif 0 <= number < len(self._host.guarded):
-            from zeish_kernel.network import mirror
+        elif 0 <= (number := port - PROXY_PORT - 1) < len(guarded := self._host.guarded):
+            from zeish_kernel.indexes import serving
 
-            index = self._host.guarded[number]
-            await mirror.serve(guest, self._judge, self._host, index, guest_setup.mirror_origin(number))
+            async with explaining(guest):
+                route = partial(proxy.route, self._judge, self._host)
+                await serving.serve(self._host, guarded[number], route, guest, await read_request(guest))
 
     def refusals(self) -> dict[str, float]:
         egress = self._egress

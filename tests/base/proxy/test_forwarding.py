@@ -10,8 +10,8 @@ from ipaddress import ip_address
 import pytest
 
 from zeish_kernel.base.proxy.listening import MAX_CONNECTIONS, serving
-from zeish_kernel.base.proxy.messages import MAX_HEAD
-from zeish_kernel.base.proxy.routes import Refused, Route
+from zeish_kernel.base.proxy.messages import MAX_HEAD, Refused
+from zeish_kernel.base.proxy.routes import Route
 
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import re
+from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
 from zeish_kernel.base.addresses import endpoint, show
@@ -25,7 +26,10 @@ async def forward(client: Client, router: Router) -> None:
         name, port = endpoint(url.geturl())
         if not name or not (tunnel or url.scheme == "http"):
             raise ValueError("a proxy takes CONNECT, or a whole http:// URL")
-        addresses, upstream = await router(url.scheme, name, port)
+        addresses, upstream, answer = await router(url.scheme, name, port)
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        if answer and not tunnel:
+            return await answer(client, replace(request, target=target))
         place = show(name, port)
         if tunnel:
             server = await (_tunnel(upstream, place) if upstream else dial(addresses, port))
@@ -36,7 +40,6 @@ async def forward(client: Client, router: Router) -> None:
                 client.allowance = request.length
             elif upstream:
                 raise ValueError("through the company's proxy, a body needs one Content-Length")
-            target = (url.path or "/") + (f"?{url.query}" if url.query else "")
             headers = [("Host", place if url.port else place.rpartition(":")[0]), ("Connection", "close")]
             headers += [item for item in request.headers if item[0].lower() not in _REPLACED]
             if upstream:

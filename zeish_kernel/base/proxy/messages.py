@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import h11
 
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.proxy.routes import Refused
 from zeish_kernel.base.proxy.streams import Client
 
 Headers = list[tuple[str, str]]
@@ -19,6 +18,10 @@ MAX_HEAD = 1 << 16
 _FIRST_LINE = re.compile(rb"([A-Z]{1,20} [!-~]+) (HTTP/1\.[01])")
 # h11 would take a bare LF for a line's end, and needs quadratic time to refuse the others after many spaces.
 _STRAY = re.compile(rb"[\0\n\v\f\r]")
+
+
+class Refused(Exception):
+    """The policy doesn't admit a request. The client is shown the message."""
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,8 @@ from typing import NamedTuple
 from urllib.request import proxy_bypass
 
 from zeish_kernel.base.addresses import Address
-
-
-class Refused(Exception):
-    """The policy doesn't admit a request. The client is shown the message."""
+from zeish_kernel.base.proxy.messages import Request
+from zeish_kernel.base.proxy.streams import Client
 
 
 class Route(NamedTuple):
@@ -18,6 +16,8 @@ class Route(NamedTuple):
     """The very ones that were judged. The name isn't looked up again, so it can't move meanwhile."""
     upstream: str | None = None
     """The URL of the company's proxy, if the way leads through that. It may hold a login."""
+    answer: Callable[[Client, Request], Awaitable[None]] | None = None
+    """Stands in for the server."""
 
 
 Router = Callable[[str, str, int], Awaitable[Route]]

@@ -1,17 +1,10 @@
 """Choosing a build environment, and giving its steps what they need to reach the host's package mirrors."""
 
-import ast
 import os
-import ssl
-import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-import certifi
-
-from zeish_kernel.base import host_packages
-from zeish_kernel.base.addresses import endpoint
+from zeish_kernel.base import authorities, host_packages
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.programs import which
 from zeish_kernel.base.progress import Progress
@@ -21,35 +14,35 @@ from zeish_kernel.images.build import bubblewrap
 from zeish_kernel.images.build.build_env import INPUTS, BuildEnv
 from zeish_kernel.images.build.proxy import Proxy
 from zeish_kernel.images.build.vm import Vm
-from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.tree import Tree
+from zeish_kernel.indexes.host import HostIndexes
 
 _CA = f"{INPUTS}/ca.pem"
-_CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+_CA_VARIABLES = (*authorities.VARIABLES, "PIP_CERT", "GIT_SSL_CAINFO", "MAMBA_SSL_VERIFY")
 _APT_CONF = f"""
 APT::Sandbox::User "root";
 Acquire::http::Pipeline-Depth "0";
 Acquire::https::CaInfo "{_CA}";
 """
-_PIPS_OWN_INDEX = """
-from pip._internal.models.index import PyPI
-print(PyPI.simple_url, "https://" + PyPI.file_storage_domain)
-"""
 
 
-def open_one(home: Home, tree: Tree, env: Mapping[str, str], folder: Path, progress: Progress) -> BuildEnv:
+def open_one(
+    home: Home, tree: Tree, env: Mapping[str, str], host: HostIndexes, folder: Path, progress: Progress
+) -> BuildEnv:
     """A build environment whose root is `tree`. The caller closes it."""
-    pip = _pip_indexes()
-    urls = [*mirrors.configured(), *" ".join([*pip.values(), _ask_python("-c", _PIPS_OWN_INDEX)]).split()]
-    serve = Proxy({endpoint(url) for url in urls}, progress).serve
+    pip = {
+        f"PIP_{name.upper().replace('-', '_')}": " ".join(urls) for name, urls in host.pip_options().items()
+    }
+    serve = Proxy(host, progress).serve
     (folder / "apt.conf").write_text(_APT_CONF)
-    (folder / "ca.pem").write_text(_trusted_certificates())
+    (folder / "ca.pem").write_text(authorities.with_public(host.authorities()))
     build_env: BuildEnv
     if _needs_vm(progress):
         build_env = Vm(tree, folder, linux.ensure(home, progress), serve, progress)
     else:
         build_env = bubblewrap.Bubblewrap(tree, folder, serve, progress)
     proxies = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+    build_env.indexes, build_env.image_env = host, dict(env)
     build_env.env = {
         **pip,
         **env,
@@ -89,28 +82,3 @@ def _needs_vm(progress: Progress) -> bool:
     if obstacle:
         progress(f"Building in a VM, which is slow without KVM, because bubblewrap can't run ({obstacle})")
     return obstacle is not None
-
-
-def _pip_indexes() -> dict[str, str]:
-    """The host's network indexes, without their logins, as pip's environment variables."""
-    settings = dict(line.split("=", 1) for line in _ask_python("-m", "pip", "config", "list").splitlines())
-    found = {}
-    for option in ("index-url", "extra-index-url"):
-        for section in ("global", "install", ":env:"):  # The strongest comes last.
-            urls = ast.literal_eval(settings.get(f"{section}.{option}", "''")).split()
-            if remote := [mirrors.without_login(url) for url in urls if url.startswith("http")]:
-                found[f"PIP_{option.upper().replace('-', '_')}"] = " ".join(remote)
-    return found
-
-
-def _ask_python(*arguments: str) -> str:
-    done = subprocess.run([sys.executable, "-P", *arguments], capture_output=True, text=True)
-    return "" if done.returncode else done.stdout
-
-
-def _trusted_certificates() -> str:
-    """What the host trusts, a company's CA included. Going through `ssl` leaves out any private key."""
-    context = ssl.create_default_context()
-    if not context.get_ca_certs():
-        context.load_verify_locations(certifi.where())
-    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True)))

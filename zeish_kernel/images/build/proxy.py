@@ -3,23 +3,28 @@
 import asyncio
 import ipaddress
 import socket
-import urllib.request
-from collections.abc import Collection
 from contextlib import AbstractContextManager
+from functools import partial
 
-from zeish_kernel.base.addresses import Address, Endpoint, address, is_public
+from zeish_kernel.base.addresses import Address, address, endpoint, is_public
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.proxy.listening import serving
-from zeish_kernel.base.proxy.routes import Refused, Route, upstream_for
+from zeish_kernel.base.proxy.messages import Refused, Request
+from zeish_kernel.base.proxy.routes import Route, upstream_for
+from zeish_kernel.base.proxy.streams import Client
+from zeish_kernel.indexes import serving as guarded
+from zeish_kernel.indexes.host import HostIndexes
+from zeish_kernel.indexes.index import Index
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class Proxy:
-    """The policy for a build's steps. `mirrors` are admitted whatever their address."""
+    """The policy for a build's steps. The host's indexes are admitted whatever their address."""
 
-    def __init__(self, mirrors: Collection[Endpoint], progress: Progress) -> None:
-        self._mirrors = mirrors
+    def __init__(self, host: HostIndexes, progress: Progress) -> None:
+        self._host = host
+        self._mirrors = {index.endpoint for index in host.indexes}
         self._progress = progress
 
     def serve(self, listener: socket.socket) -> AbstractContextManager[None]:
@@ -27,7 +32,13 @@ class Proxy:
         return serving(listener, self.route)
 
     async def route(self, scheme: str, host: str, port: int) -> Route:
-        upstream = upstream_for(urllib.request.getproxies(), scheme, host, port)
+        def stands_for(index: Index) -> bool:
+            names = self._host.local_origin(index), *[index.recorded] * index.is_disguised
+            return (host, port) in map(endpoint, names)
+
+        if indexes := list(filter(stands_for, self._host.guarded)):
+            return Route([], answer=partial(self._answer, indexes))
+        upstream = upstream_for(self._host.proxies, scheme, host, port)
         try:
             records = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except socket.gaierror:
@@ -43,6 +54,10 @@ class Proxy:
                 self._progress(refusal)
                 raise Refused(refusal)
         return Route(addresses, upstream)
+
+    async def _answer(self, indexes: list[Index], client: Client, request: Request) -> None:
+        index = next((index for index in indexes if request.target.startswith(f"{index.path}/")), indexes[0])
+        await guarded.serve(self._host, index, self.route, client, request)
 
 
 def _unwrapped(ip: Address) -> Address:

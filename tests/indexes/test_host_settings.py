@@ -5,8 +5,10 @@ import os
 
 import pytest
 
-from zeish_kernel.images.debian import mirrors
-from zeish_kernel.network import guest_setup, host_files, indexes, mirror
+from zeish_kernel.indexes import apt
+from zeish_kernel.indexes import host as indexes
+from zeish_kernel.indexes.index import Index
+from zeish_kernel.network import guest_setup
 
 PEM = "-----BEGIN {0}-----\nQUJD\n-----END {0}-----\n"
 
@@ -15,9 +17,8 @@ PEM = "-----BEGIN {0}-----\nQUJD\n-----END {0}-----\n"
 def host(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("PIP_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(host_files, "pip", lambda: [tmp_path / "pip.conf"])
-    monkeypatch.setattr(host_files, "APT", tmp_path)
-    monkeypatch.setattr(mirrors, "APT_FOLDER", tmp_path)
+    monkeypatch.setattr(indexes, "pip_files", lambda: [tmp_path / "pip.conf"])
+    monkeypatch.setattr(apt, "FOLDER", tmp_path)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     return tmp_path
 
@@ -38,6 +39,17 @@ def test_no_login_or_key_is_told_wherever_the_host_keeps_it(host):
     assert PEM.format("CERTIFICATE") in order["authorities"] and "PRIVATE KEY" not in order["authorities"]
     assert "13130/simple https://open.corp/simple" in order["files"]["/etc/xdg/pip/pip.conf"]
     assert order["mirrors"] == {"https://apt.corp/debian": "http://127.0.0.54:13131/debian"}
+
+
+def test_nor_is_a_token_in_a_path_or_a_query(host):
+    urls = "https://one.corp/secret/simple https://two.corp/simple?key=secret"
+    (host / "pip.conf").write_text(f"[global]\nextra-index-url = {urls}")
+    (host / "sources.list").write_text("deb https://apt.corp/secret4u/debian trixie main\n")
+    order = guest_setup.order(indexes.read(), proxied=True)
+    assert "secret" not in json.dumps(order["files"] | order["mirrors"])
+    assert order["mirrors"] == {
+        "http://apt.corp.invalid/hidden-1/debian": "http://127.0.0.54:13131/hidden-1/debian"
+    }
 
 
 def test_the_digest_follows_the_hosts_files(host):
@@ -71,4 +83,4 @@ def test_the_digest_follows_the_hosts_files(host):
     ],
 )
 def test_a_login_is_only_for_the_index_and_its_packages(target, allowed):
-    assert mirror.may_fetch(indexes.Index("index-url", "https://one.corp/repo/simple/"), target) is allowed
+    assert bool(Index("index-url", "https://one.corp/repo/simple/").real_url(target)) is allowed
