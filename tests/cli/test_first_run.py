@@ -13,7 +13,7 @@ import pytest
 
 from zeish_kernel import cli
 from zeish_kernel.base import host_packages
-from zeish_kernel.images.debian import mirrors
+from zeish_kernel.indexes import apt
 from zeish_kernel.store.store import Store
 
 CHECKOUT = Path(__file__).parents[2]
@@ -90,8 +90,8 @@ def test_a_bare_host_is_given_one_command_for_its_packages_and_a_mirror(
     monkeypatch.delenv("ZEISH_DEBIAN_MIRROR", raising=False)
     monkeypatch.setattr(host_packages, "which", lambda program: None)
     monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
-    monkeypatch.setattr(mirrors, "APT_FOLDER", tmp_path)
-    monkeypatch.setattr(mirrors, "TOOL_DEFAULTS", ())
+    monkeypatch.setattr(apt, "FOLDER", tmp_path)
+    monkeypatch.setattr(apt, "TOOL_DEFAULTS", ())
     monkeypatch.setattr(sys, "stdin", io.StringIO())
 
     assert cli.main(["install"]) == 1

@@ -3,6 +3,7 @@
 import hashlib
 import lzma
 import os
+import shutil
 import tempfile
 
 import pytest
@@ -14,7 +15,7 @@ from zeish_kernel.images import linux
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import Index
-from zeish_kernel.images.debian.mirrors import Mirrors
+from zeish_kernel.indexes import apt
 
 DEB = b"the package"
 INDEX = "main/binary-amd64/Packages.xz"
@@ -61,8 +62,10 @@ def mirror(tmp_path, gpg, monkeypatch):
 
 
 def fetch(home, mirror):
-    archive = Archive(home, Mirrors(mirror.url.replace("//", "//me:hunter2@")), quiet)
-    return archive.download(archive.index().closure(["hello"]))[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZEISH_DEBIAN_MIRROR", mirror.url.replace("//", "//me:hunter2@"))
+        archive = Archive(home, quiet)
+        return archive.download(archive.index().closure(["hello"]))[0]
 
 
 def test_a_package_is_downloaded_once_and_again_if_its_copy_rots(empty_home, mirror):
@@ -94,9 +97,9 @@ def test_another_release_is_refused(empty_home, mirror):
         fetch(empty_home, mirror)
 
 
-def test_plain_http_is_not_trusted_without_a_known_key(empty_home, mirror):
+def test_a_strangers_signature_is_refused(empty_home, mirror):
     mirror.sign("stranger")
-    with pytest.raises(ImageError, match="use an https mirror"):
+    with pytest.raises(ImageError, match="no valid signature"):
         fetch(empty_home, mirror)
 
 
@@ -128,32 +131,57 @@ Suites: bookworm bookworm-updates
 Components: main contrib
 """
     security = "deb http://mirror.test/debian-security stable-security main"
-    found = mirrors.from_sources([one_line, stanzas, security])
-    assert found == Mirrors("http://mirror.test/debian", "http://mirror.test/debian-security")
+    found = mirrors.from_sources(each for text in (one_line, stanzas, security) for each in apt.parse(text))
+    assert [each.main for each in found] == [
+        "http://mirror.test/debian",
+        "https://vendor.test/apt",
+        "https://browser.test/deb",
+    ]
+    assert found[0].security == ("http://mirror.test/debian-security",)
 
 
-def test_a_host_without_apt_uses_a_tools_default_or_is_asked(empty_home, tmp_path, monkeypatch):
+@pytest.fixture
+def ubuntu(tmp_path, monkeypatch):
+    """A host with no Debian among its sources, and no skopeo."""
     monkeypatch.delenv("ZEISH_DEBIAN_MIRROR", raising=False)
-    monkeypatch.setenv("PATH", os.devnull)
-    monkeypatch.setattr(mirrors, "APT_FOLDER", tmp_path)
-    pattern = dict(mirrors.TOOL_DEFAULTS)["/usr/bin/debootstrap"]
-    monkeypatch.setattr(mirrors, "TOOL_DEFAULTS", [(tmp_path / "debootstrap", pattern)])
-    with pytest.raises(HostError, match="set ZEISH_DEBIAN_MIRROR"):
-        mirrors.choose(empty_home, quiet)
+    monkeypatch.setattr(mirrors, "_from_debians_image", lambda home, progress: [])
+    monkeypatch.setattr(apt, "FOLDER", tmp_path)
+    monkeypatch.setattr(apt, "TOOL_DEFAULTS", [])
 
-    (tmp_path / "debootstrap").write_text('DEF_MIRROR="http://tool.test/debian"\n')
-    assert mirrors.choose(empty_home, quiet).main == "http://tool.test/debian"
+
+def test_vendors_are_passed_over_for_the_archive_that_debian_signed(empty_home, mirror, ubuntu, tmp_path):
+    mirror.sign("stranger")
+    shutil.copytree(tmp_path / "mirror/dists", tmp_path / "mirror/vendor/debian/dists")
+    mirror.sign("archive")
+    lines = [f"deb {mirror.url}/{folder} stable main\n" for folder in ("empty/debian", "vendor/debian", "")]
+    (tmp_path / "sources.list").write_text("".join(lines[:2]))
+    with pytest.raises(
+        HostError, match=r"empty/debian.*404.*vendor/debian.*no valid signature.*ZEISH_DEBIAN_MIRROR"
+    ):
+        Archive(empty_home, quiet).index()
+    (tmp_path / "sources.list").write_text("".join(lines))
+    (archive := Archive(empty_home, quiet)).index()
+    assert archive.suites == [(mirror.url, mirrors.SUITE)]
+
+
+def test_a_tools_default_comes_after_a_vendor_and_the_variable_stands_alone(
+    empty_home, ubuntu, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(apt, "tool_default", lambda: "http://tool.test/debian")
+    (tmp_path / "sources.list").write_text("deb https://vendor.test/debian stable main")
+    found = [each.main for each in mirrors.candidates(empty_home, quiet)]
+    assert found == ["https://vendor.test/debian", "http://tool.test/debian"]
     monkeypatch.setenv("ZEISH_DEBIAN_MIRROR", "https://mine.test/d/")
-    assert mirrors.choose(empty_home, quiet) == Mirrors("https://mine.test/d")
+    assert list(mirrors.candidates(empty_home, quiet)) == [mirrors.Candidate("https://mine.test/d")]
 
 
 @pytest.mark.parametrize("name", ["Debian.info", "debian.info"])
 def test_ubuntu_has_a_mirror_from_either_python_apt(tmp_path, monkeypatch, name):
     (tmp_path / name).write_text("Suite: trixie\nBaseURI: https://tool.test/debian/\n")
-    moved = [(tmp_path / os.path.basename(file), pattern) for file, pattern in mirrors.TOOL_DEFAULTS]
-    monkeypatch.setattr(mirrors, "TOOL_DEFAULTS", moved)
-    monkeypatch.setattr(mirrors, "APT_FOLDER", tmp_path)
-    assert "https://tool.test/debian" in mirrors.configured()
+    moved = [(tmp_path / os.path.basename(file), pattern) for file, pattern in apt.TOOL_DEFAULTS]
+    monkeypatch.setattr(apt, "TOOL_DEFAULTS", moved)
+    monkeypatch.setattr(apt, "FOLDER", tmp_path)
+    assert "https://tool.test/debian" in apt.urls()
 
 
 def test_linux_is_an_elf_with_its_modules_in_load_order(home):

@@ -19,6 +19,13 @@ def stack(tmp_path, *layers):
     return tree
 
 
+def test_a_layer_of_zero_bytes_changes_nothing(tmp_path):
+    tree = stack(tmp_path, [entry("kept", b"1")])
+    (tmp_path / "empty.tar").touch()
+    tree.apply(tmp_path / "empty.tar")
+    assert tree.read("kept") == b"1"
+
+
 def described(tree):
     return {
         path: (

@@ -244,3 +244,21 @@ def test_a_private_image_needs_the_stored_login(registry, load, tmp_path):
 def test_a_failed_pull_gives_the_cure(registry, load, name, cure):
     with pytest.raises(ImageError, match=cure):
         load(f"{registry.host}/{name}")
+
+
+class Limited(Files):
+    """It answers as Docker Hub does past its limit."""
+
+    def do_GET(self):
+        message = (
+            "You have reached your unauthenticated pull rate limit. You may increase it by authenticating"
+        )
+        self.send_response(200 if self.path == "/v2/" else 429)
+        self.send_header("Retry-After", "0")
+        self.end_headers()
+        self.wfile.write(json.dumps({"errors": [{"code": "TOOMANYREQUESTS", "message": message}]}).encode())
+
+
+def test_a_rate_limit_is_named_as_one(load, tmp_path):
+    with serving(tmp_path, Limited) as server, pytest.raises(ImageError, match="limits pulls, so wait"):
+        load(f"127.0.0.1:{server.server_port}/app")

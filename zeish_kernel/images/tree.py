@@ -74,6 +74,8 @@ class Tree:
 
     def apply(self, layer: Path) -> None:
         """Stack an uncompressed tar on top. It must stay in place while the tree is in use."""
+        if not layer.stat().st_size:  # as some builders write a step that changed nothing
+            return
         try:
             with tarfile.open(layer, "r:") as archive:
                 members = [(_parts(member.name), member) for member in archive]

@@ -3,8 +3,6 @@
 import hashlib
 import lzma
 import os
-import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,42 +11,80 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import pysequoia
 from debian.deb822 import Release
 
-from zeish_kernel.base import downloads
+from zeish_kernel.base import downloads, host_packages
+from zeish_kernel.base.addresses import without_login
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
-from zeish_kernel.errors import ImageError
+from zeish_kernel.errors import HostError, ImageError
+from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.index import Index, Package
-from zeish_kernel.images.debian.mirrors import Mirrors, without_login
+from zeish_kernel.indexes import apt
 
-KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+KEYS = Path(__file__).with_name("keys.asc")
+"""The public keys of Debian 13's archive, from its package debian-archive-keyring."""
 _INDEX = "main/binary-amd64/Packages.xz"
 _ATTEMPTS = 3
 
 
 class Archive:
-    def __init__(self, home: Home, mirrors: Mirrors, progress: Progress) -> None:
+    def __init__(self, home: Home, progress: Progress) -> None:
+        self._home = home
         self._cache = home.folder("cache", "debian")
-        self._mirrors = mirrors
         self._progress = progress
+        self.suites: list[tuple[str, str]] = []
+        """The URL and the name of each that `index` has read."""
 
     def index(self) -> Index:
-        self._progress("Reading Debian's package index")
-        index = Index()
+        """Of the first mirror that has Debian's own signed archive."""
+        refusals: dict[str, ImageError] = {}
         with downloads.client() as client:
-            for url, suite in self._mirrors.suites():
-                release = self._release(client, url, suite)
-                digest = next((e["sha256"] for e in release.get("SHA256", []) if e["name"] == _INDEX), None)
-                # A signature alone would let a mirror pass off any other release, however old.
-                if digest is None or release.get("Codename") != suite:
-                    raise ImageError(
-                        f"{without_login(url)} doesn't serve Debian {suite} for amd64",
-                        "set ZEISH_DEBIAN_MIRROR to a mirror that does",
-                    )
-                file = self._fetch(client, f"{url}/dists/{suite}/{_INDEX}", digest)
-                index.add(url, lzma.decompress(file.read_bytes()).decode())
+            for candidate in mirrors.candidates(self._home, self._progress):
+                self._progress("Reading Debian's package index")
+                try:
+                    if candidate.main not in refusals:
+                        return self._read(client, candidate)
+                except ImageError as error:
+                    refusals[candidate.main] = error
+        if os.environ.get("ZEISH_DEBIAN_MIRROR"):
+            raise refusals.popitem()[1]
+        causes = "".join(f". {error.cause}" for error in refusals.values())
+        cures = ["check the network"] * bool(refusals)
+        cures += (
+            []
+            if apt.tool_default()
+            else [f"{host_packages.cure([host_packages.DEBOOTSTRAP])} for its default"]
+        )
+        cures += ["set ZEISH_DEBIAN_MIRROR to one (the URL that holds dists/ and pool/)"]
+        raise HostError(f"This host names no working Debian mirror{causes}", ", or ".join(cures))
+
+    def _read(self, client: httpx.Client, candidate: mirrors.Candidate) -> Index:
+        index, self.suites = Index(), []
+        self._add(client, index, candidate.main, mirrors.SUITE)
+        for url in candidate.security:
+            try:
+                self._add(client, index, url, f"{mirrors.SUITE}-security")
+                break
+            except ImageError:
+                if url == candidate.security[-1]:
+                    raise
         return index
+
+    def _add(self, client: httpx.Client, index: Index, url: str, suite: str) -> None:
+        with _explained(signed := f"{url}/dists/{suite}/InRelease"):
+            release = _verified(client.get(signed).raise_for_status().content, signed)
+        digest = next((e["sha256"] for e in release.get("SHA256", []) if e["name"] == _INDEX), None)
+        # A signature alone would let a mirror pass off any other release, however old.
+        if digest is None or release.get("Codename") != suite:
+            raise ImageError(
+                f"{without_login(url)} doesn't serve Debian {suite} for amd64",
+                "set ZEISH_DEBIAN_MIRROR to a mirror that does",
+            )
+        file = self._fetch(client, f"{url}/dists/{suite}/{_INDEX}", digest)
+        index.add(url, lzma.decompress(file.read_bytes()).decode())
+        self.suites.append((url, suite))
 
     def download(self, packages: list[Package]) -> list[Path]:
         """The packages' files in the cache, in the same order."""
@@ -58,22 +94,6 @@ class Archive:
                 self._progress(f"Downloading Debian packages: {len(files) + 1}/{len(packages)}")
                 files.append(file)
         return files
-
-    def _release(self, client: httpx.Client, url: str, suite: str) -> Release:
-        url = f"{url}/dists/{suite}/InRelease"
-        keyring = Path(os.environ.get("ZEISH_DEBIAN_KEYRING") or KEYRING).absolute()
-        if keyring.exists() and shutil.which("gpgv"):
-            with _explained(url):
-                signed = client.get(url).raise_for_status().content
-            if text := _verified(signed, keyring, url):
-                return Release(text)
-        # With no key to check by, TLS has to vouch for the Release.
-        url = url.replace("http://", "https://", 1)
-        with _explained(url, "install gpgv and a current debian-archive-keyring, or use an https mirror"):
-            response = client.get(url).raise_for_status()
-            if any(hop.url.scheme != "https" for hop in (*response.history, response)):
-                raise httpx.HTTPError("it redirects to plain http")
-        return Release(response.content)
 
     def _fetch(self, client: httpx.Client, url: str, sha256: str) -> Path:
         file = self._cache / f"{sha256}{Path(url).suffix}"
@@ -100,31 +120,32 @@ class Archive:
         return file
 
 
-def _verified(signed: bytes, keyring: Path, url: str) -> bytes | None:
-    """The text that a known key signed, or None if the keyring knows none of the signers."""
-    command = ["gpgv", "--keyring", str(keyring), "--status-fd", "2", "--output", "-", "-"]
-    done = subprocess.run(command, input=signed, capture_output=True)
-    lines = done.stderr.splitlines()
-    verdicts = {line.split()[1] for line in lines if line.startswith(b"[GNUPG:] ")}
-    # Debian signs with several keys, and gpgv fails if it lacks any of them. One good signature is enough.
-    if not verdicts & {b"BADSIG", b"ERROR", b"NODATA"}:
-        if b"GOODSIG" in verdicts:
-            return done.stdout
-        if verdicts & {b"NO_PUBKEY", b"EXPKEYSIG"}:
-            return None
-    raise ImageError(
-        f"{without_login(url)} has no valid signature", "set ZEISH_DEBIAN_MIRROR to another mirror"
-    )
+def _verified(signed: bytes, url: str) -> Release:
+    """Debian signs with several keys, and one good signature is enough."""
+    keyring = os.environ.get("ZEISH_DEBIAN_KEYRING") or str(KEYS)
+    try:
+        keys = pysequoia.Cert.split_file(keyring)
+    except RuntimeError:
+        raise HostError(f"{keyring} holds no OpenPGP keys", "correct ZEISH_DEBIAN_KEYRING") from None
+    try:
+        return Release(pysequoia.verify(signed, lambda signers: keys).bytes)
+    except RuntimeError:
+        raise ImageError(
+            f"{without_login(url)} has no valid signature of Debian's",
+            "set ZEISH_DEBIAN_MIRROR to another mirror, or ZEISH_DEBIAN_KEYRING to this one's own key",
+        ) from None
 
 
 @contextmanager
-def _explained(url: str, cure: str = "check the network, or set ZEISH_DEBIAN_MIRROR") -> Iterator[None]:
+def _explained(url: str) -> Iterator[None]:
     try:
         yield
     except httpx.HTTPError as error:
         # A status error's own text repeats the URL, login included.
         why = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else error
-        raise ImageError(f"Can't download {without_login(url)} ({why})", cure) from None
+        raise ImageError(
+            f"Can't download {without_login(url)} ({why})", "check the network, or set ZEISH_DEBIAN_MIRROR"
+        ) from None
 
 
 def _sha256(file: Path) -> str:

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from zeish_kernel.base.addresses import without_login
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.images.build.build_env import INPUTS, BuildEnv
-from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import unpack
 from zeish_kernel.images.tree import Tree
+from zeish_kernel.indexes import index as indexes
 
 _SCRIPT = f"""
 mkdir -p /etc/dpkg/dpkg.cfg.d /var/lib/dpkg /usr/sbin
@@ -55,8 +56,7 @@ class Bootstrap:
 
 
 def prepare(home: Home, names: tuple[str, ...], folder: Path, progress: Progress) -> Bootstrap:
-    chosen = mirrors.choose(home, progress)
-    archive = Archive(home, chosen, progress)
+    archive = Archive(home, progress)
     index = archive.index()
     essential = {package.name for package in index.closure([*index.essential, "mawk"])}
     packages = index.closure([*sorted(essential), *names])
@@ -68,8 +68,8 @@ def prepare(home: Home, names: tuple[str, ...], folder: Path, progress: Progress
         if package.name in essential:
             unpack(file, tree, folder)
     sources = "\n".join(
-        f"Types: deb\nURIs: {mirrors.without_login(url)}\nSuites: {suite}\nComponents: main\n"
+        f"Types: deb\nURIs: {indexes.Index('apt', without_login(url)).recorded}\nSuites: {suite}\nComponents: main\n"
         "Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg\n"
-        for url, suite in chosen.suites()
+        for url, suite in archive.suites
     )
     return Bootstrap(tree, debs, sources)

@@ -17,7 +17,6 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import folders
-from zeish_kernel.images.debian import mirrors
 from zeish_kernel.images.debian.archive import Archive
 from zeish_kernel.images.debian.index import unpack
 from zeish_kernel.images.scratch import scratch
@@ -40,7 +39,7 @@ MODULES = (
 
 def install(home: Home, parent: Path, progress: Progress) -> tuple[str, list[str]]:
     """Fill `parent/RELEASE`. Returns the release, and the modules' names in load order."""
-    archive = Archive(home, mirrors.choose(home, progress), progress)
+    archive = Archive(home, progress)
     index = archive.index()
     needs = index.newest("linux-image-cloud-amd64").needs
     name = next(options[0] for options in needs if options[0].startswith("linux-image-"))

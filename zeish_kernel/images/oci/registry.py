@@ -11,6 +11,10 @@ from zeish_kernel.images.programs import last_words
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3})(:\d+)?/")
 _CURES = (
+    (
+        r"(?i)too ?many ?requests|rate limit",
+        "the registry limits pulls, so wait, raise the limit with `skopeo login`, or name a mirror in registries.conf",
+    ),
     (r"no image found in (manifest list|image index)", "use an image that is built for linux/amd64"),
     (r"unauthorized|authentication required|denied|username/password", "check its name, or `skopeo login`"),
     (r"manifest unknown|name unknown|not found", "check its name and tag"),

@@ -1,5 +1,6 @@
 """What `--from` names, other than one of our images, as a tree with its settings."""
 
+import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,8 +54,8 @@ def _local(reference: str) -> tuple[Path, str | None] | None:
     rest = next(
         (reference.removeprefix(each) for each in _TRANSPORTS if reference.startswith(each)), reference
     )
-    name, _, tag = (rest, "", "") if Path(rest).expanduser().exists() else rest.partition(":")
-    path = Path(name).expanduser()
+    name, _, tag = (rest, "", "") if Path(os.path.expanduser(rest)).exists() else rest.partition(":")
+    path = Path(os.path.expanduser(name))
     is_path = rest != reference or name.startswith(("/", ".", "~")) or name.endswith(_ARCHIVES)
     if is_path and not path.exists():
         raise ImageError(f"There is no {path}", "give the path of an OCI layout or a saved image")
