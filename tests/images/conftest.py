@@ -1,8 +1,10 @@
 """Homes for the image tests."""
 
 import re
+import shutil
 
 import pytest
+from images.making import layout, zeish_image
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.images import squashfs
@@ -37,3 +39,14 @@ def slim(home, tmp_path_factory):
     (folder / "base.pseudo").unlink()
     yield folder / "slim.tar"
     (folder / "slim.tar").unlink()
+
+
+@pytest.fixture(scope="module")
+def small_home(slim, tmp_path_factory):
+    """Its default image is a small one."""
+    folder = tmp_path_factory.mktemp("projects")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZEISH_HOME", str(folder / "home"))
+        zeish_image("build", "default", "--from", layout(folder / "oci", slim))
+    yield Home(folder / "home")
+    shutil.rmtree(folder)

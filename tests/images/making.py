@@ -52,13 +52,15 @@ def layout(folder, *layers, tag="v1", config=()):
     return folder
 
 
-def wheel(folder, name, *needs):
-    path = folder / f"{name}-1-py3-none-any.whl"
+def wheel(folder, name, *needs, version="1"):
+    path = folder / f"{name}-{version}-py3-none-any.whl"
     requires = "".join(f"Requires-Dist: {each}\n" for each in needs)
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(f"{name}.py", f"NAME = {name!r}\n")
-        info = f"{name}-1.dist-info"
-        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{requires}")
+        info = f"{name}-{version}.dist-info"
+        archive.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}"
+        )
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         archive.writestr(f"{info}/RECORD", "")
     return path

@@ -1,14 +1,12 @@
 """A project's environment: which files it is built from, what a kernel is told, and what a guest may ask to keep."""
 
-import shutil
 from types import SimpleNamespace
 
 import pytest
-from images.making import layout, wheel, zeish_image
+from images.making import wheel
 
 from zeish_kernel import settings
 from zeish_kernel.base.fields import Fields
-from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import project as command
 from zeish_kernel.errors import ImageError, RequestRefused
@@ -39,17 +37,6 @@ def root(tmp_path):
     (tmp_path / "study/src").mkdir(parents=True)
     (tmp_path / "study/src/study.py").write_text("")
     return tmp_path / "study"
-
-
-@pytest.fixture(scope="module")
-def small_home(slim, tmp_path_factory):
-    """Its default image is a small one."""
-    folder = tmp_path_factory.mktemp("projects")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ZEISH_HOME", str(folder / "home"))
-        zeish_image("build", "default", "--from", layout(folder / "oci", slim))
-    yield Home(folder / "home")
-    shutil.rmtree(folder)
 
 
 def build(home, root):

@@ -3,32 +3,34 @@
 import hashlib
 import os
 import re
-import tomllib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from zeish_kernel.base import toml
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
-from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import catalog, stored
 
 LOCK, PYPROJECT, REQUIREMENTS = "uv.lock", "pyproject.toml", "requirements.txt"
+PIXI, PIXI_LOCK, ENVIRONMENT_FILES = "pixi.toml", "pixi.lock", ("environment.yml", "environment.yaml")
 _SOURCES = (
     LOCK,
+    *(PIXI, PIXI_LOCK, *ENVIRONMENT_FILES),
     PYPROJECT,
+    ".python-version",
     "setup.py",
     "setup.cfg",
     "requirements*.txt",
     "req*/*.txt",
     "constraints*.txt",
 )
-_LARGEST = 32 << 20
+LARGEST = 32 << 20
 
 
 def _is_plain(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink() and path.stat().st_size <= _LARGEST
+    return path.is_file() and not path.is_symlink() and path.stat().st_size <= LARGEST
 
 
 @dataclass
@@ -79,20 +81,26 @@ class Project:
         with locked(self.home.folder("images", "projects") / "lock"):
             stored.save(self._file, {**asdict(self.record), **changes})
 
-    def pyproject(self) -> dict[str, Any]:
-        if not _is_plain(path := self.root / PYPROJECT):
+    def toml(self, name: str) -> dict[str, Any]:
+        """One of its files, which is empty if it is missing."""
+        if not (path := self.root / name).is_file() or path.is_symlink():
             return {}
         try:
-            return tomllib.loads(read_text(path))
+            return toml.read(path, LARGEST)
         except (OSError, ValueError) as error:
             raise ImageError(f"Can't read {path} ({error})", "correct it, and save it as UTF-8") from None
 
+    def pixi(self) -> dict[str, Any]:
+        tools = self.toml(PYPROJECT).get("tool")
+        manifest = self.toml(PIXI) or (isinstance(tools, dict) and tools.get("pixi"))
+        return manifest if isinstance(manifest, dict) else {}
+
     def source(self) -> str | None:
         """The file that says what the project needs."""
-        for name in (LOCK, REQUIREMENTS):
+        for name in (LOCK, PIXI_LOCK, PIXI, *ENVIRONMENT_FILES, REQUIREMENTS):
             if _is_plain(self.root / name):
                 return name
-        return PYPROJECT if {"project", "build-system"} & self.pyproject().keys() else None
+        return PYPROJECT if {"project", "build-system"} & self.toml(PYPROJECT).keys() or self.pixi() else None
 
     def digest(self) -> str:
         digest = hashlib.sha256()

@@ -3,7 +3,7 @@
 import socket
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import ClassVar
@@ -12,9 +12,11 @@ from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.tree import Tree
+from zeish_kernel.indexes.host import HostIndexes
 
 INPUTS = "/dev/.build"
 """Where steps find the files that `give` hands in. /dev is never part of an image."""
+_MOST_LINES = 20_000
 
 Serve = Callable[[socket.socket], AbstractContextManager[None]]
 """Runs the proxy on a listening socket."""
@@ -23,10 +25,13 @@ Serve = Callable[[socket.socket], AbstractContextManager[None]]
 class BuildEnv(ABC):
     proxy: ClassVar[str]
     """Steps have no network but an HTTP proxy, which they find at this HOST:PORT."""
+    indexes: HostIndexes
 
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self.env: dict[str, str] = {}
+        self.image_env: dict[str, str] = {}
+        """The variables that the image keeps. `env` has those of the build besides."""
         self.workdir = "/"
 
     @abstractmethod
@@ -44,6 +49,25 @@ class BuildEnv(ABC):
     @abstractmethod
     def close(self) -> None:
         """End whatever still runs."""
+
+    def extend_image_env(self, variables: Mapping[str, str]) -> None:
+        self.image_env.update(variables)
+        self.env.update(variables)
+
+    def write(self, path: str, lines: Sequence[str]) -> str:
+        """Make a text file in the image, and return its path."""
+        script = 'mkdir -p "${0%/*}" && printf "%s\\n" "$@" > "$0"'
+        self.run("Listing packages", ["/bin/sh", "-c", script, path, *lines], "check that the host has room")
+        return path
+
+    def read(self, path: str) -> list[str]:
+        """The lines of a short text file in the image."""
+        lines: deque[bytes] = deque(maxlen=_MOST_LINES)
+        if self.execute(["cat", path], lines.append) or len(lines) == _MOST_LINES or b"\0" in b"".join(lines):
+            raise ImageError(
+                f"The build's {path} can't be read, or has {_MOST_LINES:,} lines", "list fewer packages"
+            )
+        return b"".join(lines).decode(errors="replace").splitlines()
 
     def attempt(self, argv: list[str], title: str | None = None) -> tuple[int, str]:
         """The exit status and the end of the output. With a title, output shows as progress."""

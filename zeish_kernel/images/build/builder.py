@@ -17,6 +17,7 @@ from zeish_kernel.images.oci.sources import Base
 from zeish_kernel.images.records import Image
 from zeish_kernel.images.scratch import scratch
 from zeish_kernel.images.tree import Node
+from zeish_kernel.indexes import host
 
 _ENV = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -64,8 +65,10 @@ def _build(home: Home, name: str, plan: steps.Plan, folder: Path, progress: Prog
         base = _load(home, plan.recipe.base, folder, progress)
     workdir = f"/{base.workdir.lstrip('/')}" if base.workdir else ""
     _prepare(base, workdir)
-    env = _ENV | base.env
-    with closing(env_setup.open_one(home, base.tree, env, folder, progress)) as build_env:
+    indexes = host.read(plan.recipe.project.channels.indexes() if plan.recipe.project else ())
+    with closing(
+        env_setup.open_one(home, base.tree, _ENV | base.env, indexes, folder, progress)
+    ) as build_env:
         build_env.workdir = workdir or "/"
         if debian:
             debian.configure(build_env)
@@ -75,7 +78,9 @@ def _build(home: Home, name: str, plan: steps.Plan, folder: Path, progress: Prog
     _check_user(base.user, tree.read("etc/passwd"))
     packed = folder / "image.squashfs"
     squashfs.write(tree, packed)
-    return catalog.adopt(home, packed, python=python, env=env, workdir=workdir, user=base.user, name=name)
+    return catalog.adopt(
+        home, packed, python=python, env=build_env.image_env, workdir=workdir, user=base.user, name=name
+    )
 
 
 def _load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:

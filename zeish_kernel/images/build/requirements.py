@@ -42,7 +42,7 @@ class Requirements:
         """Add a requirement. A path in it is relative to `folder`."""
         local = re.sub(r"^(-e|--editable)[\s=]*", "", line)
         if "://" not in local and local.endswith(_ARCHIVES):
-            file = folder / Path(local).expanduser()
+            file = folder / Path(os.path.expanduser(local))
             if not file.is_file():
                 raise ImageError(f"There is no {file}", "correct the requirement")
             self.files[f"local/{file.name}"] = file
@@ -60,9 +60,9 @@ class Requirements:
             raise ImageError(f"{file} includes itself", "remove the loop")
         try:
             text = read_text(file)
-        except (OSError, UnicodeError) as error:
+        except (OSError, ValueError) as error:
             raise ImageError(f"Can't read {file} ({error})", "give a requirements file") from error
-        for line in re.sub(r"\\\r?\n", " ", text).splitlines():
+        for line in text.replace("\\\n", " ").split("\n"):
             line = re.sub(r"(^|\s)#.*", "", line).strip()
             if (nested := _INCLUDE.fullmatch(line)) and "://" not in line:
                 limits = constraints or nested[1] in ("-c", "--constraint")

@@ -71,8 +71,10 @@ def carry_out(home: Home, build_env: BuildEnv, plan: Plan, wanted_python: str | 
         for run in plan.pip_runs:
             pip.install(run)
     if plan.recipe.project:
-        project.install(
-            build_env, _with_pip(home, build_env, wanted_python, folder)[0].path, plan.recipe.project
+        wanted_python = project.install(
+            build_env,
+            lambda path: _with_pip(home, build_env, path or wanted_python, folder)[0],
+            plan.recipe.project,
         )
     if plan.recipe.pins:
         pip_install = [_with_pip(home, build_env, wanted_python, folder)[0].path, "-m", "pip", "install"]
