@@ -13,9 +13,11 @@ def load(root, name=".env", **options):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_people_write_it_takes_nothing_from_the_host(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("SECRET", "hunter2")
-    text = '# größer\r\nexport A = "two words" # why\r\n\r\nB=${SECRET}\r\nSECRET\r\nC="x\\ny"\r\nD='
+    text = (
+        '# größer\r\nexport A = "two words" # why\r\n\r\nB=${A}/${SECRET:-none}\r\nSECRET\r\nC="x\\ny"\r\nD='
+    )
     (tmp_path / ".env").write_bytes(text.encode(encoding))
-    assert load(tmp_path) == ("A=two words", "B=${SECRET}", "C=x\ny", "D=", "B=setting")
+    assert load(tmp_path) == ("A=two words", "B=two words/none", "C=x\ny", "D=", "B=setting")
 
 
 @pytest.mark.parametrize(
@@ -25,8 +27,10 @@ def test_a_file_as_people_write_it_takes_nothing_from_the_host(tmp_path, monkeyp
         (b'A="hunter2', "Line 1 of"),
         ("A=é".encode("cp1252"), "save it as UTF-8"),
         (b"A=" + b"x" * (1 << 16), "at most 64 KiB"),
+        (b"A=hunter2\nB=${HOME}", r"Line 2 of .* uses \$\{HOME\}, which no line above it sets"),
+        (b"A=hunter2\n" + b"A=${A}${A}\n" * 99, "past 64 KiB"),
     ],
-    ids=["name", "quote", "encoding", "size"],
+    ids=["name", "quote", "encoding", "size", "the host's", "doubling"],
 )
 def test_a_mistake_is_named_without_its_value(tmp_path, content, message):
     (tmp_path / ".env").write_bytes(content)

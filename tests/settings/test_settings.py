@@ -59,7 +59,15 @@ def test_a_file_saved_on_windows_reads_the_same(project, encoding):
     ("text", "message"),
     [
         ('memroy = "2G"', "`memroy` is no setting: did you mean `memory`"),
-        ("memory = 2G", "isn't valid TOML .*line 1"),
+        ("memory = 2G", "can't be read as TOML .*line 1"),
+        pytest.param("vcpus = " + "9" * 5000, "over 64 bits", id="a long number"),
+        pytest.param("vcpus = 0x" + "f" * 5000, "over 64 bits", id="a long hex number"),
+        pytest.param(f'memory = "{"9" * 5000}G"', "`memory` can't be", id="a long size"),
+        pytest.param("envs = " + "[" * 9000, "nests more than", id="a deep list"),
+        pytest.param(f"envs = '[\"a\", {'[' * 9000}'", "`envs` can't be", id="a deep list in a text"),
+        pytest.param("a." * 30_000 + "a = 1", "nests more than", id="a deep key"),
+        pytest.param("#" * 70_000, "limit of 64 KiB", id="a large file"),
+        ('"\\u001b[2J\\nrow" = 1', r"`\\x1b\[2J\\nrow` is no setting"),
         ("memory = 2048", "`memory` can't be 2048: give a size with its unit"),
         ('memory = "1M"', "from 256 MiB"),
         ("vcpus = 0", "from 1 to 32"),
@@ -74,6 +82,12 @@ def test_a_mistake_is_named_with_its_file(project, text, message):
     with pytest.raises(SettingsError, match=message) as caught:
         settings.load(project)
     assert str(project / "zeish.toml") in str(caught.value)
+
+
+@pytest.mark.parametrize("separator", ["\u2028", "\u2029", "\x85"])
+def test_a_comment_ends_only_with_its_line(project, separator):
+    (project / "zeish.toml").write_text(f"# a note{separator}vcpus = 7\n")
+    assert settings.load(project).vcpus is None
 
 
 def test_a_project_can_narrow_access_but_not_widen_it(project, user_file):

@@ -15,7 +15,7 @@ class Home:
             import platformdirs
 
             path = platformdirs.user_data_dir("zeish")
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()
 
     def folder(self, *parts: str) -> Path:
         """A folder inside, made if it is missing. Each level that is made is private to this user."""

@@ -1,13 +1,29 @@
 """Text from outside: the files that a user saves, and the strings that a guest sends."""
 
+import re
 from pathlib import Path
 
+from zeish_kernel.base.sizes import format_size
 
-def read_text(path: Path) -> str:
-    """UTF-8, or what a byte-order mark says, since PowerShell's `>` writes UTF-16. Raises `UnicodeError` too."""
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def read_text(path: Path, largest: int = 64 << 20) -> str:
+    """UTF-8, or what a byte-order mark says, since PowerShell's `>` writes UTF-16. Its lines end in LF.
+
+    Raises OSError, or ValueError with a clause.
+    """
     import webencodings
 
-    return str(webencodings.decode(path.read_bytes(), "utf-8", "strict")[0])
+    with path.open("rb") as file:
+        if path.stat().st_size > largest or len(content := file.read(largest + 1)) > largest:
+            raise ValueError(f"it is over the limit of {format_size(largest)}")
+    return str(webencodings.decode(content, "utf-8", "strict")[0]).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """One line that gives a terminal no orders. What would is spelled out."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def host_setting(path: Path) -> str:

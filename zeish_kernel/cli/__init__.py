@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from zeish_kernel.base.version import VERSION
+from zeish_kernel.cli.output import say, tell
 from zeish_kernel.errors import ZeishError
 
 COMMANDS = {
@@ -42,18 +43,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not args.version:
             parser.print_help()
             return 2
-        print(f"zeish-kernel {VERSION}")
+        say(f"zeish-kernel {VERSION}")
         return 0
     try:
         return int(command.run(args))
     except ZeishError as error:
-        print(f"zeish: {error}", file=sys.stderr)
+        tell(f"zeish: {error}")
     except OSError as error:
         subject = f" {error.filename}" if error.filename else ""
-        print(
-            f"zeish: Can't use{subject or ' a file'} ({error.strerror or error}): check it and try again.",
-            file=sys.stderr,
-        )
+        tell(f"zeish: Can't use{subject or ' a file'} ({error.strerror or error}): check it and try again.")
     except KeyboardInterrupt:
         return 130
     return 1

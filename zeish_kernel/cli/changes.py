@@ -8,7 +8,7 @@ from pathlib import Path
 
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
-from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import print_json, say
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.workspace import earlier, reports, review, rules
 from zeish_kernel.workspace.host_tree import HostTree
@@ -25,7 +25,7 @@ class Terminal:
     home: Home = field(default_factory=Home)
 
     def notify(self, text: str) -> None:
-        print(text)
+        say(text)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,15 +54,15 @@ def _list(host: HostTree, args: argparse.Namespace) -> None:
     host.ledger.note("shown", [one.version for one in held])
     if args.json:
         diffs = ({"diff": review.diff(host.project, one)} if args.diff else {} for one in held)
-        terminal.print_json([asdict(one) | diff for one, diff in zip(held, diffs, strict=True)])
+        print_json([asdict(one) | diff for one, diff in zip(held, diffs, strict=True)])
     else:
-        print("\n".join(review.table(held, host.project, diffs=args.diff)) or "No change is held.")
+        say(*review.table(held, host.project, diffs=args.diff) or ["No change is held."])
 
 
 def _from_root(host: HostTree, typed: str) -> str:
     """A path is from this folder, or else as the list shows it."""
     root = host.project.layout.root
-    paths = [Path(os.path.abspath(start / Path(typed).expanduser())) for start in (Path.cwd(), root)]
+    paths = [Path(os.path.abspath(start / Path(os.path.expanduser(typed)))) for start in (Path.cwd(), root)]
     if not (
         inside := ["/".join(path.relative_to(root).parts) for path in paths if path.is_relative_to(root)]
     ):
@@ -87,13 +87,11 @@ def _settle(host: HostTree, args: argparse.Namespace) -> None:
     with host.current():
         review.settle(host, chosen, apply=args.action == "apply")
     for one in chosen:
-        print(
-            f"{'applied' if args.action == 'apply' else 'discarded'}: {one.verb} {rules.printable(one.path)}"
-        )
+        say(f"{'applied' if args.action == 'apply' else 'discarded'}: {one.verb} {rules.printable(one.path)}")
     if chosen and (args.action == "discard" or any(one.verb != "add" for one in chosen)):
         layout = host.project.layout
-        print(
+        say(
             f"What was displaced stays in {layout.from_notebook(layout.out)}/{EARLIER}/ for {earlier.DAYS} days."
         )
     elif not chosen:
-        print("No change is held.")
+        say("No change is held.")

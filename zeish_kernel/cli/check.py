@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import print_json, say
 from zeish_kernel.store.check import Report, check
 from zeish_kernel.store.repair import repair
 from zeish_kernel.store.store import Store
@@ -20,9 +21,9 @@ def run(args: argparse.Namespace) -> int:
     with Store(Home(), lazy=True) as store, terminal.progress() as progress:
         done, report = repair(store, progress) if args.repair else ([], check(store, progress))
     if args.json:
-        terminal.print_json({"ok": report.clean, "repaired": done, **asdict(report)})
+        print_json({"ok": report.clean, "repaired": done, **asdict(report)})
     else:
-        print(*done, *_findings(store, report), *_advice(report, repaired=args.repair), sep="\n")
+        say(*done, *_findings(store, report), *_advice(report, repaired=args.repair))
     return 0 if report.clean else 1
 
 

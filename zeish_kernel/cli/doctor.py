@@ -18,6 +18,7 @@ from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.version import VERSION
 from zeish_kernel.cli import self_test, terminal
+from zeish_kernel.cli.output import print_json, say
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.images import catalog
 from zeish_kernel.machine import choice
@@ -46,22 +47,18 @@ def run(args: argparse.Namespace) -> int:
     passed = usable and all(result.ok for result in results)
     if args.json:
         report = {"ok": passed, "vmm": vmm and vmm.name, "findings": [asdict(f) for f in findings]}
-        terminal.print_json({**report, "tests": list(map(asdict, results))} if args.test else report)
+        print_json({**report, "tests": list(map(asdict, results))} if args.test else report)
         return 0 if passed else 1
     width = max(len(finding.name) for finding in findings)
     for previous, finding in zip([None, *findings], findings, strict=False):
         mark = "ok" if finding.ok else "FAIL" if finding.name in essential else "no"
         # Without KVM, every VMM that needs it has the same to say.
         repeated = previous and (previous.detail, previous.cure) == (finding.detail, finding.cure)
-        print(f"{mark:4}  {finding.name:{width}}  {'the same' if repeated else finding.detail}")
+        say(f"{mark:4}  {finding.name:{width}}  {'the same' if repeated else finding.detail}")
         if finding.cure and not finding.ok and not repeated:
-            print(f"{'':{width + 8}}{finding.cure}")
+            say(f"{'':{width + 8}}{finding.cure}")
     if args.test:
-        print(
-            "",
-            *(self_test.table(results) if usable else ["Nothing was tested: mend what failed first."]),
-            sep="\n",
-        )
+        say("", *(self_test.table(results) if usable else ["Nothing was tested: mend what failed first."]))
     return 0 if passed else 1
 
 

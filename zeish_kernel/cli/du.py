@@ -7,6 +7,7 @@ from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import print_json, say
 from zeish_kernel.machine import home_usage
 from zeish_kernel.magics.views.markup import one_line
 from zeish_kernel.store.store import Store
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     with Store(Home()) as store:
         found = home_usage.measure(store, settings.load(store.folder).store_limit)
     if args.json:
-        terminal.print_json(asdict(found))
+        print_json(asdict(found))
         return 0
     rows = [
         (
@@ -33,12 +34,13 @@ def run(args: argparse.Namespace) -> int:
         for label, sizes in found.notebooks.items()
     ]
     terminal.print_table((*map(str.upper, _COLUMNS), "TOTAL", "NOTEBOOK"), rows, "No notebook has snapshots.")
-    print()
+    say("")
     terminal.print_table(
         ("KIND", "SIZE"), [(kind, format_size(size)) for kind, size in found.kinds.items()], ""
     )
-    print(
-        f"\n{store.home.path} takes {format_size(found.total)}. Automatic snapshots, templates and memory files "
-        f"take {format_size(found.limited)} of their {format_size(found.limit)} (`store_limit`)."
+    say(
+        "",
+        f"{store.home.path} takes {format_size(found.total)}. Automatic snapshots, templates and memory files "
+        f"take {format_size(found.limited)} of their {format_size(found.limit)} (`store_limit`).",
     )
     return 0

@@ -1,13 +1,13 @@
 """`zeish export`: a snapshot as one archive."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from zeish_kernel.archive import transfer
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import lookup, terminal
+from zeish_kernel.cli.output import say, tell
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.store.store import Store
 
@@ -33,9 +33,6 @@ def run(args: argparse.Namespace) -> int:
             raise ZeishError(f"There is no folder {path.parent}", "make it first")
         with terminal.progress() as progress:
             transfer.export(store, node, name, path, image=not args.without_image, progress=progress)
-    print(f"Wrote {path} ({format_size(path.stat().st_size)}).")
-    print(
-        "Warning: it holds the machine's whole memory and disk, with any secret that was ever in them.",
-        file=sys.stderr,
-    )
+    say(f"Wrote {path} ({format_size(path.stat().st_size)}).")
+    tell("Warning: it holds the machine's whole memory and disk, with any secret that was ever in them.")
     return 0

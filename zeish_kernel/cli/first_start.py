@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from zeish_kernel import kernelspec, settings
-from zeish_kernel.base import host_packages
+from zeish_kernel.base import apparmor, host_packages
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, project, terminal
+from zeish_kernel.cli.output import say, tell
 from zeish_kernel.errors import HostError
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.kernel import templates
 from zeish_kernel.machine import choice
-from zeish_kernel.runtime import Runtime
+from zeish_kernel.runtime import Aside, Runtime
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
+from zeish_kernel.vmm.jail import support
 
 SCOPE = "kernelspecs"
 
@@ -31,13 +33,12 @@ def prepare(args: argparse.Namespace, config: dict[str, Any], name: str) -> dict
         _prepare_project(home, args, config, name)
         return {}
     chosen = settings.load(Path.cwd(), arguments=config)
-    _system_packages(unasked=args.system_packages)
+    _prepare_host(unasked=args.system_packages)
     with Store(home) as store, terminal.progress() as progress:
         runtime = Runtime(store, chosen, Path.cwd(), label="zeish install", progress=progress)
         node = lookup.whole_snapshot(store, args.from_snapshot, args.scope) if args.from_snapshot else None
         added = asyncio.run(_start(runtime, name, node))
-    for notice in runtime.notices:
-        print(notice, file=sys.stderr)
+    tell(*(notice for notice in runtime.notices if not isinstance(notice, Aside)))
     return added
 
 
@@ -45,16 +46,15 @@ def _prepare_project(home: Home, args: argparse.Namespace, config: dict[str, Any
     found = project.find(home, args.project)
     chosen = settings.load(found.root, arguments=config, spec=kernelspec.settings_of(name))
     wanted = project.plan(found, chosen.workspace_root)
-    _system_packages(unasked=args.system_packages)
+    _prepare_host(unasked=args.system_packages)
     with Store(home) as store, terminal.progress() as progress:
         project.build(found, wanted, chosen.image, progress)
         chosen.image = found.image
         runtime = Runtime(store, chosen, found.root, label="zeish install", progress=progress, project=found)
         asyncio.run(templates.template(runtime))
-    for notice in runtime.notices:
-        print(notice, file=sys.stderr)
-    print(f"Built {found.root / wanted.source} as the image {found.image}.")
-    print(f"The project's new kernels use it, until `zeish image rm {found.image}`.")
+    tell(*(notice for notice in runtime.notices if not isinstance(notice, Aside)))
+    say(f"Built {found.root / wanted.source} as the image {found.image}.")
+    say(f"The project's new kernels use it, until `zeish image rm {found.image}`.")
 
 
 async def _start(runtime: Runtime, name: str, node: Node | None) -> dict[str, Any]:
@@ -76,13 +76,22 @@ def _lacking() -> list[host_packages.Program]:
     return host_packages.missing() + ([] if mirrors.is_named() else [host_packages.DEBOOTSTRAP])
 
 
-def _system_packages(*, unasked: bool) -> None:
-    lacking = _lacking()
-    if lacking and (command := host_packages.command(lacking)):
-        print(f"Some system packages are missing. This installs them:\n  {command}", file=sys.stderr)
-        if unasked or (sys.stdin.isatty() and input("Run it now? [y/N] ").strip().lower() in ("y", "yes")):
-            subprocess.run(command, shell=True, check=False)
-            lacking = _lacking()
+def _offer(reason: str, command: str, *, unasked: bool) -> None:
+    tell(reason, *f"  {command}".split("\n"))
+    if unasked or (sys.stdin.isatty() and input("Run it now? [y/N] ").strip().lower() in ("y", "yes")):
+        subprocess.run(command, shell=True, check=False)
+
+
+def _prepare_host(*, unasked: bool) -> None:
+    if (lacking := _lacking()) and (command := host_packages.command(lacking)):
+        _offer("Some system packages are missing. This installs them:", command, unasked=unasked)
+        lacking = _lacking()
+    if (lack := support.find().no_tap) and lack.cure == apparmor.CURE:
+        reason = (
+            "AppArmor restricts user namespaces, so machines would have only HTTP and HTTPS. "
+            "This lifts that for one launcher, which only you can run:"
+        )
+        _offer(reason, apparmor.command(), unasked=False)
     if any(program.required for program in lacking):
         programs = ", ".join(program.name for program in lacking)
         raise HostError(f"This host lacks {programs}", host_packages.cure(lacking))

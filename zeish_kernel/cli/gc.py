@@ -9,7 +9,7 @@ from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.sizes import format_size
-from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import print_json, say
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel import handover
 from zeish_kernel.store import gc, limit, memory_files, names
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
             catalog.collect(home, gc.images_in_use(store))
     after = _space(home)
     if args.json:
-        terminal.print_json({"freed": max(0, before - after), "used": after, "dead_machines": swept})
+        print_json({"freed": max(0, before - after), "used": after, "dead_machines": swept})
     else:
-        print(f"Freed {format_size(max(0, before - after))}. Snapshots and images take {format_size(after)}.")
+        say(f"Freed {format_size(max(0, before - after))}. Snapshots and images take {format_size(after)}.")
     return 0

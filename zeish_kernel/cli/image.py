@@ -2,12 +2,12 @@
 
 import argparse
 import dataclasses
-import json
 import time
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import print_json, say
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import catalog
 
@@ -74,8 +74,8 @@ def _build(home: Home, args: argparse.Namespace) -> None:
     )
     with terminal.progress() as progress:
         image = builder.build(home, args.name, recipe, progress)
-    print(f"Built image {image.name} ({image.id[:12]}, {image.root.stat().st_size >> 20} MiB).")
-    print(f"`zeish install --image {image.name}` adds its kernel to Jupyter.")
+    say(f"Built image {image.name} ({image.id[:12]}, {image.root.stat().st_size >> 20} MiB).")
+    say(f"`zeish install --image {image.name}` adds its kernel to Jupyter.")
 
 
 def _list(home: Home, args: argparse.Namespace) -> None:
@@ -90,22 +90,20 @@ def _list(home: Home, args: argparse.Namespace) -> None:
             }
             for image, file in images
         ]
-        print(json.dumps(records, indent=2))
+        print_json(records)
     elif not images:
-        print(
+        say(
             "There are no images yet. The first kernel builds `default`, as does `zeish image build default`."
         )
     else:
         width = max(len("NAME"), *(len(image.name) for image, _ in images))
-        print(f"{'NAME':{width}}  {'ID':12}  {'SIZE':>9}  {'BUILT':16}  PYTHON")
+        say(f"{'NAME':{width}}  {'ID':12}  {'SIZE':>9}  {'BUILT':16}  PYTHON")
         for image, file in images:
             built = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.st_mtime))
-            print(
-                f"{image.name:{width}}  {image.id[:12]}  {file.st_size >> 20:5} MiB  {built}  {image.python}"
-            )
+            say(f"{image.name:{width}}  {image.id[:12]}  {file.st_size >> 20:5} MiB  {built}  {image.python}")
 
 
 def _remove(home: Home, args: argparse.Namespace) -> None:
     for name in args.names:
         catalog.remove(home, name)
-        print(f"Removed image {name}. `zeish gc` frees its space once no snapshot needs it.")
+        say(f"Removed image {name}. `zeish gc` frees its space once no snapshot needs it.")

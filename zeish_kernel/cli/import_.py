@@ -6,6 +6,7 @@ from pathlib import Path
 from zeish_kernel.archive import transfer
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import say
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.store import scopes
 from zeish_kernel.store.store import Store
@@ -27,9 +28,9 @@ def run(args: argparse.Namespace) -> int:
         elif scope.endswith(".ipynb"):
             raise ZeishError(f"There is no notebook {scope}", "save it first")
         name, node = transfer.import_(store, args.file, scope, args.name, progress)
-    print(f"Imported {name} ({node.id}).")
+    say(f"Imported {name} ({node.id}).")
     if args.scope:
-        print(f"In {args.scope}, `%restore {name}` goes on from it.")
+        say(f"In {args.scope}, `%restore {name}` goes on from it.")
     else:
-        print(f"Use `zeish install --from-snapshot {node.id[:8]}`, or `zeish snapshots mv {scope} NOTEBOOK`.")
+        say(f"Use `zeish install --from-snapshot {node.id[:8]}`, or `zeish snapshots mv {scope} NOTEBOOK`.")
     return 0

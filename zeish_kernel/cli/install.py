@@ -8,6 +8,7 @@ from pathlib import Path
 
 from zeish_kernel import kernelspec, settings
 from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import say
 from zeish_kernel.errors import HostError, SettingsError
 
 
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         config.pop("image", None)  # the kernelspec serves other projects too
     display_name = args.display_name or _display_name(language, variant)
     folder = kernelspec.install(name, kernelspec.spec(display_name, config), prefix=args.prefix)
-    print(f"Installed the kernel {display_name!r} in {folder}")
+    say(f"Installed the kernel {display_name!r} in {folder}")
     return 0
 
 

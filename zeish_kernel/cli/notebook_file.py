@@ -8,9 +8,11 @@ from typing import Any
 
 import nbformat
 
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.text import read_text
 from zeish_kernel.errors import ZeishError
 
+_LARGEST = 256 << 20
 _KINDS = ("code", "markdown", "raw")
 # nbformat's readers and converters index whatever they are given.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, AssertionError)
@@ -22,8 +24,13 @@ def is_notebook(file: Path) -> bool:
 
 def read(file: Path) -> Any:
     try:
+        if (size := file.stat().st_size) > _LARGEST:
+            raise ZeishError(
+                f"{file.name} takes {format_size(size)}, and the limit is {format_size(_LARGEST)}",
+                "clear its outputs, or move its data into files",
+            )
         if is_notebook(file):
-            return _notebook(read_text(file))
+            return _notebook(read_text(file, _LARGEST))
         with tokenize.open(file) as script:
             return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(script.read())])
     except (ValueError, SyntaxError, RecursionError, nbformat.ValidationError) as error:

@@ -12,7 +12,6 @@ from pathlib import Path
 from zeish_kernel.base.text import read_text
 from zeish_kernel.settings.traits import MAX_PRELOADED
 
-_LARGEST = 64 << 20
 _NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _IMPORT = re.compile(
     rf"from +({_NAME}) +import\b|import +({_NAME}(?: +as +\w+)?(?: *, *{_NAME}(?: +as +\w+)?)*)", re.ASCII
@@ -43,7 +42,7 @@ def find(files: Mapping[str, Path]) -> list[str]:
 def _code_lines(notebook: Path) -> Iterator[str]:
     """A notebook that can't be read has none: its user will find that out in Jupyter."""
     try:
-        cells = json.loads(read_text(notebook))["cells"] if notebook.stat().st_size <= _LARGEST else []
+        cells = json.loads(read_text(notebook))["cells"]
         sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return

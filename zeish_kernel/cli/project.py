@@ -24,7 +24,7 @@ _FEW_TEXTS = 20
 
 def find(home: Home, named: str) -> Project:
     """With no folder named, the project is the one that a kernel started here would have."""
-    start = Path(named or ".").expanduser().resolve()
+    start = Path(os.path.expanduser(named or ".")).resolve()
     if not start.is_dir():
         raise ImageError(f"{start} is no folder", "give --project the project's folder")
     project = Project(home, start)
@@ -38,7 +38,7 @@ def find(home: Home, named: str) -> Project:
 def plan(project: Project, workspace_root: str) -> steps.ProjectPlan:
     # A relative setting starts at a notebook's folder, which isn't known here.
     root = roots.workspace_root(
-        project.root, workspace_root if Path(workspace_root).expanduser().is_absolute() else ""
+        project.root, workspace_root if Path(os.path.expanduser(workspace_root)).is_absolute() else ""
     )
     inside = project.root.relative_to(root) if project.root.is_relative_to(root) else Path()
     return steps.plan(project, _code(project.root), str(roots.guest_root(root) / inside))

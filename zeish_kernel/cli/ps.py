@@ -7,6 +7,7 @@ from zeish_kernel.base import sizes
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import print_json
 from zeish_kernel.machine import folders
 from zeish_kernel.magics.views.markup import age, one_line
 
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     machines = sorted(folders.running(Home()), key=lambda entry: entry[1].started)
     if args.json:
         shown = ("label", "role", "pid", "vmm", "vmm_pid", "image", "memory", "started")
-        terminal.print_json(
+        print_json(
             [
                 {
                     "id": name,

@@ -14,6 +14,7 @@ from zeish_kernel.base.fields import field_of
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.cli import notebook_file, terminal
+from zeish_kernel.cli.output import say
 from zeish_kernel.kernel import environment
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
@@ -61,7 +62,7 @@ async def _execute(runtime: Runtime, notebook: Any, *, allow_errors: bool, echo:
         for number, cell in enumerate(cells, 1):
             if echo:
                 first, *rest = cell.source.strip().splitlines()
-                _write(f"\n── {number}/{len(cells)}  {first[:90]}{' …' if rest else ''}\n", "stdout")
+                say("", f"── {number}/{len(cells)}  {first[:90]}{' …' if rest else ''}")
             execution = await session.default.run(cell.source, _Printer(cell))
             cell.execution_count = execution.count
             if execution.exited:

@@ -136,7 +136,7 @@ def _jail(kernel: TimedKernel, home: Home) -> None:
         record for _, record in folders.running(home) if record.pid == kernel.pid and record.role == "kernel"
     )
     process = Path(f"/proc/{max(ours, key=lambda record: record.started).vmm_pid}")
-    for kind in ("user", "mnt", "net", "pid"):
+    for kind in () if support.find().no_namespaces else ("user", "mnt", "net", "pid"):
         shared = os.readlink(process / "ns" / kind) == os.readlink(f"/proc/self/ns/{kind}")
         _require(not shared, f"The VMM runs in this user's own {kind} namespace")
     _require("Seccomp:\t2" in (process / "status").read_text(), "The VMM has no system call filter")

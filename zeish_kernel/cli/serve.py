@@ -6,11 +6,11 @@ import logging
 import os
 import re
 import ssl
-import sys
 
 from zeish_kernel.api.shared_settings import DEFAULT_SERVER
 from zeish_kernel.base.sizes import parse_size
 from zeish_kernel.cli import terminal
+from zeish_kernel.cli.output import say, tell
 from zeish_kernel.errors import HostError, SettingsError
 
 _SHORTEST_KEY = 16
@@ -109,17 +109,14 @@ async def _serve(args: argparse.Namespace, key: str) -> None:
         ) from None
     address, port = listeners[0].getsockname()[:2]
     if not tls and not address.startswith(("127.", "::1")):
-        print("zeish: The key will cross the network in clear: give --tls-cert.", file=sys.stderr)
+        tell("zeish: The key will cross the network in clear: give --tls-cert.")
     service = Service(ServerHost(Home(), base, limits, key, args.name), limits, key)
     shown = f"[{address}]" if ":" in address else address
     url = f"{'https' if tls else 'http'}://{shown}:{port}"
     service.host.pauses_on_stop = args.pause_on_stop
-    print(f"Serving on {url}", flush=True)
+    say(f"Serving on {url}")
     # The key itself stays out of whatever keeps this output.
-    print(
-        f'For E2B\'s clients: export E2B_API_URL={url} E2B_SANDBOX_URL={url} E2B_API_KEY="$ZEISH_API_KEY"',
-        file=sys.stderr,
-    )
+    tell(f'For E2B\'s clients: export E2B_API_URL={url} E2B_SANDBOX_URL={url} E2B_API_KEY="$ZEISH_API_KEY"')
     await app.serve(service, listeners, tls)
 
 

@@ -2,13 +2,13 @@
 
 import argparse
 import asyncio
-import sys
 from pathlib import Path
 from typing import Any
 
 from zeish_kernel import settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.cli import lookup, terminal
+from zeish_kernel.cli.output import print_json, say, tell
 from zeish_kernel.errors import SnapshotDamaged, SnapshotNotFound, ZeishError
 from zeish_kernel.magics.views import tree
 from zeish_kernel.runtime import Runtime
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
             case ["rm", name]:
                 scope, _ = lookup.snapshot(store, name, args.scope)
                 count = names.remove(store, scope, name)
-                print(f"Removed {count} snapshot{'s' * (count > 1)}. `zeish gc` frees the space now.")
+                say(f"Removed {count} snapshot{'s' * (count > 1)}. `zeish gc` frees the space now.")
             case ["files", name, folder]:
                 _files(store, name, args.scope, Path(folder))
             case [] | [_] if args.words not in (["mv"], ["rm"], ["files"]):
@@ -54,7 +54,7 @@ def _move(store: Store, source: str, destination: str) -> None:
     if not names.entries(store, origin):
         raise SnapshotNotFound(f"{source} has no snapshots", "`zeish snapshots` lists those that do")
     count = scopes.move(store, origin, scopes.find(store, destination))
-    print(f"Moved {count} snapshot{'s' * (count > 1)} to {destination}.")
+    say(f"Moved {count} snapshot{'s' * (count > 1)} to {destination}.")
 
 
 def _files(store: Store, name: str, scope: str | None, folder: Path) -> None:
@@ -64,12 +64,12 @@ def _files(store: Store, name: str, scope: str | None, folder: Path) -> None:
     try:
         store.verify(node, memory=False)
     except SnapshotDamaged as error:
-        print(f"zeish: {error.cause}, so some of the files may be wrong.", file=sys.stderr)
+        tell(f"zeish: {error.cause}, so some of the files may be wrong.")
     chosen = settings.load(Path.cwd(), arguments={"network": "none"})
     with terminal.progress() as progress:
         runtime = Runtime(store, chosen, Path.cwd(), label="zeish snapshots files", progress=progress)
         count = asyncio.run(rescue.extract(runtime, node, folder))
-    print(f"Wrote {count} files to {folder}.")
+    say(f"Wrote {count} files to {folder}.")
 
 
 def _described(scope: scopes.Scope, entry: names.Entry) -> dict[str, Any]:
@@ -96,9 +96,11 @@ def _list(store: Store, only: str | None, *, as_json: bool) -> None:
         scope: names.entries(store, scope.id) for scope in scopes.listing(store) if wanted in (None, scope.id)
     }
     if as_json:
-        terminal.print_json(
-            [_described(scope, entry) for scope, entries in listed.items() for entry in entries]
-        )
+        print_json([_described(scope, entry) for scope, entries in listed.items() for entry in entries])
     else:
-        trees = (f"{scope.label}\n{tree.text(entries)}" for scope, entries in listed.items())
-        print("\n\n".join(trees) or tree.text([]))
+        lines = [
+            line
+            for scope, entries in listed.items()
+            for line in ("", scope.label, *tree.text(entries).split("\n"))
+        ]
+        say(*lines[1:] or [tree.text([])])

@@ -1,7 +1,6 @@
 """What the subcommands share: the flags for settings, listings, and a progress display."""
 
 import argparse
-import json
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from zeish_kernel.base.progress import Progress, paced
+from zeish_kernel.base.text import printable
+from zeish_kernel.cli.output import say, tell
 from zeish_kernel.magics.views.markup import text_table
 from zeish_kernel.settings import Settings
 
@@ -27,12 +28,8 @@ def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
-
-
 def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
-    print(text_table([heads, *rows]) if rows else empty)
+    say(*text_table([heads, *rows]).split("\n") if rows else [empty])
 
 
 @contextmanager
@@ -40,9 +37,7 @@ def progress() -> Iterator[Progress]:
     """A spinner on a terminal, and plain lines in a log."""
     began = time.monotonic()
     if not sys.stderr.isatty():
-        yield paced(
-            lambda step: print(f"[{time.monotonic() - began:4.0f} s] {step}", file=sys.stderr, flush=True)
-        )
+        yield paced(lambda step: tell(f"[{time.monotonic() - began:4.0f} s] {step}"))
         return
     from rich.console import Console
     from rich.progress import Progress as Display
@@ -51,7 +46,7 @@ def progress() -> Iterator[Progress]:
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Display(*columns, console=Console(stderr=True), transient=True) as display:
         task = display.add_task("Starting")
-        yield lambda step: display.update(task, description=step)
+        yield lambda step: display.update(task, description=printable(step))
 
 
 def add_scope(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from zeish_kernel.base.text import read_text
+from zeish_kernel.base.text import printable, read_text
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.settings import roots
 from zeish_kernel.settings.traits import VARIABLE, Settings
@@ -16,7 +16,7 @@ _LARGEST = 64 << 10
 
 
 def read(folder: Path, settings: Settings, warn: Callable[[str], None]) -> list[str]:
-    """Its entries, as NAME=value. `${NAME}` stays as it is and a bare NAME sets nothing: none reads the host's."""
+    """Its entries, as NAME=value. None takes a value from the host, so a bare NAME sets nothing."""
     from dotenv.parser import parse_stream
 
     root = roots.workspace_root(folder, settings.workspace_root)
@@ -41,14 +41,30 @@ def read(folder: Path, settings: Settings, warn: Callable[[str], None]) -> list[
         text = read_text(path)
     except (OSError, UnicodeError) as error:
         raise SettingsError(f"Can't read {path} ({error})", "save it as UTF-8") from None
-    entries = []
-    for line in parse_stream(io.StringIO(text, newline=None)):
-        entry = f"{line.key}={line.value}"
-        if line.error or (line.key and not VARIABLE.fullmatch(entry)):
-            blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
-            raise SettingsError(
-                f"Line {line.original.line + blank} of {path} can't be read", "write NAME=value"
-            )
+    values: dict[str, str] = {}
+    for line in parse_stream(io.StringIO(text)):
+        blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
+        where = f"Line {line.original.line + blank} of {path}"
+        if line.error or (line.key and not VARIABLE.fullmatch(f"{line.key}={line.value}")):
+            raise SettingsError(f"{where} can't be read", "write NAME=value")
         if line.key and line.value is not None:
-            entries.append(entry)
-    return entries
+            values[line.key] = _expanded(line.value, values, where)
+    return [f"{name}={value}" for name, value in values.items()]
+
+
+def _expanded(value: str, earlier: dict[str, str], where: str) -> str:
+    """With `${NAME}` and `${NAME:-default}` filled in, as python-dotenv does it."""
+    from dotenv.variables import Variable, parse_variables
+
+    text, room = "", _LARGEST - sum(map(len, earlier.values()))
+    for part in parse_variables(value):
+        if isinstance(part, Variable) and part.name not in earlier and part.default is None:
+            raise SettingsError(
+                f"{where} uses ${{{printable(part.name)}}}, which no line above it sets",
+                "set it there, as the host's variables aren't read, or give the whole value in `envs`",
+            )
+        if len(text := text + part.resolve(earlier)) > room:
+            raise SettingsError(
+                f"{where} takes the values past {_LARGEST >> 10} KiB", "put the data in a file"
+            )
+    return text

@@ -42,7 +42,7 @@ def workspace_root(start: Path, chosen: str) -> Path:
         root = project_root(start) or start
         hidden = any(part[0] == "." for part in start.relative_to(root).parts)
         return start if hidden or is_broad(root) else root
-    root = (start / Path(chosen).expanduser()).resolve()
+    root = (start / Path(os.path.expanduser(chosen))).resolve()
     if not root.is_dir():
         raise SettingsError(f"`workspace_root` is {root}, which is no folder", "name one that exists")
     if is_broad(root):

@@ -7,14 +7,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from zeish_kernel.base import drivers
-from zeish_kernel.base.text import read_text
+from zeish_kernel.base import drivers, toml
+from zeish_kernel.base.text import printable, read_text
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.settings import env_file
 from zeish_kernel.settings.roots import project_root
 from zeish_kernel.settings.traits import Settings
 
 FILE = "zeish.toml"
+_LARGEST = 64 << 10
 _SIZING = {"memory", "vcpus", "disk", "image", "language", "preload", "autosnapshot"}
 _WORKSPACES = ("none", "copy", "add", "sync", "direct")
 """From the strictest."""
@@ -72,31 +73,29 @@ def set_for_project(root: Path, name: str, value: str) -> None:
     path = user_file().resolve()
     if path.exists():
         _read(path)  # which says what is wrong with it
-    document = tomlkit.parse("\n".join([*read_text(path).splitlines(), ""]) if path.exists() else "")
+    document = tomlkit.parse(read_text(path).removesuffix("\n") + "\n" if path.exists() else "")
     top = (
         document["zeish"]
         if "projects" in document.get("zeish", ()) and "projects" not in document
         else document
     )
     projects = top.setdefault("projects", tomlkit.table(is_super_table=True))
-    key = next((key for key in projects if Path(key).expanduser().resolve() == root), str(root))
+    key = next((key for key in projects if Path(os.path.expanduser(key)).resolve() == root), str(root))
     projects.setdefault(key, {})[name] = value
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(tomlkit.dumps(document), encoding="utf-8")
 
 
 def _read(path: Path) -> dict[str, Any]:
-    import tomllib
-
     try:
-        values = tomllib.loads("\n".join(read_text(path).splitlines()))
+        values = toml.read(path, _LARGEST)
     except OSError as error:
         raise SettingsError(f"Can't read {path} ({error.strerror})", "mend its permissions") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{path} isn't UTF-8", "save it in that encoding") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise SettingsError(
-            f"{path} isn't valid TOML ({error})", 'write one setting a line, as in memory = "4G"'
+            f"{path} can't be read as TOML ({error})", 'write one setting a line, as in memory = "4G"'
         ) from None
     table = values.pop("zeish") if isinstance(values.get("zeish"), dict) else {}
     return {**values, **table}
@@ -107,9 +106,9 @@ def _apply(settings: Settings, values: Mapping[str, Any], source: str) -> None:
         if not settings.has_trait(name):
             import difflib
 
-            close = difflib.get_close_matches(name.lower(), settings.trait_names(), 1)
+            close = difflib.get_close_matches(name[:100].lower(), settings.trait_names(), 1)
             cure = f"did you mean `{close[0]}`?" if close else f"use {', '.join(settings.trait_names())}"
-            raise SettingsError(f"In {source}, `{name}` is no setting", cure)
+            raise SettingsError(f"In {source}, `{printable(name[:100])}` is no setting", cure)
         try:
             setattr(settings, name, value)
         except SettingsError as error:
@@ -122,13 +121,14 @@ def _apply_user(settings: Settings, folder: Path) -> None:
     projects = values.pop("projects", {})
     _apply(settings, values, source)
     if not isinstance(projects, dict) or not all(
-        isinstance(table, dict) and Path(path).expanduser().is_absolute() for path, table in projects.items()
+        isinstance(table, dict) and "\0" not in path and Path(os.path.expanduser(path)).is_absolute()
+        for path, table in projects.items()
     ):
         raise SettingsError(
             f"In {source}, `projects` can't be read",
             'head each project\'s settings with its whole path in quotes, as in [projects."~/work/study"]',
         )
-    by_folder = {Path(path).expanduser().resolve(): table for path, table in projects.items()}
+    by_folder = {Path(os.path.expanduser(path)).resolve(): table for path, table in projects.items()}
     for project in sorted(filter(folder.is_relative_to, by_folder)):
         _apply(settings, by_folder[project], source)
 

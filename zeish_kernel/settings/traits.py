@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -42,7 +43,7 @@ class Setting(TraitType[T, Any]):
         try:
             return self.read(value)
         except ValueError as error:
-            raise SettingsError(f"`{self.name}` can't be {value!r}", str(error)) from None
+            raise SettingsError(f"`{self.name}` can't be {value!r:.200}", str(error)) from None
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
@@ -58,6 +59,8 @@ def _one_of(*choices: str) -> Callable[[Any], str]:
 def _text(value: Any) -> str:
     if not isinstance(value, str) and not hasattr(value, "__fspath__"):
         raise ValueError("give text, in quotes")
+    if "\0" in str(value):
+        raise ValueError("leave out the NUL character")
     return str(value).strip()
 
 
@@ -81,7 +84,7 @@ def _flag(value: Any) -> bool:
 
 def _count(most: int, least: int = 1) -> Callable[[Any], int]:
     def read(value: Any) -> int:
-        if not str(value).strip().isdecimal() or not least <= int(value) <= most:
+        if not re.fullmatch(r"\d{1,20}", str(value).strip()) or not least <= int(value) <= most:
             raise ValueError(f"give a whole number from {least} to {most}")
         return int(value)
 
@@ -108,7 +111,8 @@ def _list(value: Any) -> tuple[str, ...]:
     if isinstance(value, str) and re.match(r'\s*\[\s*["\]]', value):
         import json
 
-        value = json.loads(value)
+        with contextlib.suppress(RecursionError):
+            value = json.loads(value)
     elif isinstance(value, str):
         value = [word for word in value.split(",") if word.strip()]
     if not isinstance(value, list | tuple) or not all(isinstance(word, str) for word in value):
