@@ -12,6 +12,8 @@ from typing import Any
 from zeish_guest import wire
 
 RUN = "/run/zeish"
+WRITTEN = f"{RUN}/disk/upper"
+"""The machine's own disk: all that differs from its image."""
 CODE = f"{RUN}/lib"
 MAGICS = f"{RUN}/magics.sock"
 """Where sandboxd takes the magics' requests to the host."""

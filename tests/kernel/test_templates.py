@@ -13,11 +13,10 @@ from zeish_kernel.store.store import Store
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")]
 
-# It stands for a preloaded module that has a generator, and that uses the network as it is imported.
+# It stands for a preloaded module that uses the network as it is imported.
 IMPORT = """
 import socket, sys, types
 torch = sys.modules['torch'] = types.ModuleType('torch')
-torch.seeds, torch.seed = [], lambda: torch.seeds.append('new')
 torch.connects = lambda: socket.socket().connect_ex(('127.0.0.1', {})) == 0
 torch.connected = torch.connects()
 """

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from zeish_kernel.runtime import Runtime
 
-_INLINE = "matplotlib_inline.backend_inline"
 _SKLEARN, _ROOMY = "sklearn.ensemble", 1 << 30
-_USUAL = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", _INLINE, _SKLEARN)
+_USUAL = ("numpy", "numpy.random", "pandas", "matplotlib.pyplot", _SKLEARN)
 """These are known to import well in the fork server, which has no shell, so a restarted kernel has them too."""
 
 # Each takes a path through ipykernel that imports or compiles something at its first use.
@@ -26,7 +25,7 @@ def modules(runtime: Runtime) -> tuple[str, ...]:
     """All that the `preload` setting stands for."""
     settings, project = runtime.settings, runtime.project
     if isinstance(settings.preload, tuple):
-        return (*settings.preload, *[_INLINE] * ("matplotlib.pyplot" in settings.preload))
+        return settings.preload
     if not settings.preload:
         return ()
     usual = tuple(module for module in _USUAL if module != _SKLEARN or (settings.memory or _ROOMY) >= _ROOMY)
@@ -45,9 +44,12 @@ def warm_up_cells(wanted: tuple[str, ...]) -> list[tuple[str, str]]:
     """What each is for, and its code. None leaves a variable, and one that fails does no harm."""
     cells = [("a first cell", code) for code in _PATHS]
     # The usual ones are imported by now, unless they fail, which only a cell can tell.
-    cells += [
-        (f"`import {module}`", f"exec('import {module}', {{}})") for module in wanted if module != _INLINE
-    ]
+    cells += [(f"`import {module}`", _recorded(f"import {module}", module in _USUAL)) for module in wanted]
     if "matplotlib.pyplot" in wanted:
-        cells.append(("a first plot", f"exec({_PLOT!r}, {{}})"))
+        cells.append(("a first plot", _recorded(_PLOT, True)))
     return cells
+
+
+def _recorded(code: str, is_usual: bool) -> str:
+    recorder = "__import__('importlib').import_module('zeish_guest.preloading.recorder')"
+    return f"{recorder}.run({code!r}, is_usual={is_usual})"

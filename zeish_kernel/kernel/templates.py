@@ -138,7 +138,7 @@ async def _build(runtime: Runtime, platform: Platform, modules: tuple[str, ...],
         if modules:  # the first completion loads jedi, which takes an emulated guest many seconds
             request = Message.new("complete_request", {"code": "pri", "cursor_pos": 3})
             await _warm(kernel, "a first completion", request)
-        await machine.call("kernel.ask", {"op": "freeze", "preloaded": modules}, seconds=120)
+        await machine.call("kernel.ask", {"op": "freeze"}, seconds=120)
         node = await machine.snapshot(lambda: Moment("template"), [ref])
         await asyncio.to_thread(memory_files.prepare, store, node)
         await asyncio.to_thread(store.sync)

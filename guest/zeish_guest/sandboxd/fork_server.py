@@ -19,7 +19,7 @@ from zeish_guest import local
 from zeish_guest.sandboxd import processes
 
 _READ_AT_START = re.compile(
-    r"(PYTHON|LD_|OMP_|OPENBLAS_|MKL_|NPY_|NUMPY_|NUMEXPR_|MPL|MATPLOTLIB|PANDAS_|ARROW_|LC_|XDG_|MALLOC_).*"
+    r"(PYTHON(?!UNBUFFERED)|LD_|OMP_|OPENBLAS_|MKL_|NPY_|NUMPY_|NUMEXPR_|MPL|MATPLOTLIB|PANDAS_|ARROW_|LC_|XDG_|MALLOC_).*"
     r"|LANG|HOME|TMPDIR|GLIBC_TUNABLES"
 )
 _ANSWER_SECONDS = 30
@@ -32,7 +32,7 @@ class Recipe:
     python: list[str]
     preload: list[str]
     env: dict[str, str]
-    """The variables that Python or the modules read as they start. The rest are set after the fork."""
+    """The variables that Python or the usual modules read as they start. The rest are set after the fork."""
 
     @classmethod
     def of(cls, python: list[str], preload: list[str], env: dict[str, str]) -> Recipe:

@@ -47,8 +47,8 @@ class Kernel:
         self, cgroup: Cgroup, cwd: str, preload: list[str], wanted: Callable[[], bool], *, template: bool
     ) -> bool:
         """Returns whether it answers. If not, it has been closed, and `ending` says why."""
-        env = {**processes.environment(), **self._spec.env}
-        recipe = fork_server.Recipe.of(self._spec.python, preload, env)
+        env = self._environment()
+        recipe = self._recipe = fork_server.Recipe.of(self._spec.python, preload, env)
         if template and recipe.python:
             fork_server.prepare(recipe, wait=True)
         output, log = os.pipe()
@@ -69,6 +69,15 @@ class Kernel:
         if recipe.python:
             fork_server.prepare(recipe, wait=False)
         return True
+
+    def _environment(self) -> dict[str, str]:
+        return {**processes.environment(), **self._spec.env}
+
+    def started_otherwise(self) -> bool:
+        """Whether a variable has changed that Python reads as it starts."""
+        return self._recipe != fork_server.Recipe.of(
+            self._spec.python, self._recipe.preload, self._environment()
+        )
 
     def _launch(
         self, recipe: fork_server.Recipe, cgroup: Cgroup, cwd: str, env: dict[str, str], log: int

@@ -15,7 +15,8 @@ import types
 from typing import Any
 
 from zeish_guest import linux, local
-from zeish_guest.shell import launch, preloaded, randomness
+from zeish_guest.preloading import recorder, waiting
+from zeish_guest.shell import launch, randomness
 
 # ipykernel imports these only as it starts, or at the first cell.
 _LATE = (
@@ -24,9 +25,6 @@ _LATE = (
     "IPython.core.completerlib",
     "faulthandler",
 )
-# These set up the running shell when they are imported, so each kernel imports them itself.
-_NEED_A_SHELL = ("matplotlib_inline.backend_inline",)
-_MATPLOTLIB = ("~/.config/matplotlib", "~/.config/matplotlib/matplotlibrc", "~/.cache/matplotlib")
 
 
 def _mark(path: str) -> object:
@@ -44,14 +42,14 @@ def _names(folder: str) -> set[str]:
     return set(os.listdir(folder)) - {"__pycache__"}
 
 
-def _import_all(modules: list[str]) -> None:
+def _preload(modules: list[str]) -> None:
     """They see what they would in a kernel: pandas picks its display options by that, and pyplot its backend."""
     if not os.environ.get("MPLBACKEND"):
         os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
     vars(builtins)["get_ipython"] = lambda: types.SimpleNamespace(kernel=None)
     for module in modules:
         with contextlib.suppress(Exception):  # the user's own import will say what is wrong
-            importlib.import_module(module)
+            recorder.run(f"import {module}", is_usual=True)
     del vars(builtins)["get_ipython"]
 
 
@@ -71,13 +69,16 @@ def main() -> None:
     linux.set_name("fork-server")
     sandboxd = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    preload = sys.argv[1:]
     launch.prepare()
     # An install changes a folder of the path, even one that these modules only looked for and didn't find.
     marks = {path: _mark(path) for path in (*sys.path, site.getusersitepackages()) if path != local.CODE}
-    _import_all([*_LATE, *(module for module in preload if module not in _NEED_A_SHELL)])
-    marks |= {path: _mark(path) for path in (*_loaded_files(), *map(os.path.expanduser, _MATPLOTLIB))}
-    preloaded.freeze()
+    for module in _LATE:
+        with contextlib.suppress(Exception):
+            importlib.import_module(module)
+    marks |= {path: _mark(path) for path in _loaded_files()}
+    _preload(sys.argv[1:])
+    randomness.before_freeze()
+    waiting.freeze()
     local.send(sandboxd, {})
     request = _serve(sandboxd, marks)
     sandboxd.close()
@@ -87,16 +88,14 @@ def main() -> None:
     time.tzset()
     randomness.reseed()
     randomness.reseed_openssl()
-    launch.run(request["arguments"], preload)
+    launch.run(request["arguments"])
 
 
 def _serve(sandboxd: socket.socket, marks: dict[str, object]) -> dict[str, Any]:
     """Returns only in a new kernel, with the request for it."""
     while logs := socket.recv_fds(sandboxd, 1, 1)[1]:
         request, _ = local.receive(sandboxd)
-        if os.path.exists(f"{request['cwd']}/matplotlibrc") or any(
-            _mark(path) != marks[path] for path in marks
-        ):
+        if any(_mark(path) != marks[path] for path in marks):
             break
         if parent := os.fork():
             os.close(logs[0])

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import os
 import sys
 
 from ipykernel.kernelapp import IPKernelApp
 
 from zeish_guest import local
+from zeish_guest.preloading import waiting
 from zeish_guest.shell import (
     agent,
     cell_events,
     host,
     interrupts,
     magics,
-    preloaded,
     randomness,
     replies,
     results,
@@ -28,9 +26,10 @@ def prepare() -> None:
     """What must be done before any of the user's modules is imported."""
     sys.path.append(sys.path.pop(0))
     randomness.watch_seeding()
+    waiting.install()
 
 
-def run(arguments: list[str], preload: list[str]) -> None:
+def run(arguments: list[str]) -> None:
     """`arguments` are the kernel's folder, and then ipykernel's own."""
     folder, *options = arguments
     sys.argv = ["ipykernel_launcher.py", *options]
@@ -52,15 +51,10 @@ def run(arguments: list[str], preload: list[str]) -> None:
     host.install(app.shell, os.path.basename(folder).partition(".")[0])
     cell_events.install(app.shell)
     results.install(app.shell)
-    for module in preload:
-        with contextlib.suppress(Exception):  # the user's own import will say what is wrong
-            importlib.import_module(module)
-    preloaded.note(preload)
-    preloaded.install(app.shell)
     agent.start(app.shell, f"{folder}/{local.AGENT}")
     app.start()
 
 
 def main() -> None:
     prepare()
-    run(sys.argv[1:], [])
+    run(sys.argv[1:])

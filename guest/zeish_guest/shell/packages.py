@@ -9,15 +9,12 @@ from typing import Any
 
 from zeish_guest import local
 
-_WRITTEN = f"{local.RUN}/disk/upper"
-"""The machine's own disk: all that differs from its image."""
-
 
 def listing() -> dict[str, Any]:
     """`added` has the versions of the new ones from an index, and `from_elsewhere` the names of the other new ones."""
     added, present, from_elsewhere = [], [], []
     for folder in (site.getusersitepackages(), *site.getsitepackages()):
-        written = _WRITTEN + os.path.realpath(folder)
+        written = local.WRITTEN + os.path.realpath(folder)
         new = {package.metadata["Name"] for package in metadata.distributions(path=[written])}
         for package in metadata.distributions(path=[folder]):
             if not (name := package.metadata["Name"]) or name in present:
