@@ -20,7 +20,7 @@ def test_copies_draw_different_numbers_unless_the_user_seeded(launch):
     assert [len(set(column)) for column in zip(*draws, strict=True)] == [4] * 4
 
     one.run("random.seed(1); numpy.random.seed(1)")
-    one.run(f"%%fork 2\n{DRAW}")
+    one.run(f"%%fork item in 'ab'\n{DRAW}")
     draws = [*one.value("[run.value for run in forks]"), one.value(DRAW)]
     assert [len(set(column)) for column in zip(*draws, strict=True)] == [1, 1, 3, 3]
 

@@ -82,7 +82,10 @@ class Clone:
     async def run(self, node: Node, interrupted: asyncio.Event, starting: asyncio.Semaphore) -> Outcome:
         """Whatever goes wrong in the clone is in the outcome. No machine is left, even on a cancel."""
         task, execution = self._task, self.outcome.execution
-        extra = {"clone": {"index": task.index, "target": task.target}}
+        extra = {
+            "clone": {"index": task.index, "target": task.target},
+            "stream": None if task.target else task.index,
+        }
         item = [] if task.item is None else [task.item]
         try:
             with contextlib.ExitStack() as turn:

@@ -11,7 +11,8 @@ import time
 from typing import Any
 
 from zeish_guest import local, wire
-from zeish_guest.shell import cell_envs, preloaded, randomness, recovery, sweep, values, widgets
+from zeish_guest.preloading import effects, waiting
+from zeish_guest.shell import cell_envs, randomness, recovery, sweep, values, widgets
 
 
 def _load_item(pickled: bytes) -> Any:
@@ -25,8 +26,6 @@ def _load_item(pickled: bytes) -> Any:
 class Agent:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._is_template = False
-        """From the end of a template's warm-up to a copy's first wake, so while no cell has run."""
 
     def serve(self, listener: socket.socket) -> None:
         while True:
@@ -59,12 +58,10 @@ class Agent:
             sys.path_importer_cache.pop("", None)
             if args["reason"] == "new":
                 namespace["_dh"][:] = [type(namespace["_dh"][0])(args["cwd"])]
+                effects.as_in_a_new_python(sys.modules)
         randomness.reseed_openssl()
         if args["reason"] != "restore":
-            randomness.reseed()
-        if self._is_template:
-            self._is_template = False
-            randomness.reseed_preloaded()
+            randomness.reseed(args.get("stream"))
         if "clone" in args:
             self._bind(args["clone"], blobs)
         if "results" in args:
@@ -112,13 +109,12 @@ class Agent:
 
     def do_freeze(self, args: dict[str, Any], blobs: list[bytes]) -> None:
         """End a template's warm-up, leaving no trace of its cells."""
-        preloaded.note(args["preloaded"])
         for name in ("last_type", "last_value", "last_traceback", "last_exc"):
             vars(sys).pop(name, None)
         self._shell.user_ns.pop("_exit_code", None)
         self._shell.history_manager.reset(new_session=False)
-        preloaded.freeze()
-        self._is_template = True
+        randomness.before_freeze()
+        waiting.freeze()
 
 
 def start(shell: Any, path: str) -> None:

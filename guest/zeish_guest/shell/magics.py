@@ -12,7 +12,7 @@ from IPython.core.error import InputRejected
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
 from zeish_guest import paths, wire
-from zeish_guest.shell import fork_line, packages, sweep, values
+from zeish_guest.shell import fork_line, packages, randomness, sweep, values
 from zeish_guest.shell.host import MagicError, request
 from zeish_guest.shell.lines import options_of, unreadable, words_of
 from zeish_guest.shell.time_magics import TimeMagics
@@ -187,7 +187,10 @@ class ZeishMagics(Magics):
         }
         labels = [f"{fork.target}={_label(item)}" if fork.target else "" for item in items]
         pickled = self._pickled(items) if fork.source else []
-        answer, pickles = request("fork", *pickled, code=cell, target=fork.target, labels=labels, **options)
+        with randomness.listed_for_clones():
+            answer, pickles = request(
+                "fork", *pickled, code=cell, target=fork.target, labels=labels, **options
+            )
         sweep.current = sweep.Sweep([], [])
         results = self.shell.user_ns[fork.into] = ours.results(answer["records"], pickles)
         for result, record in zip(results, answer["records"], strict=True):

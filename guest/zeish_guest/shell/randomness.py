@@ -1,54 +1,248 @@
-"""Gives a copy of a machine its own random numbers, except where the user chose a seed."""
+"""Gives each copy of a machine random numbers of its own.
+
+A generator that the user didn't seed always gets a new seed. One that was seeded stays as it is, unless the copy has a
+*stream*: its number in a fork of N. Each new seed follows from the old state, so generators that were in step stay so.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
+import gc
+import hashlib
+import itertools
 import os
+import pickle
 import random
 import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-_seed = random.seed
-_seeded = False
+from zeish_guest.import_hooks import after_import
+
+NewSeed = Callable[[object, bool], "int | None"]
+"""Takes a generator's state and whether the user seeded it. With None it stays."""
+
+_CHILDREN_OF_A_STREAM = 200_000
+_seeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
+_unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet([random._inst])
+_numpy_kinds: set[type] = set()
+_frozen: list[Any] = []
+"""NumPy's unseeded generators in preloaded modules, which the collector no longer lists."""
+_listed: list[Any] | None = None
+_has_drawn = False
+"""Whether there may be any other unseeded one of NumPy's. If not, most copies need no search."""
+_saved: deque[int] = deque(maxlen=1000)
+"""The hashes of states that were taken from unseeded generators. To set one again isn't to choose a seed."""
+_libraries: dict[str, Callable[[NewSeed], None]] = {}
+
+
+class _Drawn(int):
+    """Entropy that NumPy drew itself. It keeps no other record of that."""
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return int, (int(self),)
 
 
 def watch_seeding() -> None:
-    """`random` doesn't record that it was seeded, so its two ways in are wrapped."""
-    set_state = random.setstate
+    """Before any module is imported. None of these libraries records whether it was seeded."""
+    kind: Any = random.Random
+    seed, getstate, setstate = kind.seed, kind.getstate, kind.setstate
 
-    @functools.wraps(_seed)
-    def seed(a: Any = None, version: int = 2) -> None:
-        global _seeded
-        _seed(a, version)
-        _seeded = a is not None
+    def note(generator: random.Random, *, is_seeded: bool) -> None:
+        with contextlib.suppress(TypeError):  # a subclass may have no hash
+            (_unseeded if is_seeded else _seeded).discard(generator)
+            (_seeded if is_seeded else _unseeded).add(generator)
 
-    @functools.wraps(set_state)
-    def setstate(state: Any) -> None:
-        global _seeded
-        set_state(state)
-        _seeded = True
+    @functools.wraps(seed)
+    def seed_and_note(self: random.Random, a: Any = None, version: int = 2) -> None:
+        seed(self, a, version)
+        note(self, is_seeded=a is not None)
 
-    for wrapper in (seed, setstate):
-        wrapper.__qualname__ = wrapper.__name__  # so that pickle finds it
-    random.seed, random.setstate = seed, setstate
+    @functools.wraps(getstate)
+    def getstate_and_note(self: random.Random) -> Any:
+        state = getstate(self)
+        if self in _unseeded:
+            _saved.append(hash(state[1]))
+        return state
+
+    @functools.wraps(setstate)
+    def setstate_and_note(self: random.Random, state: Any) -> None:
+        setstate(self, state)
+        note(self, is_seeded=hash(tuple(state[1])) not in _saved)
+
+    kind.seed, kind.getstate, kind.setstate = seed_and_note, getstate_and_note, setstate_and_note
+    vars(random).update({name: getattr(random._inst, name) for name in ("seed", "getstate", "setstate")})
+    after_import("numpy.random.bit_generator", _watch_entropy)
+    after_import("numpy.random", _watch_numpy)
+    after_import("torch", _watch_torch)
+    after_import("polars", _watch_polars)
+    after_import("_sqlite3", _watch_sqlite)
 
 
-def reseed() -> None:
-    if not _seeded:
-        _seed()
-    if numpy := sys.modules.get("numpy.random"):
-        generator = numpy.mtrand._rand._bit_generator
-        # `numpy.random.seed` clears the seed sequence, and `set_state` leaves it.
-        if generator._seed_seq is not None and isinstance(generator, numpy.MT19937):
-            numpy.set_state(("MT19937", memoryview(os.urandom(4 * 624)).cast("I").tolist(), 624))
-    if names := getattr(sys.modules.get("tempfile"), "_name_sequence", None):
-        names.rng.seed()
+def _watch_entropy(module: Any) -> None:
+    draw = module.randbits
+
+    def randbits(bits: int) -> int:
+        global _has_drawn
+        _has_drawn = True
+        return _Drawn(draw(bits))
+
+    module.randbits = randbits
 
 
-def reseed_preloaded() -> None:
-    """PyTorch doesn't record whether it was seeded, so this is only for a Python that has run no cell."""
-    if seed := getattr(sys.modules.get("torch"), "seed", None):
-        seed()
+def _watch_numpy(numpy: Any) -> None:
+    """Its global generator's seed sequence is made to say what these three calls have done."""
+    set_seed, get, put = numpy.seed, numpy.get_state, numpy.set_state
+
+    def bits() -> Any:
+        return numpy.mtrand._rand._bit_generator
+
+    def seed(seed: Any = None) -> None:
+        set_seed(seed)
+        if seed is None:
+            bits().__init__()
+
+    def get_state(legacy: bool = True) -> Any:
+        if _is_drawn(bits()):
+            _saved.append(hash(_flat(bits().state)))
+        return get(legacy)
+
+    def set_state(state: Any) -> None:
+        put(state)
+        state = bits().state
+        bits().__init__(None if hash(_flat(state)) in _saved else 0)
+        bits().state = state
+
+    for ours, theirs in ((seed, set_seed), (get_state, get), (set_state, put)):
+        # So that pickle finds it.
+        ours.__module__, ours.__qualname__, ours.__doc__ = "numpy.random", ours.__name__, theirs.__doc__
+        setattr(numpy, ours.__name__, ours)
+    names = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64", "SeedSequence", "RandomState")
+    _numpy_kinds.update(getattr(numpy, name) for name in names if hasattr(numpy, name))
+
+
+def _watch_torch(torch: Any) -> None:
+    drawn = [torch.initial_seed()]
+
+    def reseed(new_seed: NewSeed) -> None:
+        is_seeded = torch.initial_seed() != drawn[0]
+        if (seed := new_seed(torch.get_rng_state().tolist(), is_seeded)) is not None:
+            torch.default_generator.manual_seed(seed >> 65)
+            drawn[0] = drawn[0] if is_seeded else torch.initial_seed()
+        # The collector doesn't list these. Each starts from a fixed seed.
+        for value in {id(each): each for each in vars(sys.modules["__main__"]).values()}.values():
+            is_own = type(value) is torch.Generator and value is not torch.default_generator
+            if is_own and (seed := new_seed(value.get_state().tolist(), True)) is not None:
+                value.manual_seed(seed >> 65)
+
+    _libraries["torch"] = reseed
+
+
+def _watch_polars(polars: Any) -> None:
+    set_seed, chosen = polars.set_random_seed, [None]
+
+    @functools.wraps(set_seed)
+    def set_and_note(seed: Any) -> None:
+        set_seed(seed)
+        chosen[0] = seed
+
+    def reseed(new_seed: NewSeed) -> None:
+        if (seed := new_seed(chosen[0], chosen[0] is not None)) is not None:
+            set_seed(seed >> 64)
+
+    polars.set_random_seed, _libraries["polars"] = set_and_note, reseed
+
+
+def _watch_sqlite(module: Any) -> None:
+    """Its `random()` takes no seed. Asked for no bytes, it draws one anew."""
+    with contextlib.suppress(OSError, AttributeError):  # a Python that has it built in may not export that
+        draw = ctypes.CDLL(getattr(module, "__file__", None)).sqlite3_randomness
+        _libraries["sqlite"] = lambda new_seed: draw(0, None)
+
+
+def _numpys() -> list[Any]:
+    everything = gc.get_objects() if _numpy_kinds else []
+    return list(itertools.compress(everything, map(_numpy_kinds.__contains__, map(type, everything))))
+
+
+def _is_drawn(generator: Any) -> bool:
+    bits = getattr(generator, "_bit_generator", generator)
+    sequence = getattr(bits, "_seed_seq", bits)
+    if not isinstance(getattr(sequence, "entropy", None), _Drawn):
+        return False
+    if sequence is bits or type(bits) not in _numpy_kinds:
+        return True
+    # A seed fixes these for good, so they show a state from elsewhere, such as `jumped` gives.
+    now, first = bits.state["state"], type(bits)(sequence).state["state"]
+    return all(
+        _flat(now.get(name)) == _flat(first.get(name)) for name in ("inc", *["key"] * ("counter" in now))
+    )
+
+
+def before_freeze() -> None:
+    global _has_drawn
+    _frozen.extend(filter(_is_drawn, _numpys()))
+    _has_drawn = False
+
+
+@contextlib.contextmanager
+def listed_for_clones() -> Iterator[None]:
+    """The search touches every object, so in a clone it would un-share their pages."""
+    global _listed
+    _listed = _numpys()
+    try:
+        yield
+    finally:
+        _listed = None
+
+
+def reseed(stream: int | None = None) -> None:
+    fresh = os.urandom(32)
+
+    def new_seed(state: object, is_seeded: bool) -> int | None:
+        if is_seeded and stream is None:
+            return None
+        text = pickle.dumps((state, stream if is_seeded else fresh), 4)
+        return int.from_bytes(hashlib.sha256(text).digest()[:16], "big")
+
+    for is_seeded, generators in ((True, list(_seeded)), (False, list(_unseeded))):
+        for generator in generators:
+            if (seed := new_seed(super(random.Random, generator).getstate(), is_seeded)) is not None:
+                super(random.Random, generator).seed(seed)
+                generator.gauss_next = None  # type: ignore[attr-defined]
+    found = _listed or (_numpys() if _has_drawn or stream is not None else [])
+    _reseed_numpy({id(each): each for each in (*_frozen, *found)}.values(), new_seed, stream)
+    for library in _libraries.values():
+        library(new_seed)
+
+
+def _reseed_numpy(found: Iterable[Any], new_seed: NewSeed, stream: int | None) -> None:
+    for each in found:
+        is_seeded = not _is_drawn(each)
+        if hasattr(each, "n_children_spawned"):  # a seed for generators to come
+            if not is_seeded and (seed := new_seed(int(each.entropy), False)) is not None:
+                each.__init__(**{**each.state, "entropy": _Drawn(seed)})
+            elif stream is not None:
+                spawned = (each.n_children_spawned + (stream + 1) * _CHILDREN_OF_A_STREAM) % 2**31
+                each.__init__(**{**each.state, "n_children_spawned": spawned})
+        elif hasattr(
+            each, "_bit_generator"
+        ):  # a RandomState holds back the second of each pair of normal numbers
+            if new_seed(None, is_seeded) is not None:
+                each.set_state({**each.get_state(legacy=False), "has_gauss": 0})
+        elif (seed := new_seed(_flat(each.state), is_seeded)) is not None:
+            each.__init__(seed if is_seeded else _Drawn(seed))
+
+
+def _flat(state: Any) -> Any:
+    """As plain values, whose pickle is the same in every Python."""
+    if isinstance(state, dict):
+        return repr([(name, _flat(part)) for name, part in state.items()])
+    return state.tolist() if hasattr(state, "tolist") else state
 
 
 def reseed_openssl() -> None:
