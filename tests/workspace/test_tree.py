@@ -232,6 +232,23 @@ def test_no_program_can_tell_that_a_folder_has_not_arrived(start, root):
     assert kernel.value("len(os.listdir('removed')), P('above/inner/7.txt').read_text()") == (420, "7")
 
 
+@pytest.mark.full
+def test_a_kernel_follows_its_folder_while_one_in_it_has_not_arrived(launch, root):
+    (root / "a/many").mkdir(parents=True)
+    for name in ("nb.ipynb", *(f"many/{number}.txt" for number in range(900))):
+        (root / "a" / name).write_text(name * (name != "nb.ipynb"))
+    kernel = launch(cwd=root / "a", notebook="nb.ipynb", workspace="direct")
+    request = kernel.send(
+        f"{PRELUDE}; import time; print('zeish /' in open('/proc/mounts').read(), flush=True)\n"
+        "while os.getcwd().endswith('a'): time.sleep(0.1)"
+    )
+    kernel.until_printed(request, "True")
+    (root / "a").rename(root / "b")
+    assert kernel.wait(request).status == "ok"
+    seen = kernel.value("os.getcwd(), len(os.listdir('many')), open('many/7.txt').read()")
+    assert seen == (str(root / "b"), 900, "many/7.txt") and not (root / "a").exists()
+
+
 def test_a_kernel_follows_its_folder_and_an_undo_says_what_neither_side_has(launch, root):
     (root / "a").mkdir()
     for name in ("a/nb.ipynb", "a/lazy.csv"):

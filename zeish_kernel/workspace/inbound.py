@@ -118,12 +118,11 @@ async def move_folders(peer: Peer) -> dict[str, str]:
 
     def plan(project: Project) -> dict[str, str]:
         moves: dict[str, str] = {}
-        above_gates = peer.gates.union(*map(ancestors, peer.gates))
         folders = (path for path in peer.pending if path in project.tree.inside and path not in peer.base)
         for new in sorted(folders):
             names = project.ledger.names_of(project.own[new]) if new in project.view else []
             old = next((name for name in names if name in peer.base and name not in project.view), new)
-            is_gated = old in above_gates or not peer.gates.isdisjoint([*ancestors(old), *ancestors(new)])
+            is_gated = not peer.gates.isdisjoint([old, *ancestors(old), *ancestors(new)])
             if renamed(old, moves) != new and old != new and not is_gated:
                 moves[old] = new
         return moves
@@ -134,6 +133,7 @@ async def move_folders(peer: Peer) -> dict[str, str]:
         paths = {old: new for old in peer.base if (new := renamed(old, done)) != old}
         peer.record(dict.fromkeys(paths, "") | {new: peer.base[old] for old, new in paths.items()})
         peer.pending.update(paths, paths.values())
+        peer.gates = {renamed(gate, done) for gate in peer.gates}
         return done
 
     moves = await peer.on_host(plan) if peer.base else {}

@@ -43,6 +43,12 @@ class Gate:
         """Where it stands now: the user may have moved a folder above it."""
         return os.readlink(f"/proc/self/fd/{self._mount}")
 
+    def rename(self, key: str) -> None:
+        """Whoever waits walks the path again."""
+        with self._lock:
+            waiters.release(self._key)
+            self._key = key
+
     def lift(self) -> None:
         with contextlib.suppress(OSError):  # the user has unmounted it
             linux.call("umount2", f"/proc/self/fd/{self._mount}", _DETACH)

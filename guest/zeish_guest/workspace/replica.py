@@ -115,6 +115,11 @@ class Replica:
         for key, (old, *rest) in list(record.placeholders.items()):
             if (new := renamed(old, done)) != old:
                 record.set("placeholders", key, [new, *rest])
+        for old in [old for old in self.gates if renamed(old, done) != old]:
+            gate = self.gates[new := renamed(old, done)] = self.gates.pop(old)
+            gate.rename(f"{new}/")
+            record.set("gates", old, None)
+            record.set("gates", new, True)
         record.save()
         return list(done)
 

@@ -32,6 +32,8 @@ _MAX_NAME = 100
 @dataclass(slots=True)
 class Widget:
     identity: tuple[str | None, ...]
+    is_sure: bool
+    """It was seen to open. If not, the page may have another kind under its id, from an earlier kernel or the file."""
     svg: bool = False
 
     @property
@@ -42,7 +44,7 @@ class Widget:
     def is_a(self, *kinds: str) -> bool:
         """Any view can be put on any model, so either counts."""
         _, model, _, view = self.identity
-        return any(model == f"{kind}Model" or view == f"{kind}View" for kind in kinds)
+        return not self.is_sure or any(model == f"{kind}Model" or view == f"{kind}View" for kind in kinds)
 
     @property
     def shows_html(self) -> bool:
@@ -74,6 +76,7 @@ class Widgets:
         if opens or (data.get("method") in ("update", "echo_update") and "state" in data):
             if not _plain_paths(data):
                 return []
+            self._learn(comm, fields(data.get("state")), is_sure=opens)
             state = self._state(comm, fields(data.get("state")))
             self._svg_as_url(comm, data, ["value"], buffers)
             content["data"] = {**data, "state": state}
@@ -91,7 +94,7 @@ class Widgets:
             comm: fields(entry) for comm, entry in fields(data.get("states")).items() if len(comm) < 256
         }
         for comm in states.keys() - self._known.keys():
-            self._learn(comm, fields(states[comm].get("state")))
+            self._learn(comm, fields(states[comm].get("state")), is_sure=False)
         wrapped = {}
         for comm, entry in states.items():
             if comm in self._known:
@@ -115,15 +118,14 @@ class Widgets:
         buffers[:] = [buffer for _, buffer in kept]
         return {**data, "states": wrapped, "buffer_paths": [path for path, _ in kept]}
 
-    def _learn(self, comm: str, state: Json) -> None:
+    def _learn(self, comm: str, state: Json, *, is_sure: bool) -> None:
         if comm not in self._known and "_model_name" in state and len(self._known) < _MAX_WIDGETS:
             names = (state.get(key) for key in _IDENTITY)
             self._known[comm] = Widget(
-                tuple(None if name is None else str(name)[:_MAX_NAME] for name in names)
+                tuple(None if name is None else str(name)[:_MAX_NAME] for name in names), is_sure
             )
 
     def _state(self, comm: str, state: Json) -> Json:
-        self._learn(comm, state)
         widget = self._known.get(comm)
         if widget and not widget.standard:
             return widget.note()
@@ -135,7 +137,8 @@ class Widgets:
         # A widget that isn't known could be any.
         if "value" in state and (not widget or widget.shows_html):
             value = state["value"]
-            if not isinstance(value, int | float | None):
+            # As HTML, anything else would be taken as its text.
+            if isinstance(value, str) or "<" in str(value):
                 state["value"] = html.contain(value if isinstance(value, str) else "")
         if "outputs" in state:
             state["outputs"] = [bundles.within(output) for output in bundles.objects(state["outputs"])]

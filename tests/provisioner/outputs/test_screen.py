@@ -205,6 +205,16 @@ def test_a_widget_keeps_the_view_that_it_opened_with():
     assert_inert(update(screen, "never-opened", value=ACTIVE)["value"])
 
 
+def test_a_widget_of_an_earlier_kernel_cant_be_passed_off_as_another_kind():
+    screen, claim = (
+        Screen("contained"),
+        {"_model_module": "@jupyter-widgets/controls", "_model_name": "TextModel"},
+    )
+    assert_inert(update(screen, "old", **claim, value="<img src=x onerror=alert(1)>")["value"])
+    assert update(screen, "old", value=[1, 2])["value"] == [1, 2]
+    assert open_widget(screen, "link", "Link", target=["IPY_MODEL_old", "value"])["target"] == [None, "value"]
+
+
 def test_links_into_html_are_cut():
     screen = Screen("contained")
     for kind in ("Text", "HTML"):
