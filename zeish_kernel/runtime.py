@@ -21,6 +21,10 @@ _PASSED = ("TZ", "JPY_SESSION_NAME")
 _FIXED = {"PYDEVD_USE_FRAME_EVAL": "NO"}
 
 
+class Aside(str):
+    """A notice that asks for nothing. It is shown in grey, and only where a person is watching."""
+
+
 @dataclass
 class Runtime:
     store: Store
@@ -37,6 +41,8 @@ class Runtime:
     """A local notebook's, which may have kept packages."""
     networks: WeakSet[Any] = field(default_factory=WeakSet)
     """Those of its machines, with the ones that are starting and the clones. A change of policy reaches all."""
+    identity: str = field(default_factory=lambda: os.urandom(16).hex())
+    """Its machines' ids follow from this."""
 
     @property
     def home(self) -> Home:

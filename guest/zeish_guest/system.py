@@ -28,6 +28,11 @@ _LINKS = {
     "/dev/stderr": "/proc/self/fd/2",
     "/etc/mtab": "../proc/self/mounts",
 }
+_FILES = {
+    "/etc/hostname": _HOSTNAME,
+    # A login shell's /etc/profile replaces the PATH of the image, and of `envs`.
+    "/etc/profile.d/00-zeish.sh": "PATH=${ZEISH_PATH:-$PATH}; unset ZEISH_PATH",
+}
 _MODES = {"/tmp": 0o1777, "/var/tmp": 0o1777, "/run/lock": 0o1777, "/dev/fuse": 0o666}
 
 
@@ -39,7 +44,7 @@ def prepare() -> None:
             file.write(value)
     with socket.socket() as probe:
         fcntl.ioctl(probe, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_AND_RUNNING))
-    for folder in ("/etc", "/root", "/home/user", "/tmp", "/var/tmp"):
+    for folder in ("/etc/profile.d", "/root", "/home/user", "/tmp", "/var/tmp"):
         with contextlib.suppress(OSError):
             os.makedirs(folder)
     for path, target in _LINKS.items():
@@ -52,7 +57,7 @@ def prepare() -> None:
         hosts.seek(0)
         if _HOSTNAME.encode() not in hosts.read():
             hosts.write(f"127.0.0.1 localhost {_HOSTNAME}\n::1 localhost\n".encode())
-    for path, line in (("/etc/hostname", _HOSTNAME), ("/etc/machine-id", os.urandom(16).hex())):
+    for path, line in _FILES.items():
         with contextlib.suppress(OSError), open(path, "a") as file:
             if not file.tell():
                 file.write(f"{line}\n")

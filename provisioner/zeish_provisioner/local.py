@@ -15,6 +15,7 @@ from pathlib import Path
 from zeish_kernel import magics, settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import paced
+from zeish_kernel.base.text import printable
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import environment
 from zeish_kernel.kernel.session import Session
@@ -95,7 +96,7 @@ class Local:
         environment.announce_earlier_build(runtime, platform.image)
 
     def _progress(self, step: str) -> None:
-        print(f"zeish: {step}", file=sys.stderr, flush=True)
+        print(f"zeish: {printable(step)}", file=sys.stderr, flush=True)
         context = self._session.default
         self._loop.call_soon_threadsafe(lambda: context.say(step) if context.current else None)
 

@@ -104,3 +104,32 @@ def test_an_r_notebook_has_the_history_panel(launch, tmp_path):
     assert (kernel.cwd / "made.txt").read_text() == "one\n"
     assert len(panel(kernel, "watch")["steps"]) == 3 and panel(kernel, "undo") == {}
     assert kernel.run("cat(x)").stdout == "1"
+
+
+@pytest.mark.parametrize(
+    ("language", "draw"),
+    [
+        ("js", "`${Math.random()} ${process.env.SHARED}`"),
+        ("r", "paste(runif(1), Sys.getenv('SHARED'))"),
+        ("bash", "echo $RANDOM$RANDOM $SHARED"),
+    ],
+)
+def test_a_copy_has_its_own_variables_and_numbers_in_every_language(server, box, language, draw):
+    def drawn(box):
+        run = box.run_code(draw, language=language)
+        return (run.text or run.logs.stdout[0]).removeprefix("[1]").strip("'\" \n").split()
+
+    drawn(box)
+    saved = box.create_snapshot().snapshot_id
+    with Sandbox.create(saved, envs={"SHARED": "other"}, **server.access) as copy:
+        (ours, _), (theirs, shared) = drawn(box), drawn(copy)
+    assert ours != theirs and shared == "other"
+    box.restore(saved)
+    assert drawn(box) == [ours, "usual"]
+    Sandbox.delete_snapshot(saved, **server.access)
+
+
+def test_rs_own_seed_holds_in_a_fork(box):
+    box.run_code("set.seed(1)", language="r")
+    with box.fork()[0] as clone:
+        assert clone.run_code("runif(1)", language="r").text == box.run_code("runif(1)", language="r").text

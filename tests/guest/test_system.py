@@ -56,18 +56,18 @@ def test_the_guest_is_in_the_zone_of_the_hosts_file(box, tmp_path, monkeypatch):
 
     def offsets():
         box.restore(saved)
-        return box.run_code(OFFSET).text, box.commands.run("date +%z; echo $TZ").stdout.split()
+        return box.run_code(OFFSET).text, box.commands.run("date +%z; date -d 1950-07-01 +%z").stdout.split()
 
     try:
-        assert offsets() == ("'+0545'", ["+0545", "Asia/Kathmandu"])
+        assert offsets() == ("'+0545'", ["+0545", "+0530"])
         localtime.unlink()
         localtime.symlink_to(ZONES / "Asia/Kolkata")
-        assert offsets() == ("'+0530'", ["+0530", "IST-5:30"]), "the image lacks that zone"
+        assert offsets() == ("'+0530'", ["+0530", "+0530"]), "the image lacks that zone"
         localtime.unlink()
         shutil.copy(ZONES / "Asia/Tokyo", localtime)
-        assert offsets() == ("'+0900'", ["+0900", "JST-9"])
+        assert offsets() == ("'+0900'", ["+0900", "+1000"]), "with its history"
         monkeypatch.setenv("TZ", "America/Lima")
-        assert offsets() == ("'-0500'", ["-0500", "America/Lima"])
+        assert offsets() == ("'-0500'", ["-0500", "-0500"])
     finally:
         Sandbox.delete_snapshot(saved)
 

@@ -14,13 +14,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
 
 
 @pytest.mark.skipif(not kvm.obstacle(), reason="`auto` doesn't emulate on this host")
-def test_an_emulated_kernel_says_so_at_each_start_with_the_cure(launch):
-    for kernel in (launch(vmm="auto"), launch(vmm="auto")):
-        (line,) = kernel.run("pass").stderr.splitlines()
-        assert "is emulated" in line and kvm.obstacle().cure in line
-        assert kernel.run("pass").stderr == ""
+def test_an_emulated_kernel_says_so_quietly_to_a_person_and_not_in_a_batch_run(launch):
+    kernel = launch(vmm="auto")
+    first = kernel.run("pass")
+    assert (first.stderr, first.shown) == (
+        "",
+        "Emulated: slow, and no security boundary. Run zeish doctor for the cure.",
+    )
+    assert kernel.run("pass").shown == ""
     kernel.restart()
-    assert kernel.run("pass").stderr.splitlines() == [line]
+    assert kernel.run("pass", allow_stdin=False).shown == ""
 
 
 def test_the_guests_clock_catches_up_after_the_host_has_slept(template, monkeypatch):

@@ -31,6 +31,11 @@ class Fields:
     def text(self, name: str, longest: int = 1000) -> str:
         return self._checked(name, self._data.get(name), longest)
 
+    def path(self, name: str) -> str:
+        """As it came, since one that isn't UTF-8 has surrogates."""
+        self.text(name, 4096)
+        return str(self._data[name])
+
     def optional(self, name: str) -> str | None:
         return None if self._data.get(name) is None else self.text(name)
 

@@ -12,6 +12,7 @@ class Zone(NamedTuple):
     """A value for `TZ`: its name, or its rule if the file is a copy and so has no name."""
     rule: str
     """In POSIX's form, which needs no tzdata but knows no history."""
+    file: bytes
 
 
 def of_host() -> Zone | None:
@@ -24,4 +25,4 @@ def of_host() -> Zone | None:
     if not (footer := re.search(rb"\n([!-~]+)\n\Z", data)) or footer[1] == b"UTC0":
         return None
     named, rule = re.search(r"/zoneinfo[^/]*/(?:posix/|right/)?(.+)", place), footer[1].decode()
-    return Zone(named[1] if named else rule, rule)
+    return Zone(named[1] if named else rule, rule, data)

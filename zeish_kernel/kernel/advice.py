@@ -7,6 +7,7 @@ import shutil
 
 from zeish_kernel.base import drivers, emulation
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.kernel import environment
 from zeish_kernel.kernel.cell import NO_SPACE, Cell
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.machine.machine import Machine
@@ -20,6 +21,10 @@ MISCOMPUTES = (
     "the files, restart the kernel, or pause a sandbox with `keep_memory=False`. Then compute those results again."
 )
 _PIP_INSTALL = re.compile(r"^[ \t]*[%!][^\n#]{0,80}\bpip3? +(-\S+ +){0,4}install\b", re.M)
+_REFUSED = re.compile(
+    r"Connection refused|ECONNREFUSED|Errno 111\b|Name or service not known"
+    r"|Could ?n[o']t (connect to server|resolve host)"
+)
 _NEARLY_NOTHING = 16 << 20
 
 
@@ -44,9 +49,24 @@ def installs_packages(code: str) -> bool:
     return bool(_PIP_INSTALL.search(code)) and "%vm keep" not in code
 
 
+def for_connection(errors: str, machine: Machine) -> str | None:
+    """Said once for a machine."""
+    if not _REFUSED.search(errors) or machine.network.was_explained:
+        return None
+    machine.network.was_explained = True
+    return (
+        "This machine has its own localhost, and reaches only what the `network` setting admits. "
+        'For a service on the host or a private network, list it there, as in ["internet", "localhost:5432"].'
+    )
+
+
 def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:
     hardware, home = machine.platform.hardware, machine.runtime.home.path
     name, text = str(reply.content.get("ename")), str(reply.content.get("evalue"))
+    if name == "ModuleNotFoundError":
+        return environment.for_missing_module(machine.runtime)
+    if said := for_connection(f"{text[:4000]}\n{cell.last_printed}", machine):
+        return said
     if name.endswith("MemoryError"):
         size = format_size(hardware.memory)
         return f"The machine has {size} of memory: raise the `memory` setting in zeish.toml, and restart the kernel."

@@ -66,7 +66,7 @@ class CellRunner:
         await pending.replied.wait()
         await self._answer_early(cell, pending)
         await pending.ended.wait()
-        if cell.around:
+        if cell.around and cell.around[1]:
             await kernel.begin("shell", silent_request(cell.around[1])).ended.wait()
         await cell.let_magic_finish()
         if pending.asks_to_exit:

@@ -259,7 +259,7 @@ class Context:
     def say(self, text: str) -> None:
         """Show a line in the running cell, or else with the next."""
         if (cell := self.current) and not cell.silent and not cell.repeats:
-            cell.lines.spawn(self.frontend.say(text, cell.request))
+            cell.lines.spawn(self.frontend.note(text, cell.request))
         elif text not in self._notices:
             self._notices.append(text)
 
@@ -267,7 +267,7 @@ class Context:
         lines, self._lost = [*filter(None, [self._lost]), *self._notices], ""
         self._notices.clear()
         for line in lines:
-            await self.frontend.say(line, cell.request)
+            await self.frontend.note(line, cell.request)
 
     def interrupt(self) -> None:
         if not (cell := self.current):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import catalog
-from zeish_kernel.images.projects import Project
+from zeish_kernel.images.projects import PYPROJECT, Project
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings, roots
 from zeish_kernel.workspace import reports
@@ -56,15 +57,32 @@ def announce_earlier_build(runtime: Runtime, image_id: str) -> None:
         )
 
 
+def for_missing_module(runtime: Runtime) -> str | None:
+    project = runtime.project
+    if project and runtime.settings.image == "default" and not roots.is_broad(project.root):
+        with contextlib.suppress(ImageError, OSError):
+            return _lacks(project, PYPROJECT) if project.source() == PYPROJECT else None
+    return None
+
+
+def _command(project: Project) -> str:
+    return f"`zeish install --project {shlex.quote(str(project.root))}`"
+
+
+def _lacks(project: Project, source: str) -> str:
+    return f"This kernel lacks the packages in {source}, and the project's own: {_command(project)} builds them in."
+
+
 def _hint(project: Project, settings: Settings) -> str | None:
     if roots.is_broad(project.root) or settings.workspace == "none":
         return None
-    command = f"`zeish install --project {shlex.quote(str(project.root))}`"
     try:
         if settings.image == project.image and project.record.digest != project.digest():
-            return f"This project's {project.source() or 'files'} changed since it was built: run {command} again."
-        if settings.image == "default" and (source := project.source()):
-            return f"This kernel lacks the packages in {source}, and the project's own: {command} builds them in."
+            source = project.source()
+            return f"This project's {source or 'files'} changed since it was built: run {_command(project)} again."
+        # Its mere `dependencies` can wait for an import that fails, but other versions could give other results.
+        if settings.image == "default" and (source := project.source()) and source != PYPROJECT:
+            return _lacks(project, source)
     except (ImageError, OSError) as error:
         return f"The project's environment wasn't checked. {error}"
     return None

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from html import escape
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.tasks import as_error
+from zeish_kernel.base.text import printable
 from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.kernel import Kernel, Listener, ask
 from zeish_kernel.kernel.message import FEATURE, Json, Message, error_content
 from zeish_kernel.kernel.widget_updates import WidgetUpdates, is_update
+from zeish_kernel.runtime import Aside
 
 _MAX_COMMS = 100_000
 
@@ -52,6 +55,16 @@ class Frontend:
 
     async def say(self, text: str, parent: Message | None, stream: str = "stderr") -> None:
         await self.publish("stream", {"name": stream, "text": f"{text}\n"}, parent)
+
+    async def note(self, text: str, request: Message) -> None:
+        """One line of the host's."""
+        if not isinstance(text, Aside):
+            await self.say(printable(text), request)
+        elif request.content.get("allow_stdin"):
+            style = "color:var(--jp-ui-font-color2,#777);font-size:smaller"
+            await self.show(
+                {"text/plain": text, "text/html": f'<div style="{style}">{escape(text)}</div>'}, request
+            )
 
     async def show(self, bundle: Json, parent: Message | None) -> None:
         await self.publish("display_data", {"data": bundle, "metadata": {}, "transient": {}}, parent)

@@ -86,8 +86,8 @@ class Guest:
     async def wake(self, args: dict[str, Any], *blobs: bytes) -> None:
         """Connect, and have a loaded machine leave the cell that it was saved in."""
         machine = self.machine
-        if zone := time_zone.of_host():
-            args = {**args, "zones": {zone.tz: zone.rule}}
+        if zone := time_zone.of_host():  # the sandboxd of 0.1.0 reads only the rule
+            args = {**args, "zones": {zone.tz: zone.rule}, "zone_files": {zone.tz: zone.file.hex()}}
         call = asyncio.ensure_future(machine.call("wake", args, *blobs, seconds=120))
         try:
             await asyncio.sleep(0)  # so that the call is queued, and leaves with the hello
@@ -105,7 +105,7 @@ class Guest:
     def _read_contexts(self, listed: list[Json]) -> None:
         running, self.contexts = False, []
         for fields in map(Answer, listed[:MAX_CONTEXTS]):
-            info = ContextInfo(fields.text("id"), fields.text("language"), fields.text("cwd", 4096))
+            info = ContextInfo(fields.text("id"), fields.text("language"), fields.path("cwd"))
             if not re.fullmatch(r"[0-9a-z]{1,32}", info.id):
                 raise GuestError("The guest lists a context with an impossible id.")
             running |= info.id == wire.DEFAULT_CONTEXT and fields.flag("running")
@@ -143,7 +143,7 @@ class Guest:
             "template": template,
         }
         answer = (await machine.call("kernels.start", args, seconds=600)).data
-        info.cwd = Answer(answer).text("cwd", 4096)
+        info.cwd = Answer(answer).path("cwd")
         if "lost" in answer:
             on_lost(exit_error(machine, field_of(answer, "lost")))
         if "failed" in answer:

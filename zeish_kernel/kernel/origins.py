@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 
 from zeish_guest import wire
@@ -35,7 +36,8 @@ async def stopped_on_error(guest: Guest) -> AsyncIterator[Guest]:
 async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
     """This opens the network too, whose variables give way to the user's own."""
     env = {**await machine.network.open(), **machine.runtime.guest_env()}
-    args = {"reason": reason, "env": env, **workspace.wake_args(reason)}
+    identity = sha256(machine.runtime.identity.encode(errors="replace")).hexdigest()[:32]
+    args = {"reason": reason, "env": env, "identity": identity, **workspace.wake_args(reason)}
     if reason == "new" and not workspace.in_use:
         workdir = catalog.by_id(machine.runtime.home, machine.platform.image).workdir
         args["cwd"] = workdir if workdir.strip("/") else args["cwd"]

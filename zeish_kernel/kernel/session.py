@@ -67,6 +67,7 @@ class Session:
     ) -> None:
         """A session with the `key` of one that was restarted takes over its disk and its undo history."""
         self.runtime = runtime
+        runtime.identity = key or runtime.identity
         self.finished: asyncio.Future[ZeishError] = asyncio.get_running_loop().create_future()
         """Set when it has ended, and every request has had its answer."""
         self.template = ""
@@ -290,7 +291,7 @@ class Session:
         """Whether a new session with the same settings would have a machine like this one, and the same files."""
         if not self.running or not self.workspace.check() or not await self.machine.network.follows_host():
             return False
-        return not await handover.needs_boot(self.runtime, self.machine.platform)
+        return await handover.can_run_on(self.runtime, self.machine)
 
     async def _end_processes(self, reason: KernelStopped, *, restart: bool) -> None:
         """Give `atexit` and open files their chance, end all that is left, and take the last files out.
@@ -368,7 +369,7 @@ class Session:
             await self._end_processes(reason, restart=restart)
             if restart and following.image == self.runtime.settings.image:
                 runtime = replace(self.runtime, settings=following)
-                if not await handover.needs_boot(runtime, machine.platform):
+                if await handover.can_run_on(runtime, machine):
                     await machine.snapshot(Moment, [handover.ref(self._key)])
                     return True
         except TimeoutError:

@@ -16,7 +16,7 @@ from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import HostError, SnapshotMismatch
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.images.records import Image
-from zeish_kernel.runtime import Runtime
+from zeish_kernel.runtime import Aside, Runtime
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.records import Hardware, Node, Platform, Vmm
 from zeish_kernel.vmm import registry
@@ -25,7 +25,7 @@ from zeish_kernel.vmm.jail import support
 from zeish_kernel.vmm.registry import Choice
 
 GIB = 1 << 30
-EMULATED = "This kernel is emulated, which is slow and no security boundary"
+EMULATED = "Emulated: slow, and no security boundary."
 
 
 def check_host() -> None:
@@ -81,7 +81,7 @@ def describe(vmm: Vmm) -> str:
 
 
 def announce_emulation(runtime: Runtime, vmm: Vmm) -> None:
-    """Say, in one line with this host's cure, that a kernel is emulated. One who asked for that is told in the log."""
+    """The log gets this host's cure. The notebook gets a few words, unless emulation was asked for."""
     if not drivers.is_emulated(vmm.name):
         return
     asked = runtime.settings.vmm == vmm.name
@@ -93,11 +93,9 @@ def announce_emulation(runtime: Runtime, vmm: Vmm) -> None:
         why = f"as {refusal.reason}: {refusal.cure}"
     else:
         why = "as its snapshot was made so: `%vm reset` gives a machine on KVM"
-    line = f"{EMULATED}, {why}."
-    if asked:
-        log.warning("%s", line)
-    else:
-        runtime.notify(line)
+    log.warning("This kernel is emulated, which is slow and no security boundary, %s.", why)
+    if not asked:
+        runtime.notify(Aside(f"{EMULATED} Run zeish doctor for the cure."))
 
 
 def mismatch(node: Node, cause: str, cure: str = "") -> SnapshotMismatch:

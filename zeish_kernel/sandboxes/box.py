@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic import ValidationError
 from zeish_kernel.api.exceptions import SandboxException, SandboxNotRunningException
 from zeish_kernel.api.operations import Operation, adapter
 from zeish_kernel.api.records import SandboxInfo, SandboxMetrics, SandboxState
+from zeish_kernel.base import guest_names
 from zeish_kernel.base.text import encodable
 from zeish_kernel.kernel.session import Cures, Session
 from zeish_kernel.link import Reply
@@ -49,6 +51,8 @@ class Box:
     expiry: asyncio.TimerHandle | None = None
     meter: Meter = field(default_factory=Meter)
     log: Log = field(default_factory=Log)
+    greeted: dict[str, str] = field(default_factory=dict)
+    """For each context, the id of the last machine in which it got `languages.greeting`."""
 
     @property
     def live(self) -> Session:
@@ -79,10 +83,10 @@ def plain(value: Any) -> Any:
     return json.loads(encodable(json.dumps(value, ensure_ascii=False)))
 
 
-def checked(kind: Any, value: Any) -> Any:
+def checked(kind: Any, value: Any, spell: Callable[[str], str] = str) -> Any:
     """A guest's answer as one of our records."""
     try:
-        return adapter(kind).validate_python(plain(value))
+        return adapter(kind).validate_python(plain(_respelled(value, spell)))
     except (ValidationError, RecursionError):
         raise SandboxException(
             "The guest's answer makes no sense", "restore or replace the sandbox"
@@ -90,9 +94,13 @@ def checked(kind: Any, value: Any) -> Any:
 
 
 def answer(operation: Operation[Any], reply: Reply) -> Any:
-    return checked(operation.answer, reply.data.get("items", reply.data))
+    return checked(operation.answer, reply.data.get("items", reply.data), guest_names.from_guest)
 
 
 def arguments(operation: Operation[Any]) -> dict[str, Any]:
     """An operation's own arguments, which the guest's service takes under the same names."""
-    return operation.model_dump(exclude={"sandbox_id", "data"})
+    return dict(_respelled(operation.model_dump(exclude={"sandbox_id", "data"}), guest_names.to_guest))
+
+
+def _respelled(value: Any, spell: Callable[[str], str]) -> Any:
+    return json.loads(spell(json.dumps(value, ensure_ascii=False)))

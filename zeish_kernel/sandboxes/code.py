@@ -51,12 +51,20 @@ async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None]
     name, code = await languages.choose(box.live, operation)
     context, language = box.live.contexts[name], box.live.contexts.language_of(name)
     around = languages.around(language, operation.envs)
+    if (last := box.greeted.get(name)) != (machine := box.machine.id):
+        # The host's zone may have no name in the guest.
+        envs = {key: text for key, text in box.session.runtime.guest_env().items() if key != "TZ"}
+        if greeting := languages.greeting(language, envs, reseed=not last):
+            around = (greeting + around[0], around[1]) if around else (greeting, "")
     forms = (DATA_FORM, CHART_FORM, *[VALUE_FORM] * bool(operation.json_values))
     box.log.add("code", operation.code, operation.envs)
     try:
         timeout = operation.timeout or None
+        box.greeted[name] = machine
         return await context.run(code, hear, operation.envs, timeout, forms=forms, around=around)
     except CellTimedOut as late:
+        if not late.execution:
+            box.greeted[name] = last or ""
         stuck = "it goes on" if late.execution else "an earlier cell is stuck"
         error = TimeoutException(
             late.cause, f"raise `timeout`, or give 0 for none. If {stuck}, restart its context"

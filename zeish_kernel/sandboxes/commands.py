@@ -15,6 +15,7 @@ from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import TimeoutException
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError
+from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.cell import about_missing_files
 from zeish_kernel.link import Channel
 from zeish_kernel.machine.machine import Machine
@@ -57,11 +58,16 @@ async def _synced(
     """A command's files are out by its end."""
     errors, in_use = b"", box.session.workspace.in_use
     async for event in events:
-        if in_use and event.stderr:
+        if event.stderr:
             errors = (errors + event.stderr)[-4000:]
-        if in_use and event.exit_code is not None:
-            await syncing.after(box, machine)
-            if notes := await syncing.notes(box, about_missing_files(errors.decode(errors="replace"))):
+        if event.exit_code is not None:
+            text, notes = errors.decode(errors="replace"), ""
+            if in_use:
+                await syncing.after(box, machine)
+                notes = await syncing.notes(box, about_missing_files(text))
+            if event.exit_code and (said := advice.for_connection(text, machine)):
+                notes += f"{said}\n"
+            if notes:
                 yield r.ProcessEvent(stderr=notes.encode(errors="replace"))
         yield event
 

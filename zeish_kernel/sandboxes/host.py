@@ -175,6 +175,7 @@ class Host:
         runtime = Runtime(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
         if node and not node.disk:  # a clone that was kept on a Ray node
             node = await bring_home(runtime, node)
+        runtime.identity = sandbox_id
         session = Session(runtime, magics.Magics(), scope=origin.scope, cures=CURES, spares=self.spares)
         try:
             await session.start(node, boot=boot)

@@ -1,4 +1,4 @@
-"""Listeners on this host's loopback, each of whose connections goes to a guest's port."""
+"""Listeners on this host's loopback, which carry this user's connections to a guest's port."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 
 from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException, SandboxNotFoundException
 from zeish_kernel.api.operations import ConnectPort
+from zeish_kernel.base import peers
 from zeish_kernel.base.tasks import log
 from zeish_kernel.sdk.handle import Handle
 
@@ -48,6 +49,9 @@ async def _carry(
     operation = handle.make(ConnectPort, port=port)
     operation.feed(inward())
     try:
+        theirs, ours = map(writer.get_extra_info, ("peername", "sockname"))
+        if not theirs or not peers.is_this_user(theirs, ours):
+            raise PermissionError("it isn't from an open socket of this user's")
         async with contextlib.aclosing(handle.backend.stream(operation)) as outward:
             async for data in outward:
                 if data:

@@ -28,7 +28,7 @@ class AsyncPty:
         """Start bash. It runs until it exits or is killed, or for `timeout` seconds."""
         events = self._handle.stream(
             ops.RunProcess,
-            argv=["/bin/bash", "-i"],
+            argv=["/bin/bash", "-i", "-l"],
             pty={"rows": size.rows, "cols": size.cols},
             user=user,
             cwd=cwd,

@@ -20,7 +20,7 @@ from zeish_kernel.kernel.message import Json, Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
 from zeish_kernel.panel.front import Front
-from zeish_kernel.runtime import Runtime
+from zeish_kernel.runtime import Aside, Runtime
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.server.api import Socket
 from zeish_kernel.server.client_workspace import ClientWorkspace, Offer
@@ -98,9 +98,7 @@ class Channels(Socket):
                 runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
                 runtime.notices += start.workspace.notices
                 if drivers.is_emulated(chosen.vmm):
-                    runtime.notify(
-                        f"{choice.EMULATED}, as its server runs so: use a server on a host with KVM."
-                    )
+                    runtime.notify(Aside(f"{choice.EMULATED} Its server runs so."))
                 self._workspace = ClientWorkspace(runtime, start.workspace, self._send_call)
                 ours = magics.Magics(self._workspace)
                 session = Session(

@@ -30,6 +30,10 @@ class Cgroup:
         """Move a process in. 0 is the caller."""
         self._write("cgroup.procs", pid)
 
+    def members(self) -> list[int]:
+        with open(f"{self.path}/cgroup.procs") as listed:
+            return list(map(int, listed))
+
     def kill(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._write("cgroup.kill", 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import math
 import os
 import select
 import struct
@@ -23,6 +24,8 @@ _KEPT_OUTPUT = 4 << 20
 _KEPT_COMMANDS = 64
 _PIECE_COST = 100
 _DYING_SECONDS = 5
+_LATE_SECONDS, _FILTER_SECONDS = 1, 5
+"""How long output is awaited after a command's shell has ended: from any child, and from one whose input has ended."""
 _TERMINAL_BUFFER = 128 << 10
 _TOO_MANY_VARIABLES = (
     "Linux gives a command at most 128 KiB in one variable, and 2 MiB in all: put the data in a file."
@@ -35,16 +38,28 @@ def _is_readable(fd: int) -> bool:
     return bool(poller.poll(0))
 
 
+def _has_read_all(pid: int) -> bool:
+    """Whether its input is a pipe that nobody writes to any more."""
+    with contextlib.suppress(OSError):
+        if os.readlink(path := f"/proc/{pid}/fd/0").startswith("pipe:"):
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+                poller = select.poll()
+                poller.register(pipe, select.POLLHUP)
+                return bool(poller.poll(0))
+    return False
+
+
 class Command:
     """A process whose output is always drained. The newest of it is kept, and a watcher misses none."""
 
     def __init__(self, args: dict[str, Any]) -> None:
         self.cwd = processes.locate_folder(args.get("cwd") or ".", args.get("user"))
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-        self.argv = args.get("argv") or [shell, "-c", args["cmd"]]
+        self.argv = args.get("argv") or [shell, "-l", "-c", args["cmd"]]
         self.tag = args.get("tag")
         self.envs = args.get("envs") or {}
         env = {**processes.environment(args.get("user")), **self.envs}
+        env["ZEISH_PATH"] = env["PATH"]
         self._cgroup = Cgroup.new("command")
         self._exited = os.eventfd(0, os.EFD_CLOEXEC)
         self.terminal, its_end = None, None
@@ -128,17 +143,22 @@ class Command:
         poller = select.poll()
         for fd in (*names, exited):
             poller.register(fd, select.POLLIN)
+        exited_at = math.inf
         while names or not self.ending:
-            ready = [fd for fd, _ in poller.poll()]
-            # Once it has exited, one read of each whole pipe has all that it wrote.
-            for fd in names.keys() & ({fd for fd, _ in poller.poll(0)} if exited in ready else ready):
+            is_late = exited_at < math.inf and not self.ending
+            ready = [fd for fd, _ in poller.poll(100 if is_late else None)]
+            if exited in ready:
+                poller.unregister(exited)
+                exited_at = time.monotonic()
+            is_over = is_late and not self._awaits_output(time.monotonic() - exited_at)
+            # Then one read of each whole pipe has all that was written in time.
+            for fd in names.keys() & ({fd for fd, _ in poller.poll(0)} if is_over else ready):
                 if not (data := self._read(fd)):
                     poller.unregister(fd)
                     del names[fd]
                 elif not self.ending:  # after that, it is from a daemon that the command left
                     self._keep(names[fd], data)
-            if exited in ready:
-                poller.unregister(exited)
+            if is_over or (exited_at < math.inf and not names and not self.ending):
                 with self._changed:
                     self.ending = {"exit_code": process.wait(), "timed_out": self._timed_out}
                     self._changed.notify_all()
@@ -147,6 +167,12 @@ class Command:
         for pipe in filter(None, (process.stdin, *outputs.values())):
             with contextlib.suppress(OSError):
                 pipe.close()
+
+    def _awaits_output(self, seconds: float) -> bool:
+        """Something still has the pipes, so long after the shell's end. A filter will finish, and a daemon won't."""
+        return seconds < _LATE_SECONDS or (
+            seconds < _FILTER_SECONDS and any(map(_has_read_all, self._cgroup.members()))
+        )
 
     def _keep(self, name: str, data: bytes) -> None:
         with self._changed:

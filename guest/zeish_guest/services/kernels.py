@@ -7,9 +7,10 @@ import gc
 import os
 import shutil
 import signal
+import zlib
 from typing import Any
 
-from zeish_guest import wire
+from zeish_guest import local, wire
 from zeish_guest.sandboxd import cgroups, contexts, kernelspecs, processes
 from zeish_guest.sandboxd.calls import WAKE_HOOKS, Call, Refused, service
 from zeish_guest.sandboxd.contexts import Context
@@ -105,15 +106,17 @@ def stop_all(call: Call) -> dict[str, Any]:
 def wake(call: Call) -> dict[str, Any]:
     """Take on a new owner's environment, and let go of the cell that a snapshot was taken in.
 
-    `zones` has a time zone's POSIX rule, by its name, for an image without tzdata.
+    `zone_files` has the host's time zone, for one that has no name or that the image lacks.
     """
     try:
         stale = [name for name in defaults.host_env if name not in call.args["env"]]
         env = defaults.host_env = call.args["env"]
-        if (rule := call.args.get("zones", {}).get(env.get("TZ"))) and not os.path.exists(
+        if (zone := call.args.get("zone_files", {}).get(env.get("TZ"))) and not os.path.exists(
             f"{_ZONES}/{env['TZ']}"
         ):
-            env["TZ"] = rule
+            with open(path := f"{local.RUN}/zone-{zlib.crc32(zone.encode()):08x}", "wb") as file:
+                file.write(bytes.fromhex(zone))
+            env["TZ"] = f":{path}"
         if call.args.get("cwd"):
             defaults.cwd = call.args["cwd"]
             processes.make_folder(defaults.cwd)
@@ -128,14 +131,18 @@ def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
     answer: dict[str, Any] = {}
     listed = []
     for name, context in list(contexts.by_id.items()):
-        kernel = context.running
+        if (kernel := context.running) and args["reason"] == "new" and kernel.started_otherwise():
+            _stop(context)
+            kernel = None
         if kernel and kernel.has_agent:
             with contextlib.suppress(OSError):  # it has just died, or will read this once it is less busy
                 if name == wire.DEFAULT_CONTEXT:
                     answer = kernel.ask(args, blobs)[0]
                 else:
                     kernel.ask(
-                        {key: args[key] for key in ("op", "reason", "env", "unset")}, [], _BUSY_SECONDS
+                        {key: args.get(key) for key in ("op", "reason", "env", "unset", "stream")},
+                        [],
+                        _BUSY_SECONDS,
                     )
         elif kernel and name == wire.DEFAULT_CONTEXT:
             answer = {"debugging": False}  # or the host would ask a kernel that may never answer

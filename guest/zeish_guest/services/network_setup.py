@@ -23,7 +23,7 @@ route add default via {GATEWAYS[socket.AF_INET]}
 """
 _RECORD = "/etc/zeish/network.json"
 _BUNDLE = "/etc/zeish/ca.pem"
-_IMAGE_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+_IMAGE_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem")
 _RTM_DELNEIGH, _REQUEST, _NDA_DST = 29, 1, 1
 
 

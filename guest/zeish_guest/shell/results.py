@@ -9,7 +9,7 @@ import contextlib
 import importlib
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from IPython.core.formatters import BaseFormatter
@@ -20,19 +20,38 @@ MAX_VALUES = 100_000
 """Past this a result has only its usual forms, since listing all of it would take longer than the cell."""
 
 
+def _distinct(keys: Iterable[Any]) -> list[str]:
+    """As text. One that repeats gets `.1`, `.2` and so on, as in `read_csv`."""
+    names = list(map(str, keys))
+    taken, last = set(names), dict.fromkeys(names, -1)
+    for place, name in enumerate(names):
+        last[name] += 1
+        while last[name] and names[place] in taken:
+            names[place] = f"{name}.{last[name]}"
+            last[name] += names[place] in taken
+        taken.add(names[place])
+    return names
+
+
 def _plain(value: Any, room: list[int]) -> Any:
     """JSON's own types. Raises for what has no such form, or once `room` is used up."""
     room[0] -= 1
     if room[0] < 0:
         raise OverflowError
     if isinstance(value, dict):
-        return {str(key): _plain(item, room) for key, item in value.items()}
+        return dict(zip(_distinct(value), (_plain(item, room) for item in value.values()), strict=True))
     if isinstance(value, (list, tuple)):
         return [_plain(item, room) for item in value]
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
+        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(float(value))
     if value is None or isinstance(value, (str, int)):
         return value
+    if (
+        _is_a(value, "numpy", "longdouble")
+        or _is_a(value, "numpy", "datetime64")
+        or _is_a(value, "numpy", "timedelta64")
+    ):
+        return str(value)  # Python has no type that holds all of it
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if getattr(value, "size", 1) > room[0]:
@@ -47,14 +66,26 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 def _data(value: Any) -> Any:
     if not _is_a(value, "pandas", "DataFrame") or value.size > MAX_VALUES:
         return None
-    return {str(name): _column(column) for name, column in value.items()}
+    columns, index = list(value.items()), value.index
+    is_count = index.dtype.kind == "i" and index.equals(sys.modules["pandas"].RangeIndex(len(index)))
+    if index.names != [None] or (len(index) and not is_count):
+        unnamed = ["index"] if index.nlevels == 1 else [f"level_{level}" for level in range(index.nlevels)]
+        columns += [
+            (unnamed[level] if name is None else name, index.get_level_values(level))
+            for level, name in enumerate(index.names)
+        ]
+    # The index comes first, though it gives way where a column has its name.
+    named = list(
+        zip(_distinct(name for name, _ in columns), (_column(column) for _, column in columns), strict=True)
+    )
+    return dict(named[value.shape[1] :] + named[: value.shape[1]])
 
 
 def _column(column: Any) -> list[Any]:
     def one(item: Any) -> Any:
         try:
             return _plain(item, [MAX_VALUES])
-        except (AttributeError, OverflowError):
+        except (AttributeError, RecursionError):
             return str(item)
 
     return [None if missing else one(item) for item, missing in zip(column, column.isna(), strict=True)]

@@ -1,0 +1,35 @@
+"""The ids by which programs tell one machine from another. A copy must not have its template's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+from zeish_guest import linux, local
+from zeish_guest.sandboxd.calls import on_wake
+
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
+_OUR_BOOT_ID = f"{local.RUN}/boot_id"
+_MS_BIND = 4096
+_identity = ""
+
+
+def _write(path: str, line: str) -> None:
+    with contextlib.suppress(OSError), open(path, "w") as file:
+        file.write(f"{line}\n")
+
+
+@on_wake
+def take(args: dict[str, Any]) -> None:
+    global _identity
+    if args.get("identity", _identity) == _identity:
+        return
+    is_first, _identity = not _identity, args["identity"]
+    _write("/etc/machine-id", _identity)
+    if os.path.exists(dbus := "/var/lib/dbus/machine-id"):
+        _write(dbus, _identity)
+    with open("/proc/sys/kernel/random/uuid") as fresh:
+        _write(_OUR_BOOT_ID, fresh.read().strip())
+    if is_first:
+        linux.call("mount", _OUR_BOOT_ID.encode(), _BOOT_ID.encode(), None, _MS_BIND, None)
