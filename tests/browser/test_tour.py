@@ -11,6 +11,7 @@ TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 
 
 @pytest.mark.timeout(patience(600))
+@pytest.mark.full
 def test_the_tour_runs_and_its_slider_outlives_a_restore(lab):
     lab.open("tour.ipynb", nbformat.read(TOUR, 4))
     lab.command("application:toggle-left-area")

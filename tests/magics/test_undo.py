@@ -173,9 +173,8 @@ def overwrite_a_large_file(kernel):
     assert on_host(kernel) == {2}
 
 
-@pytest.mark.parametrize(
-    "undo", [pytest.param("%undo", marks=pytest.mark.full), "pass\n%undo"], ids=["alone", "from the guest"]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("undo", ["%undo", "pass\n%undo"], ids=["alone", "from the guest"])
 def test_undo_and_redo_of_a_large_file_are_whole(default, undo):
     overwrite_a_large_file(default)
     assert "Went back" in default.run(undo, timeout=600).shown and on_host(default) == {1}

@@ -169,6 +169,7 @@ def test_several_clients_share_output_and_get_their_own_replies(shared):
         other.stop_channels()
 
 
+@pytest.mark.full
 def test_the_debugger_stops_at_a_breakpoint_and_shows_variables(kernel):
     numbers = itertools.count(1)
 

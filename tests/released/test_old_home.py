@@ -118,6 +118,7 @@ def test_snapshots_are_listed_with_their_notebook_and_message(old, today):
     assert messages["old"] == "from before" and old.kept_clone in messages
 
 
+@pytest.mark.full
 def test_a_restart_after_a_restore_keeps_the_disk_and_leaves_a_faulty_cpu(old, start, avx2_is_right):
     kernel, had_avx2 = start("saved"), not old.release.is_before_0_1_0
     for _ in range(2):
@@ -139,6 +140,7 @@ def test_a_running_kernel_of_the_release_kept_the_home_to_itself(old):
     assert re.search(rf"Another version .* \(process {old.refused_for}\)", old.refusal.stderr)
 
 
+@pytest.mark.full
 def test_the_next_relay_of_a_restart_finds_the_disk_and_the_undo_history(old, start):
     kernel = start("restarted", manager=old.restarted_connection())
     assert kernel.value("'step' in dir(), open('/root/step').read()") == (False, "two")
@@ -159,6 +161,7 @@ def test_the_ledger_still_tells_an_output_from_a_file_of_the_users(old, start):
     assert [path.read_text() for path in kernel.cwd.rglob("made.csv")] == ["new"]
 
 
+@pytest.mark.full
 def test_an_old_snapshot_gets_todays_workspace_and_deletes_no_file(old, start):
     """It has a placeholder and a gate, and its cell had deleted a file of the user's."""
     kernel = start("outputs")

@@ -123,6 +123,7 @@ def test_restore_and_clones_leave_the_host_alone(start, root, out):
     }
 
 
+@pytest.mark.full
 def test_sync_changes_data_in_place_and_loses_nothing_to_a_quota(start, root, out):
     (root / "nb/My study.ipynb").touch()
     write(root, {"nb/a.csv": "a", "nb/keep.csv": "keep", "nb/huge.bin": bytes(3 << 20)})
