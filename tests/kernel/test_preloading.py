@@ -110,4 +110,16 @@ def test_compiled_code_that_cant_be_loaded_again_fails_with_the_cure(kernel):
     )  # as a template does
     kernel.run("%pip install -q --force-reinstall xxhash", timeout=300)
     error = kernel.attempt("import xxhash").error
-    assert error.startswith("PreloadError: xxhash") and "set `preload = false`" in error
+    assert error.startswith("PreloadError: xxhash") and "restart the kernel" in error
+    kernel.restart()
+    kernel.run("import xxhash", timeout=300)
+
+
+@pytest.mark.full
+def test_a_new_kernel_in_which_one_would_fail_gets_another_python(launch):
+    """SciPy, with its OpenBLAS, stands for a package of the user's."""
+    waits = "__import__('zeish_guest').preloading.waiting.has('scipy.linalg')"
+    assert launch(preload="scipy.linalg", memory="512M").value(waits)
+    kernel = launch(preload="scipy.linalg", memory="512M", envs="GOTO_NUM_THREADS=1")
+    assert not kernel.value(waits)
+    kernel.run("import scipy.linalg", timeout=300)

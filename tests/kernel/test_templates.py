@@ -66,9 +66,3 @@ def test_a_sandbox_that_only_forks_collects_what_its_ended_clones_rested_on(own,
     for _ in range(2):  # the parent holds its last snapshot, and its origin
         box.fork()[0].kill()
     until(lambda: first not in nodes(own))
-
-
-def test_pytorch_is_seeded_in_its_copies_and_not_in_those_of_a_users_snapshot(own, box, launch):
-    assert box.run_code("torch.seeds").text == "['new']"
-    kernel = launch(env={"ZEISH_HOME": str(own.path)}, snapshot=box.create_snapshot().snapshot_id)
-    assert kernel.value("torch.seeds") == ["new"]

@@ -82,9 +82,8 @@ def test_changed_settings_apply_and_only_a_new_size_boots(launch, tmp_path):
 
 def test_a_preloaded_package_is_fresh_and_an_upgrade_of_it_is_used(kernel):
     look = "numpy.__version__, pandas.get_option('display.max_columns'), matplotlib.get_backend()"
-    assert kernel.value(
-        "{'sklearn.ensemble', 'matplotlib.backends.backend_agg'} <= {*__import__('sys').modules}"
-    )
+    waits = "__import__('zeish_guest').preloading.waiting.has"
+    assert kernel.value(f"{waits}('sklearn.ensemble') and {waits}('matplotlib.backends.backend_agg')")
     assert kernel.value("[name for name in dir() if name in ('sklearn', 'figure', 'Figure')]") == []
     kernel.run("import matplotlib, numpy, pandas")
     before, numbers = kernel.value(look), {kernel.value("numpy.random.rand()")}
@@ -92,7 +91,7 @@ def test_a_preloaded_package_is_fresh_and_an_upgrade_of_it_is_used(kernel):
     for _ in range(2):
         kernel.run("pandas.set_option('display.max_columns', 3)")
         kernel.restart()
-        assert kernel.value("'pandas' in __import__('sys').modules")
+        assert kernel.value(f"{waits}('pandas')")
         kernel.run("import matplotlib, numpy, pandas")
         assert kernel.value(look) == before
         numbers.add(kernel.value("numpy.random.rand()"))
@@ -101,9 +100,10 @@ def test_a_preloaded_package_is_fresh_and_an_upgrade_of_it_is_used(kernel):
     upgrade = (
         "with open(numpy.__file__, 'a') as file: file.write('__version__ += \".post1\"')  # as pip would"
     )
-    assert "preloaded the earlier numpy: restart" in kernel.run(upgrade).stderr
+    kernel.run(upgrade)
     kernel.restart()
-    assert kernel.value("__import__('numpy').__version__") == f"{before[0]}.post1"
+    kernel.run("import numpy", timeout=300)
+    assert kernel.value("numpy.__version__") == f"{before[0]}.post1"
 
 
 def test_a_stuck_cell_ends_and_undo_goes_back_to_before_it(launch):

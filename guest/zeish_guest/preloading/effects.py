@@ -67,6 +67,6 @@ def as_in_a_new_python(names: Container[str]) -> None:
     for name, attribute in KEEP_THE_FOLDER.items():
         if name in names and hasattr(module := sys.modules.get(name), attribute):
             with contextlib.suppress(OSError):
-                setattr(module, attribute, os.getcwd())
+                setattr(module, attribute, os.readlink("/proc/self/cwd"))
     if "multiprocessing.process" in names and (process := sys.modules.get("multiprocessing.process")):
         process.current_process().authkey = os.urandom(32)

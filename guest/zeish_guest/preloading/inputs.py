@@ -19,8 +19,29 @@ Input = tuple[str, str]
 _OF_THE_SESSION = re.compile(r"TZ|JPY_\w+|PYDEVD_\w+|SSL_CERT_FILE|\w+_CA_BUNDLE|(?i:\w+_proxy)")
 
 
+set_by_imports: dict[str, str] = {}
+"""The variables that preloaded modules have added. Those are no change."""
+
+
+def variable(name: str) -> str | None:
+    return None if (text := os.environ.get(name)) == set_by_imports.get(name) else text
+
+
 def variables() -> dict[str, str]:
-    return {name: text for name, text in os.environ.items() if not _OF_THE_SESSION.fullmatch(name)}
+    own = (pair for pair in os.environ.items() if pair not in set_by_imports.items())
+    return {name: text for name, text in own if not _OF_THE_SESSION.fullmatch(name)}
+
+
+@functools.cache
+def _words(path: str) -> set[str]:
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        return {*re.findall(r"""["']([A-Za-z\d]+)""", file.read()), *path.upper().split("/")}
+    return set()
+
+
+def _variables_of(path: str) -> object:
+    """Code that goes through them all picks its own by a start that is in its text, or is its package's name."""
+    return {name: text for name, text in variables().items() if name.partition("_")[0] in _words(path)}
 
 
 def mark(path: str) -> object:
@@ -78,8 +99,8 @@ def _working_folder(_: str) -> object:
 
 
 READERS: dict[str, Callable[[str], object]] = {
-    "variable": os.environ.get,
-    "variables": lambda _: variables(),
+    "variable": variable,
+    "variables of": _variables_of,
     "file": mark,
     "folder": _listing,
     "installation of": _distributions,

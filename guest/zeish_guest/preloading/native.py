@@ -83,13 +83,22 @@ class Batch:
 
     def misconfigured(self, now: dict[str, str]) -> dict[str, str]:
         changed = {name for name, _ in now.items() ^ self._variables.items()}
-        found = {}
-        for name in filter(_READ_AT_LOAD.fullmatch if self.is_usual else None, changed):
-            if name not in self._readers:
-                whole = re.compile(os.fsencode("{0}(?<![A-Z_]{0})\0".format(re.escape(name))))
-                self._readers[name] = [path for path in self._files if whole.search(read(path))]
-            found.update(dict.fromkeys(self._readers[name], name))
-        return found
+        changed = set(filter(_READ_AT_LOAD.fullmatch, changed)) if self.is_usual else changed
+        if new := changed - self._readers.keys():
+            holders = {path: _named_in(read(path), new) for path in self._files}
+            self._readers.update({name: [path for path in holders if name in holders[path]] for name in new})
+        return {path: name for name in changed for path in self._readers[name]}
+
+
+def _named_in(code: bytes, names: set[str]) -> set[str]:
+    """Those that aren't only the end of a longer name."""
+    found = set()
+    for name in names:
+        at, text = 0, os.fsencode(f"{name}\0")
+        while (at := code.find(text, at + 1)) > 0 and name not in found:
+            if not re.fullmatch(rb"[A-Z_]", code[at - 1 : at]):
+                found.add(name)
+    return found
 
 
 _batches: list[Batch] = []

@@ -68,6 +68,11 @@ class _Recorder:
         if not sys._getframe(2).f_globals.get("__name__", "").startswith("importlib.metadata"):
             self.note("folder", folder)
 
+    def _note_working_folder(self) -> None:
+        """Not for `inspect`, which only makes the names of code's files whole."""
+        if self._running and sys._getframe(3).f_globals.get("__name__") != "inspect":
+            self.note("working folder")
+
     def _find_and_load(self, load: Callable[..., Any], name: str, *arguments: Any) -> Any:
         if threading.get_ident() != self._thread:
             return load(name, *arguments)
@@ -110,7 +115,11 @@ class _Recorder:
             return get_variable(environ, name)
 
         def each(environ: Any) -> Any:
-            self.note("variables")
+            for frame, _ in traceback.walk_stack(sys._getframe(1)):
+                if frame.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names:
+                    self.note("variables of", frame.f_code.co_filename)
+                if frame.f_code.co_name == "<module>":
+                    break
             return each_variable(environ)
 
         get_variable, each_variable = _ENVIRON.__getitem__, _ENVIRON.__iter__
@@ -119,7 +128,7 @@ class _Recorder:
             *(spy(owner, name) for owner, name in ((builtins, "open"), (io, "open"), (os, "open"))),
             *(spy(os, name) for name in ("stat", "lstat", "access")),
             *((os, name, _Spy(getattr(os, name), self._note_listing)) for name in ("listdir", "scandir")),
-            (os, "getcwd", _Spy(os.getcwd, lambda: self.note("working folder"))),
+            (os, "getcwd", _Spy(os.getcwd, self._note_working_folder)),
             (_ENVIRON, "__getitem__", get),
             (_ENVIRON, "__iter__", each),
             (BOOTSTRAP, "_find_and_load", lambda *words: self._find_and_load(find_and_load, *words)),
@@ -161,11 +170,12 @@ def _complete(record: Preloaded, values: dict[inputs.Input, object]) -> None:
 def run(code: str, *, is_usual: bool = False) -> None:
     """Run code for the sake of its imports, which then wait. Those that came before an error do too."""
     batch, before, mapped = native.Batch(is_usual), set(sys.modules), native.mapped()
-    recorder = _Recorder(batch)
+    recorder, variables = _Recorder(batch), set(os.environ)
     try:
         with waiting.more_to_come(), recorder.watching():
             exec(code, {})
     finally:
+        inputs.set_by_imports.update({name: os.environ[name] for name in os.environ.keys() - variables})
         batch.close(mapped)
         records = {
             name: record

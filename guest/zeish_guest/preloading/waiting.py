@@ -24,7 +24,7 @@ class PreloadError(RuntimeError):
     def __init__(self, name: str, cause: str) -> None:
         super().__init__(
             f"{name} was preloaded, and can't be loaded again in this Python, though {cause}: "
-            "set `preload = false` in zeish.toml, and restart the kernel."
+            "restart the kernel, or set `preload = false` in zeish.toml for good."
         )
 
 
@@ -189,6 +189,14 @@ def _drop(causes: dict[Preloaded, str]) -> None:
                 causes[record] = names[lost.pop()]
             elif record.is_compiled and record.package in packages:
                 causes[record] = packages[record.package]
+
+
+def would_fail() -> bool:
+    """Whether some first import would, as things stand."""
+    if any(record.is_compiled and not record.batch.is_usual for record in _waiting.values()):
+        with BOOTSTRAP._ImportLockContext():
+            _drop(_changes(list(set(_waiting.values()))))
+    return bool(_refused)
 
 
 class _Loader:

@@ -131,9 +131,7 @@ def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
     answer: dict[str, Any] = {}
     listed = []
     for name, context in list(contexts.by_id.items()):
-        if (kernel := context.running) and args["reason"] == "new" and kernel.started_otherwise():
-            _stop(context)
-            kernel = None
+        kernel = context.running
         if kernel and kernel.has_agent:
             with contextlib.suppress(OSError):  # it has just died, or will read this once it is less busy
                 if name == wire.DEFAULT_CONTEXT:
@@ -146,6 +144,13 @@ def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
                     )
         elif kernel and name == wire.DEFAULT_CONTEXT:
             answer = {"debugging": False}  # or the host would ask a kernel that may never answer
+        if (
+            kernel
+            and args["reason"] == "new"
+            and (answer.pop("outdated", False) or kernel.started_otherwise())
+        ):
+            _stop(context)  # the template's, which has run no cell
+            kernel = None
         cwd = context.cwd or defaults.cwd
         listed.append({"id": name, "language": context.language, "cwd": cwd, "running": bool(kernel)})
     return {**answer, "contexts": listed}

@@ -68,6 +68,7 @@ class Agent:
             self._adopt_results(args["results"], blobs)
         kernel = self._shell.kernel
         return {
+            "outdated": args["reason"] == "new" and waiting.would_fail(),
             "comms": widgets.resync(kernel, args["comms"]) if "comms" in args else [],
             "debugging": bool(getattr(getattr(kernel, "debugger", None), "is_started", False)),
         }, []

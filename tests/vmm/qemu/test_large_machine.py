@@ -31,8 +31,9 @@ def test_a_guest_survives_patching_code_that_another_cpu_is_running(box):
 
 
 def test_only_the_listed_modules_are_preloaded_and_they_know_that_they_are_in_a_notebook(box):
-    look = "import sys; 'numpy' in sys.modules, 'tqdm' in dir(), sys.modules['tqdm.auto'].tqdm.__mro__[1].__name__"
-    assert box.run_code(look).text == "(False, False, 'tqdm_notebook')"
+    box.run_code("from zeish_guest.preloading.waiting import has\nwaiting = has('numpy'), has('tqdm.auto')")
+    look = "import tqdm.auto; *waiting, tqdm.auto.tqdm.__mro__[1].__name__"
+    assert box.run_code(look).text == "(False, True, 'tqdm_notebook')"
 
 
 def test_free_pages_are_found_above_the_devices_addresses(box, home):
