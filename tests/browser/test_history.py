@@ -207,6 +207,7 @@ def test_another_kernels_notebook_shows_nothing_of_it(lab):
     ).to_have_count(0)
 
 
+@pytest.mark.full
 def test_held_changes_are_shown_applied_discarded_and_granted(lab):
     (lab.root / "held").mkdir()
     (model := lab.root / "held/model.py").write_text("N = 1\n")

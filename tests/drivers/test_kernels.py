@@ -12,7 +12,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
 BOOT_ID = "open('/proc/sys/kernel/random/boot_id').read()"
 
 
-@pytest.mark.core
 async def test_snapshots_forks_and_pauses_carry_every_context_and_a_death_costs_one(template):
     async def values(box):
         return [(await box.run_code("x", context=context)).text for context in (None, other)]
@@ -49,7 +48,6 @@ async def test_snapshots_forks_and_pauses_carry_every_context_and_a_death_costs_
         assert await values(box) == ["1", None] and await box.files.read("note") == "on disk"
 
 
-@pytest.mark.core
 def test_a_notebook_undoes_a_crash_and_restarts_with_no_boot(launch):
     kernel = launch(autosnapshot="every")
     boot, relay = kernel.value(BOOT_ID), kernel.pid  # Linux makes the id up at its first reading

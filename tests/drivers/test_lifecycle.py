@@ -63,6 +63,7 @@ def test_sigkill_leaves_no_vmm_and_the_next_start_clears_its_files(launch):
     assert not (folders.parent(kernel.home) / name).exists()
 
 
+@pytest.mark.full
 def test_a_killed_vmm_explains_itself_and_a_restart_keeps_the_disk_and_the_ports(kernel):
     kernel.run("import os, time\nx = 1\nopen('/root/kept', 'w').write('on disk')\nos.sync()")
     ports = kernel.manager.ports

@@ -71,6 +71,7 @@ async def test_a_full_budget_thins_old_steps_out_and_keeps_the_start_of_a_run_al
 
 async def test_a_store_over_its_limit_keeps_one_undo_wherever_that_leads(rig, monkeypatch):
     await one_by_one(rig, *range(1, 7), "%undo 4")
+    await tidied(rig)  # one that is under way would meet the new limit with the targets of before the undo
     monkeypatch.setattr(usage, "limit", lambda store, setting: 1)
     assert len(await tidied(rig)) == 4 and "over `store_limit`" in rig.said[0]
     await rig.run("%undo")

@@ -190,6 +190,7 @@ def test_a_project_keeps_its_environment(old):
     assert (project.record.digest, project.record.imports) == (project.digest(), ["scipy"])
 
 
+@pytest.mark.full
 def test_an_archive_brings_its_snapshot_and_image_to_an_empty_home(old, today, start):
     env = {"ZEISH_HOME": str(old.folder / "empty")}
     today.zeish("import", old.archive, cwd=old.folder, env=env)

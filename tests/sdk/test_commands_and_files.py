@@ -98,7 +98,7 @@ def check_that_a_path_means_one_thing(box):
 
 def check_text_that_is_no_unicode(box):
     assert box.commands.run("mkdir odd; cd odd; touch $'caf\\xe9'; ls").stdout == "caf\ufffd\n"
-    assert [entry.name for entry in box.files.list("odd")] == ["caf?"]
+    assert [entry.name for entry in box.files.list("odd")] == ["caf\U0010fee9"]
     assert box.run_code("import os; print(*os.listdir('odd'))").logs.stdout == ["caf\ufffd\n"]
     box.files.write("names", "caf\udce9")
     assert box.files.read("names", "bytes") == b"caf\xe9"

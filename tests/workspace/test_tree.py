@@ -308,7 +308,8 @@ def test_direct_lands_everything_but_git_and_git_reads_the_history(start, root):
     assert "Read-only" in said and "s3cret" not in said and "No such file" in said
 
 
-@pytest.mark.parametrize("ending", [pytest.param("shutdown", marks=pytest.mark.full), "kill"])
+@pytest.mark.full
+@pytest.mark.parametrize("ending", ["shutdown", "kill"])
 def test_the_last_files_come_out_however_the_kernel_ends(start, root, home, ending):
     kernel = start()
     kernel.run("%snapshot unsent-files-mine")

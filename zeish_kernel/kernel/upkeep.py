@@ -62,7 +62,9 @@ class Upkeep:
             try:
                 replaced, self.replaced = self.replaced, set()
                 known = self._undo_targets(), replaced, self.saving_since or time.time()
-                fits = await asyncio.to_thread(self._tidy, scope, likely, *known)
+                await asyncio.to_thread(self._tidy, scope, likely, *known)
+                # A move may have come meanwhile, so they are asked for again.
+                fits = await asyncio.to_thread(self._keep_to_limit, self._undo_targets())
                 self._told = ""
                 if not fits and not self._warned and self._settings.autosnapshot != "off":
                     self._warned = True
@@ -78,9 +80,8 @@ class Upkeep:
 
     def _tidy(
         self, scope: str, likely: Node | None, undo_targets: list[str], replaced: set[str], as_of: float
-    ) -> bool:
-        """Returns whether the store is within its limit."""
-        from zeish_kernel.store import gc, limit
+    ) -> None:
+        from zeish_kernel.store import gc
 
         store, settings = self._store, self._settings
         try:
@@ -96,8 +97,13 @@ class Upkeep:
             gc.evict(store, scope, budget, spared=undo_targets, replaced=replaced, as_of=as_of)
         finally:
             gc.collect(store)
+
+    def _keep_to_limit(self, undo_targets: list[str]) -> bool:
+        """Returns whether the store is within it."""
+        from zeish_kernel.store import limit
+
         self._note(undo_targets)
-        return limit.enforce(store, settings.store_limit)
+        return limit.enforce(self._store, self._settings.store_limit)
 
     def _note(self, undo_targets: list[str]) -> None:
         undo_notes.write(self._store, self._id, undo_targets)
