@@ -1,4 +1,4 @@
-"""Runs a function each time that a certain module has been executed."""
+"""Runs a function each time that a certain module has been executed, and at once if it already has."""
 
 from __future__ import annotations
 
@@ -38,3 +38,5 @@ def after_import(name: str, hook: Callable[[Any], None]) -> None:
     if not _hooks:
         sys.meta_path.insert(0, _Finder())
     _hooks[name] = hook
+    if name in sys.modules:
+        hook(sys.modules[name])

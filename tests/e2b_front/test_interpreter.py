@@ -109,15 +109,14 @@ def test_an_r_notebook_has_the_history_panel(launch, tmp_path):
 @pytest.mark.parametrize(
     ("language", "draw"),
     [
-        ("js", "`${Math.random()} ${process.env.SHARED}`"),
-        ("r", "paste(runif(1), Sys.getenv('SHARED'))"),
+        ("js", "console.log(`${Math.random()} ${process.env.SHARED}`)"),
+        ("r", "cat(runif(1), Sys.getenv('SHARED'))"),
         ("bash", "echo $RANDOM$RANDOM $SHARED"),
     ],
 )
 def test_a_copy_has_its_own_variables_and_numbers_in_every_language(server, box, language, draw):
     def drawn(box):
-        run = box.run_code(draw, language=language)
-        return (run.text or run.logs.stdout[0]).removeprefix("[1]").strip("'\" \n").split()
+        return "".join(box.run_code(draw, language=language).logs.stdout).split()
 
     drawn(box)
     saved = box.create_snapshot().snapshot_id
@@ -132,4 +131,5 @@ def test_a_copy_has_its_own_variables_and_numbers_in_every_language(server, box,
 def test_rs_own_seed_holds_in_a_fork(box):
     box.run_code("set.seed(1)", language="r")
     with box.fork()[0] as clone:
-        assert clone.run_code("runif(1)", language="r").text == box.run_code("runif(1)", language="r").text
+        drawn = [each.run_code("cat(runif(1))", language="r").logs.stdout for each in (box, clone)]
+    assert drawn == [["0.2655087"]] * 2

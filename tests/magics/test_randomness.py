@@ -33,6 +33,7 @@ def distinct(draws):
 def test_what_nobody_seeded_differs_and_a_fork_of_n_gives_repeatable_streams(kernel):
     kernel.run(MAKE.format(None))
     body = "*draw(), sqlite3.connect(':memory:').execute('SELECT random()').fetchone()[0]"
+    kernel.run(body)
     assert distinct(forked(kernel, "item in 'ab'", body)) == {2}
 
     kernel.run(MAKE.format(2**100))
@@ -53,3 +54,26 @@ def test_a_restore_rewinds_them_and_twins_stay_in_step(kernel):
     kernel.run(MAKE.format(1) + "jumped = np.random.Generator(np.random.PCG64(1).jumped())")
     assert forked(kernel, "item in 'a'", "jumped.random()") == [kernel.value("jumped.random()")]
     assert forked(kernel, "2", "own.random() == twin.random()") == [True, True]
+
+
+WORKERS = """
+import multiprocessing, random, numpy as np
+from joblib.externals.loky import get_reusable_executor
+def both(): return random.random(), float(np.random.rand())
+def seed(): random.seed(1); np.random.seed(1)
+loky, pools = get_reusable_executor(1, timeout=3600), [multiprocessing.get_context("fork").Pool(1)]
+spawned = multiprocessing.get_context("spawn").Pool(1)
+def everywhere(job): return loky.submit(job).result(), pools[0].apply(job)
+def draw(): return (*sum(everywhere(both), ()), spawned.apply(eval, ["__import__('random').random()"]))
+draw()
+"""
+
+
+@pytest.mark.full
+def test_workers_that_outlive_a_cell_follow_the_same_rules(kernel):
+    kernel.run(WORKERS, timeout=300)
+    assert distinct(forked(kernel, "item in 'ab'")) == {2}
+    kernel.run("everywhere(seed)")
+    streams = [draws[:4] for draws in forked(kernel, "2")]
+    assert distinct(streams) == {2} and forked(kernel, "1")[0][:4] == streams[0]
+    assert forked(kernel, "item in 'a'")[0][:4] == kernel.value("draw()")[:4]

@@ -1,9 +1,11 @@
-"""The ids by which programs tell one machine from another. A copy must not have its template's."""
+"""What a copy must not share with its original: the ids by which programs tell machines apart, and workers' seeds."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import signal
 from typing import Any
 
 from zeish_guest import linux, local
@@ -33,3 +35,11 @@ def take(args: dict[str, Any]) -> None:
         _write(_OUR_BOOT_ID, fresh.read().strip())
     if is_first:
         linux.call("mount", _OUR_BOOT_ID.encode(), _BOOT_ID.encode(), None, _MS_BIND, None)
+
+
+@on_wake
+def tell_workers(args: dict[str, Any]) -> None:
+    if args["reason"] != "restore":
+        _write(local.LATEST_COPY, json.dumps({"id": os.urandom(16).hex(), "stream": args.get("stream")}))
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(-1, signal.SIGURG)

@@ -19,6 +19,7 @@ from zeish_guest.shell import (
     replies,
     results,
     streams,
+    workers,
 )
 
 
@@ -26,6 +27,7 @@ def prepare() -> None:
     """What must be done before any of the user's modules is imported."""
     sys.path.append(sys.path.pop(0))
     randomness.watch_seeding()
+    workers.reach_spawned()
     waiting.install()
 
 
@@ -46,6 +48,7 @@ def run(arguments: list[str]) -> None:
     streams.install(app)
     replies.install(app)
     interrupts.install(app.kernel)
+    workers.reach_forked()
     assert app.shell
     magics.install(app.shell)
     host.install(app.shell, os.path.basename(folder).partition(".")[0])

@@ -48,7 +48,7 @@ class _Drawn(int):
 
 
 def watch_seeding() -> None:
-    """Before any module is imported. None of these libraries records whether it was seeded."""
+    """Before anything is seeded: none of these libraries records that."""
     kind: Any = random.Random
     seed, getstate, setstate = kind.seed, kind.getstate, kind.setstate
 
@@ -111,12 +111,16 @@ def _watch_numpy(numpy: Any) -> None:
             _saved.append(hash(_flat(bits().state)))
         return get(legacy)
 
-    def set_state(state: Any) -> None:
-        put(state)
+    def mark(*, is_seeded: bool) -> None:
         state = bits().state
-        bits().__init__(None if hash(_flat(state)) in _saved else 0)
+        bits().__init__(0 if is_seeded else None)
         bits().state = state
 
+    def set_state(state: Any) -> None:
+        put(state)
+        mark(is_seeded=hash(_flat(bits().state)) not in _saved)
+
+    mark(is_seeded=bits()._seed_seq is None)  # a worker may have imported it before we watched
     for ours, theirs in ((seed, set_seed), (get_state, get), (set_state, put)):
         # So that pickle finds it.
         ours.__module__, ours.__qualname__, ours.__doc__ = "numpy.random", ours.__name__, theirs.__doc__
