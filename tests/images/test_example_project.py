@@ -17,7 +17,10 @@ pytestmark = [pytest.mark.full, pytest.mark.vm]
 
 EXAMPLE = Path(__file__).parents[2] / "notebooks" / "project"
 PREDICT = """
-print('seaborn' in __import__('sys').modules)
+from zeish_guest.preloading import waiting
+was_waiting = waiting.has("seaborn")
+import seaborn
+print(was_waiting and not waiting._dropped)
 import joblib, multiprocessing, pandas, wines
 model, (X, y) = joblib.load("../models/tree.pkl"), wines.split(pandas.read_parquet("../data/clean.parquet"))
 with multiprocessing.Pool(2) as pool:

@@ -22,14 +22,14 @@ requires-python = ">=3.11"
 name = "six"
 version = "1.15.0"
 source = { registry = "https://index.invalid/simple" }
-wheels = [{ url = "https://index.invalid/six-1.15.0-py2.py3-none-any.whl", hash = "sha256:ZEROS" }]
+wheels = [{ url = "https://index.invalid/six-1.15.0-py2.py3-none-any.whl", hash = "sha256:SIX" }]
 
 [[package]]
 name = "study"
 version = "1"
 source = { virtual = "." }
 dependencies = [{ name = "six" }]
-""".replace("ZEROS", "0" * 64)
+""".replace("SIX", "8b74bedcbbbaca38ff6d7491d76f2b06b3592611af620f8426e82dddb04a5ced")
 
 
 @pytest.fixture
@@ -66,10 +66,17 @@ def installed(home, project, scratch):
 @pytest.mark.full
 def test_a_lock_gives_its_versions_from_the_users_own_index(small_home, root, tmp_path):
     (root / "pyproject.toml").write_text(PYPROJECT)
-    (root / "uv.lock").write_text(LOCK)
+    others = "".join(
+        f'{{ url = "https://index.invalid/six-1.15.0-{n}-py3-none-any.whl", hash = "sha256:{n:064}" }}, '
+        for n in range(2000)
+    )
+    (root / "uv.lock").write_text(LOCK.replace("wheels = [", f"wheels = [{others}"))
     names, paths = installed(small_home, build(small_home, root), tmp_path)
     assert "six-1.15.0.dist-info" in names and not any(name.startswith("uv") for name in names)
     assert paths == [str(root / "src"), str(root)]
+    (root / "uv.lock").write_text(LOCK.replace("8b74", "0000"))
+    with pytest.raises(ImageError, match=r"(?s)Expected sha256 0000.*check uv\.lock"):
+        build(small_home, root)
 
 
 @pytest.mark.full

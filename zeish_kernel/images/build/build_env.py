@@ -16,7 +16,8 @@ from zeish_kernel.indexes.host import HostIndexes
 
 INPUTS = "/dev/.build"
 """Where steps find the files that `give` hands in. /dev is never part of an image."""
-_MOST_LINES = 20_000
+_PIECE = 20_000  # characters that fit in one argument, however they are quoted
+_MOST_LINES = 200_000  # a lock has a line for each hash
 
 Serve = Callable[[socket.socket], AbstractContextManager[None]]
 """Runs the proxy on a listening socket."""
@@ -56,8 +57,11 @@ class BuildEnv(ABC):
 
     def write(self, path: str, lines: Sequence[str]) -> str:
         """Make a text file in the image, and return its path."""
-        script = 'mkdir -p "${0%/*}" && printf "%s\\n" "$@" > "$0"'
-        self.run("Listing packages", ["/bin/sh", "-c", script, path, *lines], "check that the host has room")
+        text = "".join(f"{line}\n" for line in lines)
+        for start in range(0, len(text) or 1, _PIECE):
+            script = f'mkdir -p "${{0%/*}}" && printf %s "$1" {">>" if start else ">"} "$0"'
+            if self.attempt(["/bin/sh", "-c", script, path, text[start : start + _PIECE]])[0]:
+                raise ImageError(f"The build can't write {path}", "check that the host has room")
         return path
 
     def read(self, path: str) -> list[str]:

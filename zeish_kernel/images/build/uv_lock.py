@@ -12,6 +12,7 @@ from zeish_kernel.images.projects import LOCK
 from zeish_kernel.indexes.host import pips_own
 
 _PIN = re.compile(r"([\w.-]+)==([^\s;]+)")
+_WEAK_HASH = re.compile(r"--hash=(?!sha(256|384|512):)\S+")  # pip refuses these
 ExtraIndexes = dict[tuple[str, str], str]
 """By name and version, the index of each package that isn't from its author's main one."""
 
@@ -38,19 +39,21 @@ def pip_runs(build_env: BuildEnv, pip: list[str], extra: ExtraIndexes, scratch: 
     """The lock names files on its author's main index. As versions alone, they come from the user's.
 
     A package of another index comes from that one alone, where no stranger's of its name can take its place.
+    Those with hashes get a run of their own, as one hash makes pip demand all.
     """
     build_env.run(
         "Installing uv", [*pip, "--target", scratch, "uv"], "check pip's index with `pip config list`"
     )
-    options = ["--frozen", "--no-config", "--no-emit-project", "--no-hashes", "--no-cache", "--quiet"]
+    options = ["--frozen", "--no-config", "--no-emit-project", "--no-cache", "--quiet"]
     export = [f"{scratch}/bin/uv", "export", *options, "--output-file", listed := f"{scratch}/locked.txt"]
     build_env.run(f"Reading {LOCK}", export, "write it again with `uv lock`")
-    by_index: dict[str, list[str]] = defaultdict(list)
-    for line in build_env.read(listed):
-        pin = _PIN.match(line)
-        by_index[extra.get((canonicalize_name(pin[1]), pin[2]), "") if pin else ""].append(line)
+    groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
+    for line in "\n".join(build_env.read(listed)).replace("\\\n", "").splitlines():
+        pin, line = _PIN.match(line), _WEAK_HASH.sub("", line)
+        url = extra.get((canonicalize_name(pin[1]), pin[2]), "") if pin else ""
+        groups[url, "--hash=" in line].append(line)
     runs = []
-    for number, (url, lines) in enumerate(by_index.items()):
+    for number, ((url, _), lines) in enumerate(groups.items()):
         run = [*pip, "--no-deps", "-r", build_env.write(f"{scratch}/locked-{number}.txt", lines)]
         runs.append(only_from(build_env, url, run) if url else run)
     return runs
