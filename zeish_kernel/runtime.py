@@ -22,7 +22,7 @@ _FIXED = {"PYDEVD_USE_FRAME_EVAL": "NO"}
 
 
 class Aside(str):
-    """A notice that asks for nothing. It is shown in grey, and only where a person is watching."""
+    """A notice of what JupyterLab's status bar shows. Any other person who is watching gets it in grey."""
 
 
 @dataclass

@@ -4,6 +4,7 @@ import os
 import time
 
 import pytest
+from provisioner.client_messages import panel
 from server.running import until
 
 from zeish_kernel import Sandbox
@@ -24,6 +25,8 @@ def test_an_emulated_kernel_says_so_quietly_to_a_person_and_not_in_a_batch_run(l
     assert kernel.run("pass").shown == ""
     kernel.restart()
     assert kernel.run("pass", allow_stdin=False).shown == ""
+    with_status_bar = launch(vmm="auto")
+    assert panel(with_status_bar, "status")["emulated"] and with_status_bar.run("pass").shown == ""
 
 
 def test_the_guests_clock_catches_up_after_the_host_has_slept(template, monkeypatch):

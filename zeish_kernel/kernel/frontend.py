@@ -26,6 +26,8 @@ class Frontend:
         self.widget_updates = WidgetUpdates()
         self.subshells: dict[str, str] = {}
         """A client's id for each, and today's machine's."""
+        self.has_status_bar = False
+        """Then it needs no `Aside`, which would be saved in the notebook."""
 
     async def emit(self, channel: str, message: Message) -> None:
         self.track(message)
@@ -60,7 +62,7 @@ class Frontend:
         """One line of the host's."""
         if not isinstance(text, Aside):
             await self.say(printable(text), request)
-        elif request.content.get("allow_stdin"):
+        elif request.content.get("allow_stdin") and not self.has_status_bar:
             style = "color:var(--jp-ui-font-color2,#777);font-size:smaller"
             await self.show(
                 {"text/plain": text, "text/html": f'<div style="{style}">{escape(text)}</div>'}, request

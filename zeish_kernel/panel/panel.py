@@ -100,6 +100,7 @@ class Panel:
         }
 
     async def do_status(self, fields: Fields) -> Json:
+        self._session.default.frontend.has_status_bar = True
         if not self._session.running:
             return {}
         machine, used = self._session.machine, None

@@ -44,7 +44,9 @@ export class Status extends Widget {
     const space = size(timeline.state.steps.reduce((sum, step) => sum + step.bytes, 0));
     const held = timeline.held?.count ? ` · ${timeline.held.count} held` : "";
     this.node.textContent = `${found.emulated ? "Emulated" : found.vmm} · memory ${memory} · snapshots ${space}${held}`;
-    const emulated = found.emulated ? " It is emulated, which is slow and no security boundary." : "";
+    const emulated = found.emulated
+      ? " It is emulated, which is slow and no security boundary: run zeish doctor."
+      : "";
     this.node.title = `This kernel's machine runs on ${found.vmm_version}.${emulated} Click for its history.`;
   }
 }
