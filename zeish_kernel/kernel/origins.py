@@ -66,7 +66,8 @@ async def load(
             machine = guest.machine
             if listener and guest.kernel:
                 guest.kernel.listener = listener
-            await guest.wake({**await _wake_args(machine, workspace, reason), **(extra or {})}, *blobs)
+            args = await _wake_args(machine, workspace, reason)
+            await guest.wake({**args, "was_spare": started is not None, **(extra or {})}, *blobs)
             if node.manifest.moment.taken == "template":
                 await guest.drop_other_language()
             await machine.network.ready()

@@ -142,7 +142,10 @@ class Spares:
 
 async def _warmed(guest: Guest) -> Guest:
     network = guest.machine.network
-    await guest.wake({"reason": "new", "env": await network.open(), "cwd": "/home/user"})
+    # Its first identity takes a machine longest, and its owner gives it another.
+    await guest.wake(
+        {"reason": "new", "env": await network.open(), "cwd": "/home/user", "identity": "0" * 32}
+    )
     await network.ready()
     await guest.machine.call("tree.rehearse")
     if kernel := guest.kernel:

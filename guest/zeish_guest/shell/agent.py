@@ -60,7 +60,7 @@ class Agent:
                 namespace["_dh"][:] = [type(namespace["_dh"][0])(args["cwd"])]
                 effects.as_in_a_new_python(sys.modules)
         randomness.reseed_openssl()
-        if args["reason"] != "restore":
+        if args["reason"] != "restore" and not args.get("was_spare"):  # which has had its own wake
             randomness.reseed(args.get("stream"))
         if "clone" in args:
             self._bind(args["clone"], blobs)

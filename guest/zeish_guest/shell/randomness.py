@@ -27,6 +27,8 @@ NewSeed = Callable[[object, bool], "int | None"]
 """Takes a generator's state and whether the user seeded it. With None it stays."""
 
 _CHILDREN_OF_A_STREAM = 200_000
+_FIXED_BY_THE_SEED = {"PCG64": "inc", "PCG64DXSM": "inc", "Philox": "key"}
+"""A part that no draw changes, and so shows a state from elsewhere, such as `jumped` gives."""
 _seeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
 _unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet([random._inst])
 _numpy_kinds: set[type] = set()
@@ -178,13 +180,9 @@ def _is_drawn(generator: Any) -> bool:
     sequence = getattr(bits, "_seed_seq", bits)
     if not isinstance(getattr(sequence, "entropy", None), _Drawn):
         return False
-    if sequence is bits or type(bits) not in _numpy_kinds:
+    if not (part := _FIXED_BY_THE_SEED.get(type(bits).__name__)) or type(bits) not in _numpy_kinds:
         return True
-    # A seed fixes these for good, so they show a state from elsewhere, such as `jumped` gives.
-    now, first = bits.state["state"], type(bits)(sequence).state["state"]
-    return all(
-        _flat(now.get(name)) == _flat(first.get(name)) for name in ("inc", *["key"] * ("counter" in now))
-    )
+    return bool(_flat(bits.state["state"][part]) == _flat(type(bits)(sequence).state["state"][part]))
 
 
 def before_freeze() -> None:
@@ -236,8 +234,8 @@ def _reseed_numpy(found: Iterable[Any], new_seed: NewSeed, stream: int | None) -
         elif hasattr(
             each, "_bit_generator"
         ):  # a RandomState holds back the second of each pair of normal numbers
-            if new_seed(None, is_seeded) is not None:
-                each.set_state({**each.get_state(legacy=False), "has_gauss": 0})
+            if new_seed(None, is_seeded) is not None and (state := each.get_state(legacy=False))["has_gauss"]:
+                each.set_state({**state, "has_gauss": 0})
         elif (seed := new_seed(_flat(each.state), is_seeded)) is not None:
             each.__init__(seed if is_seeded else _Drawn(seed))
 
