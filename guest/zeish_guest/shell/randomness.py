@@ -89,8 +89,8 @@ def _watch_entropy(module: Any) -> None:
     draw = module.randbits
 
     def randbits(bits: int) -> int:
-        global _has_drawn
-        _has_drawn = True
+        global _has_drawn, _listed
+        _has_drawn, _listed = True, None  # a thread may make one between the search and the snapshot
         return _Drawn(draw(bits))
 
     module.randbits = randbits
@@ -216,7 +216,8 @@ def reseed(stream: int | None = None) -> None:
             if (seed := new_seed(super(random.Random, generator).getstate(), is_seeded)) is not None:
                 super(random.Random, generator).seed(seed)
                 generator.gauss_next = None  # type: ignore[attr-defined]
-    found = _listed or (_numpys() if _has_drawn or stream is not None else [])
+    if (found := _listed) is None:
+        found = _numpys() if _has_drawn or stream is not None else []
     _reseed_numpy({id(each): each for each in (*_frozen, *found)}.values(), new_seed, stream)
     for library in _libraries.values():
         library(new_seed)
@@ -231,9 +232,8 @@ def _reseed_numpy(found: Iterable[Any], new_seed: NewSeed, stream: int | None) -
             elif stream is not None:
                 spawned = (each.n_children_spawned + (stream + 1) * _CHILDREN_OF_A_STREAM) % 2**31
                 each.__init__(**{**each.state, "n_children_spawned": spawned})
-        elif hasattr(
-            each, "_bit_generator"
-        ):  # a RandomState holds back the second of each pair of normal numbers
+        elif hasattr(each, "_bit_generator"):
+            # A RandomState holds back the second of each pair of normal numbers.
             if new_seed(None, is_seeded) is not None and (state := each.get_state(legacy=False))["has_gauss"]:
                 each.set_state({**state, "has_gauss": 0})
         elif (seed := new_seed(_flat(each.state), is_seeded)) is not None:
