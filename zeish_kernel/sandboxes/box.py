@@ -76,17 +76,17 @@ def paused(sandbox_id: str) -> SandboxNotRunningException:
     return SandboxNotRunningException(f"Sandbox {sandbox_id} is paused", "connect to it, which resumes it")
 
 
-def plain(value: Any) -> Any:
-    """A guest's JSON without lone surrogates, which no encoder further on would take."""
+def plain(value: Any, spell: Callable[[str], str] = str) -> Any:
+    """A guest's JSON without lone surrogates, which no encoder further on would take. `spell` sees its text first."""
     if isinstance(value, str):
-        return encodable(value)
-    return json.loads(encodable(json.dumps(value, ensure_ascii=False)))
+        return encodable(spell(value))
+    return _respelled(value, lambda text: encodable(spell(text)))
 
 
 def checked(kind: Any, value: Any, spell: Callable[[str], str] = str) -> Any:
     """A guest's answer as one of our records."""
     try:
-        return adapter(kind).validate_python(plain(_respelled(value, spell)))
+        return adapter(kind).validate_python(plain(value, spell))
     except (ValidationError, RecursionError):
         raise SandboxException(
             "The guest's answer makes no sense", "restore or replace the sandbox"
