@@ -12,7 +12,7 @@ from collections.abc import Iterator
 MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 2, 4, 8, 0x40, 0x80, 0x100, 0x200
 OPEN, OVERFLOW, IGNORED, IS_FOLDER = 0x20, 0x4000, 0x8000, 0x40000000
 _CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE
-_PR_SET_NAME = 15
+_PR_SET_NAME, _MS_BIND = 15, 0x1000
 _EVENT = struct.Struct("iIII")
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -22,6 +22,10 @@ def call(name: str, *args: object) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def bind(source: str, target: str) -> None:
+    call("mount", source, target, None, _MS_BIND, None)
 
 
 def writeback_failed(folder: str) -> bool:

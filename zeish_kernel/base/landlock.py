@@ -6,7 +6,7 @@ The command that `command` returns runs this file by itself, so it imports nothi
 import os
 import sys
 
-OLDEST = 3
+_OLDEST = 3
 """Before this version of Landlock, which came with Linux 6.2, any file could be truncated."""
 SYSTEM = (
     "/usr/bin",
@@ -23,14 +23,8 @@ SYSTEM = (
 DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _CAPSET, _PRCTL = 444, 445, 446, 126, 157
-_ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVS, _SET_SECCOMP, _FILTER, _CAPABILITIES_3 = (
-    1,
-    1,
-    38,
-    22,
-    2,
-    0x20080522,
-)
+_ASK_VERSION, _PATH_BENEATH = 1, 1
+_NO_NEW_PRIVS, _SET_SECCOMP, _FILTER, _CAPABILITIES_3 = 38, 22, 2, 0x20080522
 _EXECUTE, _WRITE, _READ, _LIST, _REMOVE, _MAKE_FILE, _MAKE_SOCKET, _TRUNCATE = (
     1 << bit for bit in (0, 1, 2, 3, 5, 8, 9, 14)
 )
@@ -61,6 +55,10 @@ def program_files(program: str) -> "list[str]":
     prefix = os.path.dirname(os.path.dirname(real))
     own = [real, f"{prefix}/lib", f"{prefix}/share/qemu"] if os.path.isdir(f"{prefix}/share/qemu") else []
     return [path for path in (program, *own) if not f"{path}/".startswith(tuple(f"{top}/" for top in SYSTEM))]
+
+
+def is_usable() -> bool:
+    return version() >= _OLDEST
 
 
 def version() -> int:

@@ -6,7 +6,8 @@ import socket
 import struct
 import sys
 
-Endpoint = tuple[str, int]
+from zeish_kernel.base.addresses import Endpoint
+
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _REQUEST, _ANY = 4, 20, 1, 0xFFFFFFFF
 _OWNER_AND_INODE = 80
 

@@ -88,9 +88,8 @@ class _Recorder:
         try:
             return load(name, *arguments)
         except BaseException:
-            if (failed := self.records.pop(name, None)) and self._running[
-                1:
-            ]:  # so that its importer minds why
+            # So that its importer minds why.
+            if (failed := self.records.pop(name, None)) and self._running[1:]:
                 self._running[-2].inputs.update(failed.inputs)
                 self._running[-2].imports.update(failed.imports)
             raise

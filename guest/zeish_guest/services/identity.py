@@ -13,7 +13,6 @@ from zeish_guest.sandboxd.calls import on_wake
 
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _OUR_BOOT_ID = f"{local.RUN}/boot_id"
-_MS_BIND = 4096
 _identity = ""
 
 
@@ -34,7 +33,7 @@ def take(args: dict[str, Any]) -> None:
     with open("/proc/sys/kernel/random/uuid") as fresh:
         _write(_OUR_BOOT_ID, fresh.read().strip())
     if is_first:
-        linux.call("mount", _OUR_BOOT_ID.encode(), _BOOT_ID.encode(), None, _MS_BIND, None)
+        linux.bind(_OUR_BOOT_ID, _BOOT_ID)
 
 
 @on_wake

@@ -20,7 +20,6 @@ from zeish_guest.workspace.record import BARE, FOLDER
 from zeish_guest.workspace.replica import Replica
 from zeish_guest.workspace.waiters import waiters
 
-_BIND = 0x1000
 _BUSY_SECONDS = 2
 _starting = threading.Lock()
 _started: list[Calls] = []
@@ -32,7 +31,7 @@ def start(*, booted: bool = True) -> Calls:
         if not _started:
             if not os.path.isdir(BARE):
                 os.mkdir(BARE)
-                linux.call("mount", "/", BARE, None, _BIND, None)
+                linux.bind("/", BARE)
             replica = Replica(BARE, FOLDER, processes.identify(defaults.user)[:2])
             recovery.take_up(replica, booted=booted)
             _started.append(Calls(replica, processes.environment()["HOME"]))

@@ -13,7 +13,7 @@ from zeish_kernel.vmm.launch import Launcher
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    if landlock.version() < landlock.OLDEST:
+    if not landlock.is_usable():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("This Linux has no Landlock.")
     monkeypatch.setattr(support, "_attempt", lambda **options: "Operation not permitted")
     monkeypatch.setattr(support, "find", support.trial)

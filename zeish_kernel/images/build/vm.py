@@ -191,7 +191,7 @@ def _start(folder: Path, linux: Linux, port: socket.socket, *, use_kvm: bool) ->
     python = os.path.realpath(sys.executable)
     forward = f"{shlex.quote(python)} -IS forward.py".replace(",", ",,")
     argv = [require("setpriv", "util-linux", "Building an image"), "--pdeathsig", "KILL"]
-    if landlock.version() >= landlock.OLDEST:
+    if landlock.is_usable():
         read = [*landlock.program_files(program), str(linux.vmlinux), python, f"{sys.base_prefix}/lib"]
         seccomp = vmm_filter.program(namespaces=False, sockets=True)
         argv += landlock.command(read=read, write=[str(folder), *["/dev/kvm"] * use_kvm], seccomp=seccomp)

@@ -66,13 +66,13 @@ def find() -> Support:
 
 def trial() -> Support:
     if lack := missing("bwrap", _PROGRAMS["bwrap"]):
-        return Support(lack, lack, has_landlock=landlock.version() >= landlock.OLDEST)
+        return Support(lack, lack, has_landlock=landlock.is_usable())
     no_tap = missing("unshare", _PROGRAMS["unshare"]) or missing("ip", _PROGRAMS["ip"]) or _no_tun()
     if not no_tap and not _attempt(tap=True, proc=True):
         return Support()
     if said := _attempt(tap=False, proc=False):
         lack = Lack(f"this host forbids user namespaces ({said})", _namespace_cure())
-        return Support(lack, lack, has_landlock=landlock.version() >= landlock.OLDEST)
+        return Support(lack, lack, has_landlock=landlock.is_usable())
     if not no_tap and (said := _attempt(tap=True, proc=False)):
         no_tap = Lack(f"a tap can't be made in a user namespace ({said})", _namespace_cure())
     if said := _attempt(tap=False, proc=True):
