@@ -1,5 +1,6 @@
 """What follows a notebook or a folder that the user renames."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -188,3 +189,40 @@ async def test_a_link_in_a_renamed_folders_place_arrives_at_once(plain_kernel, r
     (root / "d").rename(root / "e")
     (root / "d").symlink_to("e")
     assert not await kernel.sync() and tree_of(kernel.here) == tree_of(root)
+
+
+@pytest.mark.parametrize("during", ["changes", "read", "a look"])
+async def test_a_folder_that_is_renamed_in_the_middle_of_a_round_is_followed(plain_kernel, root, during):
+    write(root, "a/in.csv", "a/log.txt")
+    kernel = await plain_kernel(workspace="direct")
+    inodes = [(kernel.here / path).stat().st_ino for path in ("a", "a/log.txt")]
+
+    def rename(*_):
+        if not (root / "b").exists():
+            (root / "a").rename(root / "b")
+
+    with contextlib.ExitStack() as stack:
+        # While they are open, no new entry gets their inodes.
+        for path in ("a", "a/log.txt"):
+            stack.callback(os.close, os.open(kernel.here / path, os.O_RDONLY))
+        if during == "a look":
+            (root / "a/log.txt").write_text("more")
+            look = kernel.project.tree._look
+            kernel.project.tree._look = lambda *args: rename() or look(*args)
+        else:
+            serve = getattr(kernel.guest._calls, f"do_{during}")
+            setattr(kernel.guest._calls, f"do_{during}", lambda call: rename() or serve(call))
+        await kernel.write("a/out.csv")
+        assert [(kernel.here / path).stat().st_ino for path in ("b", "b/log.txt")] == inodes
+    assert tree_of(root) == tree_of(kernel.here)
+    assert tree_of(root).keys() == {"b", "b/in.csv", "b/log.txt", "b/out.csv"}
+
+
+async def test_a_placeholder_is_filled_from_a_folder_whose_rename_the_machine_has_yet_to_follow(
+    plain_kernel, root
+):
+    write(root, "a/in.csv")
+    kernel = await plain_kernel()
+    version = kernel.project.view["a/in.csv"].version
+    (root / "a").rename(root / "b")
+    assert kernel.workspace.host.find("a/in.csv", version).source == "b/in.csv"

@@ -56,6 +56,7 @@ class HostTree:
         self.project = Project(layout, user.settings, self.ledger, data.guest_path, never)
         self.conflicts: dict[str, str] = {}
         """Those that the user hasn't been told of: where the kernel's version of each path is now."""
+        self.is_refreshing = False
         self._renames = Renames(self.project, user.notebook)
         self._home: User | None = user
         self._spent: set[tuple[str, str]] = set()
@@ -66,7 +67,11 @@ class HostTree:
             if user := self._home:
                 self._home = None
                 released.take_in(user.home, self.project)
-            self.refresh()
+            self.is_refreshing = True
+            try:
+                self.refresh()
+            finally:
+                self.is_refreshing = False
             yield self.project
 
     def refresh(self) -> None:
@@ -242,9 +247,13 @@ class HostTree:
         return entry if entry and entry.is_file else None
 
     def find(self, path: str, version: str) -> Entry | None:
-        """The content for a placeholder: its own version, or else the present one. This takes the lock itself."""
+        """The content for a placeholder: its own version, wherever that is now, or else the present one.
+
+        This takes the lock itself.
+        """
         with self.current() as project:
-            entry = self.exact(path, version) or project.view.get(path)
+            moved = (entry for entry in project.view.values() if entry.version == version)
+            entry = self.exact(path, version) or next(moved, None) or project.view.get(path)
             return entry if entry and entry.is_file else None
 
     def close(self) -> None:

@@ -116,17 +116,6 @@ def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[St
 async def move_folders(peer: Peer) -> dict[str, str]:
     """Rename what the user has, before the machine lists its changes, so that those and its processes follow."""
 
-    def plan(project: Project) -> dict[str, str]:
-        moves: dict[str, str] = {}
-        folders = (path for path in peer.pending if path in project.tree.inside and path not in peer.base)
-        for new in sorted(folders):
-            names = project.ledger.names_of(project.own[new]) if new in project.view else []
-            old = next((name for name in names if name in peer.base and name not in project.view), new)
-            is_gated = not peer.gates.isdisjoint([old, *ancestors(old), *ancestors(new)])
-            if renamed(old, moves) != new and old != new and not is_gated:
-                moves[old] = new
-        return moves
-
     async def move(moves: dict[str, str]) -> dict[str, str]:
         reply = Answer((await peer.call("move", {"moves": moves})).data)
         done = {old: moves[old] for old in reply.each("moved", str) if old in moves}
@@ -134,9 +123,10 @@ async def move_folders(peer: Peer) -> dict[str, str]:
         peer.record(dict.fromkeys(paths, "") | {new: peer.base[old] for old, new in paths.items()})
         peer.pending.update(paths, paths.values())
         peer.gates = {renamed(gate, done) for gate in peer.gates}
+        peer.unmovable = moves.items() - done.items()
         return done
 
-    moves = await peer.on_host(plan) if peer.base else {}
+    moves = await peer.on_host(peer.renamed_folders) if peer.base else {}
     return await to_the_end(move(moves)) if moves else {}
 
 
@@ -155,7 +145,7 @@ async def update(peer: Peer, unsettled: Collection[str], progress: Say) -> None:
             peer, {p: entry for p, entry in due.items() if p not in unsettled}, later, _WITH_CONTENT
         )
 
-    steps = await peer.on_host(plan)
+    steps = await peer.in_round(plan)
     meter = Meter(progress, "Copying the workspace in", len(steps), reports.count)
     for at in range(0, len(steps), _BATCH):
         await _send(peer, steps[at : at + _BATCH], progress)

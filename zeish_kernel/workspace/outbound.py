@@ -103,7 +103,7 @@ class Outbound:
         asked: bool,
     ) -> None:
         peer, transfer = self._peer, Transfer(self._peer, offer, skipped)
-        await peer.on_host(transfer.plan)
+        await peer.in_round(transfer.plan)
         for path in [
             path for path, top in transfer.conflicts.items() if path == top and offer.was.get(path) == path
         ]:
@@ -127,7 +127,7 @@ class Outbound:
                 self._rests[path] = now + cost / _UNASKED_RATE
 
         async def land() -> None:
-            versions = await peer.on_host(lambda project: transfer.land(project, patches))
+            versions = await peer.in_round(lambda project: transfer.land(project, patches))
             await peer.agree(versions, "listed", facts=peer.stand())
             left.difference_update(versions)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from zeish_guest import wire
-from zeish_guest.workspace.tree import ancestors
+from zeish_guest.workspace.tree import ancestors, renamed
 from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.link import Reply
@@ -21,6 +21,10 @@ T = TypeVar("T")
 STALE = "?"
 """In the base: the machine's entry is to give way to the host's."""
 _MOST_TOLD = 100_000
+
+
+class Overtaken(Exception):
+    """The user has renamed a folder since the round began, so the two sides' paths no longer compare."""
 
 
 class Peer:
@@ -40,6 +44,9 @@ class Peer:
         """The paths that the host has changed since it last compared them."""
         self.waiting: set[str] = set()
         """Those that differ and couldn't go in."""
+        self.unmovable: set[tuple[str, str]] = set()
+        """The renames of folders that the machine has refused. They cross as a deletion and a creation."""
+        self.can_begin_again = False
         self.left_out: set[str] = set()
         self.beside: dict[str, tuple[str, str]] = {}
         """By the path of a conflict that lasts: the name and the version of the machine's copy."""
@@ -96,6 +103,29 @@ class Peer:
                 return work(project)
 
         return await to_the_end(asyncio.to_thread(locked))
+
+    async def in_round(self, work: Callable[[Project], T]) -> T:
+        """For work that compares the two sides. It isn't begun if that raises `Overtaken`."""
+
+        def checked(project: Project) -> T:
+            if self.can_begin_again and self.base and self.renamed_folders(project).items() - self.unmovable:
+                raise Overtaken
+            return work(project)
+
+        return await self.on_host(checked)
+
+    def renamed_folders(self, project: Project) -> dict[str, str]:
+        """Those that the machine still has under their old paths."""
+        moves: dict[str, str] = {}
+        for new in sorted(
+            path for path in self.pending if path in project.tree.inside and path not in self.base
+        ):
+            names = project.ledger.names_of(project.own[new]) if new in project.view else []
+            old = next((name for name in names if name in self.base and name not in project.view), new)
+            is_gated = not self.gates.isdisjoint([old, *ancestors(old), *ancestors(new)])
+            if renamed(old, moves) != new and old != new and not is_gated:
+                moves[old] = new
+        return moves
 
     def record(self, versions: Mapping[str, str]) -> None:
         for path, version in versions.items():

@@ -16,10 +16,13 @@ from zeish_kernel.workspace.host_tree import Landed
 from zeish_kernel.workspace.layout import EARLIER
 from zeish_kernel.workspace.outbound import Outbound
 from zeish_kernel.workspace.parties import Say
-from zeish_kernel.workspace.peer import STALE, Peer
+from zeish_kernel.workspace.peer import STALE, Overtaken, Peer
 from zeish_kernel.workspace.project import MOST_ENTRIES, Project
 from zeish_kernel.workspace.rules import shown
 from zeish_kernel.workspace.transfer import Offer
+
+_MOST_BEGINNINGS = 4
+"""A program that keeps renaming folders must not keep a round from ending."""
 
 
 class Rounds:
@@ -33,9 +36,17 @@ class Rounds:
 
     @property
     def host_has_news(self) -> bool:
-        return not self._has_begun or bool(self.peer.pending) or self._host.project.is_stale()
+        """Asked in the order in which news travels, as another thread may be passing it on."""
+        host = self._host
+        return not self._has_begun or host.project.is_stale() or host.is_refreshing or bool(self.peer.pending)
 
     async def run(self, progress: Say, *, asked: bool) -> None:
+        for left in reversed(range(_MOST_BEGINNINGS)):
+            self.peer.can_begin_again = bool(left)
+            with contextlib.suppress(Overtaken):
+                return await self._run(progress, asked)
+
+    async def _run(self, progress: Say, asked: bool) -> None:
         peer = self.peer
         self._host.project.tree.walk_if_blind()
         if not self._has_begun:

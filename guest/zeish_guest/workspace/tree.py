@@ -18,6 +18,7 @@ if sys.platform == "linux":
 E = TypeVar("E")
 CACHES = ("__pycache__", ".ipynb_checkpoints")
 _ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+_MOST_PASSES = 4
 
 
 def join(folder: str, name: str) -> str:
@@ -90,19 +91,29 @@ class Tree(Generic[E]):
         status = os.stat(self.root)
         if self._identity != (status.st_dev, status.st_ino):
             self._identity, self._suspects[""] = (status.st_dev, status.st_ino), True
+        self._hear()
+        before: dict[str, E | None] = {}
+        for _ in range(_MOST_PASSES):
+            suspects, self._suspects = self._suspects, {}
+            queue = deque([("", True)] if suspects.get("") else sorted(suspects.items()))
+            while queue:
+                path, deep = queue.popleft()
+                if not path or (self._look(path, before) and (deep or path not in self.inside)):
+                    queue += ((inner, True) for inner in self._list(path))
+            if not (suspects and self._hear()):  # or what lay in a folder that has moved would seem deleted
+                break
+        return before
+
+    def _hear(self) -> bool:
+        """Returns whether a folder has moved."""
+        has_moved = False
         for folder, name, mask in self._inotify.events() if self._inotify else ():
             if name or mask & linux.OVERFLOW:
                 self.suspect(join(folder, name), deep=not name or not mask & (linux.MODIFY | linux.ATTRIB))
             if folder and name in _ENVIRONMENT:
                 self.suspect(folder)
-        suspects, self._suspects = self._suspects, {}
-        queue = deque([("", True)] if suspects.get("") else sorted(suspects.items()))
-        before: dict[str, E | None] = {}
-        while queue:
-            path, deep = queue.popleft()
-            if not path or (self._look(path, before) and (deep or path not in self.inside)):
-                queue += ((inner, True) for inner in self._list(path))
-        return before
+            has_moved |= bool(mask & linux.IS_FOLDER and mask & (linux.MOVED_FROM | linux.MOVED_TO))
+        return has_moved
 
     def _look(self, path: str, before: dict[str, E | None]) -> bool:
         """Returns whether it is a folder."""
