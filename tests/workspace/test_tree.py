@@ -394,7 +394,7 @@ def test_a_temporary_file_that_was_held_for_a_moment_gets_no_note(start, root):
 @pytest.mark.full
 def test_a_file_that_is_cut_short_while_it_arrives_has_no_zeros(start, root):
     kernel = start(workspace="sync")
-    for _ in range(3):
+    for _ in range(8):
         (root / "big.dat").unlink(missing_ok=True)
         assert not kernel.value("P('big.dat').exists()")
         (root.parent / "big.dat").write_bytes(b"x" * (1 << 20) * 150)

@@ -7,6 +7,7 @@ import ctypes
 import errno
 import functools
 import itertools
+import mmap
 import os
 import struct
 import threading
@@ -23,6 +24,23 @@ _ADD, _REMOVE, _IGNORE_MOUNT = 0x1, 0x2, 0x1 | 0x10 | 0x20 | 0x40
 _OPEN_PERM = 0x10000
 _ALLOW, _DENY = 1, 2
 _EVENT = struct.Struct("IBBHQii")
+
+
+def _write_inside(fd: int, at: int, data: memoryview) -> bool:
+    """False if the file ends earlier, or the disk is full.
+
+    truncate(2) opens nothing, so it isn't held, and a plain write just after it would make the file long again.
+    A map can't. Linux does the copy, as our own would meet that end with SIGBUS.
+    """
+    skipped = at % mmap.PAGESIZE
+    with contextlib.suppress(ValueError), mmap.mmap(fd, skipped + len(data), offset=at - skipped) as mapped:
+        buffers = (own := bytearray(data), 0), (mapped, skipped)
+        source, target = (
+            struct.pack("PN", ctypes.addressof(ctypes.c_char.from_buffer(*one)), len(own)) for one in buffers
+        )
+        with contextlib.suppress(OSError):
+            return linux.call("process_vm_writev", os.getpid(), source, 1, target, 1, 0) == len(data)
+    return False
 
 
 class Placeholders:
@@ -74,24 +92,27 @@ class Placeholders:
             self._filling[key], is_whole = before, False
         try:
             with open(self._path(key), "r+b", buffering=0) as file:
-                size, mtime = before.st_size, before.st_mtime_ns
+                at, size, mtime = 0, before.st_size, before.st_mtime_ns
                 limit = None if size == row[2] else size
                 for piece in itertools.chain(pieces, [memoryview(b"")]):
-                    now = os.fstat(file.fileno())
-                    if (now.st_size, now.st_mtime_ns) != (size, mtime):
-                        self._filling[key] = before = now
-                        if (
-                            size > now.st_size == file.tell() > 0
-                        ):  # our last write may have made it that long again
-                            raise OSError(errno.EIO, "it was cut short as it arrived")
-                        limit = limit if now.st_size == size else min(now.st_size, size)
-                    rest = piece if limit is None else piece[: max(0, limit - file.tell())]
-                    # A truncate waits for the write, so the size that follows that may not be ours.
-                    size = max(now.st_size, file.tell() + len(rest) if rest else 0)
-                    while rest:
-                        rest = rest[file.write(rest) :]
-                    mtime = os.fstat(file.fileno()).st_mtime_ns
-                file.truncate(file.tell() if limit is None else before.st_size)
+                    while True:
+                        now = os.fstat(file.fileno())
+                        if (now.st_size, now.st_mtime_ns) != (size, mtime):
+                            self._filling[key] = before = now
+                            if now.st_size != size:
+                                limit, size = min(now.st_size, size if limit is None else limit), now.st_size
+                        rest = piece if limit is None else piece[: max(0, limit - at)]
+                        if rest and at + len(rest) > size:  # the host's file has grown
+                            size = file.truncate(at + len(rest))
+                        is_written = not rest or _write_inside(file.fileno(), at, rest)
+                        mtime = (now := os.fstat(file.fileno())).st_mtime_ns
+                        if is_written:
+                            break
+                        if now.st_size == size:
+                            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                    at += len(rest)
+                if limit is None and at < size:
+                    file.truncate(at)
             self._record.has_new_content = True
             is_whole = True
         finally:
