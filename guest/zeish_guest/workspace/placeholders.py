@@ -12,7 +12,7 @@ import os
 import struct
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 from zeish_guest import linux
 from zeish_guest.workspace.changes import Changes
@@ -92,35 +92,15 @@ class Placeholders:
             self._filling[key], is_whole = before, False
         try:
             with open(self._path(key), "r+b", buffering=0) as file:
-                at, size, mtime = 0, before.st_size, before.st_mtime_ns
-                limit = None if size == row[2] else size
-                for piece in itertools.chain(pieces, [memoryview(b"")]):
-                    while True:
-                        now = os.fstat(file.fileno())
-                        if (now.st_size, now.st_mtime_ns) != (size, mtime):
-                            self._filling[key] = before = now
-                            if now.st_size != size:
-                                limit, size = min(now.st_size, size if limit is None else limit), now.st_size
-                        rest = piece if limit is None else piece[: max(0, limit - at)]
-                        if rest and at + len(rest) > size:  # the host's file has grown
-                            size = file.truncate(at + len(rest))
-                        is_written = not rest or _write_inside(file.fileno(), at, rest)
-                        mtime = (now := os.fstat(file.fileno())).st_mtime_ns
-                        if is_written:
-                            break
-                        if now.st_size == size:
-                            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                    at += len(rest)
-                if limit is None and at < size:
-                    file.truncate(at)
+                self._write(key, file, pieces, row[2])
             self._record.has_new_content = True
             is_whole = True
         finally:
             with self._lock:
                 path = self._record.placeholders[key][0]
                 is_clean = path in self._record.base and changes.stamp(path) == changes.agreed(path)
+                before = self._filling.pop(key)
                 os.utime(self._path(key), ns=(before.st_atime_ns, before.st_mtime_ns))
-                del self._filling[key]
                 if is_whole:
                     self.drop(key)
                     if is_clean:
@@ -132,6 +112,30 @@ class Placeholders:
                                 changes.tree.suspect(other)
                     changes.look(for_writers=False)
                 self._record.save()
+
+    def _write(self, key: str, file: IO[bytes], pieces: Iterable[memoryview], whole: int) -> None:
+        """Once a program has set its size, no content goes past the least that it has had."""
+        at, size, mtime = 0, self._filling[key].st_size, self._filling[key].st_mtime_ns
+        limit = None if size == whole else size
+        for piece in itertools.chain(pieces, [memoryview(b"")]):
+            while True:
+                now = os.fstat(file.fileno())
+                if (now.st_size, now.st_mtime_ns) != (size, mtime):
+                    self._filling[key] = now
+                    if now.st_size != size:
+                        limit, size = min(now.st_size, size if limit is None else limit), now.st_size
+                rest = piece if limit is None else piece[: max(0, limit - at)]
+                if rest and at + len(rest) > size:  # the host's file has grown
+                    size = file.truncate(at + len(rest))
+                is_written = not rest or _write_inside(file.fileno(), at, rest)
+                mtime = (now := os.fstat(file.fileno())).st_mtime_ns
+                if is_written:
+                    break
+                if now.st_size == size:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            at += len(rest)
+        if limit is None and at < size:
+            file.truncate(at)
 
     def drop(self, key: str, error: int = 0) -> None:
         with self._lock:
