@@ -64,7 +64,7 @@ def _text(name: str) -> str:
 
 def _record() -> dict[str, dict[str, Any]]:
     """The workspace's tables. This runs in every release's machines, so it can't use the guest's own reader."""
-    tables: dict[str, dict[str, Any]] = {"facts": {}, "base": {}, "gates": {}}
+    tables: dict[str, dict[str, Any]] = {"facts": {}, "base": {}, "gates": {}, "arrived": {}}
     for journal in sorted(glob.glob("/var/lib/zeish/workspace/journal-?"))[-1:]:
         with open(journal, "rb") as lines:
             for line in lines:
@@ -84,6 +84,7 @@ def _files(record: dict[str, dict[str, Any]]) -> tuple[dict[str, Any], bool]:
         entry["removed"] = stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
         entry["from_image"] = _is_from_image(path)
         entry["from_host"] = path.removeprefix(f"{root}/") in record["base"] and status.st_mtime_ns < born
+        entry["arrived"] = record["arrived"].get(path.removeprefix(f"{root}/"), "")
         if status.st_size <= _SMALL and read < _MOST_READ and not _LIBRARIES.match(path):
             entry["checksum"] = _checksum(path, status)
             read += max(status.st_size, 1 << 15)
@@ -113,4 +114,11 @@ def answer(shell: Any, args: dict[str, Any]) -> tuple[dict[str, Any], list[bytes
     files, complete = _files(record)
     root = record["facts"].get("root")
     awaited = [_text(f"{root}/{gate}/") for gate in record["gates"]] if root else ["/"]
-    return {"files": files, "complete": complete, "awaited": awaited, "packages": _packages()}, []
+    taken = [_text(f"{root}/{path}") for path, arrived in record["arrived"].items() if arrived == "-"][-MOST:]
+    return {
+        "files": files,
+        "complete": complete,
+        "awaited": awaited,
+        "taken": taken,
+        "packages": _packages(),
+    }, []

@@ -69,7 +69,7 @@ def _installed() -> list[tuple[str, str]]:
     return [
         (folder, entry)
         for folder in sys.path
-        for entry in _listing(folder or ".") or ()
+        for entry in _listing(f"{folder or '.'}{local.IMPORT_MARK}") or ()
         if entry.endswith("-info")
     ]
 

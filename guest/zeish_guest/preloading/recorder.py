@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
+from zeish_guest import local
 from zeish_guest.preloading import effects, inputs, native, waiting
 from zeish_guest.preloading.waiting import BOOTSTRAP, Preloaded
 
@@ -65,7 +66,7 @@ class _Recorder:
 
     def _note_listing(self, folder: object = ".") -> None:
         """Not the one behind `find_distributions`, or any install would count."""
-        if not sys._getframe(2).f_globals.get("__name__", "").startswith("importlib.metadata"):
+        if not str(folder).endswith(local.IMPORT_MARK):
             self.note("folder", folder)
 
     def _note_working_folder(self) -> None:

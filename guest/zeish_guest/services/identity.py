@@ -38,7 +38,7 @@ def take(args: dict[str, Any]) -> None:
 
 @on_wake
 def tell_workers(args: dict[str, Any]) -> None:
-    if args["reason"] != "restore":
+    if args["reason"] not in ("restore", "wake"):
         _write(local.LATEST_COPY, json.dumps({"id": os.urandom(16).hex(), "stream": args.get("stream")}))
         with contextlib.suppress(ProcessLookupError):
             os.kill(-1, signal.SIGURG)

@@ -132,7 +132,7 @@ def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
     listed = []
     for name, context in list(contexts.by_id.items()):
         kernel = context.running
-        if kernel and kernel.has_agent:
+        if kernel and kernel.has_agent and args["reason"] != "wake":  # from a sleep, which it must not notice
             with contextlib.suppress(OSError):  # it has just died, or will read this once it is less busy
                 if name == wire.DEFAULT_CONTEXT:
                     answer = kernel.ask(args, blobs)[0]
@@ -142,7 +142,7 @@ def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
                         [],
                         _BUSY_SECONDS,
                     )
-        elif kernel and name == wire.DEFAULT_CONTEXT:
+        elif kernel and not kernel.has_agent and name == wire.DEFAULT_CONTEXT:
             answer = {"debugging": False}  # or the host would ask a kernel that may never answer
         if (
             kernel

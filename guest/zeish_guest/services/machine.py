@@ -11,7 +11,7 @@ from typing import Any
 from zeish_guest import linux
 from zeish_guest.sandboxd.calls import Call, service
 from zeish_guest.sandboxd.processes import defaults
-from zeish_guest.services import free_disk
+from zeish_guest.services import free_disk, lookups
 
 
 @service("configure")
@@ -20,6 +20,7 @@ def configure(call: Call) -> dict[str, Any]:
     defaults.image_env, defaults.user = call.args["env"], call.args["user"]
     _give_homes()
     free_disk.begin()
+    lookups.begin()
     return {}
 
 

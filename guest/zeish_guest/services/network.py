@@ -33,6 +33,8 @@ class LocalEndpoints:
         self.listeners: dict[Address, socket.socket] = {}
         self.waiting: dict[int, socket.socket] = {}
         self.used = False
+        self.told = 0
+        """How many events the host has had."""
         self.has_card = os.path.exists(f"/sys/class/net/{setup.CARD}")
         self._routed: bool | None = None
         self._numbers = itertools.count()
@@ -98,11 +100,23 @@ class LocalEndpoints:
                 self._tell({"op": "connection", "number": number, "door": address_port})
 
     def _tell(self, event: dict[str, Any], *blobs: bytes) -> None:
+        self.told += 1
         if self.host:
             self.host.send(event, *blobs)
 
 
 _endpoints: LocalEndpoints | None = None
+
+
+def uses() -> tuple[int, int]:
+    """Two counts, of which one rises whenever a program turns to the network, if only in vain.
+
+    Packets count only once the gateway is in use, since a card announces itself after each restore.
+    """
+    if not _endpoints or not _endpoints.used:
+        return _endpoints.told if _endpoints else 0, 0
+    with open(f"/sys/class/net/{setup.CARD}/statistics/tx_packets") as packets:
+        return _endpoints.told, int(packets.read())
 
 
 @service("network")

@@ -39,6 +39,10 @@ def start(*, booted: bool = True) -> Calls:
         return _started[0]
 
 
+def is_started() -> bool:
+    return bool(_started)
+
+
 @on_wake
 def _woke(args: dict[str, Any]) -> None:
     waiters.expect_host(bool(args.get("workspace")))

@@ -12,7 +12,7 @@ from typing import Any
 
 from zeish_guest import local, wire
 from zeish_guest.preloading import effects, waiting
-from zeish_guest.shell import cell_envs, randomness, recovery, sweep, values, widgets
+from zeish_guest.shell import cell_envs, own, randomness, recovery, sweep, values, widgets
 
 
 def _load_item(pickled: bytes) -> Any:
@@ -100,10 +100,16 @@ class Agent:
             raise ValueError(f"it takes {len(pickled) >> 20} MiB, and {wire.MAX_MESSAGE >> 20} is the limit")
         return {}, [pickled]
 
+    def do_own(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
+        return own.listing(), []
+
     def do_stop_renames(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
         from zeish_guest.workspace import renames
 
         return {"fd": renames.stop_here()}, []
+
+    def do_lacking(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
+        return {"modules": recovery.lacking(args["modules"])}, []
 
     def do_recovered(self, args: dict[str, Any], blobs: list[bytes]) -> None:
         recovery.pieces.extend(blobs)

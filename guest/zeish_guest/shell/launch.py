@@ -13,8 +13,10 @@ from zeish_guest.shell import (
     agent,
     cell_events,
     host,
+    import_listing,
     interrupts,
     magics,
+    own,
     randomness,
     replies,
     results,
@@ -26,6 +28,7 @@ from zeish_guest.shell import (
 def prepare() -> None:
     """What must be done before any of the user's modules is imported."""
     sys.path.append(sys.path.pop(0))
+    import_listing.install()
     randomness.watch_seeding()
     workers.reach_spawned()
     waiting.install()
@@ -54,6 +57,7 @@ def run(arguments: list[str]) -> None:
     host.install(app.shell, os.path.basename(folder).partition(".")[0])
     cell_events.install(app.shell)
     results.install(app.shell)
+    own.install(app)
     agent.start(app.shell, f"{folder}/{local.AGENT}")
     app.start()
 

@@ -259,7 +259,7 @@ class EndsItsCell(ast.NodeTransformer):
         name, line, *_ = [getattr(argument, "value", None) for argument in call.args] + [None, None]
         if name == "vm" and str(line).split()[:1] == ["reset"]:
             return "%vm reset"
-        return f"%{name}" if name in ("restore", "undo", "redo") else None
+        return f"%{name}" if name in ("restore", "undo", "redo", "resume") else None
 
 
 def install(shell: Any) -> None:

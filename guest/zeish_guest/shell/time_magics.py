@@ -12,6 +12,8 @@ from zeish_guest.shell import recovery
 from zeish_guest.shell.host import MagicError, request
 from zeish_guest.shell.lines import options_of, unreadable, words_of
 
+_MOST_LISTED = 30
+
 
 def _number(text: str, what: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) < 1 << 31:
@@ -50,6 +52,12 @@ class TimeMagics(Magics):
         request("redo")
 
     @line_magic
+    def resume(self, line: str) -> None:
+        """Continue from where this notebook's last kernel ended, with its processes and its undo history."""
+        words_of(line, "%resume", 0)
+        request("resume")
+
+    @line_magic
     def diff(self, line: str) -> None:
         """Show the variables, files and packages that differ between two snapshots.
 
@@ -64,13 +72,16 @@ class TimeMagics(Magics):
     def recover(self, line: str) -> None:
         """Bring variables from a snapshot into the present, and change nothing else.
 
-        %recover NAME... [--from SNAPSHOT] [--as NEW]
-
-        By default they come from before the last step.
+        %recover NAME... [--from SNAPSHOT] [--as NEW]    by default from before the last step
+        %recover --all [--from SNAPSHOT]                 by default from where the last Python ended
         """
-        usage = "%recover NAME... [--from SNAPSHOT] [--as NEW]"
-        words, options = options_of(line, usage, "--from", "--as")
+        usage = "%recover NAME... [--from SNAPSHOT] [--as NEW], or %recover --all [--from SNAPSHOT]"
+        words, options = options_of(line, usage, "--from", "--as", flags=("--all",))
         names, new = list(dict.fromkeys(" ".join(words).replace(",", " ").split())), options.get("--as")
+        if "--all" in options:
+            if names or new:
+                raise unreadable(line, usage)
+            return self._recover_all(options.get("--from"))
         if not names:
             raise MagicError(f"Something is missing: write {usage}.")
         for name in [*names, *filter(None, [new])]:
@@ -78,7 +89,17 @@ class TimeMagics(Magics):
                 raise MagicError(f"{name!r} is no variable's name: write {usage}.")
         if new and len(names) > 1:
             raise MagicError("--as renames one variable: recover each in a line of its own.")
-        namespace = self.shell.user_ns
-        source = recovery.recover(namespace, names, options.get("--from"), new)
-        found = ", ".join(f"{name} ({type(namespace[new or name]).__name__})" for name in names)
-        print(f"Recovered {found}{f' as {new}' if new else ''} from {source}")
+        found, source, _ = recovery.recover(self.shell.user_ns, names, options.get("--from"))
+        self.shell.user_ns.update({new or name: found[name] for name in names})
+        listed = ", ".join(f"{name} ({type(found[name]).__name__})" for name in names)
+        print(f"Recovered {listed}{f' as {new}' if new else ''} from {source}")
+
+    def _recover_all(self, snapshot: str | None) -> None:
+        found, source, left = recovery.recover(self.shell.user_ns, None, snapshot)
+        self.shell.user_ns.update(found)
+        listed = ", ".join([*found][:_MOST_LISTED]) + ", …" * (len(found) > _MOST_LISTED)
+        print(
+            f"Recovered {len(found)} of {len(found) + len(left)} variables from {source}{': ' * bool(found)}{listed}"
+        )
+        for name, why in left.items():
+            print(f"Left behind: {name} ({why})")

@@ -15,7 +15,7 @@ FOLDER = "/var/lib/zeish/workspace"
 Stamp = list[Any]
 """What differs once an entry has changed: its mode, size, mtime, ctime and inode, and a link's target or a log."""
 MODE, SIZE, MTIME, CTIME, INODE, WORD = range(6)
-_TABLES = ("facts", "base", "placeholders", "gates")
+_TABLES = ("facts", "base", "placeholders", "gates", "arrived")
 
 
 def read(journal: str) -> dict[str, dict[str, Any]]:
@@ -40,6 +40,8 @@ class Record:
         self.placeholders: dict[str, list[Any]] = tables.get("placeholders", {})
         """By inode number: the path, the version and the size of the host's file."""
         self.gates: dict[str, bool] = tables.get("gates", {})
+        self.arrived: dict[str, str] = tables.get("arrived", {})
+        """For `%diff`: the size and the time of what the host last sent to each path, or `-` for a removal."""
         self._unsaved: dict[str, dict[str, Any]] = {}
         self._rows = 0
         self._unflushed = self.has_new_content = False
@@ -58,7 +60,7 @@ class Record:
             return
         with contextlib.suppress(OSError):
             self._rows += sum(map(len, self._unsaved.values()))
-            if self._rows > 3 * len(self.base) + 10_000:
+            if self._rows > 6 * len(self.base) + 10_000:
                 with open(f"{self._journal}.new", "w") as journal:
                     journal.write(json.dumps({table: getattr(self, table) for table in _TABLES}))
                 os.replace(journal.name, self._journal)

@@ -18,7 +18,7 @@ from zeish_guest.workspace.changes import UNKNOWN, Changes
 from zeish_guest.workspace.content import Patch
 from zeish_guest.workspace.gates import Gate
 from zeish_guest.workspace.placeholders import Placeholders
-from zeish_guest.workspace.record import INODE, MODE, SIZE, Record, Stamp
+from zeish_guest.workspace.record import INODE, MODE, MTIME, SIZE, Record, Stamp
 from zeish_guest.workspace.tree import CACHES, join, parent, renamed
 
 Step = dict[str, Any]
@@ -57,7 +57,7 @@ class Replica:
             for path in list(self.gates):
                 self.lift(path)
             self.changes.close()
-        for table in ("base", "facts"):
+        for table in ("base", "facts", "arrived"):
             for key in list(getattr(self.record, table)):
                 self.record.set(table, key, None)
         self.record.set("facts", "root", root)
@@ -92,11 +92,17 @@ class Replica:
             path = step["path"]
             try:
                 self.changes.agree(path, step["version"], self._step(step, f"{top}/{path[cut:]}", patch))
+                self._note_arrival(path, *filter(None, [step.get("from")]))
             except OSError as error:
                 failed[path] = "" if error.errno in (errno.EBUSY, errno.ENOTEMPTY) else str(error.strerror)
         self.changes.look(for_writers=False)
         self.record.save()
         return failed
+
+    def _note_arrival(self, *paths: str) -> None:
+        for path in paths:
+            stamp = self.changes.agreed(path)
+            self.record.set("arrived", path, f"{stamp[SIZE]}.{stamp[MTIME]}" if stamp else "-")
 
     def move_folders(self, moves: dict[str, str]) -> list[str]:
         """With their base, and whatever has changed in them. Returns the old paths of those that it could."""
@@ -112,6 +118,7 @@ class Replica:
         for old, new, row in rows:
             self.changes.agree(old, "", None)
             self.changes.agree(new, *row)
+            self._note_arrival(old, new)
         for key, (old, *rest) in list(record.placeholders.items()):
             if (new := renamed(old, done)) != old:
                 record.set("placeholders", key, [new, *rest])
