@@ -29,7 +29,7 @@ def content_of(store, node):
     link = store.scratch()
     fd = memory_files.checkout(store, node, link)
     try:
-        return os.pread(fd, MEMORY + 1, 0), flatten(store, "disk", node.disk, DISK)
+        return os.pread(fd, MEMORY, 0), flatten(store, "disk", node.disk, DISK)
     finally:
         os.close(fd)
         link.unlink()

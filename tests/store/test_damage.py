@@ -79,7 +79,7 @@ def test_a_file_is_read_once_for_each_boot_and_again_when_it_is_touched(store, r
 
     time.sleep(0.02)
     disk.chmod(0o400)
-    memory_files.path_of(store, node.memory).chmod(0o600)
+    memory_files.cached_path(store, node.memory).chmod(0o600)
     for _ in range(2):
         start_and_stop(store, node)
     assert reads == [disk, "flat"]
@@ -99,14 +99,14 @@ def test_a_damaged_memory_file_is_neither_mapped_nor_patched(store, harm):
     for node, content in ((first, before), (second, after)):
         memory_files.prepare(store, first)
         time.sleep(0.02)
-        harm(memory_files.path_of(store, first.memory))
+        harm(memory_files.cached_path(store, first.memory))
         assert content_of(store, node) == content
 
 
 def test_check_finds_decay_that_left_no_trace_in_the_times(store):
     node, content = save(ModelMachine(store), "a")
     memory_files.prepare(store, node)
-    damage.flip(flat := memory_files.path_of(store, node.memory))
+    damage.flip(flat := memory_files.cached_path(store, node.memory))
     store.stamps.put(flat, node.memory)
     damage.flip(layer := damage.top_layer(store, node, "disk"))
     store.stamps.put(layer, layer_files.named_checksum(layer))

@@ -54,7 +54,7 @@ def test_the_oldest_of_all_notebooks_go_until_the_rest_fit(store, ended):
 def test_memory_files_go_first_and_templates_in_their_turn(store, ended):
     old, newest = (ended(Ref("", "template", key))[0] for key in ("old", "new"))
     automatic, _ = ended(Ref("a", "auto"))
-    memory_files.prepare(store, newest)
+    memory_files.prepare(store, automatic)
     for left in ([old, newest, automatic], [newest, automatic], [newest], [newest]):
         assert enforce(store, usage.limited_bytes(usage.items(store)) - 1) == {node.id for node in left}
         assert not memory_files.layers(store)

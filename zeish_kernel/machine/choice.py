@@ -13,10 +13,11 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.base.sizes import host_memory
 from zeish_kernel.base.tasks import log
+from zeish_kernel.base.text import Aside
 from zeish_kernel.errors import HostError, SnapshotMismatch
 from zeish_kernel.images import catalog, linux
 from zeish_kernel.images.records import Image
-from zeish_kernel.runtime import Aside, Runtime
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.settings import Settings
 from zeish_kernel.store.records import Hardware, Node, Platform, Vmm
 from zeish_kernel.vmm import registry

@@ -435,9 +435,10 @@ class Machine:
 
     def out_of_memory(self) -> MachineError:
         size = format_size(self.platform.hardware.memory)
+        then = " (after a restart, `%recover --all` brings the variables)" * self.runtime.settings.magics
         return MachineError(
             f"The kernel ran out of memory (the machine has {size})",
-            "raise the `memory` setting or hold less at once",
+            f"raise the `memory` setting{then} or hold less at once",
         )
 
     def _exit_error(self, code: int) -> MachineError:

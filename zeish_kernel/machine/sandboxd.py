@@ -14,6 +14,10 @@ _FEATURES = {
     "data.serve": "`data_folders`",
     "kernels.start": "code contexts",
 }
+_UNKNOWING: dict[str, dict[str, Any]] = {
+    "activity": {"by": "its snapshot from before 0.2.0, until a restart"},
+    "lookups": {"network": True},
+}
 _STAND_INS: dict[str, dict[str, Any]] = {"kernels.languages": {"items": ["python"]}, "kernels.stop": {}}
 _IGNORED = {"commands.run": ("pty", "terminals"), "files.write": ("metadata", "file metadata")}
 _READ_ENVS = """
@@ -70,6 +74,9 @@ class _Second(Sandboxd):
 
     has_workspace = is_current = False
 
+    def stand_in(self, service: str) -> Reply | None:
+        return Reply(_UNKNOWING[service], []) if service in _UNKNOWING else None
+
 
 class _First(_Second):
     """That of the builds before 0.1.0. It has one Python, and ends with it."""
@@ -91,7 +98,7 @@ class _First(_Second):
         )
 
     def stand_in(self, service: str) -> Reply | None:
-        return Reply(_STAND_INS[service], []) if service in _STAND_INS else None
+        return Reply(_STAND_INS[service], []) if service in _STAND_INS else super().stand_in(service)
 
     def amended(self, service: str, reply: Reply) -> Reply:
         if service == "wake":

@@ -47,7 +47,7 @@ class SharedFiles:
                 self._memory, layer, self.overlay = memory_files.checkout_nearest(store, node, link)
             else:
                 self._memory = memory_files.checkout(store, node, link)
-            self._checksums[driver.MEMORY] = layer
+            self._checksums[driver.MEMORY] = memory_files.checksum_of(store, layer, link)
             for stretch in self.overlay.stretches if self.overlay else ():
                 if checksum := layer_files.named_checksum(Path(stretch.file)):  # zeros have no file
                     self._checksums[f"shared/{stretch.file}"] = checksum
@@ -79,9 +79,9 @@ class SharedFiles:
         store, path = self._store, self._folder / name
         if name == driver.IMAGE:
             return catalog.is_intact(store.home, checksum, path)
-        if name == driver.MEMORY:
+        if name == driver.MEMORY and not checksum.startswith(layer_files.FLAT):
             return memory_files.is_whole(store, checksum, self._platform.hardware.memory, path)
-        return layer_files.is_whole(store.stamps, path)
+        return layer_files.is_whole(store.stamps, path, checksum)
 
     def close(self) -> None:
         self.overlay = None

@@ -15,6 +15,7 @@ from zeish_kernel.store import pages, qcow2
 from zeish_kernel.store.layer import Index, Writer, data_extents, punch_hole, write_at
 
 if TYPE_CHECKING:
+    from zeish_kernel.store.compressed import Reader
     from zeish_kernel.store.layer import Numbers
 
 Kind = Literal["memory", "disk"]
@@ -39,6 +40,7 @@ class Chain:
         self.block_size = pages.PAGE if kind == "memory" else qcow2.CLUSTER
         self.paths = paths
         self._open: tuple[int, int] | None = None
+        self._reader: Reader | None = None
 
     def _fd(self, layer: int) -> int:
         if not self._open or self._open[0] != layer:
@@ -88,12 +90,22 @@ class Chain:
         for block, length, offset in zip(*columns, strict=True):
             yield Run(block, length, layer, offset)
 
+    def _is_compressed(self, run: Run) -> bool:
+        return self.indexes[run.layer].frames is not None
+
     def read(self, run: Run) -> bytes:
         size = run.length * self.block_size
+        if run.offset and self._is_compressed(run):
+            from zeish_kernel.store.compressed import Reader
+
+            fd = self._fd(run.layer)
+            self._reader = self._reader or Reader(self.indexes[run.layer])
+            return self._reader.read(fd, size, run.offset)
         # QEMU leaves a file's last cluster short when its end was never written.
         return (os.pread(self._fd(run.layer), size, run.offset) if run.offset else b"").ljust(size, b"\0")
 
     def read_into(self, run: Run, zeros: memoryview) -> None:
+        """From a layer that isn't compressed."""
         if run.offset:
             os.preadv(self._fd(run.layer), [zeros], run.offset)
 
@@ -114,7 +126,8 @@ class Chain:
                 copied = 0
                 # Linux refuses this between filesystems. Any other error comes again from the plain write.
                 with contextlib.suppress(OSError):
-                    copied = os.copy_file_range(self._fd(run.layer), fd, size, run.offset, place)
+                    if not self._is_compressed(run):
+                        copied = os.copy_file_range(self._fd(run.layer), fd, size, run.offset, place)
                 if copied < size:
                     write_at(fd, self.read(run), place)
             elif wanted is not None and not punch_hole(fd, place, size):
@@ -132,7 +145,7 @@ class Chain:
     def close(self) -> None:
         if self._open:
             os.close(self._open[1])
-            self._open = None
+            self._open = self._reader = None
 
     def __enter__(self) -> Chain:
         return self

@@ -129,7 +129,7 @@ def _check_memory_files(
         if not chain or any(one.file in report.files for one in chain):
             continue  # there is nothing to compare it with, and a repair may need its stamp
         progress(f"Checking the memory file {layer[:8]}")
-        path = memory_files.path_of(store, layer)
+        path = memory_files.cached_path(store, layer)
         if afresh:
             store.stamps.drop(path)
         with contextlib.suppress(FileNotFoundError):  # a kernel has taken it meanwhile

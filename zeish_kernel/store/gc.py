@@ -27,7 +27,13 @@ from zeish_kernel.store.qcow2 import Qcow2Writer, virtual_size
 from zeish_kernel.store.store import RESERVE, Layer, Store
 
 _DAY = 24 * 3600
-LIFETIMES = {"auto": 7 * _DAY, "kept": 7 * _DAY, "restart": 7 * _DAY, "template": 30 * _DAY}
+LIFETIMES = {
+    "auto": 7 * _DAY,
+    "kept": 7 * _DAY,
+    "restart": 7 * _DAY,
+    "ended": 30 * _DAY,
+    "template": 30 * _DAY,
+}
 """How long a reference lasts after its last use. Names and held snapshots last until they are removed."""
 MAX_KEPT = 256
 _SMALL = 8 << 20
@@ -142,7 +148,9 @@ def _forget(store: Store) -> None:
         _drop_dead_pins(store)
         for kind, lifetime in LIFETIMES.items():
             db.execute(f"DELETE FROM refs WHERE kind = ? AND used < ? AND {_UNUSED}", (kind, now - lifetime))
-        db.execute("DELETE FROM notes WHERE used < ?", (now - LIFETIMES["restart"],))
+        # An ending's note outlasts its snapshot, so that the next kernel can say what has become of that.
+        query = "DELETE FROM notes WHERE used < CASE WHEN key GLOB 'ended *' THEN ? ELSE ? END"
+        db.execute(query, (now - 6 * LIFETIMES["ended"], now - LIFETIMES["restart"]))
         loose = "SELECT id FROM nodes WHERE id NOT IN (SELECT node FROM refs UNION SELECT node FROM pins)"
         for (node,) in db.execute(loose).fetchall():
             db.execute(

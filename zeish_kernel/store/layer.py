@@ -24,6 +24,8 @@ class Index(NamedTuple):
     """Ascending."""
     offsets: Numbers
     """Where each block is in the file, or 0 for a block of zeros."""
+    frames: Numbers | None = None
+    """If it is compressed: see `compressed.py`."""
 
 
 class Writer(Protocol):

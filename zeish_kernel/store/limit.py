@@ -20,12 +20,14 @@ def enforce(store: Store, setting: int | None) -> bool:
             break
         dropped = False
         # A memory file is made again in seconds, and a snapshot never.
-        for item in sorted(
+        order = sorted(
             _droppable(store, found), key=lambda item: (item.kind != usage.MEMORY_FILES, item.used)
-        ):
-            if excess > 0 and _drop(store, item):
+        )
+        for item in order:
+            if excess > 0 and not item.is_ending and _drop(store, item):
                 excess, dropped = excess - item.bytes, True
-        if not dropped:
+        # Where a kernel ended goes last, and one at a time, since several may share what they take.
+        if not dropped and not any(_drop(store, item) for item in order if item.is_ending):
             return False
         gc.collect(store)
     return True
@@ -38,7 +40,7 @@ def _droppable(store: Store, found: list[Item]) -> list[Item]:
     # A kernel notes its next %undo only after the snapshot that moves it.
     newest: dict[tuple[str, str], list[str]] = {}
     for item in found:
-        if item.kind == "automatic" and item.owner in live:
+        if item.kind == "automatic" and not item.is_ending and item.owner in live:
             newest.setdefault((item.owner, item.scope), []).append(item.id)
     needed.update(node for nodes in newest.values() for node in nodes[-_NEWEST:])
     # Dropping a template that a snapshot rests on would free nothing, and the last one used would only be built again.
@@ -52,7 +54,7 @@ def _droppable(store: Store, found: list[Item]) -> list[Item]:
 def _drop(store: Store, item: Item) -> bool:
     """One that is in use stays."""
     if item.kind == usage.MEMORY_FILES:
-        return memory_files.delete_if_idle(memory_files.path_of(store, item.id))
+        return memory_files.delete_if_idle(memory_files.cached_path(store, item.id))
     store.mirror.confirm("refs", f"{item.serial}-{item.id}")
     query = "DELETE FROM refs WHERE serial = ? AND node NOT IN (SELECT node FROM pins)"
     with store.needing_room(), store.db.transaction() as db:

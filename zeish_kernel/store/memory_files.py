@@ -5,6 +5,8 @@ holds is patched. None is ever fsynced, so they are kept in a folder named for t
 
 A file is made from verified layers, and stamped. If it is touched after that, it is compared with those layers,
 so a patch needs no pass over the rest of the file for a checksum of its own.
+
+A template's file is no cache: it takes its layer's place in the store, so that the template is kept once.
 """
 
 from __future__ import annotations
@@ -25,6 +27,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked, try_lock
 from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.errors import SnapshotDamaged
+from zeish_kernel.store import layer_files
 from zeish_kernel.store.layer import data_extents
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Layer, Store
@@ -72,8 +75,20 @@ def _holding(path: Path, *, shared: bool) -> Iterator[int | None]:
         os.close(fd)
 
 
-def path_of(store: Store, layer: str) -> Path:
+def cached_path(store: Store, layer: str) -> Path:
     return _folder(store) / layer
+
+
+def _flat_layer(store: Store, layer: str) -> Path | None:
+    """The layer's own file, if a VMM can map that."""
+    chain = store.layers(layer)
+    return store.files / chain[0].file if len(chain) == 1 and layer_files.is_flat(chain[0].file) else None
+
+
+def checksum_of(store: Store, layer: str, link: Path) -> str:
+    """What the stamp of a file that `checkout` has linked says."""
+    flat = _flat_layer(store, layer)
+    return layer_files.named_checksum(flat) if flat and flat.samefile(link) else layer
 
 
 def is_whole(store: Store, layer: str, size: int, path: Path) -> bool:
@@ -90,7 +105,7 @@ def pack(store: Store, layer: str, target: Path) -> bool:
     """Write a layer's whole chain as one new layer, from its file. Returns whether there was a file to trust."""
     from zeish_kernel.store.pages import PageWriter
 
-    path = path_of(store, layer)
+    path = cached_path(store, layer)
     with _holding(path, shared=True) as fd:
         if fd is None or not store.stamps.holds(path, layer):
             return False
@@ -106,7 +121,12 @@ def pack(store: Store, layer: str, target: Path) -> bool:
 def share(store: Store, node: Node, link: Path) -> int | None:
     """If the node's file is there and whole, link it at `link` and return a descriptor that holds it."""
     assert node.memory
-    path = path_of(store, node.memory)
+    with store.reading():
+        if flat := _flat_layer(store, node.memory):
+            layer_files.verify(store.stamps, flat)
+            store.stamps.link(flat, link)
+            return os.open(link, os.O_RDONLY)
+    path = cached_path(store, node.memory)
     with _holding(path, shared=True) as fd:
         if fd is None:
             return None
@@ -206,16 +226,19 @@ def prepare(store: Store, node: Node) -> None:
     assert node.memory
     folder = _folder(store)
     with locked(folder / f"{node.memory}.lock"):
-        if (folder / node.memory).exists():
+        if (folder / node.memory).exists() or _flat_layer(store, node.memory):
             return
-        draft = store.scratch()
+        draft, chain = store.scratch(), store.layers(node.memory)
+        is_template = len(chain) == 1 and node.memory in _templates(store)
         try:
-            if not _derive(store, node, draft):
+            if is_template or not _derive(store, node, draft):
                 if not store.has_room(_size(store, node.memory)):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 with draft.open("wb") as file:
                     draft.chmod(0o600)
                     _fill(store, node, file.fileno())
+            if is_template:
+                return _become_layer(store, chain[0], draft)
             with _holding(draft, shared=True):  # so that nobody takes it before it has its stamp
                 draft.rename(folder / node.memory)
                 store.stamps.put(folder / node.memory, node.memory)
@@ -224,10 +247,19 @@ def prepare(store: Store, node: Node) -> None:
     trim(store)
 
 
+def _become_layer(store: Store, layer: Layer, draft: Path) -> None:
+    from zeish_kernel.store import pages
+
+    with draft.open("r+b") as file, store.chain("memory", layer.id) as chain:
+        pages.finish_flat(file.fileno(), chain.indexes[0])
+    store.replace_file(layer, layer_files.Sealed(draft, layer_files.flat_checksum(draft)), None)
+
+
 def _size(store: Store, layer: str) -> int:
     """No less than the space that a layer's file takes."""
     with store.chain("memory", layer) as chain:
-        return min(len(chain.blocks()) * chain.block_size, sum(one.bytes for one in store.layers(layer)))
+        stored = sum(int((index.offsets != 0).sum()) for index in chain.indexes)
+        return min(len(chain.blocks()), stored) * chain.block_size
 
 
 def _fill(store: Store, node: Node, fd: int) -> None:
@@ -244,14 +276,16 @@ def _apart(one: list[Layer], other: list[Layer]) -> list[Layer] | None:
 def _derive(store: Store, node: Node, draft: Path) -> bool:
     folder, templates = _folder(store), _templates(store)
     target = store.layers(node.memory)
-    whole = sum(layer.bytes for layer in target)
+    whole, sources = _size(store, target[-1].id), {name: (folder / name, name) for name in os.listdir(folder)}
+    if flat := _flat_layer(store, target[0].id):
+        sources[target[0].id] = flat, layer_files.named_checksum(flat)
     costs = {
         name: sum(layer.bytes for layer in path)
-        for name in os.listdir(folder)
+        for name in sources
         if (path := _apart(store.layers(name), target))
     }
     for name in sorted(costs, key=costs.__getitem__):
-        if not store.stamps.holds(folder / name, name):
+        if not store.stamps.holds(*sources[name]):
             continue
         with store.reading():
             if not (path := _apart(store.layers(name), store.layers(node.memory))):
@@ -263,9 +297,10 @@ def _derive(store: Store, node: Node, draft: Path) -> bool:
                 continue
         if (patch := len(blocks) * between.block_size) >= whole or not store.has_room(patch):
             continue
-        if not (_reflink(folder / name, draft) or (name not in templates and _take(folder / name, draft))):
+        if not (_reflink(sources[name][0], draft) or (name not in templates and _take(folder / name, draft))):
             continue
         with draft.open("r+b") as file, store.chain("memory", node.memory) as chain:
+            file.truncate(node.manifest.platform.hardware.memory)
             chain.write_flat(file.fileno(), blocks)
         return True
     return False

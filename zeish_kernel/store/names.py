@@ -14,7 +14,7 @@ from zeish_kernel.store.store import Store
 
 SHORT_ID = 8
 _NAME = re.compile(r"[\w.-]{1,100}")
-_VISIBLE = "kind IN ('name', 'auto', 'kept', 'held')"
+_VISIBLE = "kind IN ('name', 'auto', 'kept', 'ended', 'held')"
 
 
 def check(name: str) -> str:
@@ -119,7 +119,7 @@ def remove(store: Store, scope: str, text: str) -> int:
         rows = _serials(store, scope, text)
         db.executemany("DELETE FROM refs WHERE serial = ?", [(serial,) for serial, _ in rows])
         nodes = {node for _, node in rows}
-        query = "DELETE FROM refs WHERE scope = ? AND kind = 'auto' AND node = ?"
+        query = "DELETE FROM refs WHERE scope = ? AND kind IN ('auto', 'ended') AND node = ?"
         db.executemany(query, [(scope, node) for node in nodes])
         return len(nodes)
 
@@ -131,10 +131,10 @@ def unused(store: Store, scope: str) -> str:
     return f"snap-{max((int(n) for n in numbers if n.isdecimal()), default=0) + 1}"
 
 
-def reachable(store: Store, scope: str) -> set[str]:
-    """The ids of this scope's snapshots, and of the templates."""
-    query = f"SELECT node FROM refs WHERE scope = ? AND {_VISIBLE} OR kind = 'template'"
-    return {node for (node,) in store.db.connection.execute(query, (scope,))}
+def reachable(store: Store, scope: str, *, templates: bool = True) -> set[str]:
+    """The ids of this scope's snapshots."""
+    query = f"SELECT node FROM refs WHERE scope = ? AND {_VISIBLE} OR kind = 'template' AND ?"
+    return {node for (node,) in store.db.connection.execute(query, (scope, templates))}
 
 
 def remove_nodes(store: Store, scope: str, nodes: Sequence[str]) -> None:
@@ -183,7 +183,7 @@ def entries(store: Store, scope: str) -> list[Entry]:
         for kind, name, node in rows:
             if node not in found:
                 found[node] = Entry(store.node(node))
-            found[node].automatic &= kind == "auto"
+            found[node].automatic &= kind in ("auto", "ended")
             if kind in ("name", "kept"):
                 age = ages[name] = ages.get(name, -1) + 1
                 found[node].names.append(f"{name}~{age}" if age else name)

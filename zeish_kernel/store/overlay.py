@@ -50,6 +50,8 @@ class Overlay:
 
 def _divide(chain: Chain) -> tuple[list[Run], list[Run]] | None:
     """The runs to map and those to copy, unless a flat file would be better."""
+    if any(index.frames is not None for index in chain.indexes):
+        return None
     long: list[Run] = []
     short: list[Run] = []
     for run in chain.runs(bounded=False):

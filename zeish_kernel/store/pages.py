@@ -2,6 +2,9 @@
 
 The file is a header page, the pages, then two arrays of little-endian int64: page numbers, ascending,
 and each page's offset, 0 for a page of zeros. Holes carry no meaning, so any copy of the file is whole.
+
+A template's layer is *flat*, so that a VMM can map that very file: the whole memory with each page in its place, a copy
+of page 0, the index, and last a footer in place of the header. A cold layer is `compressed.py`'s.
 """
 
 from __future__ import annotations
@@ -22,8 +25,10 @@ if TYPE_CHECKING:
     from zeish_kernel.store.layer import Numbers
 
 PAGE = 4096
-_HEADER = struct.Struct("<8sQQ")
-_MAGIC = b"ZEISHPG1"
+HEADER = struct.Struct("<8sQQ")
+"""The format, how many pages, and where the index is."""
+_FOOTER = struct.Struct("<QQ8s")  # a packed layer ends in an offset, which no guest chooses
+_MAGIC, COMPRESSED, _FLAT = b"ZEISHPG1", b"ZEISHPZ1", b"ZEISHFL1"
 
 Content = np.ndarray[tuple[int, int], np.dtype[np.uint64]]
 """A row for each page."""
@@ -78,7 +83,7 @@ class PageWriter:
         index = np.stack([np.repeat(firsts, counts) + steps, np.where(starts, starts + steps * PAGE, 0)])
         index = np.concatenate([index, *self._scattered], axis=1)
         index = index[:, np.argsort(index[0], kind="stable")]
-        header = _HEADER.pack(_MAGIC, index.shape[1], self._end).ljust(PAGE, b"\0")
+        header = HEADER.pack(_MAGIC, index.shape[1], self._end).ljust(PAGE, b"\0")
         self._append(index.astype("<i8").tobytes())
         write_at(self._fd, header, 0)
         self._hash.update(header)
@@ -91,9 +96,34 @@ class PageWriter:
         os.close(self._fd)
 
 
+def finish_flat(fd: int, index: Index) -> None:
+    """Make a layer of a file that has these pages in their places, and the memory's size."""
+    end = os.fstat(fd).st_size
+    offsets = np.where(index.offsets, np.where(index.blocks, index.blocks * PAGE, end), 0)
+    trailer = os.pread(fd, PAGE, 0) + np.stack([index.blocks, offsets]).astype("<i8").tobytes()
+    trailer += bytes(-(len(trailer) + _FOOTER.size) % PAGE) + _FOOTER.pack(len(offsets), end + PAGE, _FLAT)
+    write_at(fd, trailer, end)
+
+
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _outline(file.fileno())[0] == COMPRESSED
+
+
+def _outline(fd: int) -> tuple[bytes, int, int]:
+    footer = os.pread(fd, _FOOTER.size, max(os.fstat(fd).st_size - _FOOTER.size, 0))
+    if len(footer) == _FOOTER.size and footer.endswith(_FLAT):
+        count, offset, _ = _FOOTER.unpack(footer)
+        return _FLAT, count, offset
+    return HEADER.unpack(os.pread(fd, HEADER.size, 0).ljust(HEADER.size, b"\0"))
+
+
 def read_index(fd: int) -> Index:
-    magic, count, offset = _HEADER.unpack(os.pread(fd, _HEADER.size, 0).ljust(_HEADER.size, b"\0"))
-    if magic != _MAGIC or (count and offset + 16 * count != os.fstat(fd).st_size):
+    magic, count, offset = _outline(fd)
+    end = offset + 16 * count
+    rest = os.fstat(fd).st_size - end
+    if magic not in (_MAGIC, COMPRESSED, _FLAT) or (count and (rest if magic == _MAGIC else rest < 0)):
         raise damaged("A memory layer is damaged")
     blocks, offsets = np.frombuffer(os.pread(fd, 16 * count, offset), "<i8").reshape(2, -1)
-    return Index(blocks, offsets)
+    frames = np.frombuffer(os.pread(fd, rest, end), "<i8", rest // 8) if magic == COMPRESSED else None
+    return Index(blocks, offsets, frames)

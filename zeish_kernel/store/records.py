@@ -67,6 +67,8 @@ class Moment:
     code: str = ""
     """The start of that cell."""
     message: str = ""
+    hung: bool = False
+    """Its cell had ignored an interrupt."""
 
 
 @dataclass(frozen=True)
@@ -101,14 +103,14 @@ class Node:
     manifest: Manifest
 
 
-RefKind = Literal["name", "auto", "kept", "held", "template", "restart"]
+RefKind = Literal["name", "auto", "kept", "ended", "held", "template", "restart"]
 
 
 @dataclass(frozen=True)
 class Ref:
     """A reason to keep a node.
 
-    `name` is a user's, and stays until it is removed. `auto` and `kept` age out. `held` is a program's,
+    `name` is a user's, and stays until it is removed. `auto`, `kept` and `ended` age out. `held` is a program's,
     such as a kernelspec's. `template` and `restart` are the package's own.
     """
 

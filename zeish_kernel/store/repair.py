@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from zeish_kernel.base.files import fsync
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.images import catalog, linux
@@ -48,7 +47,7 @@ def _mend(store: Store, report: Report) -> Iterator[str]:
             )
         yield f"Wrote {len(report.copies)} files of the database's mirror again."
     for layer in report.memory_files:
-        memory_files.path_of(store, layer).unlink(missing_ok=True)
+        memory_files.cached_path(store, layer).unlink(missing_ok=True)
         yield f"Deleted the cached memory file {layer[:8]}. It is made again when it is needed."
     for layer in sorted(memory_files.layers(store), key=lambda layer: len(store.layers(layer))):
         if any(one.file in report.files for one in store.layers(layer)) and _replace_chain(store, layer):
@@ -70,13 +69,4 @@ def _replace_chain(store: Store, layer: str) -> bool:
     packed = store.scratch()
     if not memory_files.pack(store, layer, packed):
         return False
-    fsync(packed)
-    sealed = layer_files.seal(packed)
-    with store.db.transaction(durable=True) as db:
-        name, size = store.admit(sealed)
-        fsync(store.files)
-        db.execute(
-            "UPDATE layers SET parent = NULL, file = ?, bytes = ?, boot = NULL, digest = NULL WHERE id = ?",
-            (name, size, layer),
-        )
-    return True
+    return store.replace_file(store.layers(layer)[-1], layer_files.seal(packed), None)

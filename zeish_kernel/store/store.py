@@ -201,6 +201,7 @@ class Store:
     def _add_pin(self, db: Connection, node: Node) -> None:
         pin_files.add(self._own.path, node.id)
         db.execute("INSERT INTO pins VALUES (?, ?)", (self.owner, node.id))
+        db.execute("REPLACE INTO notes VALUES (?, '', ?)", (f"used {node.id}", time.time()))  # for `cold.py`
 
     def unpin(self, node: Node) -> None:
         one = "SELECT rowid FROM pins WHERE owner = ? AND node = ? LIMIT 1"
@@ -357,6 +358,20 @@ class Store:
     def admit(self, file: Sealed) -> tuple[str, int]:
         """Move a file in, inside the transaction that will name it. Returns its name and size on disk."""
         return layer_files.admit(self.stamps, file, self.files)
+
+    def replace_file(self, layer: Layer, file: Sealed, parent: str | None) -> bool:
+        """Give a layer another file of the same effect on `parent`, unless someone has since it was looked up."""
+        fsync(file.path)
+        with self.db.transaction(durable=True) as db:
+            if layer not in self.layers(layer.id)[-1:]:
+                return False
+            name, size = self.admit(file)
+            fsync(self.files)
+            query = (
+                "UPDATE layers SET parent = ?, file = ?, bytes = ?, boot = NULL, digest = NULL WHERE id = ?"
+            )
+            db.execute(query, (parent, name, size, layer.id))
+        return True
 
     def attach(self, nodes: Sequence[Node], data: bytes) -> None:
         """Keep opaque bytes for as long as one of these nodes."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,10 +21,12 @@ from zeish_kernel.base.stamps import boot_id
 from zeish_kernel.errors import ImageError, SnapshotError
 from zeish_kernel.images import catalog
 from zeish_kernel.images.records import Image
-from zeish_kernel.store import names
+from zeish_kernel.store import layer_files, names
+from zeish_kernel.store.chain import Chain
 from zeish_kernel.store.connection import Connection
 from zeish_kernel.store.layer import write_at
 from zeish_kernel.store.layer_files import Sealed, seal
+from zeish_kernel.store.pages import PageWriter
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
 
@@ -112,6 +115,7 @@ class Sender(_Staging):
 
     def __init__(self, store: Store, node_id: str) -> None:
         super().__init__(store)
+        self._packing = threading.Lock()
         try:
             with store.reading():
                 node = store.node(node_id)
@@ -133,6 +137,8 @@ class Sender(_Staging):
         path = self._folder / id
         if id == self.offer.image.id:
             return Piece(id, id, path.stat().st_size)
+        if layer_files.is_flat(self._files[id]):
+            return self._packed(id)
         key = id, self._files[id]
         query = "SELECT digest FROM layers WHERE id = ? AND file = ? AND digest IS NOT NULL"
         row = self._store.db.connection.execute(query, key).fetchone()
@@ -142,9 +148,22 @@ class Sender(_Staging):
                 db.execute("UPDATE layers SET digest = ? WHERE id = ? AND file = ?", (digest, *key))
         return Piece(id, digest, path.stat().st_size)
 
+    def _packed(self, id: str) -> Piece:
+        """A flat layer travels without its holes."""
+        with self._packing:
+            if not (path := self._folder / f"{id}.packed").exists():
+                with (
+                    Chain("memory", [self._folder / id]) as chain,
+                    PageWriter(draft := self._store.scratch()) as writer,
+                ):
+                    chain.merge_into(writer)
+                draft.rename(path)
+        return Piece(id, _sha256(path), path.stat().st_size)
+
     def read(self, id: str, offset: int) -> bytes:
         """One chunk, compressed."""
-        with (self._folder / id).open("rb") as file:
+        name = f"{id}.packed" if layer_files.is_flat(self._files.get(id, "")) else id
+        with (self._folder / name).open("rb") as file:
             return zstandard.compress(os.pread(file.fileno(), CHUNK, offset), 1)
 
 

@@ -15,6 +15,7 @@ KINDS = {
     "held": "held",
     "kept": "kept",
     "restart": "restarts",
+    "ended": "automatic",
     "auto": "automatic",
 }
 """By the kind of reference, in the order in which they claim layers."""
@@ -35,6 +36,7 @@ class Item:
     used: float = 0
     owner: str = ""
     serial: int = 0
+    is_ending: bool = False
 
     @property
     def is_limited(self) -> bool:
@@ -48,9 +50,11 @@ def items(store: Store) -> list[Item]:
         heads = {row[0]: row[1:] for row in db.execute("SELECT id, memory, disk FROM nodes")}
         rows = db.execute("SELECT kind, scope, node, used, owner, serial FROM refs ORDER BY serial")
         pinned = db.execute("SELECT DISTINCT node FROM pins")
-    found = [Item(KINDS[kind], scope, node, 0, *rest) for kind, scope, node, *rest in rows]
-    order = list(KINDS.values())
-    found.sort(key=lambda item: order.index(item.kind))
+    order = sorted(rows, key=lambda row: list(KINDS).index(row[0]))
+    found = [
+        Item(KINDS[kind], scope, node, 0, used, owner, serial, kind == "ended")
+        for kind, scope, node, used, owner, serial in order
+    ]
     found += [Item(RUNNING, "", node, 0) for (node,) in pinned]
     for item in found:
         for layer in heads.get(item.id, ()):
@@ -59,7 +63,7 @@ def items(store: Store) -> list[Item]:
                 item.bytes += size
     for layer in memory_files.layers(store):
         with contextlib.suppress(FileNotFoundError):
-            stat = memory_files.path_of(store, layer).stat()
+            stat = memory_files.cached_path(store, layer).stat()
             is_mapped = stat.st_nlink > 1  # each machine has a link
             found.append(
                 Item(RUNNING if is_mapped else MEMORY_FILES, "", layer, stat.st_blocks * 512, stat.st_atime)
