@@ -36,7 +36,7 @@ class Backend(Protocol):
     async def is_current(self) -> bool:
         """After `restart`: whether a new relay would be just like this one, so that this one may go on."""
 
-    def is_moving_files(self) -> bool: ...
+    def is_at_work(self) -> bool: ...
 
     async def shutdown(self, *, restart: bool) -> None: ...
 
@@ -80,7 +80,7 @@ class Unusable:
     async def is_current(self) -> bool:
         return False
 
-    def is_moving_files(self) -> bool:
+    def is_at_work(self) -> bool:
         return False
 
     async def shutdown(self, *, restart: bool) -> None:

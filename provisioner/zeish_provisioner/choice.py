@@ -55,7 +55,10 @@ def create(
     key = sha256(os.fsencode(connection_file.resolve()) + b"\0" + secret).hexdigest()[:32]
 
     def load_settings(notices: list[str]) -> settings.Settings:
-        return settings.load(Path.cwd(), spec=_spec_settings(config, spec_file), warn=notices.append)
+        chosen = settings.load(Path.cwd(), spec=_spec_settings(config, spec_file), warn=notices.append)
+        if chosen.resume == "always" and not (notebook or chosen.snapshot_scope):
+            chosen.resume = "ask"  # the folder's last kernel may have been another notebook's
+        return chosen
 
     notebook = _notebook(Path.cwd())
     try:

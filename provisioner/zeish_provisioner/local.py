@@ -58,7 +58,7 @@ class Local:
         self.listeners = self._session.default.frontend.listeners
         self.finished = self._session.finished
         self.screen = Screen(self._settings.outputs)
-        self._front = Front(self._session, ours)
+        self._front = Front(self._session)
         self.submit = self._front.submit
         self.interrupt = self._session.default.interrupt
 
@@ -104,8 +104,8 @@ class Local:
         self.screen = Screen(self._settings.outputs)
         return await self._session.restart()
 
-    def is_moving_files(self) -> bool:
-        return self._session.workspace.is_moving_files
+    def is_at_work(self) -> bool:
+        return self._session.is_at_work
 
     def _settings_now(self) -> settings.Settings | None:
         """None if they can't be read, which the next relay will say."""

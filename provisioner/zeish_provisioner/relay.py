@@ -64,7 +64,7 @@ class Relay:
 
     def _tell_of_files(self) -> None:
         if self._provisioner:
-            if self._stop.done() and self._backend.is_moving_files():
+            if self._stop.done() and self._backend.is_at_work():
                 self._provisioner.say(restart.MOVING)
             asyncio.get_running_loop().call_later(1, self._tell_of_files)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import getpass
+import os
 import socket
 import time
 from pathlib import Path
@@ -13,11 +13,13 @@ from tornado.websocket import WebSocketClientConnection, WebSocketClosedError
 
 from zeish_guest.wire import ProtocolError
 from zeish_kernel.api import frames
+from zeish_kernel.api.exceptions import AuthenticationException, SandboxException
+from zeish_kernel.api.outbox import Outbox
 from zeish_kernel.api.shared_settings import for_server
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import MachineError, ZeishError
-from zeish_kernel.kernel.message import Json, Message
+from zeish_kernel.kernel.message import Message
 from zeish_kernel.panel import held
 from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
@@ -25,7 +27,9 @@ from zeish_provisioner.backend import Unusable
 from zeish_provisioner.outputs import Screen
 from zeish_provisioner.remote_workspace import RemoteWorkspace
 
-_LOST = "The connection to the server was lost: restart the kernel. Its disk and its snapshots are kept."
+_WAITING = "The kernel's server can't be reached. This cell runs once it can be again.\n"
+_PING_SECONDS = 15
+_LONGEST_PAUSE = 5
 
 
 class Remote:
@@ -34,7 +38,11 @@ class Remote:
     ) -> None:
         self._url, self._secret = address
         place = notebook or Path.cwd()
-        self._outbox: asyncio.Queue[tuple[str, Message | Json | bytes]] = asyncio.Queue()
+        self._outbox = Outbox()
+        self._early: list[tuple[str, Message]] | None = []
+        """What the clients have sent before the server's first answer."""
+        self._is_refused = False
+        self._lost_at: float | None = None
         scope = chosen.snapshot_scope or f"{getpass.getuser()}@{socket.gethostname()}:{place}"
         owner = scope if notebook or chosen.snapshot_scope else f"{scope} {key}"
         self._workspace = RemoteWorkspace(
@@ -42,9 +50,10 @@ class Remote:
             Path.cwd(),
             notebook,
             owner,
-            lambda message: self._outbox.put_nowait((frames.CALL, message)),
+            lambda message: self._outbox.put(frames.CALL, message),
         )
         self._start = {
+            "id": os.urandom(16).hex(),
             "key": key,
             "scope": scope,
             # The server's defaults are a sandbox's, and it refuses a `snapshot` rather than ignore it.
@@ -62,70 +71,110 @@ class Remote:
 
     async def start(self) -> None:
         try:
-            connection = await self._connect()
+            connection, theirs = await self._connect(None, _PING_SECONDS)
         except ZeishError as error:
-            self._fallback.error = error
-            self._tasks.spawn(self._refuse_all())
+            self._fallback.error, self._is_refused = error, True
             raise
-        self._tasks.spawn(self._write(connection))
-        self._reading = self._tasks.spawn(self._read(connection))
+        else:
+            self._reading = self._tasks.spawn(self._converse(connection, theirs))
+        finally:
+            early, self._early = self._early or [], None
+            for channel, message in early:
+                self.submit(channel, message)
 
-    async def _connect(self) -> WebSocketClientConnection:
-        connection = await sockets.connect(self._url + frames.ROUTE, self._secret)
+    async def _connect(self, received: int | None, ping: float) -> tuple[WebSocketClientConnection, object]:
+        """And how many frames the server has had. Only a `MachineError` is its own refusal."""
+        connection = await sockets.connect(self._url + frames.ROUTE, self._secret, ping)
         try:
-            await connection.write_message(frames.encode("start", self._start), binary=True)
+            await connection.write_message(
+                frames.encode("start", {**self._start, "received": received}), binary=True
+            )
             name, answer = frames.decode(await connection.read_message() or b"")
         except (WebSocketClosedError, ProtocolError) as error:
+            connection.close()
             raise sockets.unreachable(self._url, error) from None
+        facts = answer if isinstance(answer, dict) else {}
         if name != "accepted":
-            raise MachineError(str(answer.get("message")) if isinstance(answer, dict) else _LOST)
-        return connection
+            connection.close()
+            raise MachineError(str(facts.get("message")))
+        return connection, facts.get("received")
 
-    async def _refuse_all(self) -> None:
-        while True:
-            name, subject = await self._outbox.get()
-            if isinstance(subject, Message):
-                self._fallback.submit(name, subject)
-
-    async def _write(self, connection: WebSocketClientConnection) -> None:
-        with contextlib.suppress(WebSocketClosedError):  # the reader reports it
+    async def _converse(self, connection: WebSocketClientConnection, theirs: object) -> None:
+        """Over as many connections as it takes, until the kernel ends."""
+        death: ZeishError = MachineError("The kernel has been shut down.")
+        ping: float = _PING_SECONDS
+        try:
             while True:
-                name, subject = await self._outbox.get()
-                await connection.write_message(frames.encode(name, subject), binary=True)
+                had = self._outbox.received
+                await self._carry(connection, theirs)
+                # A ping waits behind a large frame, which a slow line would otherwise never get across.
+                ping = _PING_SECONDS if self._outbox.received > had else 2 * ping
+                connection, theirs = await self._reconnect(ping)
+        except ProtocolError as error:
+            death = MachineError(f"The server sent {error}.")
+        except ZeishError as error:
+            death = error
+        finally:
+            await self._workspace.close(MachineError(str(death)))
+            self.finished.set_result(death)
 
-    async def _read(self, connection: WebSocketClientConnection) -> None:
-        death = MachineError(_LOST)
+    async def _carry(self, connection: WebSocketClientConnection, theirs: object) -> None:
+        """Returns when the connection is lost, and raises when the kernel has ended."""
+        writing = Tasks(lambda error: connection.close())
+        writing.spawn(self._outbox.pump(lambda frame: connection.write_message(frame, binary=True), theirs))
         try:
             while frame := await connection.read_message():
-                name, subject = frames.decode(frame)
+                name, subject = self._outbox.take(frame)
                 if isinstance(subject, Message):
-                    for listener in self.listeners:
-                        await listener(name, subject)
+                    await self._emit(name, subject)
                 elif isinstance(subject, bytes):
                     self._workspace.calls.received(subject)
                 elif name == "ended":
-                    death = MachineError(str(subject.get("message")))
+                    raise MachineError(str(subject.get("message")))
         finally:
             connection.close()
-            await self._workspace.close(death)
-            self.finished.set_result(death)
+            await writing.cancel()
+
+    async def _reconnect(self, ping: float) -> tuple[WebSocketClientConnection, object]:
+        self._lost_at, pause = time.monotonic(), 0.1
+        while True:
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+            try:
+                found, self._lost_at = await self._connect(self._outbox.received, ping), None
+                return found
+            except SandboxException as error:
+                if isinstance(error, AuthenticationException):
+                    raise
+
+    async def _emit(self, channel: str, message: Message) -> None:
+        for listener in self.listeners:
+            await listener(channel, message)
 
     def submit(self, channel: str, message: Message) -> None:
         if held.is_asked_for(message):
             self._tasks.spawn(self._serve_held(channel, message))
+        elif self._early is not None:
+            self._early.append((channel, message))
+        elif self._is_refused:
+            self._fallback.submit(channel, message)
         else:
-            self._outbox.put_nowait((channel, message))
+            self._outbox.put(channel, message)
+            if self._is_cut_off and message.kind == "execute_request" and not message.content.get("silent"):
+                waiting = Message.new("stream", {"name": "stderr", "text": _WAITING}, message)
+                self._tasks.spawn(self._emit("iopub", waiting))
+
+    @property
+    def _is_cut_off(self) -> bool:
+        return self._lost_at is not None and time.monotonic() > self._lost_at + 2 * _LONGEST_PAUSE
 
     async def _serve_held(self, channel: str, request: Message) -> None:
-        reply = await held.answer(self._workspace.workspace, request)
-        for listener in self.listeners:
-            await listener(channel, reply)
+        await self._emit(channel, await held.answer(self._workspace.workspace, request))
 
-    def is_moving_files(self) -> bool:
+    def is_at_work(self) -> bool:
         return self._workspace.workspace.is_moving_files
 
     def interrupt(self) -> None:
-        self._outbox.put_nowait(("interrupt", {}))
+        self._outbox.put("interrupt", {})
 
     async def restart(self) -> bool:
         """The server hands its machine over to the next connection."""
@@ -136,10 +185,10 @@ class Remote:
 
     async def shutdown(self, *, restart: bool) -> None:
         if self._reading:
-            self._outbox.put_nowait(("shutdown", {"restart": restart}))
+            self._outbox.put("shutdown", {"restart": restart})
             deadline = time.monotonic() + patience(30)
-            while not self._reading.done() and time.monotonic() < deadline:
+            while not self._reading.done() and not self._is_cut_off and time.monotonic() < deadline:
                 await asyncio.wait([self._reading], timeout=1)
-                if self.is_moving_files():
+                if self.is_at_work():
                     deadline = time.monotonic() + patience(30)
         await self._tasks.cancel()

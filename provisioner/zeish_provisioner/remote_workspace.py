@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from zeish_kernel.api.calls import Calls
-from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.fields import Fields, field_of
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import MachineError, RequestRefused
 from zeish_kernel.kernel.message import Json
@@ -93,6 +93,15 @@ class RemoteWorkspace:
         machine, say, fields = self._read(request)
         progress = None if fields.whole("say") is None else say
         return {"out": await self.workspace.sync(machine, progress, no_files=fields.flag("no_files"))}
+
+    async def on_begin_inputs(self, request: Reply) -> None:
+        await self.workspace.begin_inputs()
+
+    async def on_gather_inputs(self, request: Reply) -> Json:
+        return await self.workspace.gather_inputs(self._read(request)[0], field_of(request.data, "lookups"))
+
+    async def on_judge_inputs(self, request: Reply) -> Json:
+        return {"verdicts": await self.workspace.judge_inputs(Fields(request.data).each("steps", dict))}
 
     async def on_explain(self, request: Reply) -> Json:
         return {"text": await self.workspace.explain(Fields(request.data).text("text", 1 << 14))}

@@ -1,10 +1,14 @@
 """The ordinary kernelspec, with ZEISH_API_URL set."""
 
 import asyncio
+import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -126,3 +130,83 @@ with Sandbox.create(**{server.access!r}) as box:
     print(box.run_code("6 * 7").text)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "42\n"
+
+
+class Cable:
+    """Carries connections to a server on loopback. While it is out, what is under way is lost."""
+
+    def __init__(self, server):
+        self._port, self._ends, self.is_in = int(server.url.rpartition(":")[2]), [], True
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.env = {**server.env, "ZEISH_API_URL": f"http://127.0.0.1:{self._listener.getsockname()[1]}"}
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        while True:
+            near = self._listener.accept()[0]
+            if not self.is_in:
+                near.close()
+                continue
+            self._ends += (far := socket.create_connection(("127.0.0.1", self._port)), near)
+            for ends in ((near, far), (far, near)):
+                threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, source, target):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                if self.is_in:
+                    target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def pull(self):
+        self.is_in = False
+        time.sleep(0.5)
+        while self._ends:
+            with self._ends.pop() as end, contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
+COUNTING = """
+import time
+for n in range(60):
+    print(n, flush=True); time.sleep(0.1)
+open('result.txt', 'w').write('done')
+"""
+
+
+@pytest.mark.full
+def test_a_cell_goes_on_while_its_client_is_away_and_none_of_its_output_is_lost(server, launch):
+    cable = Cable(server)
+    kernel = launch(env=cable.env, autosnapshot="auto", hibernate_after="3s")
+    request, behind = kernel.send(COUNTING), kernel.send("print(n)")
+    kernel.until_printed(request, "3")
+    for seconds in (0, 8):
+        cable.pull()
+        time.sleep(seconds)
+        cable.is_in = True
+        time.sleep(1)
+    assert kernel.wait(request).stdout.split() == list(map(str, range(60)))
+    assert kernel.wait(behind).stdout == "59\n" and (kernel.cwd / "result.txt").read_text() == "done"
+    until(lambda: panel(kernel, "status")["asleep"])
+    cells = [{"id": "", "code": code} for code in (COUNTING, "print(n)")]
+    assert panel(kernel, "skip", cells=cells)["done"] == "Skipped cells 1 to 2. Nothing has changed."
+    (kernel.cwd / "result.txt").unlink()
+    assert "result.txt is no longer" in panel(kernel, "skip", cells=cells)["done"]
+
+
+@pytest.mark.full
+def test_after_its_time_alone_a_kernel_saves_itself_and_ends(launch):
+    with Server("--kernel-timeout", "8s") as server:
+        cable = Cable(server)
+        kernel = launch(env=cable.env, resume="ask")
+        kernel.until_printed(kernel.send(COUNTING + "time.sleep(1000)"), "30")
+        cable.pull()
+        until(lambda: machines(server) == 0)
+        cable.is_in = True
+        until(lambda: not kernel.manager.is_alive())
+        kernel.restart(now=True)
+        assert "%resume continues" in kernel.run("1").shown
+        assert (kernel.cwd / "result.txt").read_text() == "done"
+        assert kernel.run("%resume").stderr == "" and kernel.run("print(n)").stdout == "59\n"
+        assert [path.name for path in kernel.cwd.glob("*.txt")] == ["result.txt"]
+        kernel.stop()

@@ -2,7 +2,8 @@
 
 The names of Jupyter's channels carry messages. Besides, a client sends `start`, `interrupt` and `shutdown`,
 and a server answers `accepted` or `refused`, and says `ended` if the kernel dies. Both send `call`, whose one part
-is for `calls.py`, once the server has accepted the start.
+is for `calls.py`, once the server has accepted the start. A `start` and its `accepted` say how many frames each side
+has had, and so does an `ack` now and then: see `outbox.py`.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from zeish_guest import wire
 from zeish_kernel.kernel.message import Json, Message
 
 ROUTE = "/kernels/channels"
-CALL = "call"
+CALL, ACK = "call", "ack"
 CHANNELS = ("shell", "control", "stdin", "iopub")
 
 

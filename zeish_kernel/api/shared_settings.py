@@ -23,6 +23,8 @@ SHARED = (
     "envs",
     "magics",
     "autosnapshot",
+    "resume",
+    "hibernate_after",
 )
 """All that a client may choose. The rest would reach the server's own files, or other clients' snapshots."""
 

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import logging
+import math
 import os
 import re
 import ssl
@@ -12,6 +13,7 @@ from zeish_kernel.base.sizes import parse_size
 from zeish_kernel.cli import terminal
 from zeish_kernel.cli.output import say, tell
 from zeish_kernel.errors import HostError, SettingsError
+from zeish_kernel.settings.traits import duration
 
 _SHORTEST_KEY = 16
 
@@ -25,6 +27,13 @@ def _positive(text: str) -> int:
 def _size(text: str) -> int:
     try:
         return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _duration(text: str) -> float:
+    try:
+        return duration(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -63,6 +72,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--rate-limit", type=_positive, default=200, metavar="N", help="requests a second (default: 200)")
     add("--token-seconds", type=_positive, default=300, metavar="N", help="a token's life (default: 300)")
+    add(
+        "--kernel-timeout",
+        type=_duration,
+        default="12h",
+        metavar="TIME",
+        help="that a kernel waits for its client (default: 12h)",
+    )
     terminal.add_settings(parser)
 
 
@@ -98,6 +114,7 @@ async def _serve(args: argparse.Namespace, key: str) -> None:
         vcpus=max(os.cpu_count() or 1, base.vcpus or 1),
         requests_per_second=args.rate_limit,
         token_seconds=args.token_seconds,
+        kernel_seconds=args.kernel_timeout or math.inf,
     )
     try:
         if not 0 <= args.port < 1 << 16:

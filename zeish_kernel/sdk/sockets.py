@@ -40,7 +40,8 @@ def widen(protocol: WebSocketProtocol | None) -> None:
         protocol.stream.max_buffer_size = 2 * MAX_MESSAGE
 
 
-async def connect(url: str, secret: str) -> WebSocketClientConnection:
+async def connect(url: str, secret: str, ping_seconds: float | None = None) -> WebSocketClientConnection:
+    """With `ping_seconds`, it closes once the server has been silent for so long after a ping."""
     trust = None
     if url.startswith("https:"):
         import httpx
@@ -54,7 +55,9 @@ async def connect(url: str, secret: str) -> WebSocketClientConnection:
         request_timeout=patience(20),
     )
     try:
-        connection = await websocket_connect(request, max_message_size=MAX_MESSAGE)
+        connection = await websocket_connect(
+            request, ping_interval=ping_seconds, ping_timeout=ping_seconds, max_message_size=MAX_MESSAGE
+        )
     except HTTPClientError as error:
         if not error.response:
             raise unreachable(url, error) from None

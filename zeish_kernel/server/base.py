@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from collections.abc import Callable
 from http import HTTPStatus
@@ -22,6 +21,7 @@ from zeish_kernel.base.version import VERSION
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.server.guard import Credentials, RateLimit, Replays
 from zeish_kernel.server.policy import Limits, ServerHost
+from zeish_kernel.server.remote_kernel import RemoteKernel
 
 
 class Service:
@@ -32,8 +32,8 @@ class Service:
         self.rate = RateLimit(limits.requests_per_second)
         self.replays = Replays()
         self.sockets = Tasks()
-        self.kernels: dict[str, asyncio.Task[Any]] = {}
-        """Each remote kernel's task, by the key that its restart will come with."""
+        self.kernels: dict[str, RemoteKernel] = {}
+        """By the key that its restart will come with."""
         self.default_users: WeakKeyDictionary[Machine, str | None] = WeakKeyDictionary()
         """Whom E2B's routes act as in each machine, unless a request says."""
         registry = self.registry = CollectorRegistry()

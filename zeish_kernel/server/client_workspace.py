@@ -81,6 +81,19 @@ class ClientWorkspace(Workspace):
     async def sync(self, machine: Guest, say: Say | None = None, *, no_files: bool = False) -> bool:
         return not self.in_use or (await self._pass_on("sync", machine, say, no_files=no_files)).flag("out")
 
+    async def begin_inputs(self) -> None:
+        await self.calls.call("begin_inputs")
+
+    async def gather_inputs(self, machine: Guest, lookups: Json) -> Json:
+        return (
+            await self.calls.call("gather_inputs", machine=self._machines.get(machine), lookups=lookups)
+        ).data
+
+    async def judge_inputs(self, steps: list[Json]) -> list[str]:
+        return Fields((await self.calls.call("judge_inputs", steps=steps)).data).texts(
+            "verdicts", len(steps), 1 << 14
+        )
+
     async def explain(self, text: str) -> str:
         return Fields((await self.calls.call("explain", text=text)).data).text("text", 1 << 14)
 

@@ -22,6 +22,8 @@ class Limits:
     vcpus: int
     requests_per_second: int
     token_seconds: int
+    kernel_seconds: float
+    """How long a remote kernel waits for its client."""
 
 
 class ServerHost(Host):

@@ -33,6 +33,12 @@ def _content(content: Json) -> Json:
         content["user_expressions"] = {name: bundles.within(value) for name, value in values.items()}
     if isinstance(body := content.get("body"), dict):  # the debugger's rich view of a variable
         content["body"] = bundles.within(body)
+    if isinstance(value := content.get("value"), dict) and "outputs" in value:  # a step's, for the panel
+        outputs = [
+            {**one, "content": bundles.within(one.get("content"))}
+            for one in bundles.objects(value["outputs"])
+        ]
+        content["value"] = {**value, "outputs": outputs}
     if "help_links" in content:  # each becomes an entry of the Help menu
         content["help_links"] = [
             link for link in bundles.objects(content["help_links"]) if _on_web(link.get("url"))
