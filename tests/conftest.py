@@ -64,7 +64,7 @@ def template(home, private_user_folders):
 def launch(template, tmp_path):
     """Starts kernels through a stock KernelManager: `launch(cwd=, notebook=, env=, **settings)`.
 
-    Unless a test says otherwise, a kernel has an empty folder, a scope of its own and no autosnapshots.
+    Unless a test says otherwise, a kernel has an empty folder, a scope of its own, and saves nothing unasked.
     """
     from notebook_kernel import NotebookKernel
 
@@ -77,7 +77,13 @@ def launch(template, tmp_path):
         if notebook is None:
             settings.setdefault("snapshot_scope", f"test-{uuid.uuid4().hex}")
         started.append(
-            NotebookKernel(cwd, notebook, env or {}, {"autosnapshot": "off", **settings}, manager or {})
+            NotebookKernel(
+                cwd,
+                notebook,
+                env or {},
+                {"autosnapshot": "off", "resume": "never", **settings},
+                manager or {},
+            )
         )
         return started[-1].start()
 

@@ -21,10 +21,6 @@ _PASSED = ("TZ", "JPY_SESSION_NAME")
 _FIXED = {"PYDEVD_USE_FRAME_EVAL": "NO"}
 
 
-class Aside(str):
-    """A notice of what JupyterLab's status bar shows. Any other person who is watching gets it in grey."""
-
-
 @dataclass
 class Runtime:
     store: Store

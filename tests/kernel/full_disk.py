@@ -58,7 +58,10 @@ def test_a_full_disk_costs_neither_the_kernel_nor_its_snapshots(launch, home, te
     kernel.stop()
     (small / "filler").unlink()
     kernel = launch(env={"ZEISH_HOME": str(small / "home")}, snapshot=start.id)
-    with Store(Home(small / "home")) as store, memory_files.path_of(store, start.memory).open("r+b") as file:
+    with (
+        Store(Home(small / "home")) as store,
+        memory_files.cached_path(store, start.memory).open("r+b") as file,
+    ):
         os.posix_fallocate(
             file.fileno(), 0, start.manifest.platform.hardware.memory
         )  # no page needs room now

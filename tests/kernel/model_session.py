@@ -16,6 +16,7 @@ from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.kernel import KernelExited, PendingRequest
 from zeish_kernel.kernel.message import Message, error_content, execute_request
 from zeish_kernel.kernel.session import Session
+from zeish_kernel.link import Reply
 from zeish_kernel.magics import Magics, replay_check
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import gc
@@ -103,7 +104,7 @@ class ModelMachine:
         pass
 
     async def call(self, service, **options):
-        pass
+        return Reply({"network": True}, [])
 
     async def stop(self, keep_disk=None):
         self._rig.running.discard(self)

@@ -70,7 +70,7 @@ def test_damage_under_a_running_machine_is_told_and_is_not_saved(kernel, home):
         )  # or the machine would map the template's file, which all tests share
         kernel.run("%restore saved")
         # The guest never reads this page.
-        damage.flip(memory_files.path_of(store, node.memory), 0xA0000)
+        damage.flip(memory_files.cached_path(store, node.memory), 0xA0000)
     assert "memory was damaged while it ran" in kernel.attempt("x = 'lost'").error
     assert kernel.run("print(x)").stdout == "saved\n"
     assert "can't be saved" in kernel.attempt("%snapshot doomed").error

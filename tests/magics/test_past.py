@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 BEFORE = """
 import os, site, numpy as np, pandas as pd
 array, frame, same, gone = np.zeros(1000), pd.DataFrame({"a": range(5)}), [1, 2], "text"
@@ -69,3 +71,40 @@ def test_recover_brings_variables_back_and_nothing_else(kernel):
     ):
         assert error in kernel.attempt(f"%recover {line}").error
     assert kernel.value("factor") == 10
+
+
+EVERYTHING = """
+import os, sys, threading, numpy as np
+sys.path.append('/dev/shm'); open('/dev/shm/vanishing.py', 'w').write('class Model: pass'); import vanishing
+class Point: pass
+class Fragile:
+    def __reduce__(self): return os.stat, ('/dev/shm/vanishing.py',)
+def total(): return len(rows)
+rows = [1, 2]; same = {'rows': rows}; point = Point(); model = vanishing.Model()
+fragile = Fragile(); lock = threading.Lock(); large = np.arange(50_000_000)
+"""
+
+
+@pytest.mark.full
+def test_recover_all_takes_what_can_travel_to_a_bigger_machine(launch):
+    kernel = launch(autosnapshot="auto", memory="1G")
+    assert "No snapshot is kept from an earlier Python" in kernel.attempt("%recover --all").error
+    kernel.run(EVERYTHING)
+    kernel.run("%snapshot small")
+    failed = kernel.attempt("more = np.ones(100_000_000)")
+    assert "%recover --all" in failed.error + failed.stderr
+    kernel.manager.update_env(env={"ZEISH_MEMORY": "2G"})
+    kernel.restart()
+    kernel.run("first = 1")
+    lines = kernel.run("%recover --all", timeout=300).stdout.splitlines()
+    assert sorted(line.split()[2] for line in lines[1:]) == ["fragile", "lock", "model", "vanishing"]
+    assert "Left behind: model (it needs vanishing, which this machine lacks)" in lines
+    kernel.run("rows.append(3); more = large + 1")
+    assert kernel.value("total(), same['rows'] is rows, type(point) is Point, int(more[-1]), first") == (
+        3,
+        True,
+        True,
+        50_000_000,
+        1,
+    )
+    assert "has 1 GiB of memory, not 2 GiB" in kernel.run("%restore small").stderr

@@ -48,7 +48,7 @@ def test_steps_are_listed_searched_read_named_compared_and_deleted(launch):
     assert (
         "runs [2] again" in panel(kernel, "restore", step=last["id"])["text"] and kernel.value("hidden") == 3
     )
-    assert panel(kernel, "restore", step=last["id"], replay=True).keys() == {"caveat"}
+    assert panel(kernel, "restore", step=last["id"], replay=True)["caveat"]
     assert kernel.value("other, 'hidden' in dir()") == (1, False)
     assert "no longer in the history" in panel(kernel, "code", step="absent")
 
@@ -64,9 +64,9 @@ def test_it_undoes_a_cell_that_ignores_interrupts_and_one_that_killed_python(ker
     assert panel(kernel, "status")["memory_used"] > 0
 
     assert panel(kernel, "undo", replay=True)["asks"] == "stop"
-    assert panel(kernel, "undo", replay=True, stop=True) == {
-        "caveat": "May differ from the first time: [2] (its variables couldn't be compared)."
-    }
+    went = panel(kernel, "undo", replay=True, stop=True)
+    assert went["done"].startswith("Went back to after cell [2]. Undid [3] import signal")
+    assert went["caveat"] == "May differ from the first time: [2] (its variables couldn't be compared)."
     assert "went to another state" in kernel.wait(stuck).error and kernel.wait(behind).status == "aborted"
     assert kernel.value("x") == "good and replayed"
 
@@ -74,7 +74,7 @@ def test_it_undoes_a_cell_that_ignores_interrupts_and_one_that_killed_python(ker
     kernel.attempt(
         "import os; os.rename(os.path.dirname(__import__('ipykernel').__file__), '/gone'); os._exit(1)"
     )
-    assert panel(kernel, "undo") == {}
+    assert panel(kernel, "undo")["caveat"] == ""
     assert kernel.value("x") == "good"
 
 

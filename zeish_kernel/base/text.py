@@ -37,3 +37,7 @@ def host_setting(path: Path) -> str:
 def encodable(text: str) -> str:
     """With `?` for each half of a surrogate pair, which JSON can carry and UTF-8 can't."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+class Aside(str):
+    """A notice of what JupyterLab shows by itself, as in its status bar. Any other person gets it in grey."""

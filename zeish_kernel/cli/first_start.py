@@ -10,13 +10,14 @@ from typing import Any
 from zeish_kernel import kernelspec, settings
 from zeish_kernel.base import apparmor, host_packages
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.text import Aside
 from zeish_kernel.cli import lookup, project, terminal
 from zeish_kernel.cli.output import say, tell
 from zeish_kernel.errors import HostError
 from zeish_kernel.images.debian import mirrors
 from zeish_kernel.kernel import templates
 from zeish_kernel.machine import choice
-from zeish_kernel.runtime import Aside, Runtime
+from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store

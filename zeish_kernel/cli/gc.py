@@ -12,7 +12,7 @@ from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli.output import print_json, say
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel import handover
-from zeish_kernel.store import gc, limit, memory_files, names
+from zeish_kernel.store import cold, gc, limit, memory_files, names, step_files
 from zeish_kernel.store.store import RESERVE, Store
 
 
@@ -45,9 +45,12 @@ def run(args: argparse.Namespace) -> int:
     with Store(home) as store:
         store.mirror.audit()
         swept = handover.sweep(store)
-        kinds = ["auto", "kept"] * args.automatic + ["template"] * args.templates
+        kinds = ["auto", "ended", "kept"] * args.automatic + ["template"] * args.templates
         names.drop_kinds(store, kinds)
+        step_files.trim(store, 0 if args.automatic else step_files.MOST_BYTES)
         gc.collect(store, thorough=True)
+        if cold.compress(store):
+            gc.collect(store, thorough=True)
         limit.enforce(store, settings.load(store.folder).store_limit)
         with locked(store.folder / "gc.lock"):
             catalog.collect(home, gc.images_in_use(store))

@@ -79,6 +79,14 @@ def _may_lack(inventory: Inventory, path: str, file: File) -> bool:
     return not inventory.complete or (file.from_host and not inventory.awaited.isdisjoint(folders))
 
 
+def _is_hosts(path: str, old: Inventory, new: Inventory) -> bool:
+    """Whether a file differs by what the host has sent in between, which is no cell's doing."""
+    if not (after := new.files.get(path)):
+        return path in new.taken and path not in old.taken
+    before = old.files.get(path)
+    return after.arrived == f"{after.size}.{after.mtime}" and after.arrived != (before and before.arrived)
+
+
 def _files(old: Inventory, new: Inventory) -> Iterator[Change]:
     for path in sorted(old.files.keys() | new.files.keys()):
         before, after = old.files.get(path), new.files.get(path)
@@ -86,7 +94,7 @@ def _files(old: Inventory, new: Inventory) -> Iterator[Change]:
             same = _same(before, after)
         else:
             same = _may_lack(new, path, before) if before else _may_lack(old, path, new.files[path])
-        if not same:
+        if not same and not _is_hosts(path, old, new):
             yield _change(path, _state(before, after), _state(after, before))
 
 

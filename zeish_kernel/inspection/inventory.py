@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from zeish_kernel.base.fields import Answer
@@ -33,6 +33,8 @@ class File:
     from_image: bool
     from_host: bool
     """It is one of the project's, as it was before the kernel began."""
+    arrived: str = ""
+    """The size and the time of what the host last sent there."""
 
 
 @dataclass
@@ -46,13 +48,15 @@ class Inventory:
     awaited: set[str]
     """The folders whose files were still to come from the host."""
     packages: dict[str, str]
+    taken: set[str] = field(default_factory=set)
+    """The files that the host has removed."""
 
     @cached_property
     def weight(self) -> int:
         """Roughly the bytes that it takes."""
         return sum(
             500 + len(name)
-            for names in (self.variables, self.files, self.awaited, self.packages)
+            for names in (self.variables, self.files, self.awaited, self.packages, self.taken)
             for name in names
         )
 
@@ -64,7 +68,9 @@ def _variable(one: Answer) -> Variable:
 
 def _file(one: Answer) -> File:
     facts = one.number("size", _SIZES), one.number("mtime"), one.number("mode"), one.whole("checksum")
-    return File(*facts, one.flag("removed"), one.flag("from_image"), one.flag("from_host"))
+    return File(
+        *facts, one.flag("removed"), one.flag("from_image"), one.flag("from_host"), one.text("arrived", _TEXT)
+    )
 
 
 async def take(reader: Reader) -> Inventory:
@@ -77,4 +83,5 @@ async def take(reader: Reader) -> Inventory:
         told.flag("complete"),
         set(told.texts("awaited", _MOST_FILES, _PATH)),
         {name: packages.text(name, _TEXT) for name in packages.names(20_000, _TEXT)},
+        set(told.texts("taken", _MOST_FILES, _PATH)),
     )

@@ -14,6 +14,9 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Vmm
 
 KEEP = "Installed packages last as long as this machine. `%vm keep` gives them to this project's later kernels too."
+MORE_MEMORY = (
+    "raise the `memory` setting in zeish.toml, restart the kernel, and run `%recover --all` for the variables"
+)
 _GOOD_QEMU = f"QEMU {emulation.AVX2_FROM[0]} or later"
 MISCOMPUTES = (
     "This snapshot's CPU has AVX2, which this host's QEMU gets wrong: sorting, as by `np.argsort` and "
@@ -45,6 +48,13 @@ def illegal_instruction(vmm: Vmm) -> tuple[str, str]:
     )
 
 
+def shrunk(size: int, before: int) -> str:
+    return (
+        f"This snapshot's machine has {format_size(size)} of memory, not {format_size(before)}. "
+        "To take its variables to one of the size that you have set, restart the kernel and run `%recover --all`."
+    )
+
+
 def installs_packages(code: str) -> bool:
     return bool(_PIP_INSTALL.search(code)) and "%vm keep" not in code
 
@@ -69,7 +79,7 @@ def for_cell(cell: Cell, reply: Message, machine: Machine) -> str | None:
         return said
     if name.endswith("MemoryError"):
         size = format_size(hardware.memory)
-        return f"The machine has {size} of memory: raise the `memory` setting in zeish.toml, and restart the kernel."
+        return f"The machine has {size} of memory: {MORE_MEMORY}."
     if "Read-only file system" in text and machine.runtime.settings.data_folders:
         return "The folders in `data_folders` can only be read: write to a folder of the project."
     if not (cell.out_of_disk or NO_SPACE in text or "Input/output error" in text):

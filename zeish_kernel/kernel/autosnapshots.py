@@ -25,7 +25,8 @@ class Autosnapshots:
     ) -> None:
         self.mode = mode
         self.attended = False
-        """The last cell's request allowed stdin, as no batch runner's does."""
+        """The last cell's request allowed stdin, as no batch runner's does, or the session runs `for_cache`."""
+        self.for_cache = False
         self._owner = owner
         self._timeline = timeline
         self._machines = machines
@@ -51,7 +52,8 @@ class Autosnapshots:
                 await self._take(transition)
 
         with contextlib.suppress(ZeishError):  # the session is restarting, or has ended
-            await self._owner.run(turn, take)
+            if self.due:  # to ask for the turn wakes a kernel that sleeps
+                await self._owner.run(turn, take)
 
     async def before_change(self) -> None:
         """For one who has the turn. A thread or a callback may have changed anything since the last snapshot."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+import time
 import zlib
 from collections.abc import AsyncIterator, Callable, Coroutine
+from datetime import datetime
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
@@ -51,6 +53,8 @@ class State(Enum):
 
 
 class Cell:
+    USES_MAGIC = "it uses one of this kernel's own magics"
+
     def __init__(self, request: Message) -> None:
         self.request = request
         self.code = str(request.content.get("code", ""))
@@ -77,6 +81,8 @@ class Cell:
         self.step: Step | None = None
         self.repeats: Step | None = None
         """The step that a replay runs again with it."""
+        self.doubt = ""
+        """Why its result may not follow from its code and its files."""
         self.out_of_disk = False
         self.last_printed = ""
         self._printed = self._shown = 0
@@ -87,6 +93,13 @@ class Cell:
     def id(self) -> str:
         """The frontend's id for it, if it sends one."""
         return str(self.request.metadata.get("cellId") or "")[:100]
+
+    @property
+    def asked(self) -> float:
+        """When its client sent it, by that one's clock."""
+        with contextlib.suppress(ValueError, OverflowError):
+            return datetime.fromisoformat(str(self.request.header.get("date"))).timestamp()
+        return time.time()
 
     @property
     def in_kernel(self) -> bool:
@@ -102,6 +115,8 @@ class Cell:
         if message.kind == "execute_input":
             count = message.content.get("execution_count")
             self.count = count if isinstance(count, int) and 0 <= count < 1 << 31 else 0
+        elif message.kind == "input_request":
+            self.doubt = "it asked for input"
         elif message.kind == "stream":
             self.out_of_disk |= NO_SPACE in (text := str(message.content.get("text")))
             self.last_printed = (self.last_printed + text[-4000:])[-4000:]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable
 
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import advice, magic_cells
 from zeish_kernel.kernel.autosnapshots import Autosnapshots
+from zeish_kernel.kernel.cache import Cache
 from zeish_kernel.kernel.cell import Cell, State, about_missing_files
 from zeish_kernel.kernel.context import Context
 from zeish_kernel.kernel.guest import Guest
@@ -71,6 +73,8 @@ class WorkspaceHooks:
 
 
 def _outcome(cell: Cell) -> Outcome:
+    if cell.state is State.REPLACED and not cell.stopped_by:
+        return "ok"
     reply = cell.pending.reply if cell.pending and cell.state is State.FINISHING else None
     if not reply or reply.asks_to_exit or reply.content.get("ename") == "KeyboardInterrupt":
         return "stopped"
@@ -86,6 +90,7 @@ class TimelineHooks(WorkspaceHooks):
         machines: MachineSlot,
         timeline: Timeline,
         autosnapshots: Autosnapshots,
+        cache: Cache,
         context: Context,
         serve_lone_magic: Callable[[Cell], Awaitable[bool]],
     ) -> None:
@@ -93,6 +98,7 @@ class TimelineHooks(WorkspaceHooks):
         self._machines = machines
         self._timeline = timeline
         self._autosnapshots = autosnapshots
+        self._cache = cache
         self._context = context
         self._serve_lone_magic = serve_lone_magic
         self._told_of_keep = False
@@ -100,15 +106,19 @@ class TimelineHooks(WorkspaceHooks):
 
     async def instead(self, cell: Cell) -> bool:
         if not cell.silent and not cell.repeats:
-            self._autosnapshots.attended = bool(cell.request.content.get("allow_stdin"))
+            autosnapshots = self._autosnapshots
+            autosnapshots.attended = autosnapshots.for_cache or bool(cell.request.content.get("allow_stdin"))
         return await self._serve_lone_magic(cell)
 
     async def before(self, cell: Cell) -> None:
+        key = ""
         if is_step := not cell.silent and magic_cells.counts(cell.code):
             await self._autosnapshots.before_change()
+            key = await self._cache.begin(cell)
         await super().before(cell)
         if is_step:
             cell.step = self._timeline.begin_step(cell.code, cell.id)
+            cell.step.key, cell.step.asked = key, cell.asked
             if cell.repeats:
                 cell.step.repeats, cell.step.differs = cell.repeats.repeats or cell.repeats.id, True
 
@@ -136,7 +146,8 @@ class TimelineHooks(WorkspaceHooks):
         history = self._timeline.history
         if step := cell.step:
             step.count, step.outcome, step.output = cell.count, _outcome(cell), cell.output
-            step.replayable = step.outcome != "stopped" and step.code == cell.code
+            step.ended, step.moved = time.time(), cell.state is State.REPLACED and not cell.stopped_by
+            step.replayable = step.outcome != "stopped" and not step.moved and step.code == cell.code
             self._run = [*self._run, step][:_RUN_ALL]
             if len(self._run) + self._context.waiting >= _RUN_ALL:
                 history.mark_start(self._run[0])
@@ -149,10 +160,11 @@ class TimelineHooks(WorkspaceHooks):
 
     @property
     def has_idle_work(self) -> bool:
-        return self._autosnapshots.due
+        return self._autosnapshots.due or self._cache.is_due
 
     async def idle(self) -> None:
         await self._autosnapshots.take_if_due(Turn.WAIT)
+        await self._cache.update_if_due()
 
     def kernel_ended(self) -> None:
         self._timeline.variables_lost()

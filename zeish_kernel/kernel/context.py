@@ -51,7 +51,12 @@ class Context:
         self._lock = asyncio.Lock()
         self._control_turn = asyncio.Lock()
         self._question_turn = contextlib.AsyncExitStack()  # of the last request in turn that was no cell
-        self._opened = asyncio.Event()
+        self._started, self._opened = (
+            asyncio.Event(),
+            asyncio.Event(),
+        )  # the second is clear while it is dormant too
+        self._wanted = asyncio.Event()  # something has needed the kernel
+        self._awaiting_turn = 0
         # Each death that the clients haven't been told of, with that kernel's comms.
         self._exits: list[tuple[KernelExited, set[str]]] = []
         self._lost = ""  # what the next cell says of a death that no cell has shown
@@ -71,13 +76,18 @@ class Context:
 
     def open(self) -> None:
         self._opened.set()
+        self._started.set()
+
+    async def started(self) -> None:
+        """Wait for `open` or `close`."""
+        await self._started.wait()
 
     def close(self, reason: ZeishError) -> None:
         """Answer every request with `reason` from now on."""
         if not self.closed:
             self.closed = reason
             self.slot.cancel_start(reason)
-            self._opened.set()
+            self.open()
             self._wake()
 
     async def drained(self) -> None:
@@ -108,13 +118,31 @@ class Context:
         self._queue.wake()
 
     async def _ready(self) -> None:
+        self._wanted.set()
         await self._opened.wait()
         if self.closed:
             raise self.closed
 
+    @contextlib.contextmanager
+    def dormant(self) -> Iterator[asyncio.Event]:
+        """For one who has the turn. Whatever needs the kernel sets the event, and waits for the block's end."""
+        between_cells = self._lost, self._next_count
+        self._opened.clear()
+        if not self._awaiting_turn:
+            self._wanted.clear()
+        try:
+            yield self._wanted
+        finally:
+            self._lost, self._next_count = self._lost or between_cells[0], between_cells[1]
+            self._opened.set()
+
     async def _acquire(self) -> None:
         await self._ready()
-        await self._lock.acquire()
+        self._awaiting_turn += 1
+        try:
+            await self._lock.acquire()
+        finally:
+            self._awaiting_turn -= 1
         if self.closed:
             self._lock.release()
             raise self.closed

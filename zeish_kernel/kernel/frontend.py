@@ -7,12 +7,11 @@ from html import escape
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.tasks import as_error
-from zeish_kernel.base.text import printable
+from zeish_kernel.base.text import Aside, printable
 from zeish_kernel.kernel.debugger import Debugger
 from zeish_kernel.kernel.kernel import Kernel, Listener, ask
-from zeish_kernel.kernel.message import FEATURE, Json, Message, error_content
+from zeish_kernel.kernel.message import FEATURE, NOTE, Json, Message, error_content
 from zeish_kernel.kernel.widget_updates import WidgetUpdates, is_update
-from zeish_kernel.runtime import Aside
 
 _MAX_COMMS = 100_000
 
@@ -61,12 +60,14 @@ class Frontend:
     async def note(self, text: str, request: Message) -> None:
         """One line of the host's."""
         if not isinstance(text, Aside):
-            await self.say(printable(text), request)
+            message = Message.new("stream", {"name": "stderr", "text": f"{printable(text)}\n"}, request)
         elif request.content.get("allow_stdin") and not self.has_status_bar:
             style = "color:var(--jp-ui-font-color2,#777);font-size:smaller"
-            await self.show(
-                {"text/plain": text, "text/html": f'<div style="{style}">{escape(text)}</div>'}, request
-            )
+            bundle = {"text/plain": text, "text/html": f'<div style="{style}">{escape(text)}</div>'}
+            message = Message.new("display_data", {"data": bundle, "metadata": {}, "transient": {}}, request)
+        else:
+            return
+        await self.emit("iopub", replace(message, metadata={NOTE: True}))
 
     async def show(self, bundle: Json, parent: Message | None) -> None:
         await self.publish("display_data", {"data": bundle, "metadata": {}, "transient": {}}, parent)

@@ -24,6 +24,7 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Moment
 
 MAX_CONTEXTS = 64
+_HUNG_SECONDS = 4
 Handler = Callable[[Reply], Awaitable[Reply | None]]
 """Answers a magic's request. With None, it leaves the magic waiting."""
 
@@ -85,6 +86,20 @@ class Guest:
 
     async def wake(self, args: dict[str, Any], *blobs: bytes) -> None:
         """Connect, and have a loaded machine leave the cell that it was saved in."""
+        if not self.machine.node.manifest.moment.hung or not self.kernel:
+            return await self._wake(args, blobs)
+        await self.machine.greet()
+        try:
+            async with asyncio.timeout(_HUNG_SECONDS):
+                await self.kernel.interrupt()
+                await self._wake(args, blobs)
+        except TimeoutError:
+            raise MachineError(
+                "That snapshot was taken inside a cell that ignores interrupts, and that still doesn't end",
+                "go to the step before it",
+            ) from None
+
+    async def _wake(self, args: dict[str, Any], blobs: tuple[bytes, ...]) -> None:
         machine = self.machine
         if zone := time_zone.of_host():  # the sandboxd of 0.1.0 reads only the rule
             args = {**args, "zones": {zone.tz: zone.rule}, "zone_files": {zone.tz: zone.file.hex()}}

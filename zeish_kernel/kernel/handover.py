@@ -90,6 +90,10 @@ class LiveNote:
             self._text = ""
             log.warning("The machine isn't marked for a restart until its next step. %s", error)
 
+    def vacate(self) -> None:
+        """Its machine is about to go, with no other in its place."""
+        self._path, self._text = None, ""
+
     def write(self, history: History) -> None:
         if not self._path or (text := self.of(history).dumps()) == self._text:
             return
@@ -206,7 +210,8 @@ async def resume(
     cause = "The `image` setting has changed"
     if not note or note.image in (None, runtime.settings.image):
         reason = "restore" if note and note.files_due else "new"
-        if node.memory and not await _needs_boot(runtime, node.manifest.platform):
+        is_wound_down = node.memory and note and not note.last_words  # a sleeper's still has its processes
+        if is_wound_down and not await _needs_boot(runtime, node.manifest.platform):
             try:
                 return await origins.load(runtime, workspace, node, reason)
             except (MachineError, SnapshotError) as error:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container
+import os
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ class History:
     """Where a method takes `kept`, that holds the ids of the snapshots that still exist."""
 
     def __init__(self) -> None:
+        self.id = os.urandom(8).hex()
         self.steps = Steps()
         self.here = Place(self.steps.add(Step("start")).id)
         self.past: list[Place] = []
@@ -77,6 +79,24 @@ class History:
         last = next((place.snapshot for place in reversed(self.past) if place.snapshot), None)
         left = self.future[-1].places[-1].snapshot if self.future else None
         return [snapshot for snapshot in (*self.starts, left, last, self.current) if snapshot]
+
+    @property
+    def has_work(self) -> bool:
+        """Whether more has happened than starts."""
+        steps = (self.steps.get(place.step) for place in self.places())
+        return bool(self.future) or any(not step or not step.is_start for step in steps)
+
+    def places(self) -> list[Place]:
+        """The present one, and then the past ones, newest first."""
+        return [self.here, *reversed(self.past)]
+
+    def snapshots(self) -> Iterator[tuple[Place, str]]:
+        """Those of the `places`, newest first."""
+        for place in self.places():
+            step = self.steps.get(place.step)
+            for snapshot in (place.snapshot, *reversed(step.snapshots if step else ())):
+                if snapshot:
+                    yield place, snapshot
 
     def mark_start(self, step: Step) -> None:
         if step.before and step.before not in self.starts:
@@ -122,6 +142,13 @@ class History:
 
     def restored(self, node: Node) -> None:
         self._go_on(self.place_of(node))
+
+    def resumed(self, line: Line, place: Place, node: Node, *, can_redo: bool) -> None:
+        """Go on at a place on an earlier kernel's line."""
+        left, at = self.here, next((at for at, one in enumerate(line.past) if one is place), None)
+        self.past, self.here, self.future = line.past[:at], Place(place.step, node.id), [*line.future]
+        if can_redo:
+            self.future.append(Undone(place.step, [left]))
 
     def _arrive(self, place: Place, node: Node) -> None:
         self.here = Place(place.step, node.id) if self.steps.get(place.step) else self.place_of(node)
@@ -208,9 +235,10 @@ class History:
         self.past = [*self.past, self.here, *(skipped if target == self.here.step else [])][-_MOST_PLACES:]
         self._arrive(left, node)
 
-    def dumps(self) -> str:
-        line = {**self.line()._asdict(), "starts": self.starts}
-        return json.dumps({"format": _FORMAT, **line, "steps": self.steps.handed_over()})
+    def dumps(self, *, whole: bool = False) -> str:
+        line = {**self.line()._asdict(), "starts": self.starts, "id": self.id}
+        steps = list(map(vars, self.steps)) if whole else self.steps.handed_over()
+        return json.dumps({"format": _FORMAT, **line, "steps": steps})
 
     @classmethod
     def loads(cls, text: str) -> History:
@@ -224,7 +252,7 @@ class History:
                 "future": [("", [("", one) for one in (*over, left)]) for left, over in data["future"]],
                 "steps": [],
             }
-        history.starts = data.get("starts", [])
+        history.starts, history.id = data.get("starts", []), data.get("id", history.id)
         history.steps.take_over(data["steps"])
         history.here, history.past = Place(*data["here"]), [Place(*place) for place in data["past"]]
         history.future = [Undone(to, [Place(*place) for place in places]) for to, places in data["future"]]

@@ -10,6 +10,7 @@ from zeish_kernel.kernel.cell import State
 from zeish_kernel.kernel.contexts import Contexts
 from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.handover import LiveNote
+from zeish_kernel.kernel.kernel import KernelStopped
 from zeish_kernel.store.records import Moment, Node, Ref
 
 _CODE_SHOWN = 200
@@ -51,7 +52,8 @@ class MachineSlot:
         inside = cell.request.id if cell and cell.pending and cell.state is State.RUNNING else ""
         if cell and inside and not cell.silent and magic_cells.counts(cell.code):
             count, code = cell.count, cell.code
-        return guest.moment(inside, count=count, code=code.strip()[:_CODE_SHOWN], message=message)
+        hung = bool(cell and inside and cell.stopped_by)
+        return guest.moment(inside, count=count, code=code.strip()[:_CODE_SHOWN], message=message, hung=hung)
 
     async def save(self, refs: Sequence[Ref], message: str = "") -> Node:
         """A snapshot with these references. It is pinned until the machine's next."""
@@ -67,6 +69,14 @@ class MachineSlot:
             cell.state = State.REPLACED
         self.adopt(new)
         self._context.last_count = self.last_step[0]
+
+    async def vacate(self) -> None:
+        """Stop the machine for a sleep, which is no death. It stays `current` until the next is adopted."""
+        guest = self.current
+        guest.on_end = lambda error: None
+        self._context.slot.attach(None, KernelStopped("The kernel sleeps."))
+        self.note.vacate()
+        await guest.machine.stop()
 
     async def _leave(self, old: Guest, moment: Moment, keep_as: tuple[str, Ref] | None) -> None:
         try:

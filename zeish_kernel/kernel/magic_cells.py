@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-_MAGIC = re.compile(r"\s*%(snapshots?|restore|undo|redo|autosnapshot|vm|forward|diff|changes|zeish)(\s.*)?")
+_MAGIC = re.compile(
+    r"\s*%(snapshots?|restore|undo|redo|resume|autosnapshot|vm|forward|diff|changes|zeish)(\s.*)?"
+)
 _NUMBER = re.compile(r"[1-9][0-9]{0,5}")
 
 
@@ -17,6 +19,10 @@ def counts(code: str) -> bool:
     return not all(map(_MAGIC.fullmatch, _lines(code)))
 
 
+def is_blank(code: str) -> bool:
+    return not _lines(code)
+
+
 def _lone_magic(code: str) -> list[str]:
     """The words of a cell that is one snapshot magic and nothing else."""
     lines = _lines(code)
@@ -26,7 +32,7 @@ def _lone_magic(code: str) -> list[str]:
 def host_request(code: str) -> dict[str, object] | None:
     """What the guest would ask of the host for a cell that only saves or moves in time, and so needs no Python."""
     match words := _lone_magic(code):
-        case ["%redo"] | ["%snapshots"] | ["%zeish"]:
+        case ["%redo"] | ["%resume"] | ["%snapshots"] | ["%zeish"]:
             return {"op": words[0][1:]}
         case ["%undo", *_]:
             return _undo_request(words[1:])

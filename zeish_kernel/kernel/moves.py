@@ -10,7 +10,7 @@ from typing import Any
 
 from zeish_kernel.base.tasks import as_error
 from zeish_kernel.errors import SnapshotNotFound, ZeishError
-from zeish_kernel.kernel import origins, replay, templates
+from zeish_kernel.kernel import advice, origins, replay, templates
 from zeish_kernel.kernel.cell import Cell, Interrupted
 from zeish_kernel.kernel.context import Context
 from zeish_kernel.kernel.guest import Guest
@@ -80,6 +80,21 @@ class Moves:
             return templates.from_template(self._runtime, wake)
 
         await self._owner.run(turn, lambda transition: self._move(transition, fresh, History.restored))
+
+    async def go(
+        self,
+        transition: Transition,
+        node: Node,
+        arrive: Callable[[History, Node], None],
+        reason: str,
+        undoable: bool = True,
+    ) -> None:
+        """Within the caller's own transition, to a pinned node. `reason` is for `Workspace.attach`."""
+
+        async def source(wake: Callable[[Node], Awaitable[None]]) -> None:
+            await wake(node)
+
+        await self._move(transition, source, arrive, undoable, reason)
 
     async def redo_target(self) -> str:
         return self._timeline.history.redo_target(await self._timeline.kept())
@@ -153,14 +168,16 @@ class Moves:
         source: _Source,
         arrive: Callable[[History, Node], None],
         undoable: bool = True,
+        reason: str = "",
     ) -> None:
         """The new machine starts beside the old, and only then takes its place."""
         woken: list[tuple[Guest, Page]] = []
 
         async def wake(node: Node) -> None:
-            page = Page(self._context.frontend)
+            nonlocal reason
+            page, reason = Page(self._context.frontend), reason or origins.usual_reason(node)
             new = await origins.restore(
-                self._runtime, self._workspace, node, self._context.frontend.comms, page.listen
+                self._runtime, self._workspace, node, reason, self._context.frontend.comms, page.listen
             )
             async with origins.stopped_on_error(new):
                 await page.prepare(new)
@@ -175,6 +192,7 @@ class Moves:
             for guest, _ in woken:
                 await guest.machine.stop()
             raise
+        self._machines.note.files_due = reason == "restore"
         self._commit(new, page, arrive, undoable)
         await self._finish(new, page)
 
@@ -187,10 +205,11 @@ class Moves:
         timeline.history.saved(left)
         arrive(timeline.history, new.machine.origin)
         timeline.step, timeline.saved_at = None, time.monotonic()
-        self._machines.note.files_due = origins.is_restore(new.machine.origin)
         timeline.record()
         if new.machine.platform.vmm.name != old.machine.platform.vmm.name:
             choice.announce_emulation(self._runtime, new.machine.platform.vmm)
+        if (size := new.machine.platform.hardware.memory) < (before := old.machine.platform.hardware.memory):
+            self._context.say(advice.shrunk(size, before))
 
     async def _finish(self, new: Guest, page: Page) -> None:
         """The move has happened, so nothing here fails it."""

@@ -55,7 +55,7 @@ async def load(
     listener: Listener | None = None,
     started: Guest | None = None,
 ) -> Guest:
-    """Wake a copy of a pinned node. `reason` is `new`, `restore` or `clone`.
+    """Wake a copy of a pinned node. `reason` is one of those that `Workspace.attach` takes.
 
     `listener` hears what its kernel says as it wakes. `started` is a spare of that node.
     A failure leaves nothing running.
@@ -90,22 +90,22 @@ async def load(
         return await attempt()
 
 
-def is_restore(node: Node) -> bool:
-    """Whether a session that moves to it goes to a past state, with its files. A template or a disk starts anew."""
-    return bool(node.memory) and node.manifest.moment.taken != "template"
+def usual_reason(node: Node) -> str:
+    """A session that moves to a snapshot goes to a past state, with its files. A template or a disk starts anew."""
+    return "restore" if node.memory and node.manifest.moment.taken != "template" else "new"
 
 
 async def restore(
-    runtime: Runtime, workspace: Workspace, node: Node, comms: set[str], listener: Listener
+    runtime: Runtime, workspace: Workspace, node: Node, reason: str, comms: set[str], listener: Listener
 ) -> Guest:
     """A machine that can take the place of a session's, whose clients have these `comms`."""
     if not node.memory:
         return await boot(runtime, workspace, node)
-    extra: dict[str, Any] = {"comms": list(comms)}
+    # To the guest, all of the workspace's ways back to a past state are one.
+    extra: dict[str, Any] = {"comms": list(comms), "reason": "new" if reason == "new" else "restore"}
     blobs: list[bytes] = []
     if attachment := await runtime.store.call(runtime.store.attachment, node):
         extra["results"], blobs = wire.decode(attachment)
-    reason = "restore" if is_restore(node) else "new"
     return await load(runtime, workspace, node, reason, extra, *blobs, listener=listener)
 
 

@@ -13,6 +13,7 @@ from zeish_kernel.base.tasks import Tasks, as_error, log, to_the_end
 from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
 from zeish_kernel.kernel import handover, magic_cells, unsent
 from zeish_kernel.kernel.autosnapshots import Autosnapshots
+from zeish_kernel.kernel.cache import Cache
 from zeish_kernel.kernel.cell import Cell, State
 from zeish_kernel.kernel.cell_hooks import TimelineHooks, WorkspaceHooks
 from zeish_kernel.kernel.contexts import Contexts
@@ -23,7 +24,10 @@ from zeish_kernel.kernel.kernel import KernelStopped
 from zeish_kernel.kernel.machine_slot import MachineSlot
 from zeish_kernel.kernel.moves import Moves
 from zeish_kernel.kernel.owner import Owner, Phase, Transition, Turn
+from zeish_kernel.kernel.resuming import Resuming
+from zeish_kernel.kernel.sleep import Sleep
 from zeish_kernel.kernel.spares import Spares
+from zeish_kernel.kernel.step_outputs import StepOutputs
 from zeish_kernel.kernel.timeline import Timeline
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
@@ -38,6 +42,7 @@ Magics = Callable[["Session", Cell, Reply], Awaitable[Reply | None]]
 _FINISH_SECONDS = 120
 """How long a restart or the end waits for a transition that has committed."""
 _EXIT_SECONDS = 20
+_STOP_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Cures:
 class Session:
     """Call `start` once and `shutdown` once. Its default context takes requests as soon as it is made.
 
-    Its transitions are `snapshot`, `frozen`, `pause`, `restart`, `shutdown` and the `moves`.
+    Its transitions are `snapshot`, `frozen`, `pause`, `restart`, `shutdown`, the `moves`, `resuming` and `sleep`.
     """
 
     def __init__(
@@ -100,13 +105,27 @@ class Session:
         self.autosnapshots = Autosnapshots(
             runtime.settings.autosnapshot, owner, self.timeline, machines, self.say
         )
+        timeline, autosnapshots = self.timeline, self.autosnapshots
+        self.resuming = Resuming(runtime, owner, timeline, self.moves, autosnapshots, key)
+        self.sleep = Sleep(runtime, owner, timeline, machines, context, self.workspace, autosnapshots, key)
+        self.outputs = StepOutputs(
+            context, timeline, lambda: autosnapshots.attended and runtime.settings.magics
+        )
+        self.cache = Cache(
+            runtime, owner, timeline, machines, self.moves, self.workspace, autosnapshots, self.outputs
+        )
         context.hooks = TimelineHooks(
-            self.workspace, machines, self.timeline, self.autosnapshots, context, self._serve_lone_magic
+            self.workspace, machines, timeline, autosnapshots, self.cache, context, self._instead
         )
 
     @property
     def running(self) -> bool:
         return self._owner.phase in (Phase.RUNNING, Phase.RESTARTING)
+
+    @property
+    def is_at_work(self) -> bool:
+        """Whether it moves files or is being saved, which an end must wait for however long it takes."""
+        return self.workspace.is_moving_files or self.timeline.upkeep.saving_since is not None
 
     @property
     def ended(self) -> ZeishError | None:
@@ -146,6 +165,7 @@ class Session:
             guest = await first.resume(self._key) or await first.load(origin, boot, self._spares)
             self._owner.phase, self.template = Phase.RUNNING, first.template.id if first.template else ""
             self._machines.adopt(guest)
+            await self.resuming.start(fresh=not first.inherited)
             timeline.record()
             if first.inherited:  # from here on it is out of date
                 await timeline.upkeep.protect_undo()
@@ -160,6 +180,7 @@ class Session:
             raise
         self.default.open()
         self.default.slot.start_unasked()
+        self._tasks.spawn(self.sleep.follow())
 
     def _adopted(self, guest: Guest) -> None:
         def ended(error: MachineError) -> None:
@@ -181,6 +202,7 @@ class Session:
             raise RequestRefused(
                 "This magic works only in a cell, not in a callback", "run it in a cell of its own"
             )
+        cell.doubt = Cell.USES_MAGIC
 
         async def serve() -> Reply | ZeishError | None:
             async with cell.serving:
@@ -197,6 +219,15 @@ class Session:
         if isinstance(answer := await asyncio.shield(self._tasks.spawn(serve())), ZeishError):
             raise answer
         return answer
+
+    async def _instead(self, cell: Cell) -> bool:
+        if (
+            self.resuming.offer
+            and not cell.silent
+            and magic_cells.host_request(cell.code) != {"op": "resume"}
+        ):
+            await self._magics(self, cell, Reply({"op": "offer"}, []))
+        return await self._serve_lone_magic(cell)
 
     async def _serve_lone_magic(self, cell: Cell) -> bool:
         """It needs no Python, so it works when none starts, and leaves no cell for a copy to wake in."""
@@ -273,6 +304,7 @@ class Session:
     async def _restart(self) -> bool:
         reason, owner = KernelStopped("The kernel has been restarted."), self._owner
         owner.phase = Phase.RESTARTING
+        self.resuming.decline()
         with owner.preempting(reason):
             try:
                 await self._let_transitions_end()
@@ -323,11 +355,14 @@ class Session:
         # Unless something of it outlasts the machine, nothing need finish.
         gently = (restart or self.workspace.in_use) and self._owner.phase is not Phase.RESTARTING
         gently &= not self._is_paused  # its processes live on, and must not tidy their files away
-        self._has_unsent_files = self.workspace.in_use and bool(self._key)
+        saves = not restart and self.resuming.is_wanted
         with self._owner.preempting(reason):
-            if gently:
+            if gently or saves:
                 with contextlib.suppress(TimeoutError):
                     await self._let_transitions_end()
+            self._has_unsent_files = self.workspace.in_use and bool(self._key) and not self.sleep.is_asleep
+            if saves:
+                await self.resuming.save(exact=await self._come_to_rest())
             died = self._machines.guest and self.guest.ended
             self._end(reason)
         try:
@@ -348,12 +383,13 @@ class Session:
             await self._owner.wait()
             await self.contexts.finish()
             await self._tasks.cancel()
+            await asyncio.gather(self.resuming.close(), self.outputs.close(), self.cache.close())
             if not self.finished.done():
                 self.finished.set_result(self.ended or reason)
             await self.workspace.close()
             await self.timeline.settle()
             await self.timeline.upkeep.close(restart=restart)
-        if restart and self._machines.guest:
+        if restart and self._machines.guest and not self.sleep.is_asleep:  # a sleeper has left its own
             self.history.variables_lost()
             note = self._machines.note.of(
                 self.history, str(died) if died and not self.default.explained else ""
@@ -361,6 +397,19 @@ class Session:
             await store.call(handover.leave, store, self._key, note)
         elif self._key and not restart:
             await store.call(handover.forget, store, self._key)
+
+    async def _come_to_rest(self) -> bool:
+        """Interrupt the running cell. Returns whether the machine can then be saved."""
+        context = self.default
+        if context.current:
+            context.interrupt()
+        for seconds in (_STOP_SECONDS, _EXIT_SECONDS):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(context.after_cell(), patience(seconds))
+                return self._owner.phase is Phase.RUNNING
+            if context.current and context.current.in_kernel:
+                break
+        return False
 
     async def _wind_down(self, reason: KernelStopped, restart: bool, following: Settings | None) -> bool:
         """Let Python finish. Returns whether the machine was saved for the restart."""

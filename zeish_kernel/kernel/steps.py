@@ -36,16 +36,30 @@ class Step:
     differs: bool = False
     """A replay ran it, and it isn't known to have done the same as the first time."""
     outcome: Outcome = "ok"
+    moved: bool = False
+    """It ended by going to another state, so its own is left behind though nothing has undone it."""
     output: int | None = None
     """A checksum of what the cell showed."""
     before: str | None = None
     """The snapshot of the moment before it."""
     began: float = field(default_factory=time.time)
+    asked: float = 0
+    """When its client sent it, by that one's clock."""
+    ended: float = 0
+    left_off: float = 0
+    """When a kernel ended in its state."""
+    key: str = ""
+    """What the cache knows it by, if it does."""
     snapshots: list[str] = field(default_factory=list)
     """Those that were taken of its state, oldest first. The store may have dropped any of them."""
     passed: list[tuple[str, int]] = field(default_factory=list)
     """The id and the count of each cell that ran in its state, and was no step."""
     id: str = field(default_factory=lambda: os.urandom(6).hex())
+
+    @property
+    def is_start(self) -> bool:
+        """Of a Python."""
+        return self.kind in ("start", "restart")
 
     def add_snapshot(self, snapshot: str) -> None:
         self.snapshots = [
@@ -75,6 +89,10 @@ class Steps:
             del self._by_id[next(iter(self._by_id))]
         return step
 
+    def put_first(self, earlier: Steps) -> None:
+        """Take in those of an earlier kernel. One that is here already stays as it is."""
+        self._by_id = dict([*(earlier._by_id | self._by_id).items()][-MOST_STEPS:])
+
     def branch(self, newest: str | None) -> Iterator[Step]:
         """A step, and then each that it rests on."""
         while step := self.get(newest):
@@ -102,12 +120,15 @@ class Steps:
                 return step
             if step.kind == "cell" and step.count > count:
                 later = step
-            elif later and (step.kind in ("start", "restart") or 0 < step.count < count):
+            elif later and (step.is_start or 0 < step.count < count):
                 return later
+            elif step.kind == "start":  # what lies before it is another kernel's
+                break
         return None
 
     def with_snapshot(self, snapshot: str) -> Step | None:
-        return next((step for step in self if snapshot in step.snapshots), None)
+        """The newest, since every kernel's start has the template."""
+        return next((step for step in reversed(self._by_id.values()) if snapshot in step.snapshots), None)
 
     def handed_over(self) -> list[dict[str, Any]]:
         """The newest, for a session that takes over. They are written at each cell, so they are kept short."""

@@ -118,6 +118,7 @@ async def _warm(kernel: Kernel, purpose: str, request: Message) -> str | None:
 
 async def _build(runtime: Runtime, platform: Platform, modules: tuple[str, ...], ref: Ref) -> Node:
     from zeish_kernel.machine import blank_disk
+    from zeish_kernel.store import gc
 
     store = runtime.store
     runtime.progress(f"Booting image {platform.image_name} on {choice.describe(platform.vmm)}, once")
@@ -141,7 +142,7 @@ async def _build(runtime: Runtime, platform: Platform, modules: tuple[str, ...],
         await machine.call("kernel.ask", {"op": "freeze"}, seconds=120)
         node = await machine.snapshot(lambda: Moment("template"), [ref])
         await asyncio.to_thread(memory_files.prepare, store, node)
-        await asyncio.to_thread(store.sync)
+        await asyncio.to_thread(gc.collect, store)
         return await store.acquire(store.pin, node.id)
     finally:
         await machine.stop()

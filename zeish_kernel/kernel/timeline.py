@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import SnapshotNotFound, StoreFull
@@ -15,6 +16,7 @@ from zeish_kernel.kernel.upkeep import Upkeep
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
+from zeish_kernel.store.step_files import StepFiles
 
 
 class Timeline:
@@ -35,6 +37,11 @@ class Timeline:
         self._store = runtime.store
         self._settings = runtime.settings
         self._machines = machines
+
+    @cached_property
+    def files(self) -> StepFiles:
+        """Once it has its scope."""
+        return StepFiles(self._store, self.scope)
 
     def changed(self) -> None:
         for watcher in self.watchers:
@@ -62,7 +69,9 @@ class Timeline:
         self.history.variables_lost()
         self.record()
 
-    async def save(self, refs: Sequence[Ref], message: str = "", *, exact: bool = True) -> Node:
+    async def save(
+        self, refs: Sequence[Ref], message: str = "", *, exact: bool = True, tidy: bool = True
+    ) -> Node:
         """Pinned until the machine's next. Unless it is `exact`, the step under way may still change the state."""
         if not refs:  # its taker tidies when it has done with it
             return await self._machines.save(refs, message)
@@ -81,7 +90,8 @@ class Timeline:
             self.history.saved(node.id)
         self.saved_at = time.monotonic()
         self.record()
-        self.tidy()
+        if tidy:
+            self.tidy()
         return node
 
     async def check_quota(self) -> None:

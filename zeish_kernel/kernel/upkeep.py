@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
+import threading
 import time
 from collections.abc import Callable
 
-from zeish_kernel.base.tasks import Tasks, as_error
+from zeish_kernel.base.tasks import Tasks, as_error, to_the_end
 from zeish_kernel.errors import SnapshotError
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.runtime import Runtime
-from zeish_kernel.store import memory_files, undo_notes
+from zeish_kernel.store import memory_files, step_files, undo_notes
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import new_id
 
+_CHORES_AFTER, _CHORES_EVERY = 120, 3600
 _OVER_THE_LIMIT = (
     "The automatic snapshots in use are over `store_limit`, so %undo may go back only one step: "
     "raise that setting, or see `zeish du`."
@@ -47,12 +50,30 @@ class Upkeep:
         self._told = ""
         self._id = key or new_id()
         self._protects = self._warned = False
+        self._chores, self._stop = Tasks(), threading.Event()
+        self._chores_due = 0 if key else math.inf  # a user's own program must be free to exit at once
 
     def tidy(self, scope: str, likely: Node | None) -> None:
         """Requests that come close together are served as one."""
         self._due.append(likely)
         if len(self._due) == 1:
             self._tasks.spawn(self._serve(scope))
+        if (now := time.time()) > self._chores_due:
+            self._chores_due = now + _CHORES_EVERY
+            self._chores.spawn(self._do_chores())
+
+    async def _do_chores(self) -> None:
+        """What has aged, in any scope. By then a user who has come for yesterday's state has taken it."""
+        await asyncio.sleep(_CHORES_AFTER)
+        with contextlib.suppress(SnapshotError, OSError):  # `tidy` tells of what lasts
+            await to_the_end(asyncio.to_thread(self._age))
+
+    def _age(self) -> None:
+        from zeish_kernel.store import cold, gc
+
+        step_files.trim(self._store)
+        if cold.compress(self._store, self._stop):
+            gc.collect(self._store)
 
     async def _serve(self, scope: str) -> None:
         while self._due:
@@ -114,8 +135,13 @@ class Upkeep:
         with contextlib.suppress(SnapshotError, OSError):
             await self._store.call(self._note, self._undo_targets())
 
-    async def close(self, *, restart: bool) -> None:
+    async def settle(self) -> None:
         await self._tasks.wait()
+
+    async def close(self, *, restart: bool) -> None:
+        self._stop.set()
+        await self._chores.cancel()
+        await self.settle()
         if self._protects and not restart:
             with contextlib.suppress(SnapshotError, OSError):  # the note then lasts as long as this process
                 await self._store.call(self._note, [])

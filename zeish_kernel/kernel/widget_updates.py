@@ -23,6 +23,15 @@ def is_update(message: Message) -> bool:
     return message.kind == "comm_msg" and field_of(message.content, "data").get("method") == "update"
 
 
+def is_users(message: Message) -> bool:
+    """Whether a client's message may be a person's use of a widget, which runs callbacks."""
+    data = field_of(message.content, "data")
+    is_own = data.get("method") == "update" and field_of(data, "state").keys() <= {"outputs", "msg_id"}
+    return (
+        message.kind == "comm_msg" and not is_own and not str(data.get("method")).startswith("request_state")
+    )
+
+
 class WidgetUpdates:
     def __init__(self) -> None:
         self.dropping = False
@@ -41,6 +50,10 @@ class WidgetUpdates:
             self._capturing.pop(comm, None)
             if state["msg_id"] and len(self._capturing) < _MOST_CAPTURING:
                 self._capturing[comm] = str(state["msg_id"])[:255]
+
+    def captures(self, request: str) -> bool:
+        """Whether a widget, and not its cell, now shows that request's output."""
+        return request in self._capturing.values()
 
     def releases(self, request: Message) -> list[Message]:
         """What must precede the idle of a request that was cut short, or an Output widget would swallow that."""

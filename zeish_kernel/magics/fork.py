@@ -22,18 +22,13 @@ from zeish_kernel.kernel.steps import Step
 from zeish_kernel.link import Reply
 from zeish_kernel.magics.fork_display import ForkDisplay
 from zeish_kernel.magics.lookup import snapshot_named
-from zeish_kernel.magics.state import MagicsState
 from zeish_kernel.magics.views import fork as view
 from zeish_kernel.store.gc import MAX_KEPT
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.workspace import reports
 
-_TABLES_KEPT = 20
 
-
-async def fork(
-    magics: MagicsState, session: Session, cell: Cell, fields: Fields, items: list[bytes]
-) -> Reply:
+async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes]) -> Reply:
     """`items` are pickled, and come only with `--from`: otherwise the snapshot holds them."""
     runtime, store = session.runtime, session.runtime.store
     labels, into = fields.texts("labels", pool.MAX_TASKS), fields.text("into")
@@ -73,15 +68,15 @@ async def fork(
         await asyncio.to_thread(store.attach, nodes, results)
     _add_steps(session, node, tasks, outcomes)
     session.timeline.tidy()
-    if written := {name for outcome in outcomes for name in outcome.uncollected}:
-        runtime.notify(
-            f"Not copied out of the clones: {reports.some(written)}. `--collect GLOB` saves such files."
-        )
+    written = reports.some({name for outcome in outcomes for name in outcome.uncollected})
+    if written and not nodes:
+        runtime.notify(f"Not copied out of the clones: {written}. `--collect GLOB` saves such files.")
     await session.default.show_notices(cell)
     table = view.Table.of(labels, outcomes, kept, into, time.monotonic() - began)
-    magics.fork_tables = dict(
-        [*list(magics.fork_tables.items())[1 - _TABLES_KEPT :], (display.id, asdict(table))]
-    )
+    if written and nodes:
+        table.summary += f" A clone's files ({written}) reach the project when you continue as that one."
+    if session.autosnapshots.attended:
+        await session.timeline.files.write(f"fork {display.id}", asdict(table))
     await session.default.frontend.show({**view.bundle(table), FORK_TABLE: {"id": display.id}}, cell.request)
     return Reply({"records": records, "interrupted": interrupted.is_set()}, values)
 

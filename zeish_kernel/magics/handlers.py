@@ -6,6 +6,7 @@ import time
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.text import Aside
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.kernel import magic_cells
 from zeish_kernel.kernel.cell import Cell
@@ -19,7 +20,7 @@ from zeish_kernel.magics.state import MagicsState
 from zeish_kernel.magics.views import forward as forward_view
 from zeish_kernel.magics.views import help as help_view
 from zeish_kernel.magics.views import machine as machine_view
-from zeish_kernel.magics.views import markup, steps, tree
+from zeish_kernel.magics.views import markup, resuming, steps, tree
 from zeish_kernel.settings.traits import AUTOSNAPSHOT_MODES
 from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
@@ -87,15 +88,31 @@ class Request:
         await self._session.moves.redo(self._cell)
         await self._went("Went forward", f"to {steps.state(self._session.history.step_here)}")
 
+    async def do_resume(self, fields: Fields) -> None:
+        resumed = await self._session.resuming.resume(self._cell)
+        await self._session.default.frontend.show(resuming.bundle(resumed, self._took()), self._cell.request)
+
+    async def do_offer(self, fields: Fields) -> None:
+        """Ahead of a kernel's first cell."""
+        session, attended = self._session, self._session.autosnapshots.attended
+        if (
+            attended
+            and not self._cell.in_kernel
+            and (resumed := await session.resuming.resume_if_always(self._cell))
+        ):
+            session.runtime.notify(resuming.sentence(resumed))
+        elif (offer := session.resuming.decline()) and attended:
+            session.runtime.notify(Aside(resuming.offer(offer)))
+
     async def do_diff(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import past
 
         return _shown(await past.diff(self._session, self._cell, fields))
 
     async def do_recover(self, fields: Fields) -> Reply:
-        from zeish_kernel.magics import past
+        from zeish_kernel.magics import recover
 
-        return Reply(await past.recover(self._session, self._cell, fields), [])
+        return Reply(await recover.recover(self._session, self._cell, fields), [])
 
     async def do_zeish(self, fields: Fields) -> Reply:
         return _shown(help_view.bundle())
@@ -126,9 +143,7 @@ class Request:
         usage = Fields((await session.machine.call("usage")).data)
         store = session.runtime.store
         home = await store.call(home_usage.measure, store, session.runtime.settings.store_limit)
-        return _shown(
-            machine_view.bundle(session.machine, usage, session.workspace, session.autosnapshots.mode, home)
-        )
+        return _shown(machine_view.bundle(session, usage, home))
 
     async def do_keep(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import keep
@@ -161,4 +176,4 @@ class Request:
     async def do_fork(self, fields: Fields) -> Reply:
         from zeish_kernel.magics import fork
 
-        return await fork.fork(self._magics, self._session, self._cell, fields, self._blobs)
+        return await fork.fork(self._session, self._cell, fields, self._blobs)

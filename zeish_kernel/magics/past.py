@@ -1,13 +1,12 @@
-"""The host's side of `%diff` and `%recover`, which read the past in throw-away clones."""
+"""The host's side of `%diff`, and the snapshot that it or `%recover` reads."""
 
 from __future__ import annotations
 
 import contextlib
 
 from zeish_kernel.base.fields import Fields
-from zeish_kernel.base.sizes import format_size
-from zeish_kernel.errors import GuestError, RequestRefused, SnapshotNotFound
-from zeish_kernel.inspection import differences, reader
+from zeish_kernel.errors import SnapshotNotFound
+from zeish_kernel.inspection import differences
 from zeish_kernel.inspection.inventories import Inventories
 from zeish_kernel.kernel.cell import Cell
 from zeish_kernel.kernel.message import Json
@@ -15,10 +14,10 @@ from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.steps import Step
 from zeish_kernel.magics.lookup import snapshot_named
 from zeish_kernel.magics.views import diff as view
-from zeish_kernel.magics.views import markup, steps
+from zeish_kernel.magics.views import steps
 from zeish_kernel.store.records import Node
 
-_FROM = "--from"
+FROM = "--from"
 
 
 def _only_recovers(step: Step | None) -> bool:
@@ -33,7 +32,7 @@ async def _before_last_step(session: Session, how: str) -> tuple[Node, str]:
     earlier = history.past[: len(history.past) - bool(timeline.step)]
     # Or a second try, after a typo, would bring back the very value that the first was to replace.
     last = history.past[-1] if timeline.step and history.past else history.here
-    while how == _FROM and earlier and _only_recovers(history.steps.get(last.step)):
+    while how == FROM and earlier and _only_recovers(history.steps.get(last.step)):
         last = earlier.pop()
     if not earlier:
         raise SnapshotNotFound("No cell has run yet", f"name a snapshot, as in `{how} NAME`")
@@ -47,7 +46,7 @@ async def _before_last_step(session: Session, how: str) -> tuple[Node, str]:
     return await store.acquire(store.pin, str(snapshot)), steps.state(history.steps.get(earlier[-1].step))
 
 
-async def _source(session: Session, cell: Cell, name: str | None, how: str) -> tuple[Node, str]:
+async def source(session: Session, cell: Cell, name: str | None, how: str) -> tuple[Node, str]:
     return (
         (await snapshot_named(session, cell, name), name) if name else await _before_last_step(session, how)
     )
@@ -56,7 +55,7 @@ async def _source(session: Session, cell: Cell, name: str | None, how: str) -> t
 async def diff(session: Session, cell: Cell, fields: Fields) -> Json:
     store = session.runtime.store
     async with contextlib.AsyncExitStack() as pins:
-        older, since = await _source(session, cell, fields.optional("older"), "%diff")
+        older, since = await source(session, cell, fields.optional("older"), "%diff")
         await pins.enter_async_context(store.releasing(older))
         if until := fields.optional("newer"):
             newer = await pins.enter_async_context(
@@ -68,48 +67,3 @@ async def diff(session: Session, cell: Cell, fields: Fields) -> Json:
             Inventories(session.runtime, session.workspace).of(older.id, newer.id)
         )
     return view.bundle(differences.between(*both), since, until or "now")
-
-
-async def recover(session: Session, cell: Cell, fields: Fields) -> Json:
-    """The pickle goes from the clone to the kernel's agent. The host only carries its bytes."""
-    wanted = {
-        "names": fields.texts("names", 1000, 200),
-        "shared": fields.texts("shared", 100_000),
-        "python": fields.text("python"),
-    }
-    node, source = await _source(session, cell, fields.optional("source"), _FROM)
-
-    async def carry() -> None:
-        async with reader.opened(session.runtime, session.workspace, node) as clone:
-            size, at = _size(Fields((await clone.ask("export", wanted)).data), source), 0
-            if size > (most := session.machine.platform.hardware.memory // 2):
-                raise RequestRefused(
-                    f"Pickled, that takes {format_size(size)}, and %recover carries {format_size(most)}",
-                    "`%restore` that snapshot instead",
-                )
-            while at < size:
-                if not (piece := b"".join((await clone.ask("export", {"at": at})).blobs[:1])):
-                    raise GuestError("The snapshot's guest sent less than it had announced.")
-                await session.machine.call("kernel.ask", {"op": "recovered"}, piece)
-                at += len(piece)
-
-    async with session.runtime.store.releasing(node):
-        await cell.interruptibly(carry())
-    return {"source": source}
-
-
-def _size(answer: Fields, source: str) -> int:
-    if name := answer.optional("missing"):
-        close = " or ".join(f"`{markup.one_line(other, 60)}`" for other in answer.texts("close", 3))
-        cure = f"did you mean {close}?" if close else "name another snapshot with --from"
-        raise RequestRefused(
-            f"There is no variable `{markup.one_line(name, 60)}` in {_snapshot(source)}", cure
-        )
-    if name := answer.optional("unpicklable"):
-        cause = f"`{markup.one_line(name, 60)}` can't be pickled ({markup.one_line(answer.text('why'), 300)})"
-        raise RequestRefused(cause, "go back to it whole, with `%undo` or `%restore`")
-    return answer.whole("size") or 0
-
-
-def _snapshot(source: str) -> str:
-    return f"the snapshot from {source}" if " " in source else f"the snapshot {source}"

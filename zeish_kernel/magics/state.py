@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from zeish_kernel.kernel.message import Json
-
 
 class Ports(Protocol):
     """Carries a browser on the user's computer to ports of the session's machine."""
@@ -24,5 +22,3 @@ class MagicsState:
     """How many images its guest has had built."""
     kept: set[str] = field(default_factory=set)
     """The kept packages that its machine has had."""
-    fork_tables: dict[str, Json] = field(default_factory=dict)
-    """The last forks' results as the panel shows them, by id."""

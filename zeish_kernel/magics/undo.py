@@ -88,8 +88,7 @@ def _replaying_magic(history: History, route: Route) -> str:
 
 def _further(history: History) -> str:
     """Which %undo, from here, takes back a step that did something."""
-    places = [history.here, *reversed(history.past)]
-    for back, (place, before) in enumerate(pairwise(places), 1):
+    for back, (place, before) in enumerate(pairwise(history.places()), 1):
         step = history.steps.get(place.step)
         if step and step.parent != before.step:  # a restore led there
             step = None

@@ -12,7 +12,8 @@ from zeish_kernel.base.tasks import Tasks, as_error
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.message import PANEL_REQUEST, Message, refusal
 from zeish_kernel.kernel.session import Session
-from zeish_kernel.magics import Magics, completion
+from zeish_kernel.kernel.widget_updates import is_users
+from zeish_kernel.magics import completion
 from zeish_kernel.panel import held
 
 if TYPE_CHECKING:
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 
 
 class Front:
-    def __init__(self, session: Session, magics: Magics) -> None:
-        self._magics = magics
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._frontend = session.default.frontend
         self._tasks = Tasks()
@@ -30,7 +30,7 @@ class Front:
     def _panel(self) -> Panel:
         from zeish_kernel.panel.panel import Panel
 
-        return Panel(self._session, self._magics)
+        return Panel(self._session)
 
     def submit(self, channel: str, message: Message) -> None:
         if held.is_asked_for(message):
@@ -44,6 +44,8 @@ class Front:
         ):
             self._tasks.spawn(self._complete(message, start))
         else:
+            if is_users(message) or (message.kind == "execute_request" and message.header.get("subshell_id")):
+                self._session.cache.disturb()
             self._session.default.submit(channel, message)
 
     async def _serve_panel(self, channel: str, request: Message) -> None:

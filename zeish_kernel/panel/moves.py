@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.cluster import kept
+from zeish_kernel.errors import ZeishError
+from zeish_kernel.kernel.cache import Source
 from zeish_kernel.kernel.cell import State
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.moves import FindRoute, NeedsReplay
 from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.magics import undo
+from zeish_kernel.magics.views import resuming, steps
 from zeish_kernel.store.records import Node
 
 _ASK_TO_STOP = {
@@ -43,7 +46,30 @@ class Moves:
         except NeedsReplay as error:
             offer = undo.offer(self._session.history, error.route)
             return {"asks": "replay", "text": f"{undo.missing(error.route)}. A replay {offer}."}
-        return {"caveat": caveat} if (caveat := await undo.caveat(self._session, went)) else {}
+        return {
+            "done": steps.undone_in_short(went.target, went.undone),
+            "caveat": await undo.caveat(self._session, went),
+        }
+
+    async def resume(self, consent: Fields) -> Json:
+        if not (turn := self._turn(consent)):
+            return _ASK_TO_STOP
+        return {"caveat": (await self._session.resuming.resume(turn)).caveat}
+
+    async def resume_if_always(self) -> None:
+        """A page has come, so a person has. The next cell says how it went."""
+        try:
+            if resumed := await self._session.resuming.resume_if_always(Turn.WAIT):
+                self._session.say(resuming.sentence(resumed))
+        except ZeishError as error:
+            self._session.say(f"The last kernel's state wasn't resumed. {error}")
+
+    async def skip(self, cells: list[Source], consent: Fields) -> Json:
+        if not (turn := self._turn(consent)):
+            return _ASK_TO_STOP
+        self._session.resuming.decline()
+        skipped = await self._session.cache.skip(turn, cells)
+        return {"done": skipped.sentence(), "steps": [step and step.id for step in skipped.steps]}
 
     async def redo(self, consent: Fields) -> Json:
         await self._moves.redo_target()

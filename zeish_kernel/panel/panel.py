@@ -13,12 +13,13 @@ from zeish_kernel.errors import MachineError, RequestRefused, SnapshotNotFound
 from zeish_kernel.inspection import differences
 from zeish_kernel.inspection.inventories import Inventories
 from zeish_kernel.inspection.inventory import Variable
+from zeish_kernel.kernel.cache import Source
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
-from zeish_kernel.magics import Magics
 from zeish_kernel.magics.views import help as help_view
+from zeish_kernel.magics.views import resuming
 from zeish_kernel.magics.views import steps as words
 from zeish_kernel.panel import rows
 from zeish_kernel.panel.moves import Moves
@@ -33,8 +34,7 @@ _USAGE_SECONDS = 2
 class Panel:
     """A request's `op` names the `do_` method that serves it."""
 
-    def __init__(self, session: Session, magics: Magics) -> None:
-        self._magics = magics
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._timeline = session.timeline
         self._store = session.runtime.store
@@ -54,6 +54,7 @@ class Panel:
             raise RequestRefused("This kernel's host doesn't know that request", "upgrade zeish-kernel there")
         if not self._session.runtime.settings.magics:
             raise RequestRefused("Snapshots are off in this kernel", "turn on the `magics` setting")
+        await self._session.default.started()
         answer: Json | None = await action(fields)
         return answer or {}
 
@@ -88,7 +89,8 @@ class Panel:
         if fields.optional("version") == self._version:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _WATCH_SECONDS)
-        version, history = self._version, self._timeline.history
+        await self._moves.resume_if_always()
+        version, history, offer = self._version, self._timeline.history, self._session.resuming.offer
         listed, here = await self._rows()
         return {
             "version": version,
@@ -97,6 +99,8 @@ class Panel:
             "can_undo": bool(history.past),
             "can_redo": bool(history.future),
             "autosnapshot": self._session.autosnapshots.mode,
+            "offer": offer
+            and {"time": offer.ending.time, "where": resuming.where(offer), "kept": bool(offer.place)},
         }
 
     async def do_status(self, fields: Fields) -> Json:
@@ -113,6 +117,7 @@ class Panel:
             "emulated": drivers.is_emulated(vmm.name),
             "memory": machine.platform.hardware.memory,
             "memory_used": used,
+            "asleep": self._session.sleep.is_asleep,
         }
 
     async def do_help(self, fields: Fields) -> Json:
@@ -124,6 +129,21 @@ class Panel:
             "code": row.step.code,
             "message": row.entries[0].node.manifest.moment.message if row.entries else "",
         }
+
+    async def do_output(self, fields: Fields) -> Json:
+        """What a step has shown. With a running one's `version`, `outputs` comes only if there is more."""
+        outputs, step = self._session.outputs, self._timeline.history.steps.get(fields.text("step"))
+        if not step:
+            return {}
+        running = outputs.running(step.id)
+        state = {
+            "count": step.count,
+            "running": bool(running) or step.outcome == "running",
+            "version": running.version if running else 0,
+        }
+        if running and fields.whole("version") == running.version:
+            return state
+        return {**state, **(await outputs.of(step.repeats or step.id) or {})}
 
     async def do_search(self, fields: Fields) -> Json:
         """By code or name; and by variable, among the snapshots that have been looked into."""
@@ -171,8 +191,16 @@ class Panel:
         async with self._reading:
             return asdict(differences.between(*await self._inventories.of(*snapshots)))
 
-    async def do_name(self, fields: Fields) -> None:
-        row, name = await self._row(fields), names.check(fields.text("name"))
+    async def do_name(self, fields: Fields) -> Json | None:
+        """A name that another step has moves only with the user's consent."""
+        listed, name = await self._settled_rows(), names.check(fields.text("name"))
+        row = self._find(listed, fields.text("step"))
+        other = next((one for one in listed.values() if name in one.names and one is not row), None)
+        if other and not fields.flag("move"):
+            return {
+                "asks": "move",
+                "text": f"It names the state {words.state(other.step)}, which becomes {name}~1.",
+            }
         if row.snapshot:
             async with self._store.releasing(
                 await self._store.acquire(self._store.pin, row.snapshot)
@@ -180,11 +208,12 @@ class Panel:
                 await self._store.call(
                     names.add, self._store, Ref(self._timeline.scope, "name", name), node.id
                 )
-            return self._timeline.tidy()
-        if not self._session.default.current and self._session.history.step_here is row.step:
+            self._timeline.tidy()
+        elif not self._session.default.current and self._session.history.step_here is row.step:
             await self._session.snapshot(Turn.WAIT, [Ref(self._timeline.scope, "name", name)])
-            return None
-        self._snapshot(row)
+        else:
+            self._snapshot(row)
+        return None
 
     async def do_delete(self, fields: Fields) -> None:
         nodes = [entry.node.id for entry in (await self._row(fields)).entries]
@@ -192,9 +221,23 @@ class Panel:
         self._timeline.tidy()
 
     async def do_fork(self, fields: Fields) -> Json:
-        if not (table := self._magics.fork_tables.get(fields.text("fork"))):
-            raise RequestRefused("This kernel no longer has that fork's results.")
-        return table
+        if not (table := await self._timeline.files.read(f"fork {fields.text('fork')}")):
+            raise RequestRefused("That fork's results are no longer kept.")
+        return dict(table)
+
+    async def do_resume(self, fields: Fields) -> Json:
+        return await self._moves.resume(fields)
+
+    async def do_decline(self, fields: Fields) -> None:
+        self._session.resuming.decline()
+
+    async def do_skip(self, fields: Fields) -> Json:
+        """Go to the state before the first of the notebook's `cells` that must run."""
+        cells = [
+            Source(cell.text("code", 1 << 24), cell.each("tags", str), cell.text("id", 100))
+            for cell in map(Fields, fields.each("cells", dict))
+        ]
+        return await self._moves.skip(cells, fields)
 
     async def do_undo(self, fields: Fields) -> Json:
         return await self._moves.back(lambda history, kept: history.route_back(1, kept), fields)
@@ -220,7 +263,7 @@ class Panel:
 
 def _base(listed: dict[str, Row], row: Row) -> Row | None:
     """The nearest that it rests on and that has a snapshot."""
-    while row.parent:
+    while row.parent and row.step.kind != "start":
         if (row := listed[row.parent]).snapshot:
             return row
     return None

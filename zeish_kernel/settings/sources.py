@@ -16,13 +16,14 @@ from zeish_kernel.settings.traits import Settings
 
 FILE = "zeish.toml"
 _LARGEST = 64 << 10
-_SIZING = {"memory", "vcpus", "disk", "image", "language", "preload", "autosnapshot"}
+_SIZING = {"memory", "vcpus", "disk", "image", "language", "preload", "autosnapshot", "hibernate_after"}
 _WORKSPACES = ("none", "copy", "add", "sync", "direct")
 """From the strictest."""
 _NARROWING = {
     "network": ("none",),
     "outputs": "contained",
     "magics": False,
+    "resume": "never",
     "vmm": drivers.strictest().name,
 }
 

@@ -20,6 +20,7 @@ VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(=[^\0]*)?")
 MAX_PRELOADED = 64
 AUTOSNAPSHOT_MODES = "auto", "idle", "every", "off"
 _MODULE = re.compile(r"(?!.{201})[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TRUTH = {
     "true": True,
     "yes": True,
@@ -100,6 +101,20 @@ def _size(least: int, most: int = 1 << 42) -> Callable[[Any], int]:
         return size // MIB * MIB
 
     return read
+
+
+def duration(value: Any) -> float:
+    """In seconds."""
+    word = "0" if value is False else str(value).strip().lower()
+    found = re.fullmatch(
+        r"(\d{1,9}(?:\.\d+)?) ?(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?|(d)(?:ays?)?)?",
+        word,
+    )
+    if word in ("never", "off"):
+        return 0
+    if not found:
+        raise ValueError("give a duration such as 10s, 30m or 2h, or 0 for never")
+    return float(found[1]) * _SECONDS["".join(filter(None, found.groups()[1:])) or "s"]
 
 
 def _or_auto(read: Callable[[Any], int]) -> Callable[[Any], int | None]:
@@ -191,6 +206,10 @@ class Settings(HasTraits):
     autosnapshot = Setting("auto", _one_of(*AUTOSNAPSHOT_MODES), "When to take the snapshots for %undo.")
     autosnapshot_count = Setting(50, _count(10_000), "How many automatic snapshots a scope keeps.")
     autosnapshot_size = Setting("4G", _size(MIB), "How much a scope's automatic snapshots may store.")
+    resume = Setting(
+        "ask", _one_of("ask", "always", "never"), "Whether a kernel goes on where the last ended."
+    )
+    hibernate_after = Setting("30m", duration, "How long a kernel is idle before it sleeps. 0 is never.")
     store_limit = Setting(
         "auto", _or_auto(_size(MIB, 1 << 50)), "How much all automatic snapshots and caches may take."
     )

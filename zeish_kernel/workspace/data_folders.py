@@ -8,6 +8,7 @@ import io
 import os
 import stat
 from collections.abc import Callable
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,18 @@ _NO_FILES = ("/proc", "/sys", "/dev")
 # By number, as the guest is Linux whatever this computer is.
 _LINUX_ERRORS = {errno.ENOENT: 2, errno.ENOTDIR: 2, errno.ELOOP: 2, errno.EACCES: 13, errno.EPERM: 13}
 _EIO = 5
+_MOST_NOTED = 50_000
 
 
 def _in_guest(folder: Path) -> str:
     """On Windows, `D:\\data` is `/D/data`."""
     return "/".join(["", *filter(None, [folder.drive.strip(":\\").replace("\\", "/")]), *folder.parts[1:]])
+
+
+def _digest(answer: dict[str, Any], data: bytes) -> str:
+    """A folder's time tells only of its listing, which has a digest of its own."""
+    facts = "d" if answer.get("type") == "d" else answer
+    return sha256(ascii((facts, sorted(data.split(b"\0")))).encode()).hexdigest()[:16]
 
 
 def _is_concealed(name: str) -> bool:
@@ -40,6 +48,8 @@ class DataFolders:
     def __init__(self, user: User, enters: Callable[[Path], bool] = lambda path: True) -> None:
         """`enters` says whether a machine has what the host has at a path of the project."""
         self._user = user
+        self.answered: dict[str, str] | None = None
+        """For the cache: a digest of the first answer to each `stat` and `list`, by that word and the path."""
         self._problems: list[str] = []
         self._state = user.home.path.resolve()
         start = user.folder.resolve()
@@ -118,10 +128,29 @@ class DataFolders:
                     self._user.notify(f"The guest has a file in the way of the data folder {folder}.")
                 async for question, _ in channel:
                     answer, data = await asyncio.to_thread(self.answer, question)
+                    self._note(question, answer, data)
                     await channel.send({"id": Fields(question).whole("id"), **answer}, data)
         except ZeishError as error:
             if not machine.died.done():
                 self._user.notify(f"This machine can't read its data folders. {error}")
+
+    def _note(self, question: dict[str, Any], answer: dict[str, Any], data: bytes) -> None:
+        """A read follows a `stat`. Past the limit it notes an answer that no path gives."""
+        if self.answered is not None and question.get("op") != "read":
+            if len(self.answered) < _MOST_NOTED:
+                self.answered.setdefault(
+                    f"{question.get('op')} {question.get('path')}"[:5000], _digest(answer, data)
+                )
+            else:
+                self.answered["stat one of its very many files"] = ""
+
+    def first_changed(self, answered: dict[str, str]) -> str:
+        """A path for which the answer would now be another."""
+        for question, digest in answered.items():
+            op, _, path = question.partition(" ")
+            if _digest(*self.answer({"op": op, "path": path})) != digest:
+                return path
+        return ""
 
     def answer(self, question: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         fields = Fields(question)

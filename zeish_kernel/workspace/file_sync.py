@@ -46,13 +46,14 @@ class FileSync:
     async def attach(self, machine: Guest, reason: str) -> None:
         """It takes the place of the last machine at its first round."""
         old, keeps_outputs = self._current, self.host.project.settings.workspace == "copy"
-        if old and (reason == "new" or (reason == "restore" and keeps_outputs)):
+        if old and (reason in ("new", "resume", "wake") or (reason == "restore" and keeps_outputs)):
             await self._part_with(old.peer.machine)
         peer = Peer(self.host, machine, reason, lambda text: self.say(text), self._told)
         rounds, lazy_files = self._machines[machine] = Rounds(peer), LazyFiles(peer, self.lock)
         machine.died.add_done_callback(lambda _: self._forget(machine))
         lazy_files.serve(_CLONE_GRACE if reason == "clone" else 0)
-        if not old and reason != "restore" and len(self._machines) == 1:
+        is_aside = reason == "clone" and self._following  # as one that is read while the kernel sleeps
+        if not old and not is_aside and reason != "restore" and len(self._machines) == 1:
             self._turn_to(rounds)
 
     async def _part_with(self, machine: Guest) -> None:

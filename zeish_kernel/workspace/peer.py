@@ -31,7 +31,7 @@ class Peer:
     def __init__(
         self, host: HostTree, machine: Guest, reason: str, say: Say, told: set[tuple[str, str]]
     ) -> None:
-        """`reason` is `new`, `restore`, `clone` or `recover`. `told` is what its kernel has said already."""
+        """`reason` is as for `Workspace.attach`. `told` is what its kernel has said already."""
         self.host, self.machine, self.reason, self.say = host, machine, reason, say
         self.facts: Answer | None = None
         """What it said of its base, once it has."""

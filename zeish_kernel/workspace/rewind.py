@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 
 from zeish_guest.workspace.tree import ancestors, renamed
@@ -11,7 +12,13 @@ from zeish_kernel.workspace.host_tree import HostTree, Landed
 
 
 def wanted(
-    host: HostTree, base: Mapping[str, str], epoch: int, at: int, moved: Mapping[str, str]
+    host: HostTree,
+    base: Mapping[str, str],
+    epoch: int,
+    at: int,
+    moved: Mapping[str, str],
+    *,
+    later_epochs: bool,
 ) -> tuple[dict[str, str], set[str]]:
     """The version that each path is to go back to, and the paths that someone else's write keeps from that.
 
@@ -20,7 +27,9 @@ def wanted(
     """
     view, versions, stopped = host.project.view, dict[str, str](), set[str]()
     written = set[str]()
-    for run in host.ledger.runs((host.owner, host.project.layout.out), epoch, at):
+    for run in host.ledger.runs(
+        (host.owner, host.project.layout.out), epoch, at if later_epochs else sys.maxsize
+    ):
         run = run._replace(path=renamed(run.path, moved)) if moved else run
         if run.until > at:
             written.add(run.path)

@@ -86,7 +86,10 @@ class Rounds:
             await peer.agree(lacking, "again")
         if peer.reason == "clone":  # a sandbox that wakes from its pause is no copy
             self.leads = facts.optional("owner") == host.owner
-        if self.leads and peer.reason in ("clone", "restore"):
+        if peer.reason == "wake":
+            host.begin_epoch()
+            await peer.agree({}, "base", facts=peer.stand())
+        elif self.leads and peer.reason in ("clone", "restore", "resume"):
             await self._rewind(facts.whole("epoch") or 0, facts.whole("at") or facts.whole("born") or 0)
         self._has_begun = True
 
@@ -98,7 +101,7 @@ class Rounds:
 
         def wanted(project: Project) -> tuple[dict[str, str], set[str]]:
             host.begin_epoch()
-            return rewind.wanted(host, peer.base, epoch, at, moved)
+            return rewind.wanted(host, peer.base, epoch, at, moved, later_epochs=peer.reason != "resume")
 
         def take_back(project: Project) -> tuple[dict[str, str], set[str], Landed, dict[str, str]]:
             versions, spared = wanted(project)

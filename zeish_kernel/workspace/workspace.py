@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from zeish_kernel.workspace.data_folders import DataFolders
     from zeish_kernel.workspace.file_sync import FileSync
     from zeish_kernel.workspace.host_tree import HostTree
+    from zeish_kernel.workspace.input_watch import InputWatch
 
 
 class Workspace:
@@ -70,7 +71,7 @@ class Workspace:
         return bool(self._sync and self._sync.lock.locked())
 
     def wake_args(self, reason: str) -> dict[str, Any]:
-        """What to add to the guest's `wake` call. `reason` is `new`, `restore` or `clone`."""
+        """What to add to the guest's `wake` call."""
         layout = self._layout
         args: dict[str, Any] = {"workspace": True} if layout else {}
         if self._data:
@@ -80,7 +81,11 @@ class Workspace:
         return args
 
     async def attach(self, machine: Guest, reason: str) -> None:
-        """A machine has woken: the kernel's own, or a clone. From then on its files move by themselves too."""
+        """A machine has woken: the kernel's own, or a clone. From then on its files move by themselves too.
+
+        `reason` is `new`, `clone` or `recover`, or else says what the host takes back of this notebook's later writes:
+        `restore` all, `resume` those of that machine's own shutdown, and `wake` none.
+        """
         if self._data:
             self._data.attach(machine)
         if self._layout:
@@ -119,6 +124,28 @@ class Workspace:
         finally:
             lazy_files.cell_ended()
             rounds.outbound.tell_of_held()
+
+    @cached_property
+    def _inputs(self) -> InputWatch:
+        from zeish_kernel.workspace.input_watch import InputWatch
+
+        notebook, layout = self._user.notebook, self._layout
+        path = join(layout.folder, notebook.name) if layout and notebook else ""
+        return InputWatch(self.host, self._data, path)
+
+    async def begin_inputs(self) -> None:
+        """Ahead of a step's `catch_up`."""
+        await self._inputs.begin()
+
+    async def gather_inputs(self, machine: Guest, lookups: dict[str, Any]) -> dict[str, Any]:
+        """What that step has rested on so far, given the guest's `lookups`."""
+        return await self._inputs.gather(
+            lookups, self._sync.of(machine)[0].peer.waiting if self._sync else set()
+        )
+
+    async def judge_inputs(self, steps: list[dict[str, Any]]) -> list[str]:
+        """For each of a run's steps: why another run can't go on from just after it, if it can't."""
+        return await self._inputs.verdicts(steps)
 
     async def explain(self, text: str) -> str:
         """What to add to an error that comes from a file being kept out, if this is one."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import re
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,6 +14,8 @@ from zeish_kernel.magics.views.markup import Bundle
 
 _MAX_ROWS = 40
 _MAX_RUNNING = 16
+_MAX_FIELDS, _LONGEST_RECORD = 12, 10_000
+_OBJECT = re.compile(r"(?<=[ =])<[\w.]+ [^<>]*>")
 _MARKS = {
     "done": ("ok", "✓", markup.GOOD),
     "failed": ("failed", "✗", markup.BAD),
@@ -72,6 +77,29 @@ class Result:
     """The start of its text, or of its error."""
     seconds: float
     snapshot: str
+    fields: dict[str, str]
+    """The parts of a value that is a dict or a record."""
+
+
+def _fields(text: str) -> dict[str, str]:
+    """From a value's text, which is parsed and never run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.parse(_OBJECT.sub("...", text[:_LONGEST_RECORD]), mode="eval").body
+        pairs: list[tuple[object, ast.expr]] = []
+        if isinstance(value, ast.Dict):
+            keys = (
+                key.value if isinstance(key, ast.Constant) else key and ast.unparse(key) for key in value.keys
+            )
+            pairs = list(zip(keys, value.values, strict=True))
+        elif isinstance(value, ast.Call) and not value.args:
+            pairs = [(keyword.arg, keyword.value) for keyword in value.keywords]
+        return {
+            markup.one_line(str(key), 40): markup.one_line(ast.unparse(part), 70)
+            for key, part in pairs[:_MAX_FIELDS]
+        }
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return {}
 
 
 @dataclass
@@ -89,7 +117,10 @@ class Table:
             error, item = outcome.execution.error, markup.one_line(labels[index], 60)
             text = f"{error.name}: {error.value}" if error else outcome.execution.text or ""
             value = "" if outcome.stopped else markup.one_line(text, 100 if error else 70)
-            results.append(Result(index, item, outcome.ending, value, outcome.seconds, kept[index] or ""))
+            fields = _fields(text) if outcome.ending == "done" else {}
+            results.append(
+                Result(index, item, outcome.ending, value, outcome.seconds, kept[index] or "", fields)
+            )
         ended = Counter(result.ending for result in results)
         summary = f"{ended['done']} of {len(results)} succeeded in {seconds:.1f} s{_others(ended)}."
         return cls(results, summary, markup.one_line(into, 60))

@@ -14,6 +14,8 @@ MAGICS = (
     ("%redo", "returns to where %undo left"),
     ("%diff [A [B]]", "shows what the last cell changed, or how two snapshots differ"),
     ("%recover NAME...", "brings variables back from before the last cell, or --from a snapshot"),
+    ("%recover --all", "brings all variables from the last Python, as on a bigger machine"),
+    ("%resume", "continues from where this notebook's last kernel ended"),
     ("%snapshot [NAME]", "saves the machine under a name"),
     ("%restore NAME", "goes to a snapshot"),
     ("%snapshots [rm NAME]", "draws the snapshots, or removes one"),

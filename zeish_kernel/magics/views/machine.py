@@ -4,17 +4,15 @@ from html import escape
 
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
+from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
 from zeish_kernel.machine.home_usage import HomeUsage
-from zeish_kernel.machine.machine import Machine
 from zeish_kernel.magics.views import markup
 from zeish_kernel.magics.views.markup import Bundle
-from zeish_kernel.workspace import Workspace
 
 
-def bundle(
-    machine: Machine, usage: Fields, workspace: Workspace, autosnapshot: str, home: HomeUsage
-) -> Bundle:
+def bundle(session: Session, usage: Fields, home: HomeUsage) -> Bundle:
+    machine = session.machine
     platform, hardware = machine.platform, machine.platform.hardware
     rows = [
         ("VMM", choice.describe(platform.vmm)),
@@ -29,8 +27,9 @@ def bundle(
         ("Disk", f"{format_size(usage.whole('disk_used') or 0)} in use of {format_size(hardware.disk)}"),
         ("Network", machine.network.describe()),
         *([("Refused", refused)] if (refused := machine.network.refusals()) else []),
-        ("Workspace", workspace.describe()),
-        ("Autosnapshot", autosnapshot),
+        ("Workspace", session.workspace.describe()),
+        ("Autosnapshot", session.autosnapshots.mode),
+        ("Sleep", markup.one_line(session.sleep.describe(), 300)),
         (
             "Host's disk",
             f"{format_size(home.total)} in all. Automatic snapshots and caches take {format_size(home.limited)} "

@@ -13,7 +13,7 @@ START = "the kernel's start"
 
 def state(step: Step | None) -> str:
     """The state that a step led to, as in "go back to ..."."""
-    if step and step.kind in ("start", "restart"):
+    if step and step.is_start:
         return START if step.kind == "start" else "the start of a new Python"
     return f"after cell [{step.count}]" if step and step.count else "an earlier state"
 
@@ -28,6 +28,13 @@ def label(step: Step) -> str:
 def numbers(steps: Sequence[Step]) -> str:
     first, last = f"[{steps[0].count}]", f"[{steps[-1].count}]"
     return first if len(steps) == 1 else f"{first} and {last}" if len(steps) == 2 else f"{first} to {last}"
+
+
+def undone_in_short(target: Step | None, steps: list[Step] | None) -> str:
+    if steps is None:
+        return f"Went back to {state(target)}. Undid a restore"
+    more = f"{len(steps)} steps, from " * (len(steps) > 1)
+    return f"Went back to {state(target)}." + (f" Undid {more}{label(steps[-1])}" if steps else "")
 
 
 def undone(target: Step | None, steps: list[Step] | None, detail: str, note: str) -> Bundle:
