@@ -36,6 +36,16 @@ class Lab:
         self.page.goto(f"{self.url}{route.format(stem=Path(name).stem, name=name)}?token={self.token}")
         self.until_connected()
 
+    def reopen(self):
+        """As on the next morning, with a new kernel."""
+        self.command("docmanager:save")
+        self.page.evaluate("async () => { await jupyterapp.serviceManager.sessions.shutdownAll() }")
+        self.page.reload()
+        self.until_connected()
+
+    def edit(self, source, new):
+        self.cell(source).locator(".cm-content").fill(new)
+
     def until_connected(self):
         kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
         self.page.wait_for_function(f"{kernel}?.status == 'idle'", polling=200)

@@ -79,6 +79,8 @@ def test_a_mistake_is_found_compared_and_undone(lab):
     lab.cell("rows = [1").locator("[data-command='zeish:rewind-cell']").click()
     press(lab, "Stop and Go")
     expect(step(lab, "The kernel's start")).to_contain_text("you are here")
+    step(lab, "signal.pause").click()
+    expect(details).to_contain_text("inside a cell that ignores interrupts")
     step(lab, "rows.clear()").click()
     page.keyboard.press("Delete")
     press(lab, "Delete")
@@ -108,16 +110,68 @@ def test_cells_run_after_an_undo_during_input(lab):
 
 
 @pytest.mark.full
-def test_a_forks_table_sorts_and_continues_as_a_clone(lab):
-    lab.open("fork.ipynb", ["%%fork --keep n in [9, 0, 10]\nchosen = n\n-90 / n", "print('clone', chosen)"])
+def test_a_forks_table_sorts_after_a_reload_and_marks_the_clone_that_is_chosen(lab):
+    body = (
+        "chosen = n; open('model.txt', 'w').close()\n{'n': n, 'loss': __import__('numpy').float64(-90 / n)}"
+    )
+    lab.open("fork.ipynb", [f"%%fork --keep n in [9, 0, 10, 100]\n{body}", "print('clone', chosen)"])
     lab.run("%%fork")
+    lab.command("docmanager:save")
+    lab.page.reload()
     table = lab.output("%%fork").locator(".zeish-fork")
-    table.get_by_role("button", name="Value").click()
-    expect(table.locator("tr td:nth-child(2)")).to_have_text(["n=10", "n=9", "n=0"])
-    table.get_by_role("button", name="Continue as this one").first.click()
+    table.get_by_role("button", name="loss").click()
+    expect(table.locator("tr td:nth-child(4)")).to_have_text(["-0.9", "-9.0", "-10.0", ""])
+    table.get_by_role("button", name="Continue as this one").nth(1).click()
+    expect(table.get_by_role("row").filter(has_text="continued as this one")).to_contain_text("n=10")
+    expect(lab.output("%%fork")).not_to_contain_text("Not copied out")
     lab.command("zeish:show-history")
-    expect(step(lab, "[1] %%fork n=10")).to_contain_text("you are here")
+    expect(lab.page.locator(".zeish-here")).to_contain_text("[1] %%fork n=10")
     shows(lab, "print('clone'", "clone 10")
+    assert (lab.root / "model.txt").exists()
+    lab.screenshot("fork-table")
+
+
+@pytest.mark.full
+def test_a_step_shows_its_output_gives_back_a_variable_and_asks_before_it_takes_a_name(lab):
+    long = (
+        f"rows = [1, 2, 3]; display({{'text/html': '<b>made</b>{HOSTILE}'}}, raw=True)  # {'long ' * 40}end"
+    )
+    cells = [long, "rows = None\n%snapshot taken", "print('rows', rows)", "back = 1\n%restore taken"]
+    lab.open("steps.ipynb", cells)
+    page, details = lab.page, lab.page.locator(".zeish-details")
+    lab.run("rows = [1"), lab.run("rows = None")
+    lab.command("docmanager:save")
+    lab.run("print('rows'")
+    lab.command("zeish:show-history")
+    step(lab, "print('rows'").click()
+    expect(details).to_contain_text("No variable, file or package differs", timeout=1000 * patience(60))
+    toolbar(lab, "undo").click()
+    expect(page.get_by_text("Went back to after cell [2]. Undid [3] print('rows', rows)")).to_be_visible()
+    expect(step(lab, "print('rows'")).to_contain_text("undone")
+    expect(details.locator(".zeish-output")).to_contain_text("rows None")
+
+    step(lab, "rows = [1").click()
+    expect(step(lab, "rows = [1")).to_have_attribute("title", long)
+    expect(details.locator(".zeish-output iframe")).to_have_count(1)
+    details.get_by_label("Bring back rows").click()
+    expect(page.get_by_text("rows is back")).to_be_visible()
+    lab.screenshot("bring-back")
+    shows(lab, "print('rows'", "rows [1, 2, 3]")
+    assert not page.evaluate("window.hacked")
+
+    step(lab, "rows = [1").click()
+    for answer in ("Cancel", "Move"):
+        page.locator(".zeish-panel").get_by_text("Name", exact=True).click()
+        page.locator(".jp-Dialog input").fill("taken")
+        press(lab, "Name")
+        expect(page.locator(".jp-Dialog")).to_contain_text("It names the state after cell [2]")
+        press(lab, answer)
+    expect(step(lab, "rows = None")).to_contain_text("taken~1")
+
+    lab.run("%restore taken")
+    expect(step(lab, "rows = [1")).to_contain_text("you are here")
+    expect(lab.cell("%restore taken")).not_to_have_class(REWOUND)
+    expect(step(lab, "back = 1")).not_to_contain_text(re.compile("stopped|undone"))
 
 
 INTERACT = """
@@ -159,10 +213,7 @@ def test_widgets_come_back_after_a_redo_a_restore_in_mid_redraw_and_a_new_kernel
     expect(lab.page.get_by_text("Restoring four")).to_have_count(0)
     works()
 
-    lab.command("docmanager:save")
-    lab.page.evaluate("async () => { await jupyterapp.serviceManager.sessions.shutdownAll() }")
-    lab.page.reload()
-    lab.until_connected()
+    lab.reopen()
     lab.run("%restore four")
     works()
 

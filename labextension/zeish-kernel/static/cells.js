@@ -45,7 +45,9 @@ export function markRewound(timeline) {
   const mark = () => {
     const steps = [...timeline.steps.values()];
     const held = new Map(
-      steps.filter(({ id }) => timeline.branch.has(id)).map((step) => [step.repeats || step.id, step]),
+      steps
+        .filter(({ id, moved }) => moved || timeline.branch.has(id))
+        .map((step) => [step.repeats || step.id, step]),
     );
     // Numbers repeat after a restart or an undo, and the page shows the last run that the user asked for.
     const byUser = steps.filter((step) => !step.repeats);

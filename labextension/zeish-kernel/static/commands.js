@@ -1,5 +1,6 @@
 // The commands. schemas/zeish-kernel/plugin.json puts them in the toolbars and menus, and gives them keys.
 
+import { runFromFirstChange } from "./cached.js";
 import { stateBefore } from "./cells.js";
 import { code, element, table } from "./dom.js";
 import { historyIcon, redoIcon, rewindIcon, undoIcon } from "./icons.js";
@@ -14,7 +15,9 @@ import * as words from "./words.js";
 
 /** @typedef {Omit<CommandRegistry.ICommandOptions, "execute" | "isEnabled">} Looks */
 
-export const IN_PALETTE = ["undo", "redo", "rewind-cell", "show-history", "help"].map((id) => `zeish:${id}`);
+export const IN_PALETTE = ["undo", "redo", "rewind-cell", "run-from-change", "show-history", "help"].map(
+  (id) => `zeish:${id}`,
+);
 
 /**
  * @param {JupyterFrontEnd} app
@@ -84,6 +87,12 @@ export function addCommands(app, panel, current) {
     (timeline, step) => move(timeline, "rewind", { step }, "Rewinding"),
   );
   add(
+    "run-from-change",
+    { label: "Run All from the First Change", caption: "Skip the cells whose results can't have changed" },
+    (timeline) => !timeline.moving,
+    runFromFirstChange,
+  );
+  add(
     "show-history",
     looks("Show Machine History", "Show the machine's history", historyIcon),
     () => true,
@@ -101,7 +110,7 @@ export function addCommands(app, panel, current) {
     "name-step",
     { label: "Name", caption: "Keep this step's snapshot under a name (F2)" },
     (timeline) =>
-      (panel.list.selected?.saved || panel.list.selected === timeline.here) && panel.list.selected,
+      Boolean(panel.list.selected?.saved || panel.list.selected === timeline.here) && panel.list.selected,
     nameStep,
   );
   add(
@@ -143,8 +152,9 @@ async function nameStep(timeline, step) {
   const name = (
     await InputDialog.getText({ title: "Name this snapshot", label, okLabel: "Name" })
   ).value?.trim();
-  if (name) {
-    await timeline.ask("name", { step: step.id, name });
+  const { text } = name ? await timeline.ask("name", { step: step.id, name }) : {};
+  if (text && (await confirm(`Move the name ${name}?`, text, "Move"))) {
+    await timeline.ask("name", { step: step.id, name, move: true });
   }
 }
 

@@ -1,7 +1,9 @@
 // What the selected step holds, or how it differs from another.
 
-import { code, element, note, table } from "./dom.js";
-import { Widget } from "./lab.js";
+import { button, code, element, note, table } from "./dom.js";
+import { Notification, OutputArea, OutputAreaModel, Widget } from "./lab.js";
+import { NOTICE_MS, report } from "./moves.js";
+import { outputsOf } from "./outputs.js";
 import * as words from "./words.js";
 
 /** @import { IEditorLanguageRegistry } from "@jupyterlab/codemirror" */
@@ -33,9 +35,42 @@ function differences(found) {
   ];
 }
 
+/**
+ * Runs `%recover`, which is a step like any other.
+ * @param {Timeline} timeline
+ * @param {Step} step
+ * @param {string} name
+ */
+async function recover(timeline, step, name) {
+  const toast = Notification.emit(`Bringing back ${name}…`, "in-progress", { autoClose: 600_000 });
+  try {
+    const request = { code: `%recover ${name} --from ${step.saved.slice(0, 8)}`, stop_on_error: false };
+    const reply = (await timeline.kernel?.requestExecute(request).done)?.content;
+    if (reply?.status !== "ok") {
+      throw new Error(reply?.status === "error" ? reply.evalue : "It was stopped.");
+    }
+    Notification.info(`${name} is back, as it was after ${words.name(step)}.`, { autoClose: NOTICE_MS });
+  } finally {
+    Notification.dismiss(toast);
+  }
+}
+
+/**
+ * @param {Timeline} timeline
+ * @param {Step} step
+ * @param {string} name A guest's word.
+ */
+function recoverButton(timeline, step, name) {
+  const node = button("Bring Back", () => recover(timeline, step, name).catch(report));
+  node.setAttribute("aria-label", `Bring back ${name}`);
+  return /^\p{XID_Continue}+$/u.test(name) && step !== timeline.here && node;
+}
+
 export class Details extends Widget {
   #languages;
   #shown = "";
+  /** @type {import("@jupyterlab/outputarea").OutputArea | undefined} */
+  #output;
   /** One clone is read at a time, and only for what is still selected when its turn comes. */
   #reading = Promise.resolve();
 
@@ -53,11 +88,13 @@ export class Details extends Widget {
    * @param {Step | undefined} compared
    */
   display(timeline, step, compared) {
-    const key = JSON.stringify([step?.id, step?.saved, step?.outcome, compared?.id]);
+    const key = JSON.stringify([step?.id, step?.saved, step?.outcome, step === timeline?.here, compared?.id]);
     if (key === this.#shown) {
       return;
     }
     this.#shown = key;
+    this.#output?.model.dispose();
+    this.#output?.dispose();
     if (!timeline || !step) {
       this.node.replaceChildren(note("Select a step to see its code, its variables and what it changed."));
     } else if (compared === step) {
@@ -91,6 +128,7 @@ export class Details extends Widget {
         : "This step has no snapshot, so its variables can't be shown. Restore offers to replay cells up to it.";
     this.node.replaceChildren(
       source,
+      this.#outputOf(timeline, step),
       step.saved ? this.#later(() => this.#contents(timeline, step)) : note(none),
     );
     timeline.ask("code", { step: step.id }).then(
@@ -111,6 +149,25 @@ export class Details extends Widget {
    * @param {Timeline} timeline
    * @param {Step} step
    */
+  #outputOf(timeline, step) {
+    const node = element("div", { class: "zeish-output" });
+    const draw = (/** @type {Answers["output"]} */ kept) => {
+      const values = outputsOf(kept);
+      if (values.length && this.node.contains(node) && node.isConnected) {
+        const model = new OutputAreaModel({ trusted: true, values });
+        this.#output = new OutputArea({ model, rendermime: timeline.notebook.content.rendermime });
+        node.append(heading("Output"));
+        Widget.attach(this.#output, node);
+      }
+    };
+    timeline.ask("output", { step: step.id }).then(draw, (error) => node.append(note(words.cause(error))));
+    return node;
+  }
+
+  /**
+   * @param {Timeline} timeline
+   * @param {Step} step
+   */
   async #contents(timeline, step) {
     const { variables, since, changes } = await timeline.ask("inspect", { step: step.id });
     const base = timeline.steps.get(since ?? "");
@@ -119,6 +176,7 @@ export class Details extends Widget {
     const data = variables.filter(({ type }) => !DEFINITIONS.test(type));
     const rows = data.map(({ name, type, shape, preview }) => [
       described(name, [type, shape, preview && `= ${preview}`].filter(Boolean).join(" ")),
+      recoverButton(timeline, step, name),
     ]);
     const defined = variables.filter(({ type }) => DEFINITIONS.test(type)).map(({ name }) => name);
     return [

@@ -39,6 +39,16 @@ export function table(rows) {
   return element("table", { class: "zeish-table" }, ...body);
 }
 
+/**
+ * @param {string} label
+ * @param {() => unknown} action
+ */
+export function button(label, action) {
+  const node = element("button", { class: "jp-mod-styled" }, label);
+  node.addEventListener("click", action);
+  return node;
+}
+
 /** @param {string} text */
 export const code = (text) => element("span", { class: "zeish-code" }, text);
 

@@ -1,6 +1,6 @@
 // The changes to the project that are held for the user: each with its diff, to apply or to discard.
 
-import { code, element, note } from "./dom.js";
+import { button as plainButton, code, element, note } from "./dom.js";
 import { Dialog, showDialog, Widget } from "./lab.js";
 import { confirm, report } from "./moves.js";
 
@@ -8,15 +8,8 @@ import { confirm, report } from "./moves.js";
 
 const VERBS = { add: "added", change: "changed", delete: "removed" };
 
-/**
- * @param {string} label
- * @param {() => Promise<unknown>} action
- */
-function button(label, action) {
-  const node = element("button", { class: "jp-mod-styled" }, label);
-  node.addEventListener("click", () => action().catch(report));
-  return node;
-}
+/** @type {(label: string, action: () => Promise<unknown>) => HTMLButtonElement} */
+const button = (label, action) => plainButton(label, () => action().catch(report));
 
 /** @param {string} line */
 function diffLine(line) {

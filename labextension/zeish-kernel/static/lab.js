@@ -18,7 +18,9 @@ export const { Dialog, ICommandPalette, InputDialog, Notification, showDialog } 
 /** @type {typeof import("@jupyterlab/codemirror")} */
 export const { IEditorLanguageRegistry } = await shared("@jupyterlab/codemirror");
 /** @type {typeof import("@jupyterlab/notebook")} */
-export const { INotebookTracker } = await shared("@jupyterlab/notebook");
+export const { INotebookTracker, NotebookActions } = await shared("@jupyterlab/notebook");
+/** @type {typeof import("@jupyterlab/outputarea")} */
+export const { OutputArea, OutputAreaModel } = await shared("@jupyterlab/outputarea");
 /** @type {typeof import("@jupyterlab/services")} */
 export const { KernelMessage } = await shared("@jupyterlab/services");
 /** @type {typeof import("@jupyterlab/statusbar")} */

@@ -22,6 +22,7 @@ export class StepList extends Widget {
   #steps = [];
   /** @type {import("./graph.js").Rails[]} */
   #rails = [];
+  #hovered = { id: "", code: "" };
   #rows = element("div", { class: "zeish-rows", role: "presentation" });
 
   constructor() {
@@ -43,6 +44,10 @@ export class StepList extends Widget {
         this.#select(Number(row.getAttribute("aria-posinset")) - 1);
       }
     });
+    this.node.addEventListener("mouseover", (event) => {
+      const row = /** @type {Element} */ (event.target).closest("[role=option]");
+      this.#fetchCode(this.#steps[Number(row?.getAttribute("aria-posinset")) - 1]);
+    });
     new ResizeObserver(() => this.update()).observe(this.node);
   }
 
@@ -58,6 +63,16 @@ export class StepList extends Widget {
     this.#rails = layOut(drawn, only ?? timeline?.branch ?? new Set());
     this.selected = timeline?.steps.get(this.selected?.id ?? "");
     this.update();
+  }
+
+  /** @param {Step | undefined} step The one under the pointer, whose row may cut its code short. */
+  async #fetchCode(step) {
+    if (step && step.id !== this.#hovered.id) {
+      const hovered = (this.#hovered = { id: step.id, code: step.label });
+      hovered.code =
+        (await this.#timeline?.ask("code", { step: step.id }).catch(() => null))?.code ?? step.label;
+      document.getElementById(`zeish-step-${step.id}`)?.setAttribute("title", hovered.code);
+    }
   }
 
   /** @param {number} index */
@@ -106,19 +121,23 @@ export class StepList extends Widget {
     const isHere = step === this.#timeline?.here;
     const states = {
       "zeish-here": isHere,
-      "zeish-saved": step.saved,
+      "zeish-saved": Boolean(step.saved),
       "zeish-aside": !this.#timeline?.branch.has(step.id),
       "zeish-compared": step.id === this.compared,
     };
     const classes = Object.entries(states).flatMap(([name, holds]) => (holds ? [name] : []));
+    const isUndone = states["zeish-aside"] && step.kind === "cell" && !step.moved && !step.left_off;
     const space = step.removable
       ? words.size(step.bytes)
       : !step.saved && step.outcome !== "running" && "no snapshot";
-    const facts = [OUTCOMES[step.outcome], words.time(step), space].filter(Boolean).join(" · ");
+    const facts = [isUndone && "undone", OUTCOMES[step.outcome], words.time(step), space]
+      .filter(Boolean)
+      .join(" · ");
     const attributes = {
       id: `zeish-step-${step.id}`,
       class: ["zeish-step", ...classes].join(" "),
       role: "option",
+      title: step.id === this.#hovered.id ? this.#hovered.code : step.label,
       "aria-selected": `${step === this.selected}`,
       "aria-posinset": `${index + 1}`,
       "aria-setsize": `${this.#steps.length}`,
@@ -134,6 +153,8 @@ export class StepList extends Widget {
       "div",
       { class: "zeish-facts" },
       isHere && element("span", { class: "zeish-badge zeish-badge-here" }, "you are here"),
+      step.left_off > 0 &&
+        element("span", { class: "zeish-badge", title: words.moment(step.left_off) }, "a kernel ended here"),
       ...step.names.map((name) => element("span", { class: "zeish-badge" }, name)),
       facts,
     );

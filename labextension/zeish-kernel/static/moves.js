@@ -5,6 +5,7 @@ import { cause } from "./words.js";
 
 /** @import { Timeline } from "./timeline.js" */
 
+export const NOTICE_MS = 8000;
 const QUESTIONS = {
   stop: ["Stop the running cell?", "Stop and Go"],
   replay: ["Replay cells to get there?", "Replay"],
@@ -27,9 +28,10 @@ export function report(error) {
 
 /**
  * @param {Timeline} timeline
- * @param {"undo" | "redo" | "rewind" | "restore"} op
+ * @param {Move} op
  * @param {Record<string, unknown>} fields
  * @param {string} doing As in "Undoing".
+ * @returns {Promise<Moved | undefined>} Unless it didn't happen.
  */
 export async function move(timeline, op, fields, doing) {
   try {
@@ -41,9 +43,13 @@ export async function move(timeline, op, fields, doing) {
       }
       fields = { ...fields, [answer.asks]: true };
     }
+    if (answer.done) {
+      Notification.info(answer.done, { autoClose: NOTICE_MS });
+    }
     if (answer.caveat) {
       Notification.warning(answer.caveat, { autoClose: false });
     }
+    return answer;
   } catch (error) {
     await report(error);
   }
@@ -51,7 +57,7 @@ export async function move(timeline, op, fields, doing) {
 
 /**
  * @param {Timeline} timeline
- * @param {"undo" | "redo" | "rewind" | "restore"} op
+ * @param {Move} op
  * @param {Record<string, unknown>} fields
  * @param {string} doing
  */

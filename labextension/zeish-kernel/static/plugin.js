@@ -11,6 +11,8 @@ import {
   INotebookTracker,
   IStatusBar,
 } from "./lab.js";
+import { showOffer } from "./offer.js";
+import { fillInMissed } from "./outputs.js";
 import { HistoryPanel } from "./panel.js";
 import { Status } from "./status.js";
 import { Timeline } from "./timeline.js";
@@ -51,6 +53,8 @@ function activate(app, notebooks, palette, statusBar, restorer, languages) {
     const timeline = new Timeline(notebook);
     timelines.set(notebook, timeline);
     markRewound(timeline);
+    showOffer(timeline);
+    fillInMissed(timeline);
     redrawLateWidgets(notebook);
     redrawReopenedWidgets(timeline);
     renderForkTables(timeline);

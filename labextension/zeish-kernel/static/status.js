@@ -43,7 +43,8 @@ export class Status extends Widget {
     const memory = `${found.memory_used === null ? "?" : size(found.memory_used)} of ${size(found.memory)}`;
     const space = size(timeline.state.steps.reduce((sum, step) => sum + step.bytes, 0));
     const held = timeline.held?.count ? ` · ${timeline.held.count} held` : "";
-    this.node.textContent = `${found.emulated ? "Emulated" : found.vmm} · memory ${memory} · snapshots ${space}${held}`;
+    const state = found.asleep ? "asleep" : `memory ${memory}`;
+    this.node.textContent = `${found.emulated ? "Emulated" : found.vmm} · ${state} · snapshots ${space}${held}`;
     const emulated = found.emulated
       ? " It is emulated, which is slow and no security boundary: run zeish doctor."
       : "";

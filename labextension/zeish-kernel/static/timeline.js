@@ -11,7 +11,18 @@ const PAUSE_MS = 250;
 const RETRY_MS = 5000;
 
 /** @param {number} milliseconds */
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/**
+ * A hidden page asks nothing, since a hub's proxy takes any traffic for a user at work.
+ * @param {string | undefined} version Of the last answer, if there was one.
+ */
+async function pause(version) {
+  await sleep(version ? PAUSE_MS : RETRY_MS);
+  while (document.hidden) {
+    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}
 
 /**
  * Its kernelspec tells at once. A kernel that the default provisioner put in a machine tells when it answers.
@@ -104,7 +115,7 @@ export class Timeline {
     this.kernel = kernel;
     this.changed.emit();
     this.#followHeld(watcher);
-    for (let version; watcher === this.#watcher; await sleep(version ? PAUSE_MS : RETRY_MS)) {
+    for (let version; watcher === this.#watcher; await pause(version)) {
       /** @type {Answers["watch"] | string} */
       const answer = await this.ask("watch", { version }).catch(cause);
       version = typeof answer === "string" ? undefined : answer.version;
@@ -116,7 +127,7 @@ export class Timeline {
 
   /** @param {object} watcher */
   async #followHeld(watcher) {
-    for (let version; watcher === this.#watcher; await sleep(version ? PAUSE_MS : RETRY_MS)) {
+    for (let version; watcher === this.#watcher; await pause(version)) {
       /** @type {Answers["held"] | null} */
       const held = await this.ask("held", { version }).catch(() => null);
       if (watcher === this.#watcher && held?.version !== this.held?.version) {

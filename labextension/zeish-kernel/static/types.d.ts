@@ -29,8 +29,16 @@ interface Step {
   /** The id and the count of each cell that ran in its state, and was no step. */
   passed: [string, number][];
   outcome: "running" | "ok" | "error" | "stopped";
+  /** It ended by going to another state. */
+  moved: boolean;
   began: number;
-  saved: boolean;
+  /** When its page sent it, by that one's clock. */
+  asked: number;
+  ended: number;
+  /** When a kernel ended in its state, or 0. */
+  left_off: number;
+  /** Its snapshot's id, if it has one. */
+  saved: string;
   removable: boolean;
   bytes: number;
   names: string[];
@@ -56,7 +64,16 @@ interface ForkResult {
   value: string;
   seconds: number;
   snapshot: string;
+  fields: Record<string, string>;
 }
+
+interface Offer {
+  time: number;
+  where: string;
+  kept: boolean;
+}
+
+type Move = "undo" | "redo" | "rewind" | "restore" | "resume" | "skip";
 
 interface Moved {
   /** It didn't move, and needs consent to this first. */
@@ -64,6 +81,9 @@ interface Moved {
   text: string;
   /** How the state that it reached may differ from the one that was asked for. */
   caveat?: string;
+  done?: string;
+  /** For `skip`: the step of each cell that needn't run. An empty cell has none. */
+  steps?: (string | null)[];
 }
 
 interface HeldGroup {
@@ -87,6 +107,7 @@ interface Answers {
     can_undo: boolean;
     can_redo: boolean;
     autosnapshot: string;
+    offer: Offer | null;
   };
   status: {
     vmm?: string;
@@ -94,6 +115,7 @@ interface Answers {
     emulated: boolean;
     memory: number;
     memory_used: number | null;
+    asleep: boolean;
   };
   help: { introduction: string; magics: [string, string][] };
   code: { code: string; message: string };
@@ -105,7 +127,18 @@ interface Answers {
   };
   compare: Differences;
   fork: { results: ForkResult[]; summary: string; into: string };
-  name: object;
+  output: {
+    count: number;
+    running: boolean;
+    version: number;
+    outputs?: { kind: string; content: any; note: boolean }[];
+    cut?: boolean;
+  };
+  /** With `text`, the name is in use, and nothing has changed. */
+  name: { text?: string };
+  decline: object;
+  resume: Moved;
+  skip: Moved;
   delete: object;
   undo: Moved;
   redo: Moved;

@@ -16,6 +16,12 @@ export function time(step) {
   return (date.toDateString() === new Date().toDateString() ? CLOCK : DAY).format(date);
 }
 
+/** @param {number} seconds */
+export function moment(seconds) {
+  const date = new Date(1000 * seconds);
+  return `${date.toDateString() === new Date().toDateString() ? "Today" : DAY.format(date)} ${CLOCK.format(date)}`;
+}
+
 /** @param {Step} step */
 export function title(step) {
   if (step.kind === "restart") {
