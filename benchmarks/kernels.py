@@ -95,7 +95,9 @@ class Running:
 
     def __exit__(self, *exception: object) -> None:
         self.client.stop_channels()
+        began = time.perf_counter()
         self.manager.shutdown_kernel()
+        self.shutdown_seconds = time.perf_counter() - began
         if self.scope:
             with Store(Home()) as store:
                 names.drop_scope(store, self.scope)

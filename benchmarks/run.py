@@ -11,6 +11,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+import continuing
 import data_folders
 import e2b_clients
 import host_share
@@ -48,6 +49,7 @@ PARTS = (
     "history",
     "space",
     "restores",
+    "continuing",
     "transfer",
     "data",
     "files",
@@ -134,6 +136,7 @@ def main() -> None:
             "host": lambda: host_share.measure(bench),
             "space": lambda: space.measure(bench),
             "restores": lambda: space.restores(bench),
+            "continuing": lambda: continuing.measure(bench),
             "large": large,
         }
         failed = []

@@ -44,7 +44,9 @@ class Bench:
         return self.loop.run_until_complete(work)
 
     def kernel(self, **settings: Any) -> Running:
-        return Running.zeish(self.folder, {**self.settings, "autosnapshot": "off", "spares": 0, **settings})
+        return Running.zeish(
+            self.folder, {**self.settings, "autosnapshot": "off", "resume": "never", "spares": 0, **settings}
+        )
 
     def sandbox(self, spares: int = 0) -> Any:
         from zeish_kernel import Sandbox

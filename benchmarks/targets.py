@@ -4,7 +4,7 @@ from report import Target
 
 
 def targets(vmm: str) -> list[Target]:
-    return [*_starting(), *_saving(vmm), *_space(vmm), *_others()]
+    return [*_starting(), *_saving(vmm), *_space(vmm), *_continuing(), *_others()]
 
 
 def _starting() -> list[Target]:
@@ -132,6 +132,26 @@ def _space(vmm: str) -> list[Target]:
         Target(
             "Live clones holding 1 GiB that answer", "clones that answer, of 64 holding 1024 MiB", at_least=64
         ),
+    ]
+
+
+def _continuing() -> list[Target]:
+    return [
+        Target(
+            "Shut Down, against one that saves nothing", "shutdown, resume ask", "shutdown, resume never", 1.5
+        ),
+        Target(
+            "A sleeping kernel's first reply, against `%restore`",
+            "a sleeper's reply",
+            "a restore's reply",
+            1.2,
+        ),
+        Target("A sleeping kernel's memory", "a sleeper's memory", at_most=60),
+        Target("A second run with `--cache`, against the first", "second run", "first run", 0.1),
+        Target(
+            "A day-old snapshot, against its memory", "a cold snapshot's size", "a fresh snapshot's size", 0.4
+        ),
+        Target("A template's space, against its pages", "a template's space", "a template's pages", 1.01),
     ]
 
 

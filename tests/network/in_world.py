@@ -181,7 +181,7 @@ def test_a_company_mirror_serves_pip_and_apt_and_its_login_stays_on_the_host(lau
     assert kernel.value("__import__('tiny').WORD") == "tiny"
     with Store(kernel.home) as store:
         memory_files.prepare(store, node := names.resolve(store, "mirror", "installed"))
-        memory = memory_files.path_of(store, node.memory)
+        memory = memory_files.cached_path(store, node.memory)
     assert holds(memory, b"tiny-1.0") and not holds(memory, world.LOGIN.partition(":")[2].encode())
     assert not holds(memory, world.TOKEN.encode())
 

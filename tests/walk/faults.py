@@ -55,7 +55,7 @@ def damaged_layer(store, random):
 def damaged_memory_files(store, random):
     for layer in memory_files.layers(store):
         with contextlib.suppress(FileNotFoundError):
-            if (path := memory_files.path_of(store, layer)).stat().st_nlink == 1:
+            if (path := memory_files.cached_path(store, layer)).stat().st_nlink == 1:
                 damage.flip(path, random.randrange(1 << 20, 200 << 20))
                 _damaged_caches[path] = path.stat().st_ctime_ns
     yield
