@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import subprocess
 import sys
+import threading
 import time
-from unittest import mock
 
 import nbformat
 import psutil
@@ -91,8 +91,8 @@ def _cold(bench: Bench) -> None:
         add("a fresh snapshot's size", kernel.snapshots()[0].bytes / MIB, "MiB")
         gc.collect(store, thorough=True)
         began = time.perf_counter()
-        with mock.patch.object(cold, "SECONDS", 0):
-            cold.compress(store)
+        for layer in store.layers(kernel.snapshots()[0].node.memory)[1:]:  # as on the day after
+            cold.compress_layer(store, layer, threading.Event())
         add("compressing it", time.perf_counter() - began)
         add("a cold snapshot's size", kernel.snapshots()[0].bytes / MIB, "MiB")
         settle()

@@ -4,7 +4,8 @@ Jupyter restarts a kernel by waiting for its process to end and launching anothe
 processes, closes its sockets and says `STOPPED`, and the provisioner reports that as an exit. At the launch it
 says `RESUME`. The relay answers `RESUMED`, or else exits, and leaves a snapshot for a new one.
 
-While a relay that is ending still moves files or saves its machine, it says `MOVING` each second, and the provisioner lets it be.
+While a relay that is ending still moves files or saves its machine, it says `MOVING` each second,
+and the provisioner lets it be.
 """
 
 from __future__ import annotations

@@ -75,7 +75,8 @@ def test_a_sigterm_in_mid_cell_saves_it_and_a_glance_or_a_batch_run_takes_nothin
     first = notebook(autosnapshot="off")
     request = first.send("import time; x = 'so far'; print('on', flush=True); time.sleep(1000)")
     first.until_printed(request, "on")
-    assert "No earlier kernel" in (other := notebook()).attempt("%resume").error
+    other = notebook()
+    assert "No earlier kernel" in other.attempt("%resume").error
     other.stop()
     os.kill(first.pid, signal.SIGTERM)
     until(lambda: not first.manager.is_alive())

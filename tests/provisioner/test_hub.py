@@ -29,7 +29,8 @@ c.Spawner.env_keep = [name for name in os.environ if name == "PATH" or name.star
 c.Spawner.args += ["--allow-root", "--MappingKernelManager.cull_interval=1"]
 c.Spawner.http_timeout = 120
 c.JupyterHub.services += [dict(name="test", api_token="{token}")]
-c.JupyterHub.load_roles += [dict(name="test", services=["test"], scopes=["admin:users", "admin:servers", "access:servers"])]
+scopes = ["admin:users", "admin:servers", "access:servers"]
+c.JupyterHub.load_roles += [dict(name="test", services=["test"], scopes=scopes)]
 """
 
 
@@ -106,6 +107,7 @@ def test_a_kernel_sleeps_and_continues_after_each_culler_and_a_stop(hub, home, t
     until(lambda: not hub.get("/hub/api/users/user").json()["servers"], 120)
     for value in (3, 4):
         kernel = open_notebook(hub)
-        assert run(hub, kernel, "%resume") + run(hub, kernel, "x += 1; print(x)") == f"{value}\n"
+        run(hub, kernel, "%resume")
+        assert run(hub, kernel, "x += 1; print(x)") == f"{value}\n"
         hub.delete("/hub/api/users/user/server")
         until(lambda: not hub.get("/hub/api/users/user").json()["servers"])

@@ -1,4 +1,4 @@
-"""Compresses the memory that no snapshot has needed for a day. Such a snapshot's next load makes a memory file first."""
+"""Compresses the memory that no snapshot has needed for a day. Its next load makes a memory file first."""
 
 from __future__ import annotations
 
@@ -44,11 +44,11 @@ def compress(store: Store, stop: threading.Event | None = None) -> bool:
                 store.reading(),
                 store.needing_room(),
             ):
-                done |= _compress(store, Layer(*row), stop or threading.Event())
+                done |= compress_layer(store, Layer(*row), stop or threading.Event())
     return done
 
 
-def _compress(store: Store, layer: Layer, stop: threading.Event) -> bool:
+def compress_layer(store: Store, layer: Layer, stop: threading.Event) -> bool:
     if (
         layer not in store.layers(layer.id)
         or pages.is_compressed(store.files / layer.file)

@@ -1,4 +1,4 @@
-"""Pickles variables for `%recover`. The pickle leaves in pieces as it is made, since this machine may be nearly full."""
+"""Pickles variables for `%recover`. The pickle leaves as it is made, since this machine may be nearly full."""
 
 from __future__ import annotations
 
