@@ -41,7 +41,7 @@ def test_a_day_of_work_and_the_next_morning(lab):
     lab.cell("load_wine").locator(".cm-content").click()
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.get_by_role("menuitem", name="Run All from the First Change").click()
-    expect(page.get_by_text("Skipped cells 1 to 2. Cell 3 runs, as its code is new")).to_be_visible()
+    expect(page.get_by_text("Skipped cells 1 to 2. Cell 3 runs, as it is new or changed")).to_be_visible()
     expect(lab.output("interact")).to_contain_text("3 wines")
     expect(lab.output("warm_start")).to_contain_text("50 trees")
     lab.cell("warm_start").scroll_into_view_if_needed()

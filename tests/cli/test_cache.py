@@ -40,7 +40,7 @@ def test_a_run_begins_at_the_first_cell_whose_code_or_files_have_changed(run):
         "os.makedirs('out', exist_ok=True); open('out/clean.csv', 'w').write(raw := open('raw.csv').read())",
         "shown.update('new'); print(raw, os.path.exists('flag.txt'))",
     ]
-    assert run(*cells, "print(mark)") == (1, "its code is new, or has changed")
+    assert run(*cells, "print(mark)") == (1, "it is new or changed, or hasn't run in this order")
     mark = run.printed[0]
     (run.project / "notes.txt").write_text("no cell reads this")
     assert run(*cells, "print(mark, 2)", flags=["--output", "../out.ipynb"])[0] == 4
@@ -82,7 +82,7 @@ def test_whatever_a_result_may_rest_on_makes_its_cell_run(run, tmp_path):
     assert run(*cells, **env) == (1, "t.parquet is new"), "pandas looks before it writes"
     assert run(*cells, **env) is None
     (project / "plot.png").unlink()
-    assert run(*cells, **env) == (7, "plot.png is no longer as it was written")
+    assert run(*cells, **env) == (7, "plot.png is gone")
     for number, path in [
         (6, disk / "far.csv"),
         (5, "real.txt"),

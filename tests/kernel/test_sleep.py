@@ -53,7 +53,7 @@ slider = ipywidgets.IntSlider()
 
 @pytest.mark.full
 def test_what_might_act_keeps_it_awake_and_idle_workers_do_not(launch):
-    kernel = launch(hibernate_after="1s")
+    kernel = launch(hibernate_after="1s", env={"ZEISH_PATIENCE": "1"})  # a start has its 25 s behind it
     subshell = control(kernel, "create_subshell_request")["subshell_id"]
     for what, (start, stop) in [
         *AWAKE.items(),
@@ -65,6 +65,8 @@ def test_what_might_act_keeps_it_awake_and_idle_workers_do_not(launch):
         assert f"kept awake by {what}" in kernel.run("%vm").shown and kernel.machine() == machine
         kernel.run(stop)
         until_asleep(kernel)
+    info = kernel.client.kernel_info(reply=True, timeout=600)["content"]
+    assert info["implementation"] == "ipython"
     kernel.run(IDLE_WORKERS)
     comm = kernel.value("slider.model_id")
     until_asleep(kernel)

@@ -275,7 +275,7 @@ class Cache:
                 return found, Cell.USES_MAGIC
             kept = await self._timeline.files.read(f"cache {(key := _digest(key, cell.code))}")
             if not kept:
-                return found, "its code is new, or has changed"
+                return found, "it is new or changed, or hasn't run in this order"
             if (record := Record(**kept)).parent != parent:
                 return found, "it hasn't run since the cell before it last did"
             if changed := next((what for what in setup if setup[what] != record.setup.get(what)), None):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from zeish_guest.wire import COUNT, FORMS
@@ -459,8 +460,10 @@ class Context:
         return reply
 
     async def _has_kernel_in_time(self) -> bool:
+        is_dormant = self._started.is_set() and not self._opened.is_set()
+        since = time.monotonic() if is_dormant else self.slot.wanted_since
         with contextlib.suppress(TimeoutError, ZeishError):
-            async with asyncio.timeout_at(self.slot.wanted_since + patience(_INFO_PATIENCE)):
+            async with asyncio.timeout_at(since + patience(_INFO_PATIENCE)):
                 await self._ready()
                 await self.slot.get(for_cell=False)
         return bool(self.slot.kernel and not self.closed)

@@ -208,7 +208,8 @@ class Moves:
         timeline.record()
         if new.machine.platform.vmm.name != old.machine.platform.vmm.name:
             choice.announce_emulation(self._runtime, new.machine.platform.vmm)
-        if (size := new.machine.platform.hardware.memory) < (before := old.machine.platform.hardware.memory):
+        size, before = (guest.machine.platform.hardware.memory for guest in (new, old))
+        if size < before and self._runtime.settings.magics:
             self._context.say(advice.shrunk(size, before))
 
     async def _finish(self, new: Guest, page: Page) -> None:

@@ -6,12 +6,12 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.fields import field_of
-from zeish_kernel.base.tasks import Tasks, as_error, log, to_the_end
-from zeish_kernel.errors import MachineError, RequestRefused, ZeishError
-from zeish_kernel.kernel import handover, magic_cells, unsent
+from zeish_kernel.base.tasks import Tasks, log, to_the_end
+from zeish_kernel.errors import MachineError, ZeishError
+from zeish_kernel.kernel import handover, unsent
 from zeish_kernel.kernel.autosnapshots import Autosnapshots
 from zeish_kernel.kernel.cache import Cache
 from zeish_kernel.kernel.cell import Cell, State
@@ -22,6 +22,7 @@ from zeish_kernel.kernel.guest import Guest
 from zeish_kernel.kernel.history import History
 from zeish_kernel.kernel.kernel import KernelStopped
 from zeish_kernel.kernel.machine_slot import MachineSlot
+from zeish_kernel.kernel.magic_requests import MagicRequests
 from zeish_kernel.kernel.moves import Moves
 from zeish_kernel.kernel.owner import Owner, Phase, Transition, Turn
 from zeish_kernel.kernel.resuming import Resuming
@@ -79,7 +80,6 @@ class Session:
         """The id of the one that it started from, if any."""
         self._spares = spares
         self._key = key
-        self._magics = magics
         self._cures = cures or Cures()
         self._tasks = Tasks()
         self._closing: asyncio.Task[None] | None = None
@@ -114,8 +114,11 @@ class Session:
         self.cache = Cache(
             runtime, owner, timeline, machines, self.moves, self.workspace, autosnapshots, self.outputs
         )
+        self._requests = MagicRequests(
+            runtime, context, machines, self.workspace, self.resuming, self._tasks, partial(magics, self)
+        )
         context.hooks = TimelineHooks(
-            self.workspace, machines, timeline, autosnapshots, self.cache, context, self._instead
+            self.workspace, machines, timeline, autosnapshots, self.cache, context, self._requests.instead
         )
 
     @property
@@ -187,62 +190,9 @@ class Session:
             if guest is self._machines.guest:
                 self._end(error.with_cure(self._cures.dead_machine))
 
-        guest.handler, guest.on_end = self._serve_magic, ended
+        guest.handler, guest.on_end = self._requests.serve, ended
         if guest.ended:
             ended(guest.ended)
-
-    async def _serve_magic(self, request: Reply) -> Reply | None:
-        """On a task of the session's, since the machine that asks may be the one to go."""
-        cell = self.default.current
-        if not self.runtime.settings.magics:
-            raise RequestRefused(
-                "Magics are off in this sandbox", "turn on the `magics` setting to allow them"
-            )
-        if not cell or not cell.in_kernel:
-            raise RequestRefused(
-                "This magic works only in a cell, not in a callback", "run it in a cell of its own"
-            )
-        cell.doubt = Cell.USES_MAGIC
-
-        async def serve() -> Reply | ZeishError | None:
-            async with cell.serving:
-                if not cell.in_kernel:  # as when someone else's move came first
-                    return RequestRefused("This magic's cell has ended")
-                try:
-                    return await self._magics(self, cell, request)
-                except Exception as failure:
-                    error = as_error(failure)
-                    if cell.state is State.REPLACED:  # no guest is left to raise it
-                        cell.stopped_by = cell.stopped_by or error
-                    return error
-
-        if isinstance(answer := await asyncio.shield(self._tasks.spawn(serve())), ZeishError):
-            raise answer
-        return answer
-
-    async def _instead(self, cell: Cell) -> bool:
-        if (
-            self.resuming.offer
-            and not cell.silent
-            and magic_cells.host_request(cell.code) != {"op": "resume"}
-        ):
-            await self._magics(self, cell, Reply({"op": "offer"}, []))
-        return await self._serve_lone_magic(cell)
-
-    async def _serve_lone_magic(self, cell: Cell) -> bool:
-        """It needs no Python, so it works when none starts, and leaves no cell for a copy to wake in."""
-        request = magic_cells.host_request(cell.code)
-        if not request or not self.runtime.settings.magics:
-            return False
-        await self.default.number(cell)
-        if request["op"] == "snapshot":  # it holds the host's latest files, as after any cell
-            await cell.interruptibly(self.default.hooks.before(cell))
-            await self.workspace.sync(self.machine, self.say, no_files=True)
-        cell.state = State.RUNNING
-        if answer := await self._magics(self, cell, Reply(request, [])):
-            await self.default.frontend.show(field_of(answer.data, "show"), cell.request)
-            cell.state = State.FINISHING
-        return True
 
     async def snapshot(
         self, turn: Turn | Cell, refs: Sequence[Ref], message: str = "", *, exact: bool = True

@@ -20,6 +20,15 @@ if TYPE_CHECKING:
     from zeish_kernel.panel.panel import Panel
 
 
+def _acts_outside_a_step(message: Message) -> bool:
+    content = message.content
+    if message.kind == "execute_request":
+        return bool(content.get("code") and (content.get("silent") or message.header.get("subshell_id")))
+    if message.kind == "debug_request":
+        return content.get("command") in ("evaluate", "setVariable", "setExpression", "copyToGlobals", "goto")
+    return is_users(message)
+
+
 class Front:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -44,7 +53,7 @@ class Front:
         ):
             self._tasks.spawn(self._complete(message, start))
         else:
-            if is_users(message) or (message.kind == "execute_request" and message.header.get("subshell_id")):
+            if _acts_outside_a_step(message):
                 self._session.cache.disturb()
             self._session.default.submit(channel, message)
 

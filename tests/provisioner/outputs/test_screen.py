@@ -288,3 +288,14 @@ def test_no_shape_of_message_raises(fields):
     through("display_data", {"data": fields})
     for method in ("update", "update_states"):
         through("comm_msg", {"comm_id": "c", "data": {**fields, "method": method}}, buffers=[b""])
+
+
+def test_a_steps_kept_output_is_screened_as_a_fresh_one_is():
+    content = {"data": {"text/html": "<script>run()</script>", "application/javascript": "run()"}}
+    reply = Message.new(
+        "zeish_reply", {"value": {"outputs": [{"kind": "display_data", "content": content}, 7]}}
+    )
+    (screened,), (fresh,) = (
+        Screen("contained")(one) for one in (reply, Message.new("display_data", content))
+    )
+    assert [one["content"] for one in screened.content["value"]["outputs"]] == [fresh.content] != [content]
