@@ -148,13 +148,13 @@ def test_a_home_with_a_lost_database_and_a_damaged_template_and_image(launch, ho
     kernel.run("x = 'live'")
     with Store(own) as store:
         store.sync()
-        damage.flip(damage.top_layer(store, template, "memory"))
+        layer = damage.top_layer(store, template, "memory")
     os.truncate(own.path / "store/store.db", 0)
 
     assert "zeish check --repair" in kernel.attempt("%snapshot live").error
     assert "zeish check --repair" in zeish(own, "gc").stderr
     repaired = zeish(own, "check", "--repair")
-    assert repaired.returncode == 0 and "Rebuilt the memory layer" in repaired.stdout, repaired
+    assert repaired.returncode == 0 and "Rebuilt the database" in repaired.stdout, repaired
     kernel.run("%snapshot live")
     assert zeish(own, "gc").returncode == 0
     for name in ("saved", "live"):
@@ -169,6 +169,11 @@ def test_a_home_with_a_lost_database_and_a_damaged_template_and_image(launch, ho
         checked.returncode == 1 and "saved of test-" in checked.stdout and "for its image" in checked.stdout
     )
     damage.flip(image)
+
+    damage.flip(layer)
+    assert "is damaged" in kernel.attempt("%restore saved").error
+    assert "for its memory" in zeish(own, "check").stdout
+    damage.flip(layer)
 
     (vmlinux,) = own.path.glob("linux/*/vmlinux")
     damage.flip(vmlinux)
