@@ -67,6 +67,9 @@ def main() -> None:
     import asyncio
     import logging
 
+    from zeish_kernel.base import heap
+
+    heap.use_one_arena()
     logging.basicConfig(format="zeish: %(message)s")
     # Windows' default loop can't watch ZMQ's sockets.
     status = asyncio.SelectorEventLoop().run_until_complete(_serve(*inherited))

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import ctypes
-import gc
 import time
 from datetime import timedelta
 from functools import partial
 
+from zeish_kernel.base import heap
 from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.tasks import as_error, log
 from zeish_kernel.errors import MachineError, ZeishError
@@ -121,7 +120,7 @@ class Sleep:
         await self._machines.vacate()
         self._timeline.tidy(node)
         await self._timeline.upkeep.settle()
-        _give_memory_back()
+        heap.trim()
         with contextlib.suppress(ZeishError):  # a restart or a shutdown lets its processes finish too
             await transition.stoppable(wanted.wait())
         if self._owner.ended:
@@ -132,9 +131,3 @@ class Sleep:
             return on_end(MachineError(f"The sleeping kernel didn't wake ({as_error(failure).cause})."))
         self.is_asleep = False
         self._timeline.record()
-
-
-def _give_memory_back() -> None:
-    gc.collect()
-    with contextlib.suppress(AttributeError):  # it is glibc's own
-        ctypes.CDLL(None).malloc_trim(0)
