@@ -1,8 +1,10 @@
 """Names and keys from outside are only ever text in a terminal."""
 
 import os
+import subprocess
 
 import pytest
+from server.running import ZEISH
 
 from zeish_kernel import cli
 from zeish_kernel.store import names, scopes
@@ -42,3 +44,11 @@ def test_a_huge_file_is_refused_unread(tmp_path, capsys, name):
     os.truncate(tmp_path / name, 1 << 36)
     assert cli.main(["run", str(tmp_path / name)]) == 1
     assert "the limit is 256 MiB" in capsys.readouterr().err
+
+
+def test_a_reader_that_has_had_enough_causes_no_error():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        done = subprocess.run([*ZEISH, "--version"], stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (0, b"")
