@@ -1,7 +1,8 @@
 """Remembers what each step of a clean run rested on, so that a later run can begin at the first cell that must run.
 
 A step's key stands for its code, and for all that has run in its Python before. Its record is brought up to date after
-each snapshot of its state, since threads and processes go on reading between cells.
+each snapshot of its state, since threads and processes go on reading between cells. No run can go on from a step
+that has no snapshot, so what that one read and wrote is counted with the next, and the guest isn't asked in between.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ from zeish_kernel.workspace import Workspace
 TAG = "no-cache"
 _FORMAT = 1
 _MOST_PATHS = 50_000
+_NO_LOOKUPS: Json = {"paths": [], "folders": []}
 
 
 class Source(NamedTuple):
@@ -80,7 +82,7 @@ class _Open:
     record: Record
     cell: Cell
     guest: Guest
-    lookups: Json = field(default_factory=lambda: {"paths": [], "folders": []})
+    lookups: Json
 
 
 def _digest(*facts: object) -> str:
@@ -135,6 +137,7 @@ class Cache:
         """Just after the snapshot before a step. Returns that step's key, if it has one."""
         await self.update()
         history, autosnapshots = self._timeline.history, self._autosnapshots
+        uncounted = self._open if self._present() and not history.current else None
         here, guest, self._open = history.step_here, self._machines.current, None
         if not here or not self._outputs.is_wanted() or autosnapshots.mode == "off" or cell.repeats:
             return ""
@@ -143,10 +146,11 @@ class Cache:
         with contextlib.suppress(ZeishError):
             if here.is_start:
                 await guest.machine.call("lookups")
-            await self._workspace.begin_inputs()
+            if not uncounted:
+                await self._workspace.begin_inputs()
             key = _digest(self._root if here.is_start else here.key, cell.code)
             record = Record("", "" if here.is_start else here.id, self._setup(guest.machine.platform))
-            self._open = _Open(key, record, cell, guest)
+            self._open = _Open(key, record, cell, guest, uncounted.lookups if uncounted else _NO_LOOKUPS)
             return key
         return ""
 
@@ -186,7 +190,8 @@ class Cache:
         )
         step.key = ""  # an interrupt may come between the guest's answer and its place in the record
         try:
-            if not record.doubt:
+            record.inputs = {}
+            if snapshot and not record.doubt:
                 await self._read_inputs(present)
             record.snapshot, step.key = snapshot, present.key
         except ZeishError as error:
@@ -308,7 +313,7 @@ def _steps(
             )
         )
         step.key = key
-        if record.snapshot not in step.snapshots:
+        if record.snapshot and record.snapshot not in step.snapshots:
             step.add_snapshot(record.snapshot)
         steps.append(step)
     return steps

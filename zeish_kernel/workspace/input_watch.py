@@ -79,9 +79,11 @@ class InputWatch:
             if self._host:
                 with self._host.current() as project:
                     now.update({path: entry.version for path, entry in project.view.items()})
-            found = inputs.verdicts([Inputs(**step["project"]) for step in steps], now, self._notebook)
+            found = inputs.verdicts(
+                [Inputs(**step.get("project", {})) for step in steps], now, self._notebook
+            )
             for at, step in enumerate(steps):
-                if path := self._data and self._data.first_changed(step["data"]):
+                if path := self._data and self._data.first_changed(step.get("data", {})):
                     found[at:] = [f"{path} has changed"] * len(found[at:])
                     break
             return list(map(shown, found))
