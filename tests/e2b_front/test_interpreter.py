@@ -102,7 +102,8 @@ def test_an_r_notebook_has_the_history_panel(launch, tmp_path):
     kernel.run("x <- 1; writeLines('one', 'made.txt')", 600)
     kernel.run("x <- 2")
     assert (kernel.cwd / "made.txt").read_text() == "one\n"
-    assert len(panel(kernel, "watch")["steps"]) == 3 and panel(kernel, "undo") == {}
+    assert len(panel(kernel, "watch")["steps"]) == 3
+    assert panel(kernel, "undo")["done"].endswith("Undid [2] x <- 2")
     assert kernel.run("cat(x)").stdout == "1"
 
 
