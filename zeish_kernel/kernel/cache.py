@@ -128,6 +128,11 @@ class Cache:
             "the variables have": _digest(sorted(runtime.guest_env().items())),
         }
 
+    async def _packages(self) -> dict[str, str]:
+        """A run must have begun with those that a new Python would have now, or a skip would take an install back."""
+        told = Answer((await self._machines.current.machine.call("installed")).data)
+        return {"the installed packages have": told.text("digest", 64)}
+
     def disturb(self) -> None:
         """Something other than a cell may change the state: the next snapshots and steps are no clean run's."""
         if here := self._timeline.history.step_here:
@@ -144,12 +149,14 @@ class Cache:
         if not here.is_start and (not here.key or here.outcome != "ok"):
             return ""
         with contextlib.suppress(ZeishError):
+            setup = self._setup(guest.machine.platform)
             if here.is_start:
+                setup |= await self._packages()
                 await guest.machine.call("lookups")
             if not uncounted:
                 await self._workspace.begin_inputs()
             key = _digest(self._root if here.is_start else here.key, cell.code)
-            record = Record("", "" if here.is_start else here.id, self._setup(guest.machine.platform))
+            record = Record("", "" if here.is_start else here.id, setup)
             self._open = _Open(key, record, cell, guest, uncounted.lookups if uncounted else _NO_LOOKUPS)
             return key
         return ""
@@ -268,7 +275,8 @@ class Cache:
 
     async def _unchanged(self, cells: Sequence[Source]) -> tuple[list[tuple[str, Record] | None], str]:
         """As `_plan`, going by all but the files and the snapshots."""
-        setup, key, parent = self._setup(await choice.platform(self._runtime)), self._root, ""
+        setup = self._setup(await choice.platform(self._runtime)) | await self._packages()
+        key, parent = self._root, ""
         found: list[tuple[str, Record] | None] = []
         for cell in cells:
             if TAG in cell.tags:
@@ -283,7 +291,7 @@ class Cache:
                 return found, "it is new or changed, or hasn't run in this order"
             if (record := Record(**kept)).parent != parent:
                 return found, "it hasn't run since the cell before it last did"
-            if changed := next((what for what in setup if setup[what] != record.setup.get(what)), None):
+            if changed := next((what for what, was in record.setup.items() if setup.get(what) != was), None):
                 return found, f"{changed} changed"
             if record.doubt:
                 return found, record.doubt

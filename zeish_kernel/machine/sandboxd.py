@@ -17,6 +17,7 @@ _FEATURES = {
 _UNKNOWING: dict[str, dict[str, Any]] = {
     "activity": {"by": "its snapshot from before 0.2.0, until a restart"},
     "lookups": {"network": True},
+    "installed": {"digest": ""},
 }
 _STAND_INS: dict[str, dict[str, Any]] = {"kernels.languages": {"items": ["python"]}, "kernels.stop": {}}
 _IGNORED = {"commands.run": ("pty", "terminals"), "files.write": ("metadata", "file metadata")}
