@@ -51,7 +51,7 @@ async def machine(home, tmp_path):
         folder = tmp_path / str(len(made))
         (folder / "shared").mkdir(parents=True)
         (folder / driver.IMAGE).write_bytes(bytes(4096))
-        made.append(Firecracker(vmm, HARDWARE, folder, [], WithTap(folder, home=home)))
+        made.append(Firecracker(vmm, HARDWARE, folder, [], WithTap(folder)))
         return made[-1]
 
     yield make
