@@ -39,6 +39,16 @@ def private_user_folders(tmp_path_factory):
     kernelspec.install("zeish", kernelspec.spec("zeish", SIZE))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_grants_left(private_user_folders):
+    """What one module has put in the user's settings must not reach the next."""
+    from zeish_kernel.settings.sources import user_file
+
+    path = user_file()
+    yield
+    path.unlink(missing_ok=True)
+
+
 @pytest.fixture(scope="session")
 def home():
     from zeish_kernel.base.home import Home

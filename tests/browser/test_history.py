@@ -21,7 +21,9 @@ def press(lab, label):
 
 
 def toolbar(lab, command):
-    return lab.page.locator(f".jp-NotebookPanel-toolbar [data-command='zeish:{command}']")
+    """Once it is enabled, which Playwright can't tell of a custom element."""
+    button = f"[data-command='zeish:{command}']:not([aria-disabled=true])"
+    return lab.page.locator(f".jp-NotebookPanel-toolbar {button}")
 
 
 def shows(lab, code, text):

@@ -185,10 +185,9 @@ def test_undo_and_redo_of_a_large_file_are_whole(default, undo):
 @pytest.mark.full
 def test_the_next_relay_finishes_an_undo_that_a_kill_cut_short(default):
     overwrite_a_large_file(default)
+    (own,) = (machines := default.home.path / "machines").glob(f"{default.machine()}/restart-*")
     default.send("%undo")
-    while not any(
-        b'"files_due": true' in read(note) for note in default.home.path.glob("machines/*/restart-*")
-    ):
+    while not any(b'"files_due": true' in read(note) for note in machines.glob(f"*/{own.name}")):
         assert not default.client.shell_channel.msg_ready()
         time.sleep(0.01)
     os.kill(default.pid, signal.SIGKILL)
