@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from zeish_kernel.base import time_zone
+from zeish_kernel.base import own_authority, time_zone
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.images.projects import Project
@@ -19,6 +21,7 @@ from zeish_kernel.store.store import Store
 _PASSED = ("TZ", "JPY_SESSION_NAME")
 # What jupyter_client or ipykernel's launcher would have set, so that shell commands act as they do locally.
 _FIXED = {"PYDEVD_USE_FRAME_EVAL": "NO"}
+_MOST_USES = 200
 
 
 @dataclass
@@ -39,6 +42,8 @@ class Runtime:
     """Those of its machines, with the ones that are starting and the clones. A change of policy reaches all."""
     identity: str = field(default_factory=lambda: os.urandom(16).hex())
     """Its machines' ids follow from this."""
+    secret_uses: dict[str, float] = field(default_factory=dict)
+    """Which secret went to which host, and when it last did."""
 
     @property
     def home(self) -> Home:
@@ -64,8 +69,16 @@ class Runtime:
         env = dict(_FIXED)
         if zone := time_zone.of_host():
             env["TZ"] = zone.tz
-        for entry in (*_PASSED, *self.settings.envs):
-            name, given, value = entry.partition("=")
-            if given or name in os.environ:
-                env[name] = value if given else os.environ[name]
-        return env
+        env |= {name: os.environ[name] for name in _PASSED if name in os.environ}
+        return env | self.settings.variables()
+
+    def authority(self) -> str:
+        """The one that its guests trust for the hosts of their secrets, with its key. This blocks."""
+        return own_authority.load(self.home)
+
+    def note_use(self, names: Iterable[str], place: str) -> None:
+        for use in (f"{name} went to {place}" for name in names):
+            self.secret_uses.pop(use, None)
+            self.secret_uses[use] = time.time()
+            if len(self.secret_uses) > _MOST_USES:
+                del self.secret_uses[next(iter(self.secret_uses))]

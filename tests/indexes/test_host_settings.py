@@ -34,7 +34,7 @@ def test_no_login_or_key_is_told_wherever_the_host_keeps_it(host):
     (host / "ca.pem").write_text(PEM.format("PRIVATE KEY") + PEM.format("CERTIFICATE"))
     found = indexes.read()
     assert [index.login[1] for index in found.guarded] == ["secret@1", "secret3", "secret4"]
-    order = guest_setup.order(found, proxied=True)
+    order = guest_setup.order(found, "", proxied=True)
     assert "secret" not in json.dumps(order["files"] | order["mirrors"]) + repr(found)
     assert PEM.format("CERTIFICATE") in order["authorities"] and "PRIVATE KEY" not in order["authorities"]
     assert "13130/simple https://open.corp/simple" in order["files"]["/etc/xdg/pip/pip.conf"]
@@ -45,7 +45,7 @@ def test_nor_is_a_token_in_a_path_or_a_query(host):
     urls = "https://one.corp/secret/simple https://two.corp/simple?key=secret"
     (host / "pip.conf").write_text(f"[global]\nextra-index-url = {urls}")
     (host / "sources.list").write_text("deb https://apt.corp/secret4u/debian trixie main\n")
-    order = guest_setup.order(indexes.read(), proxied=True)
+    order = guest_setup.order(indexes.read(), "", proxied=True)
     assert "secret" not in json.dumps(order["files"] | order["mirrors"])
     assert order["mirrors"] == {
         "http://apt.corp.invalid/hidden-1/debian": "http://127.0.0.54:13131/hidden-1/debian"
@@ -56,15 +56,16 @@ def test_the_digest_follows_the_hosts_files(host):
     (host / "pip.conf").write_text(
         f"[global]\nindex-url = http://localhost:3141/simple\ncert = {host}/ca.pem\n"
     )
-    first, digest = guest_setup.read_host()
-    assert guest_setup.on_loopback(first) == [("127.0.0.1", 3141)] and guest_setup.read_host() == (
+    first, own, digest = guest_setup.read_host(str)
+    assert guest_setup.on_loopback(first) == [("127.0.0.1", 3141)] and guest_setup.read_host(str) == (
         first,
+        own,
         digest,
     )
     (host / "ca.pem").write_text(PEM.format("CERTIFICATE"))
-    assert guest_setup.read_host()[1] != digest
+    assert guest_setup.read_host(str)[2] != digest
     (host / "pip.conf").write_text("no section")
-    assert guest_setup.on_loopback(guest_setup.read_host()[0]) == []
+    assert guest_setup.on_loopback(guest_setup.read_host(str)[0]) == []
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from keys.mock_api import COMMIT, KEY, LARGE
 from network import world
 
 from zeish_kernel import Sandbox
@@ -184,6 +185,67 @@ def test_a_company_mirror_serves_pip_and_apt_and_its_login_stays_on_the_host(lau
         memory = memory_files.cached_path(store, node.memory)
     assert holds(memory, b"tiny-1.0") and not holds(memory, world.LOGIN.partition(":")[2].encode())
     assert not holds(memory, world.TOKEN.encode())
+
+
+def test_a_secrets_host_is_opened_by_name_and_by_proxy_and_its_other_ports_stay_as_they_are(launch):
+    env = {"KEY": KEY, "CURL_CA_BUNDLE": str(FOLDER / "mock-ca.pem")}
+    kernel = launch(secrets="KEY=api.example", env=env)
+    kernel.run(TOOLS)
+
+    def curl(options, kernel=kernel):
+        return kernel.run(f'!curl -sS -u "me:$KEY" {options} 2>&1').stdout
+
+    assert "known" in curl("https://api.example/who")
+    assert "known" in curl("-x 127.0.0.54:13128 https://api.example/who")
+    assert "Host names another" in curl("-H 'Host: www.example' https://api.example/who")
+    assert "unrecognized name" in curl("--connect-to ::api.example: https://www.example/who")
+    assert curl("--resolve api.example:443:192.31.196.9 -w '%{{http_code}}' https://api.example/who") == "401"
+    assert "not a package" in curl("http://api.example/admin") and kernel.value("echo('api.example', 5432)")
+    assert "Could not resolve" in curl(
+        "https://api.example/who", launch(secrets="KEY=api.example", env=env, network="none")
+    )
+
+
+CLIENTS = {
+    "requests": "requests.get(url, headers=bearer).json()['name']",
+    "httpx": "httpx.get(url, auth=('me', key)).json()['name']",
+    "aiohttp": "async with aiohttp.request('GET', url, headers=bearer) as reply: print(await reply.text())",
+    "wget": "!wget -qO- --header 'Authorization: Bearer {key}' {url}",
+    "node": "!node -e 'fetch(process.argv[1], {headers: {authorization: process.env.HF_TOKEN}})"
+    ".then(r => r.text()).then(console.log)' https://api.example/who",
+    "hf": "huggingface_hub.whoami()",
+}
+
+
+@pytest.mark.filterwarnings("ignore:This sandbox runs under")
+def test_clients_work_unchanged(monkeypatch):
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(FOLDER / "mock-ca.pem"))
+    names = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "HF_TOKEN")
+    secrets = {name: {"value": KEY, "hosts": ["api.example"]} for name in names}
+    envs = dict.fromkeys(("ANTHROPIC_BASE_URL", "HF_ENDPOINT"), "https://api.example")
+    envs["OPENAI_BASE_URL"] = "https://api.example/v1"
+    with Sandbox.create("clients", 0, envs=envs, secrets=secrets) as box:
+
+        def said(code):
+            assert not (run := box.run_code(code, timeout=900)).error, run.error.traceback
+            return "".join([*run.logs.stdout, run.text or ""])
+
+        said("import os, aiohttp, anthropic, httpx, huggingface_hub, openai, requests")
+        said(
+            "key, url = os.environ['HF_TOKEN'], 'https://api.example/who'; bearer = {'Authorization': f'Bearer {key}'}"
+        )
+        assert [name for name, code in CLIENTS.items() if "known" not in said(code)] == []
+        assert COMMIT in said("!git ls-remote https://me:$HF_TOKEN@api.example/repo")
+        assert said("os.path.getsize(huggingface_hub.hf_hub_download('a/b', 'c.bin'))") == str(len(LARGE))
+        streams = {
+            "openai.OpenAI().chat.completions.create": "choices[0].delta.content",
+            "huggingface_hub.InferenceClient(base_url='https://api.example/v1').chat_completion": "choices[0].delta.content",
+            "anthropic.Anthropic().messages.create": "delta.text",
+        }
+        for call, part in streams.items():
+            events = f"{call}(model='m', messages=[], max_tokens=9, stream=True)"
+            loop = f"for event in {events}: print(event.{part}); requests.get('https://api.example/next')"
+            assert said(loop) == "one\ntwo\n"
 
 
 def holds(sparse_file, text):

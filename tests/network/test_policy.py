@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zeish_kernel.base.addresses import address, is_public
+from zeish_kernel.base.addresses import address, is_name, is_public
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.network import dns
-from zeish_kernel.network.policy import Policy, is_name
+from zeish_kernel.network.policy import Policy
 
 
 def admits(entries, name, ip, port=443, own=()):

@@ -2,9 +2,11 @@
 
 import asyncio
 import socket
+from functools import partial
 
 import pytest
 
+from zeish_kernel.base.proxy.forwarding import forward
 from zeish_kernel.indexes.host import HostIndexes
 from zeish_kernel.link import Reply
 from zeish_kernel.network import proxy
@@ -42,7 +44,7 @@ async def ask(monkeypatch):
 
     async def run(*pieces):
         channel, judge = Script(*pieces), Judge(Policy.parse(["*.example:443", "www.example:80"]))
-        await proxy.serve(GuestStream(channel), judge, host)
+        await forward(GuestStream(channel), partial(proxy.route, judge, host))
         return channel.heard, b"".join(seen)
 
     async with await asyncio.start_server(company, "127.0.0.1") as server:

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from zeish_kernel.images import linux
+from zeish_kernel.cli import main
+from zeish_kernel.images import catalog, linux
 from zeish_kernel.images.build import builder
 
 HERE = Path(__file__).parent
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800), pytest.mark.xdist_group("world")]
 
 
-def copy_images(home, target):
-    image = builder.ensure(home, "default")
+def copy_images(home, target, name="default"):
+    image = builder.ensure(home, name)
     linux.ensure(home)
 
     def skipped(parent, names):
@@ -49,7 +50,7 @@ def in_world(folder, host, selection):
 
 
 def test_on_a_full_host(folder):
-    in_world(folder, "full", "not without")
+    in_world(folder, "full", "not without and not clients")
 
 
 @pytest.mark.full
@@ -61,3 +62,14 @@ def test_without_the_tun_device(folder):
 @pytest.mark.full
 def test_without_user_namespaces(folder):
     in_world(folder, "no-namespaces", "without_namespaces")
+
+
+@pytest.mark.full
+def test_real_clients_with_a_secret(home, tmp_path_factory):
+    packages = ["httpx", "aiohttp", "openai", "anthropic", "huggingface_hub"]
+    if not catalog.exists(home, "clients"):
+        assert main(["image", "build", "clients", "--apt", "nodejs", "wget", "--pip", *packages]) == 0
+    (folder := tmp_path_factory.mktemp("clients")).chmod(0o755)
+    copy_images(home, folder / "user/home", "clients")
+    in_world(folder, "full", "clients")
+    shutil.rmtree(folder)

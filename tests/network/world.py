@@ -22,6 +22,8 @@ from pathlib import Path
 
 from zeish_kernel.network import dns
 
+sys.path.append(str(Path(__file__).parents[1]))
+
 USER = 54321
 # The "public" ranges are those of AS112, which exists to swallow stray packets.
 OUTSIDE = (
@@ -38,6 +40,7 @@ NAMES = {
     "a.cdn.example": ["192.31.196.9"],
     "inner.cdn.example": ["10.9.0.8"],
     "rebound.example": ["127.0.0.1"],
+    "api.example": ["192.31.196.9", "2620:4f:8000::9"],
     "db.corp": ["10.9.0.9"],
     "mirror.corp": ["10.9.0.8"],
 }
@@ -152,6 +155,9 @@ def start_servers(folder):
     names = socketserver.UDPServer(("10.9.0.9", 53), Names)
     for server in (mirror, names, Server(("::", 80), Site), *(Server(("::", p), Echo) for p in (5432, 5433))):
         serve(server)
+    from keys.mock_api import MockApi
+
+    MockApi(folder, "api.example", addresses=["0.0.0.0", "::"], port=443)
     (folder / f"asked-{sys.argv[2]}").write_text("")
     (folder / "resolv.conf").write_text("nameserver 10.9.0.9\n")
     run("mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf")

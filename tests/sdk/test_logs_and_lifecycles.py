@@ -14,7 +14,7 @@ def test_a_log_hides_variables_logins_and_tokens_wherever_they_are_cut():
     log.add("code", "x" * (MAX_TEXT - 3) + "Secret-One and more")
     log.add("code", f"two-2 zeish_{'0' * 64}")
     for _ in range(2):
-        log.add_refusals({"secret-one.example": 10.0})
+        log.add_traffic("refused", {"secret-one.example": 10.0})
     assert [entry.text for entry in log.entries] == [
         "[hidden].example",
         "curl -H 'Authorization: Bearer [hidden]' https://[hidden]@x/1 $B [hidden]",
@@ -26,7 +26,7 @@ def test_a_log_hides_variables_logins_and_tokens_wherever_they_are_cut():
 def test_a_flood_of_refusals_pushes_nothing_else_out_of_a_log():
     log = Log()
     log.add("command", "scan")
-    log.add_refusals({f"192.0.2.1:{port}": 2e9 for port in range(1000)})
+    log.add_traffic("refused", {f"192.0.2.1:{port}": 2e9 for port in range(1000)})
     assert log.entries[0].text == "scan" and len(log.entries) == 201
 
 

@@ -20,6 +20,12 @@ class InvalidArgumentException(SandboxException):
     code, status_code = "invalid_argument", 400
 
 
+class MissingSecretException(InvalidArgumentException):
+    """A paused sandbox needs the values that its message names."""
+
+    code = "missing_secret"
+
+
 class AuthenticationException(SandboxException):
     code, status_code = "unauthenticated", 401
 

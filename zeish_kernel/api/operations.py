@@ -170,9 +170,13 @@ class PauseSandbox(OnSandbox[r.Done]):
 
 @at("POST ~/resume", r.SandboxInfo)
 class ResumeSandbox(OnSandbox[r.SandboxInfo]):
-    """Wake a sandbox if it is paused, or has died since a pause. `timeout` only extends a running one's life."""
+    """Wake a sandbox if it is paused, or has died since a pause. `timeout` only extends a running one's life.
+
+    `secrets` are changes as for UpdateSecrets, which one that wakes gets first.
+    """
 
     timeout: Seconds | None = None
+    secrets: dict[str, Any] = {}
 
 
 @at("POST ~/timeout", r.SandboxInfo)
@@ -221,7 +225,7 @@ class ListMetrics(OnSandbox[list[r.SandboxMetrics]]):
 
 @at("GET ~/logs", list[r.LogEntry])
 class GetLogs(OnSandbox[list[r.LogEntry]]):
-    """List what a sandbox ran, and the connections that its policy refused, oldest first."""
+    """List what a sandbox ran, where its secrets went, and the connections that its policy refused, oldest first."""
 
 
 @at("POST ~/network", r.Done)
@@ -229,6 +233,16 @@ class UpdateNetwork(OnSandbox[r.Done]):
     """Replace a running sandbox's `network` setting. Without one, it gets the default."""
 
     network: list[Annotated[str, Field(max_length=300)]] | None = Field(default=None, max_length=1000)
+
+
+@at("POST ~/secrets", r.Done)
+class UpdateSecrets(OnSandbox[r.Done]):
+    """Change a running sandbox's secrets. Each is `{value, hosts}`, a new value alone, or null to withdraw it."""
+
+    secrets: dict[str, Any]
+    replace_rules: bool = Field(
+        default=False, description="Whether all that set a header are withdrawn first."
+    )
 
 
 @at("POST ~/snapshots", r.SnapshotInfo)

@@ -318,7 +318,7 @@ class SandboxMetrics:
 @dataclass
 class LogEntry:
     timestamp: datetime
-    kind: Literal["code", "command", "refused", "state"]
+    kind: Literal["code", "command", "refused", "secret", "state"]
     text: str
 
 

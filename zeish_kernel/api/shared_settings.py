@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from zeish_kernel.errors import SettingsError
-from zeish_kernel.settings import Settings
+from zeish_kernel.settings import Settings, secrets
 
 SDK_DEFAULTS = {"memory": "2G", "vcpus": 1, "workspace": "none", "magics": False, "autosnapshot": "off"}
 DEFAULT_SERVER = "api"
@@ -21,6 +21,7 @@ SHARED = (
     "preload",
     "network",
     "envs",
+    "secrets",
     "magics",
     "autosnapshot",
     "resume",
@@ -30,7 +31,7 @@ SHARED = (
 
 
 def for_server(chosen: Settings, defaults: Mapping[str, Any], given: Collection[str] = ()) -> dict[str, Any]:
-    """What a client has chosen. Variables that `envs` names are read here, on the client."""
+    """What a client has chosen. Variables that `envs` and `secrets` name are read here, on the client."""
     usual = Settings(**defaults)
     values = {
         name: getattr(chosen, name)
@@ -39,8 +40,9 @@ def for_server(chosen: Settings, defaults: Mapping[str, Any], given: Collection[
     }
     values.pop("env_file", None)  # its entries are among `envs`
     if "envs" in values:
-        present = (entry for entry in chosen.envs if "=" in entry or entry in os.environ)
-        values["envs"] = [entry if "=" in entry else f"{entry}={os.environ[entry]}" for entry in present]
+        values["envs"] = [f"{name}={value}" for name, value in chosen.variables().items()]
+    if "secrets" in values:
+        values["secrets"] = secrets.table(chosen.secrets, values=True)
     return values
 
 

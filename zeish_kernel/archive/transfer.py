@@ -17,6 +17,7 @@ import numpy as np
 
 from zeish_kernel.archive import header, stream
 from zeish_kernel.archive.header import Header, ImageSettings
+from zeish_kernel.archive.leaks import Search
 from zeish_kernel.archive.stream import CHUNK, BadArchive
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
@@ -34,9 +35,16 @@ _MAX_ATTACHMENT = 2 << 30
 
 
 def export(
-    store: Store, node: Node, name: str, path: Path, *, image: bool = True, progress: Progress = quiet
+    store: Store,
+    node: Node,
+    name: str,
+    path: Path,
+    *,
+    image: bool = True,
+    progress: Progress = quiet,
+    search: Search | None = None,
 ) -> None:
-    """Write a pinned node to `path`, which appears only once it is whole and is private to this user."""
+    """Write a pinned node to `path`, which is private, and appears only once it is whole and `search` has passed it."""
     store.verify(node)
     source = (catalog.verified if image else catalog.by_id)(store.home, node.manifest.platform.image)
     settings = ImageSettings(source.python, source.env, source.workdir, source.user)
@@ -44,9 +52,15 @@ def export(
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             writer = stream.Writer(file)
-            writer.record(Header(name, node.manifest, settings).dumps())
+
+            def searched(data: bytes) -> bytes:
+                if search:
+                    search.add(data)
+                return data
+
+            writer.record(searched(Header(name, node.manifest, settings).dumps()))
             writer.record(store.state(node) if node.memory else b"")
-            writer.record(store.attachment(node) or b"")
+            writer.record(searched(store.attachment(node) or b""))
             progress("Writing the image")
             with source.root.open("rb") as root:
                 while image and (chunk := root.read(CHUNK)):
@@ -57,8 +71,10 @@ def export(
                 with opened as chain:
                     for run in chain.runs():
                         if run.offset:
-                            writer.record(run.block.to_bytes(8, "little") + chain.read(run))
+                            writer.record(run.block.to_bytes(8, "little") + searched(chain.read(run)))
                 writer.record(b"")
+            if search:
+                search.conclude()
             writer.finish()
             file.flush()
             os.fsync(file.fileno())

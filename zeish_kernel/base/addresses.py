@@ -1,6 +1,7 @@
 """IP addresses and endpoints: reading them, writing them, and telling the internet's from the rest."""
 
 import ipaddress
+import re
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address
 from urllib.parse import urlsplit
@@ -17,6 +18,12 @@ NOT_PUBLIC_4 = (
 )
 # All but global unicast; and in that, the ranges that wrap an IPv4 address or are for documentation.
 NOT_PUBLIC_6 = ("::/3", "4000::/2", "8000::/1", "2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20")
+_LABEL = r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?"
+_NAME = rf"({_LABEL}\.)*(?!(\d+|0x[0-9a-f]*)$){_LABEL}"
+
+
+def is_name(text: str) -> bool:
+    return len(text) <= 253 and bool(re.fullmatch(_NAME, text))
 
 
 def address(text: str) -> Address | None:

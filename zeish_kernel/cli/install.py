@@ -43,6 +43,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = terminal.given_settings(args)
     chosen = settings.load(Path.cwd(), arguments=config)
+    if "secrets" in config and any(secret.is_given for secret in chosen.secrets):
+        raise SettingsError(
+            "A kernelspec would store the value in --secrets", "give NAME=HOST, and set the variable"
+        )
     variant, language = args.from_snapshot or config.get("image", "default"), chosen.language
     if "language" in config:
         config["language"] = language

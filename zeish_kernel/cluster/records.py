@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from zeish_kernel.errors import ZeishError
@@ -18,6 +18,8 @@ class Job:
     env: dict[str, str]
     """The guest's variables, with the values that they have on the kernel's host."""
     label: str
+    authority: str = field(repr=False)
+    """The one that the snapshot's programs trust. With no secrets, only its certificate."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Report:
     """An `Outcome`, pickled by a host, in the task's last report."""
     notices: tuple[str, ...] = ()
     """What the node has to tell the user, such as that it has no jail."""
+    secret_uses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from zeish_kernel.base import own_authority
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.cluster import client, kept
 from zeish_kernel.cluster.pipe import Pipe
@@ -54,7 +55,9 @@ class RayRunner:
         """Raises unless some node can run the snapshot."""
         runtime = self._runtime
         settings = runtime.settings.trait_values()
-        await self._pipe.send(Job(self._node, settings, runtime.guest_env(), runtime.label))
+        authority = await asyncio.to_thread(runtime.authority)
+        authority = authority if runtime.settings.secrets else own_authority.certificate(authority)
+        await self._pipe.send(Job(self._node, settings, runtime.guest_env(), runtime.label, authority))
         answer = await self._pipe.receive()
         if not isinstance(answer, Ready):
             raise answer.error if isinstance(answer, Refused) else client.lost(runtime)
@@ -96,6 +99,8 @@ class RayRunner:
             return Outcome.failed("HostError", str(client.lost(self._runtime)))
         for text in report.notices:
             self._runtime.notify(f"On a Ray node: {text}")
+        for name, *_, place in map(str.split, report.secret_uses):
+            self._runtime.note_use([name], place)
         outcome: Outcome = pickle.loads(report.outcome)
         if remote := outcome.kept:
             outcome.kept = None

@@ -34,14 +34,18 @@ class NodeRuntime(Runtime):
     """The kernel's settings and variables, with none of this node's, and no way to its files."""
 
     env: dict[str, str] = field(default_factory=dict)
+    signer: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, store: Store, job: Job) -> NodeRuntime:
         settings = Settings(**{**job.settings, "workspace": "none", "data_folders": ()})
-        return cls(store, settings, store.folder, label=job.label, env=job.env)
+        return cls(store, settings, store.folder, label=job.label, env=job.env, signer=job.authority)
 
     def guest_env(self) -> dict[str, str]:
         return dict(self.env)
+
+    def authority(self) -> str:
+        return self.signer
 
 
 class _Attempt:
@@ -58,6 +62,7 @@ class _Attempt:
         """None is the last."""
         self.abandoned = threading.Event()
         self.notices: list[str] = []
+        self.secret_uses: dict[str, float] = {}
 
     def run(self) -> Outcome | None:
         """None if the fork is no longer open here."""
@@ -75,7 +80,7 @@ class _Attempt:
         if held.interrupted:
             return Outcome.not_started()
         runtime, interrupted = NodeRuntime.of(store, self._job), asyncio.Event()
-        runtime.notices = self.notices
+        runtime.notices, runtime.secret_uses = self.notices, self.secret_uses
         clone = Clone(runtime, Workspace(runtime), self._task, self._heard)
         running = asyncio.ensure_future(clone.run(self._job.node, interrupted, asyncio.Semaphore()))
         return None if await first(running, self._watch(held, interrupted)) else running.result()
@@ -116,6 +121,8 @@ def run_clone(job: Job, task: Task, permit_of: dict[str, str]) -> Iterator[Repor
                     break
                 yield Report(task.index, host, messages)
             if outcome := running.result():
-                yield Report(task.index, host, messages, pack(outcome), tuple(attempt.notices))
+                yield Report(
+                    task.index, host, messages, pack(outcome), (*attempt.notices,), (*attempt.secret_uses,)
+                )
         finally:
             attempt.abandoned.set()

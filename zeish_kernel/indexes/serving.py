@@ -10,8 +10,8 @@ import httpx
 
 from zeish_kernel.base import authorities
 from zeish_kernel.base.addresses import endpoint
-from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.proxy.messages import Request, explain, explaining, head
+from zeish_kernel.base.proxy.messages import Request, basic, explain, explaining, head
+from zeish_kernel.base.proxy.onward import Onward
 from zeish_kernel.base.proxy.routes import Router
 from zeish_kernel.base.proxy.streams import PIECE, Client
 from zeish_kernel.indexes.host import HostIndexes
@@ -24,34 +24,28 @@ _ANSWERED = ("content-type", "content-range", "accept-ranges", "etag", "last-mod
 
 async def serve(host: HostIndexes, index: Index, router: Router, client: Client, request: Request) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        response = None
+        response, url = None, ""
         async with explaining(client):
-            if request.method not in ("GET", "HEAD") or not (url := index.real_url(request.target)):
+            if request.method not in ("GET", "HEAD") or not (url := index.real_url(request.target) or ""):
                 return await explain(client, 403, "The host's login is only for downloading packages")
             place, is_own = endpoint(url), endpoint(url) == index.endpoint
             route = await router(urlsplit(url).scheme, *place)
             unchecked = {place[0], urlsplit(url).netloc} & set(host.trusted_hosts)
             verify = False if unchecked else authorities.context(host.authorities())
-            ours = httpx.AsyncClient(
-                auth=index.login if is_own else None,
-                verify=verify,
-                proxy=route.upstream,
-                trust_env=False,
-                timeout=patience(60),
-            )
-            await stack.enter_async_context(ours)
+            onward = await stack.enter_async_context(contextlib.aclosing(Onward(route, verify, 60)))
             headers = [item for item in request.headers if item[0].lower() in _ASKED]
             headers.append(("Accept-Encoding", "identity"))
+            if is_own and index.login:
+                headers.append(("Authorization", basic(*index.login)))
             try:
-                response = await stack.enter_async_context(ours.stream(request.method, url, headers=headers))
+                response = await onward.send(request.method, url, headers)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 cause = index.disguise(str(error), index.origin)
                 await explain(client, 502, f"The host can't reach {index.origin}: {cause:.120}")
         if response:
             with contextlib.suppress(httpx.HTTPError):  # the client finds the body cut short
-                await _relay(
-                    client, response, index, host.local_origin(index), request.target.partition("?")[0]
-                )
+                path = request.target.partition("?")[0]
+                await _relay(client, response, url, index, host.local_origin(index), path)
 
 
 def _may_have_links(response: httpx.Response, index: Index, path: str) -> bool:
@@ -61,13 +55,15 @@ def _may_have_links(response: httpx.Response, index: Index, path: str) -> bool:
     return bool(is_markup) or (index.option in PIP_OPTIONS and not PACKAGE.search(path))
 
 
-async def _relay(client: Client, response: httpx.Response, index: Index, local: str, path: str) -> None:
+async def _relay(
+    client: Client, response: httpx.Response, asked: str, index: Index, local: str, path: str
+) -> None:
     """Links to the index's server are bent back here, or they would be followed with no login."""
     first = f"HTTP/1.1 {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
     theirs = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
     headers = [("connection", "close"), *((name, theirs[name]) for name in _ANSWERED if name in theirs)]
     if response.has_redirect_location:
-        shown = index.disguise(url := urljoin(str(response.url), theirs["location"]), local)
+        shown = index.disguise(url := urljoin(asked, theirs["location"]), local)
         if PACKAGE.search(path) and shown.startswith(local):  # there it may have any name, and any folder
             shown = local + index.stand_in(url, path.rpartition("/")[2])
         headers.append(("location", shown))

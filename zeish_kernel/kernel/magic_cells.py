@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _MAGIC = re.compile(
-    r"\s*%(snapshots?|restore|undo|redo|resume|autosnapshot|vm|forward|diff|changes|zeish)(\s.*)?"
+    r"\s*%(snapshots?|restore|undo|redo|resume|autosnapshot|vm|forward|diff|changes|secrets|zeish)(\s.*)?"
 )
 _NUMBER = re.compile(r"[1-9][0-9]{0,5}")
 
@@ -32,7 +32,7 @@ def _lone_magic(code: str) -> list[str]:
 def host_request(code: str) -> dict[str, object] | None:
     """What the guest would ask of the host for a cell that only saves or moves in time, and so needs no Python."""
     match words := _lone_magic(code):
-        case ["%redo"] | ["%resume"] | ["%snapshots"] | ["%zeish"]:
+        case ["%redo"] | ["%resume"] | ["%snapshots"] | ["%secrets"] | ["%zeish"]:
             return {"op": words[0][1:]}
         case ["%undo", *_]:
             return _undo_request(words[1:])

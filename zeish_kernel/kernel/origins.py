@@ -33,9 +33,13 @@ async def stopped_on_error(guest: Guest) -> AsyncIterator[Guest]:
         raise
 
 
-async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
+async def variables(machine: Machine) -> dict[str, str]:
     """This opens the network too, whose variables give way to the user's own."""
-    env = {**await machine.network.open(), **machine.runtime.guest_env()}
+    return {**await machine.network.open(), **machine.runtime.guest_env()}
+
+
+async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dict[str, Any]:
+    env = await variables(machine)
     identity = sha256(machine.runtime.identity.encode(errors="replace")).hexdigest()[:32]
     args = {"reason": reason, "env": env, "identity": identity, **workspace.wake_args(reason)}
     if reason == "new" and not workspace.in_use:

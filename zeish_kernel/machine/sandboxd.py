@@ -18,6 +18,7 @@ _UNKNOWING: dict[str, dict[str, Any]] = {
     "activity": {"by": "its snapshot from before 0.2.0, until a restart"},
     "lookups": {"network": True},
     "installed": {"digest": ""},
+    "variables": {},  # its next wake brings them
 }
 _STAND_INS: dict[str, dict[str, Any]] = {"kernels.languages": {"items": ["python"]}, "kernels.stop": {}}
 _IGNORED = {"commands.run": ("pty", "terminals"), "files.write": ("metadata", "file metadata")}

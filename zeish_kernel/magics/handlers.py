@@ -117,6 +117,9 @@ class Request:
     async def do_zeish(self, fields: Fields) -> Reply:
         return _shown(help_view.bundle())
 
+    async def do_secrets(self, fields: Fields) -> Reply:
+        return _shown(machine_view.secrets(self._session.runtime))
+
     async def do_reset(self, fields: Fields) -> None:
         await self._session.moves.reset(self._cell)
         await self._went("Reset", "to a fresh machine")

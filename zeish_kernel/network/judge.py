@@ -11,9 +11,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from zeish_kernel.base.addresses import Address, address, show
+from zeish_kernel.base.addresses import Address, address, is_name, show
 from zeish_kernel.base.proxy.messages import Refused
-from zeish_kernel.network.policy import Policy, is_name
+from zeish_kernel.network.policy import Policy
 
 MAX_REFUSALS = 32
 _MAX_GRANTS = 4096

@@ -15,6 +15,8 @@ from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import checks, guest_setup
 from zeish_kernel.network.attachment import AttachedMachine
 from zeish_kernel.network.policy import Policy
+from zeish_kernel.network.secrets import addresses as secret_addresses
+from zeish_kernel.settings.secrets import LOOPBACK
 
 if TYPE_CHECKING:
     from zeish_kernel.network.service import NetworkService
@@ -27,13 +29,14 @@ class Network:
     """The policy is today's setting. Nothing of it is kept in a snapshot, or taken from the guest."""
 
     _host: HostIndexes
+    _own: str
     _host_digest: str
 
     def __init__(self, machine: AttachedMachine, policy: Policy) -> None:
         self.machine = machine
         self.policy = policy
         self.listeners: list[Endpoint] = []
-        """Where the guest listens on its loopback for the host."""
+        """Where the guest listens on its loopback for the host. The service has this very list."""
         self.was_explained = False
         """The user has been told what the policy has to do with a failed connection."""
         self._no_route = ""
@@ -62,30 +65,38 @@ class Network:
                 machine.announce(f"From kernels here, {checks.only_proxy(lack.cause)}. {lack.cure}")
         elif not machine.launcher.tap:
             self._no_route = "this machine was first started on a host that gave it no network card"
-        if self.listeners:  # it was a spare's
+        if self.listeners:  # it is open already, as a spare's is
             return guest_setup.variables(proxied=self._proxied)
-        self._host, self._host_digest = await asyncio.to_thread(guest_setup.read_host)
+        self._host, self._own, self._host_digest = await self._read_host()
         self._list_listeners()
         channel = machine.open("network", _MAX_EVENT)
         await channel.send({"routed": self.routed, "doors": self.listeners})
         machine.tasks.spawn(self._listen(channel))
         return guest_setup.variables(proxied=self._proxied)
 
+    async def _read_host(self) -> tuple[HostIndexes, str, str]:
+        return await asyncio.to_thread(guest_setup.read_host, self.machine.runtime.authority)
+
     def _list_listeners(self) -> None:
         first = indexes.PROXY_PORT
-        self.listeners = [(indexes.LOCAL, first + step) for step in range(1 + len(self._host.guarded))]
+        self.listeners[:] = [(indexes.LOCAL, first + step) for step in range(1 + len(self._host.guarded))]
         self.listeners += self.policy.loopback()
         if self.policy.internet:
             self.listeners += guest_setup.on_loopback(self._host)
+        sites = secret_addresses.sites(self.machine.runtime.settings.secrets)
+        self.listeners += [secret_addresses.listener(site) for site in sites if site.name not in LOOPBACK]
 
     async def change(self, policy: Policy) -> None:
         """The host enforces it before the guest is told, so a guest that won't hear gains nothing."""
-        self.policy, before = policy, set(self.listeners)
-        if not before:  # it hasn't been opened yet
+        self.policy = policy
+        if self._service:
+            await self._service.follow(policy)
+        await self.follow_secrets()
+
+    async def follow_secrets(self) -> None:
+        if not (before := set(self.listeners)):  # it hasn't been opened yet
             return
         self._list_listeners()
-        if self._service:
-            await self._service.follow(policy, self.listeners)
         if set(self.listeners) != before:
             try:
                 await self.machine.call("network.listen", {"doors": self.listeners})
@@ -94,7 +105,7 @@ class Network:
 
     async def follows_host(self) -> bool:
         """Whether the host's indexes, proxies and authorities are still what this machine was given."""
-        return await asyncio.to_thread(guest_setup.read_host) == (self._host, self._host_digest)
+        return await self._read_host() == (self._host, self._own, self._host_digest)
 
     async def ready(self) -> None:
         """Once the link is up, bring the guest's files up to date. They usually are."""
@@ -111,7 +122,7 @@ class Network:
             self.machine.runtime.notify(f"The guest's network settings weren't updated ({error!s:.200}).")
 
     async def _configure(self) -> None:
-        order = await asyncio.to_thread(guest_setup.order, self._host, proxied=self._proxied)
+        order = await asyncio.to_thread(guest_setup.order, self._host, self._own, proxied=self._proxied)
         await self.machine.call("network.configure", {**order, "digest": self._digest})
 
     async def _listen(self, channel: Channel) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Network, IPv6Network
 
-from zeish_kernel.base.addresses import Address, Endpoint, address, is_public, within
+from zeish_kernel.base.addresses import Address, Endpoint, address, is_name, is_public, within
 from zeish_kernel.errors import SettingsError
 
 Range = IPv4Network | IPv6Network
@@ -18,13 +18,7 @@ _NEVER_BY_NAME = (
     *("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "168.63.129.16/32", "100.100.100.200/32"),
     *("::/96", "fe80::/10", "ff00::/8", "fd00:ec2::/32"),
 )
-_LABEL = r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?"
-_NAME = rf"({_LABEL}\.)*(?!(\d+|0x[0-9a-f]*)$){_LABEL}"
 _FORMS = "use `internet`, `none`, or entries such as db.corp:5432, *.example.com, 192.0.2.0/24 or [2001:db8::1]:443"
-
-
-def is_name(text: str) -> bool:
-    return len(text) <= 253 and bool(re.fullmatch(_NAME, text))
 
 
 @dataclass(frozen=True)

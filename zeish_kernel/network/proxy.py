@@ -1,18 +1,11 @@
 """The policy of the HTTP(S) proxy that a guest reaches over the link, which needs no tap."""
 
 import socket
-from functools import partial
 
 from zeish_kernel.base.addresses import show
-from zeish_kernel.base.proxy.forwarding import forward
 from zeish_kernel.base.proxy.routes import Route, upstream_for
 from zeish_kernel.indexes.host import HostIndexes
 from zeish_kernel.network.judge import Judge
-from zeish_kernel.network.streams import GuestStream
-
-
-async def serve(guest: GuestStream, judge: Judge, host: HostIndexes) -> None:
-    await forward(guest, partial(route, judge, host))
 
 
 async def route(judge: Judge, host: HostIndexes, scheme: str, name: str, port: int) -> Route:

@@ -7,20 +7,26 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable
 from functools import partial
+from ipaddress import ip_address
 
 from zeish_kernel.base.addresses import Address, Endpoint
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.proxy.forwarding import forward
 from zeish_kernel.base.proxy.messages import Refused, explaining, read_request
-from zeish_kernel.base.proxy.streams import PIECE, dial, join
+from zeish_kernel.base.proxy.routes import Route
+from zeish_kernel.base.proxy.streams import PIECE, Client, dial, join
 from zeish_kernel.errors import GuestError, HostError
 from zeish_kernel.indexes.host import LOCAL, PROXY_PORT, HostIndexes
 from zeish_kernel.link import Channel, Reply
 from zeish_kernel.network import dns, proxy
 from zeish_kernel.network.attachment import AttachedMachine
 from zeish_kernel.network.egress import Egress
+from zeish_kernel.network.guest_setup import on_loopback
 from zeish_kernel.network.judge import Judge
 from zeish_kernel.network.policy import Policy
+from zeish_kernel.network.secrets.addresses import listener, sites
 from zeish_kernel.network.streams import GuestStream
+from zeish_kernel.settings.secrets import Site
 
 MAX_CONNECTIONS = 128
 MAX_LOOKUPS = 8
@@ -52,9 +58,9 @@ class NetworkService:
         self._connections: set[asyncio.Task[None]] = set()
         self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
-    async def follow(self, policy: Policy, listeners: list[Endpoint]) -> None:
+    async def follow(self, policy: Policy) -> None:
         """The filter cuts what the network's new policy doesn't admit. Connections over the link all end."""
-        self._listeners, self._policy = listeners, policy.with_indexes(self._indexes)
+        self._policy = policy.with_indexes(self._indexes)
         if self._gateway:
             await asyncio.shield(self._gateway)
         self._judge.follow(self._policy)
@@ -74,9 +80,8 @@ class NetworkService:
             spawn(self._look_up(question, event.data.get("client")))
         elif op == "connection" and type(number := event.data.get("number")) is int:
             named = (one for one in self._listeners if list(one) == event.data.get("door"))
-            listener = next(named, None)
-            if listener and len(self._connections) < MAX_CONNECTIONS:
-                self._connections.add(carrying := spawn(self._carry(number, listener)))
+            if (found := next(named, None)) and len(self._connections) < MAX_CONNECTIONS:
+                self._connections.add(carrying := spawn(self._carry(number, found)))
                 carrying.add_done_callback(self._connections.discard)
             else:
                 await self._channel.send({"op": "busy", "number": number})
@@ -138,30 +143,61 @@ class NetworkService:
                         await self._egress.refresh()
                 except (HostError, OSError) as error:
                     await self._lose_gateway(error)
+            if ours := [listener(site)[0] for site in self._sites() if site.has(question.name)] * bool(
+                addresses
+            ):
+                # A port that is no secret's is refused there, and programs then try the next. They'd prefer IPv6.
+                addresses = [
+                    *map(ip_address, dict.fromkeys(ours)),
+                    *(ip for ip in addresses if ip.version == 4),
+                ]
             with contextlib.suppress(GuestError):
                 await self._channel.send({"op": "answer", "client": client}, question.answer(code, addresses))
         finally:
             self._lookups.release()
 
-    async def _carry(self, number: int, listener: Endpoint) -> None:
+    async def _carry(self, number: int, endpoint: Endpoint) -> None:
         channel = self._machine.open("network.connection", 2 * PIECE)
         with channel, contextlib.suppress(OSError, GuestError):  # either side may hang up at any time
             await channel.send({"number": number})
-            await self._serve(GuestStream(channel), *listener)
+            await self._serve(GuestStream(channel), *endpoint)
             channel.close()
 
+    def _sites(self) -> list[Site]:
+        return sites(self._machine.runtime.settings.secrets)
+
+    async def _route(self, scheme: str, name: str, port: int) -> Route:
+        return await proxy.route(self._judge, self._host, scheme, name, port)
+
+    async def _route_of_proxy(self, scheme: str, name: str, port: int) -> Route:
+        route, name = await self._route(scheme, name, port), name.removesuffix(".")
+        if any(site.port == port and site.has(name) for site in self._sites()):
+            return route._replace(open=partial(self._open, Site(name, port)))
+        return route
+
+    async def _open(self, site: Site, guest: Client) -> None:
+        from zeish_kernel.network.secrets import exchanges
+
+        await exchanges.serve(guest, site, self._machine.runtime, self._host, self._route)
+
     async def _serve(self, guest: GuestStream, address: str, port: int) -> None:
-        if address != LOCAL:
-            # A listener exists only for what the policy admits.
-            await join(guest, await dial([address], port))
+        if site := next((site for site in self._sites() if listener(site) == (address, port)), None):
+            await self._open(site, guest)
+        elif address != LOCAL:
+            if (address, port) in (
+                *self._policy.loopback(),
+                *on_loopback(self._host) * self._policy.internet,
+            ):
+                await join(guest, await dial([address], port))
         elif port == PROXY_PORT:
-            await proxy.serve(guest, self._judge, self._host)
+            await forward(guest, self._route_of_proxy)
         elif 0 <= (number := port - PROXY_PORT - 1) < len(guarded := self._host.guarded):
             from zeish_kernel.indexes import serving
 
             async with explaining(guest):
-                route = partial(proxy.route, self._judge, self._host)
-                await serving.serve(self._host, guarded[number], route, guest, await read_request(guest))
+                await serving.serve(
+                    self._host, guarded[number], self._route, guest, await read_request(guest)
+                )
 
     def refusals(self) -> dict[str, float]:
         egress = self._egress

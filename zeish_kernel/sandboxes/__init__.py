@@ -11,6 +11,7 @@ from zeish_kernel.sandboxes import (  # noqa: F401
     metrics,
     network,
     pausing,
+    secrets,
     snapshots,
 )
 from zeish_kernel.sandboxes.host import Host

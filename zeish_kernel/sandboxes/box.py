@@ -67,9 +67,10 @@ class Box:
     def machine(self) -> Machine:
         return self.live.machine
 
-    async def log_refusals(self) -> None:
+    async def log_traffic(self) -> None:
+        self.log.add_traffic("secret", self.session.runtime.secret_uses)
         if self.session.running:
-            self.log.add_refusals(await asyncio.to_thread(self.session.machine.network.refused))
+            self.log.add_traffic("refused", await asyncio.to_thread(self.session.machine.network.refused))
 
 
 def paused(sandbox_id: str) -> SandboxNotRunningException:

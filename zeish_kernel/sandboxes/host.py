@@ -31,6 +31,7 @@ from zeish_kernel.sandboxes.box import CURES, Box, paused
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
+from zeish_kernel.settings.secrets import Secret, masked
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
 
@@ -65,7 +66,7 @@ class Host:
 
     trusts_caller = True
     pauses_on_stop = False
-    secrets: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
     """What no log may hold, beside a sandbox's own variables."""
 
     def __init__(self, home: Home, capacity: int | None = None, realm: str = "sandbox") -> None:
@@ -86,6 +87,8 @@ class Host:
         """Builds of images that go on after the request that needed them."""
         self.last_logs: OrderedDict[str, list[LogEntry]] = OrderedDict()
         """Those of the sandboxes that ended last."""
+        self.paused_secrets: dict[str, tuple[datetime | None, tuple[Secret, ...]]] = {}
+        """For each sandbox that it has paused: when, and the values that the record lacks."""
         self._endings: OrderedDict[str, str] = OrderedDict()
 
     @property
@@ -106,6 +109,9 @@ class Host:
         try:
             if isinstance(operation, InSandbox):
                 await self.wake_if_due(operation.sandbox_id)
+                if envs := getattr(operation, "envs", None):
+                    held = self.box(operation.sandbox_id).session.runtime.settings.secrets
+                    envs.update({name: masked(value, held) for name, value in envs.items()})
             async with contextlib.aclosing(_HANDLERS[type(operation)](self, operation)) as items:
                 async for item in items:
                     yield item
@@ -268,7 +274,7 @@ class Host:
 
     async def _destroy(self, box: Box) -> None:
         try:
-            await box.log_refusals()
+            await box.log_traffic()
             if box.info.sandbox_id in self.last_logs:
                 self.last_logs[box.info.sandbox_id] = box.log.entries
             if box.last_pause:

@@ -66,7 +66,7 @@ async def start(
     box = Box(info, origin, await host.start(info.sandbox_id, origin, chosen, node, boot=boot))
     variables = (entry.partition("=") for entry in chosen.envs)
     box.log.hide(value if given else os.environ.get(name, "") for name, given, value in variables)
-    box.log.hide(host.secrets)
+    box.log.hide([*host.hidden, *(secret.credential for secret in chosen.secrets)])
     return box
 
 
@@ -97,6 +97,7 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
             given["image"] = template
         origin = Origin(f"{host.realm}-{new_id()}", os.getcwd(), given, operation.timeout)
         chosen = settings_of(host, origin, node)
+        origin.take_secrets(chosen)
         origin.scope = chosen.snapshot_scope or origin.scope
         if not node and chosen.image not in BUILT_IN and chosen.image not in _templates(host):
             raise TemplateException(

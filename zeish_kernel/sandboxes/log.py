@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Literal
 
 from zeish_kernel.api.records import LogEntry
@@ -25,23 +26,25 @@ _LOGIN = re.compile(rf"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)|(?<=[Bb]earer )[\w.~+/=-]
 class Log:
     def __init__(self) -> None:
         self._done: deque[LogEntry] = deque(maxlen=MAX_ENTRIES)
-        self._refusals: deque[LogEntry] = deque(maxlen=MAX_REFUSALS)
+        self._traffic: dict[str, deque[LogEntry]] = {
+            kind: deque(maxlen=MAX_REFUSALS) for kind in ("refused", "secret")
+        }
         """Apart, since a guest can cause any number of these."""
         self._lasting: set[str] = set()
         self._passing: dict[str, None] = {}
         """The latest values that single calls have given."""
-        self._refused: dict[str, float] = {}
+        self._seen: dict[str, Mapping[str, float]] = {}
 
     @property
     def entries(self) -> list[LogEntry]:
-        return sorted([*self._done, *self._refusals], key=lambda entry: entry.timestamp)
+        return sorted(chain(self._done, *self._traffic.values()), key=lambda entry: entry.timestamp)
 
     def hide(self, secrets: Iterable[str]) -> None:
         self._lasting.update(secret[:MAX_TEXT] for secret in secrets)
 
     def restore(self, entries: Iterable[LogEntry]) -> None:
         for entry in entries:
-            (self._refusals if entry.kind == "refused" else self._done).append(entry)
+            self._traffic.get(entry.kind, self._done).append(entry)
 
     def _clean(self, text: str) -> str:
         """The start of a text. Names are looked up in lower case, so a secret is hidden in that too."""
@@ -68,11 +71,12 @@ class Log:
                 del self._passing[next(iter(self._passing))]
         self._done.append(LogEntry(datetime.now(UTC), kind, self._clean(text)))
 
-    def add_refusals(self, refusals: Mapping[str, float]) -> None:
-        """Each is a name or an address, with the last time that it was refused."""
-        self._refusals += [
-            LogEntry(datetime.fromtimestamp(when, UTC), "refused", self._clean(what))
-            for what, when in refusals.items()
-            if when > self._refused.get(what, 0) + 2  # the packet filter's times are in whole seconds
+    def add_traffic(self, kind: Literal["refused", "secret"], latest: Mapping[str, float]) -> None:
+        """Each text comes with the last time that it happened."""
+        self._traffic[kind] += [
+            LogEntry(datetime.fromtimestamp(when, UTC), kind, self._clean(what))
+            for what, when in latest.items()
+            if when
+            > self._seen.get(kind, {}).get(what, 0) + 2  # the packet filter's times are in whole seconds
         ]
-        self._refused = dict(refusals)
+        self._seen[kind] = dict(latest)

@@ -16,5 +16,5 @@ async def get(host: Host, operation: ops.GetLogs) -> list[r.LogEntry]:
         if log := host.last_logs.get(sandbox_id):
             return log
     box = host.box(sandbox_id)
-    await box.log_refusals()
+    await box.log_traffic()
     return box.log.entries

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import replace
+from typing import Any
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
@@ -15,8 +16,9 @@ from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.settings import Settings
 
 
-async def _apply(host: Host, box: Box, origin: Origin, network: tuple[str, ...]) -> None:
-    policy, runtime = Policy.parse(network), box.live.runtime
+async def settle(host: Host, box: Box, origin: Origin, **settings: Any) -> None:
+    """Give a running sandbox other settings, which its pauses then keep."""
+    runtime = box.live.runtime
     async with box.recording:
         host.box(box.info.sandbox_id)  # it may have been killed meanwhile
         if box.last_pause:  # first, so that going back to it never opens what has been closed
@@ -24,8 +26,13 @@ async def _apply(host: Host, box: Box, origin: Origin, network: tuple[str, ...])
             await host.store.call(host.paused.put, box.last_pause)
         box.origin = origin
     # The sandboxes that were forked from it share the old settings, and keep them.
-    runtime.settings = Settings(**{**runtime.settings.trait_values(), "network": network})
-    await asyncio.gather(*(one.change(policy) for one in runtime.networks))
+    runtime.settings = Settings(**{**runtime.settings.trait_values(), **settings})
+
+
+async def _apply(host: Host, box: Box, origin: Origin, network: tuple[str, ...]) -> None:
+    policy = Policy.parse(network)
+    await settle(host, box, origin, network=network)
+    await asyncio.gather(*(one.change(policy) for one in box.session.runtime.networks))
 
 
 @handles(ops.UpdateNetwork)

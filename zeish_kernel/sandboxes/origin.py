@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from zeish_kernel.settings import Settings, secrets
 
 
 @dataclass
@@ -14,3 +16,17 @@ class Origin:
     folder: str
     settings: dict[str, Any]
     timeout: float
+
+    def take_secrets(self, chosen: Settings) -> None:
+        """From then on the values are in `secrets` alone, which a pause leaves out."""
+        if "secrets" in self.settings or chosen.masked_envs:
+            self.settings["secrets"] = chosen.secrets
+        if chosen.masked_envs:
+            entries = (*Settings(envs=self.settings.get("envs", chosen.envs)).envs, *chosen.masked_envs)
+            self.settings["envs"] = [*{entry.partition("=")[0]: entry for entry in entries}.values()]
+
+    def without_values(self) -> Origin:
+        if "secrets" not in self.settings:
+            return self
+        stored = secrets.table(secrets.read(self.settings["secrets"]), values=False)
+        return replace(self, settings=self.settings | {"secrets": stored})

@@ -169,7 +169,8 @@ class PausedSandboxes:
         try:
             with self._writing(), draft.open("wb") as file:
                 try_lock(file.fileno())
-                file.write(adapter(Paused).dump_json(paused, fallback=str))
+                stored = replace(paused, origin=paused.origin.without_values())
+                file.write(adapter(Paused).dump_json(stored, fallback=str))
                 file.flush()
                 os.fsync(file.fileno())
                 with contextlib.suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import SandboxException
 from zeish_kernel.base.tasks import to_the_end
-from zeish_kernel.sandboxes import lifecycle, snapshots
+from zeish_kernel.sandboxes import lifecycle, secrets, snapshots
 from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles
 from zeish_kernel.sandboxes.paused import Paused
@@ -36,7 +36,7 @@ async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
 async def _save(host: Host, box: Box, keep_memory: bool, save: Callable[[Ref], Awaitable[object]]) -> None:
     """A failure leaves it running, with the snapshot of its last pause."""
     store, session, sandbox_id = host.store, box.live, box.info.sandbox_id
-    await box.log_refusals()
+    await box.log_traffic()
     record = snapshots.draft_record(host, box, "It was paused.", asked=not host.stopping)
     record.keeps_memory = keep_memory
     box.info.state = r.SandboxState.PAUSED  # what reached the machine from now on would be lost
@@ -47,6 +47,8 @@ async def _save(host: Host, box: Box, keep_memory: bool, save: Callable[[Ref], A
             host.box(sandbox_id)  # it may have been killed meanwhile
             await store.call(host.paused.put, record)
             del host.boxes[sandbox_id]
+            if held := session.runtime.settings.secrets:
+                host.paused_secrets[sandbox_id] = record.paused_at, held
     except BaseException:
         box.info.state = r.SandboxState.STOPPED if session.ended else r.SandboxState.RUNNING
         await store.call(names.drop, store, record.ref)
@@ -65,8 +67,11 @@ async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
         async with host.waking:
             if host.paused.get(sandbox_id):
                 with host.room_for(1), host.paused.taking(sandbox_id) as record:
+                    record = replace(record, origin=secrets.to_wake(host, record, operation.secrets))
                     return await _wake(host, record, operation.timeout)
     box = host.box(sandbox_id)
+    if operation.secrets:
+        await secrets.update(host, ops.UpdateSecrets(sandbox_id=sandbox_id, secrets=operation.secrets))
     timeout, end = operation.timeout, box.info.end_at
     if timeout is not None and end and (not timeout or timeout > (end - datetime.now(UTC)).total_seconds()):
         host.set_lifetime(box, timeout)
@@ -97,6 +102,7 @@ async def _hold_woken(host: Host, box: Box, record: Paused, timeout: float | Non
     except BaseException:
         await box.session.shutdown()
         raise
+    host.paused_secrets.pop(record.info.sandbox_id, None)
     if record.woken:
         _went_back(box, record)
     return lifecycle.hold(host, box, timeout)
@@ -125,5 +131,6 @@ async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
             if host.paused.get(sandbox_id):
                 with host.paused.taking(sandbox_id) as record:
                     await to_the_end(host.store.call(host.paused.remove, record))
+                host.paused_secrets.pop(sandbox_id, None)
                 return r.Done()
             host.box(sandbox_id)

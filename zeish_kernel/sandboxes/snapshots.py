@@ -91,7 +91,7 @@ async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
             raise
         node = await pin(host, operation.snapshot)
     async with host.store.releasing(await kept.whole(box.session.runtime, node)) as node:
-        await box.log_refusals()
+        await box.log_traffic()
         async with box.changing:
             if has_died := not host.box(operation.sandbox_id).session.running:
                 await replace_session(host, box, node)

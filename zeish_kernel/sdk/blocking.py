@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
 from zeish_kernel.api.records import CommandResult, SandboxInfo, SnapshotInfo
@@ -204,6 +204,7 @@ class Sandbox(Twin[AsyncSandbox]):
     get_metrics = method(AsyncSandbox.get_metrics)
     get_logs = method(AsyncSandbox.get_logs)
     update_network = method(AsyncSandbox.update_network)
+    update_secrets = method(AsyncSandbox.update_secrets)
     forward_port = method(AsyncSandbox.forward_port)
 
     def get_host(self, port: int) -> str:
@@ -217,8 +218,8 @@ class Sandbox(Twin[AsyncSandbox]):
         """Live copies, each with a lifetime of its own. If one can't start, none is left."""
         return [Sandbox(twin) for twin in finish(self._twin.fork(count=count, timeout=timeout))]
 
-    def resume(self, timeout: float | None = None) -> Self:
-        finish(self._twin.resume(timeout))
+    def resume(self, timeout: float | None = None, *, secrets: Mapping[str, Any] | None = None) -> Self:
+        finish(self._twin.resume(timeout, secrets=secrets))
         return self
 
     def __enter__(self) -> Self:

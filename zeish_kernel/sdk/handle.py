@@ -5,13 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from zeish_kernel.api.exceptions import SandboxException, translated
 from zeish_kernel.api.operations import Backend, Listing, OnSandbox
 from zeish_kernel.api.shared_settings import server_address
+from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.sdk import engine
+from zeish_kernel.settings import known_keys
 
 T = TypeVar("T")
 Callback = Callable[[T], object] | None
@@ -45,6 +48,8 @@ class Handle:
 
     def make(self, kind: type[OnSandbox[T]], **arguments: Any) -> OnSandbox[T]:
         """An argument of None takes the operation's default."""
+        if isinstance(envs := arguments.get("envs"), dict):
+            known_keys.hint(envs, Path.cwd(), log.warning)
         return kind(sandbox_id=self.sandbox_id, **{k: v for k, v in arguments.items() if v is not None})
 
     async def call(self, kind: type[OnSandbox[T]], **arguments: Any) -> T:

@@ -18,6 +18,7 @@ BY_ID = (
         "resume",
         "set_timeout",
         "update_network",
+        "update_secrets",
         "fork",
         "create_snapshot",
         "list_snapshots",

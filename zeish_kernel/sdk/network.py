@@ -1,4 +1,4 @@
-"""E2B's ways to state a network policy, as our `network` setting."""
+"""E2B's ways to state a network policy, as our `network` and `secrets` settings."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from zeish_kernel.settings import Settings
 ALL_TRAFFIC = "0.0.0.0/0"
 
 
-def _entries(selector: Any) -> list[str]:
+def _entries(selector: Any, rules: Any) -> list[str]:
     if callable(selector):
-        selector = selector(SimpleNamespace(all_traffic=ALL_TRAFFIC, rules={}))
+        selector = selector(SimpleNamespace(all_traffic=ALL_TRAFFIC, rules=rules or {}))
     if not isinstance(selector, list | tuple | None):
         raise InvalidArgumentException("`allow_out` and `deny_out` are lists of addresses and names.")
     return list(selector or ())
@@ -32,11 +32,14 @@ def setting(network: Any, allow_internet_access: bool | None) -> Any:
             )
         return network
     for name, value in network.items():
-        if value and name not in ("allow_out", "deny_out"):
+        if value and name not in ("allow_out", "deny_out", "rules"):
             raise InvalidArgumentException(
-                f"The network option `{name}` can't be enforced here", "use only `allow_out` and `deny_out`"
+                f"The network option `{name}` can't be enforced here",
+                "use `allow_out`, `deny_out` and `rules`",
             )
-    allowed, denied = _entries(network.get("allow_out")), _entries(network.get("deny_out"))
+    allowed, denied = (
+        _entries(network.get(name), network.get("rules")) for name in ("allow_out", "deny_out")
+    )
     if denied and ALL_TRAFFIC not in denied:
         raise InvalidArgumentException(
             "Single addresses can't be denied here", f"deny {ALL_TRAFFIC!r}, and list the rest in `allow_out`"
@@ -56,3 +59,22 @@ def entries(network: Any, allow_internet_access: bool | None) -> list[str] | Non
         return list(Settings(network=value).network)
     except SettingsError as error:
         raise translated(error) from None
+
+
+def rules(network: Any) -> dict[str, Any]:
+    """A secret for each header that the `rules` set at each host."""
+    found = {}
+    try:
+        for host, listed in ((network.get("rules") if isinstance(network, Mapping) else None) or {}).items():
+            for rule in listed:
+                transform = rule.get("transform") or {}
+                if rule.keys() - {"transform"} or transform.keys() - {"headers"}:
+                    raise TypeError
+                for header, value in (transform.get("headers") or {}).items():
+                    found[f"{header.lower()}@{host}"] = {"hosts": [host], "header": header, "value": value}
+    except (AttributeError, TypeError):
+        raise InvalidArgumentException(
+            "The network's `rules` can't be read",
+            'give each host a list of {"transform": {"headers": {...}}}',
+        ) from None
+    return found

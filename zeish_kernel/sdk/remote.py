@@ -22,21 +22,33 @@ from zeish_kernel.api.exceptions import SandboxException, TimeoutException, tran
 from zeish_kernel.api.records import TimedOutCell
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS, for_server
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.tasks import log
 from zeish_kernel.base.version import VERSION
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.sdk import sockets
+from zeish_kernel.settings import secrets
 
 T = TypeVar("T")
 _ATTEMPTS = 6
 
 
-def _with_local_settings(operation: ops.CreateSandbox) -> ops.CreateSandbox:
+def _with_local_settings(operation: ops.Operation[Any]) -> ops.Operation[Any]:
     """This side's variables and files count as they would for a local sandbox."""
-    try:
-        chosen = settings.load(Path.cwd(), arguments=operation.settings, defaults=SDK_DEFAULTS)
-    except SettingsError as error:
-        raise translated(error) from None
-    return operation.model_copy(update={"settings": for_server(chosen, SDK_DEFAULTS, operation.settings)})
+
+    def load(arguments: Any) -> settings.Settings:
+        try:
+            return settings.load(Path.cwd(), arguments=arguments, defaults=SDK_DEFAULTS, warn=log.warning)
+        except SettingsError as error:
+            raise translated(error) from None
+
+    if isinstance(operation, ops.CreateSandbox):
+        chosen = for_server(load(operation.settings), SDK_DEFAULTS, operation.settings)
+        return operation.model_copy(update={"settings": chosen})
+    changes = operation.secrets if isinstance(operation, ops.ResumeSandbox | ops.UpdateSecrets) else {}
+    if whole := {name: change for name, change in changes.items() if not isinstance(change, str | None)}:
+        found = secrets.table(load({"secrets": whole}).secrets, values=True)
+        return operation.model_copy(update={"secrets": changes | found})
+    return operation
 
 
 def _parse(operation: ops.Operation[T], text: bytes) -> T:
@@ -133,8 +145,7 @@ class Remote:
             raise sockets.unreachable(url, error) from None
 
     async def call(self, operation: ops.Operation[T]) -> T:
-        sent = _with_local_settings(operation) if isinstance(operation, ops.CreateSandbox) else operation
-        async with self._request(sent) as response:
+        async with self._request(_with_local_settings(operation)) as response:
             return _parse(operation, await response.aread())
 
     def stream(self, operation: ops.Operation[Any]) -> AsyncGenerator[Any]:

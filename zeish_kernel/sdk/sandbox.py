@@ -62,6 +62,7 @@ class AsyncSandbox:
         metadata: dict[str, str] | None = None,
         envs: dict[str, str] | Iterable[str] | None = None,
         *,
+        secrets: Mapping[str, Any] | None = None,
         allow_internet_access: bool | None = None,
         lifecycle: r.Lifecycle | Mapping[str, Any] | None = None,
         secure: bool | None = None,
@@ -74,6 +75,8 @@ class AsyncSandbox:
 
         `secure` changes nothing: no sandbox is reached without a key or a token.
         """
+        rules = networks.rules(settings.get("network"))
+        settings["secrets"] = {**(secrets or {}), **rules} if rules else secrets
         settings["network"] = networks.setting(settings.get("network"), allow_internet_access)
         settings["envs"] = envs
         operation = ops.CreateSandbox(
@@ -100,11 +103,12 @@ class AsyncSandbox:
         sandbox_id: str,
         timeout: float | None = None,
         *,
+        secrets: Mapping[str, Any] | None = None,
         api_url: str | None = None,
         api_key: str | None = None,
     ) -> AsyncSandbox:
-        """A sandbox by its id, woken if it is paused."""
-        return await cls._with_id(sandbox_id, api_url, api_key).resume(timeout)
+        """A sandbox by its id, woken if it is paused. `secrets` are as for `update_secrets`."""
+        return await cls._with_id(sandbox_id, api_url, api_key).resume(timeout, secrets=secrets)
 
     @staticmethod
     def list(
@@ -231,9 +235,9 @@ class AsyncSandbox:
         """
         return (await self._handle.call(ops.PauseSandbox, keep_memory=keep_memory)).done
 
-    async def resume(self, timeout: float | None = None) -> Self:
+    async def resume(self, timeout: float | None = None, *, secrets: Mapping[str, Any] | None = None) -> Self:
         """Wake it if it is paused. A `WentBackWarning` says that it had ended since its last pause."""
-        info = await self._handle.call(ops.ResumeSandbox, timeout=timeout)
+        info = await self._handle.call(ops.ResumeSandbox, timeout=timeout, secrets=secrets)
         if info.went_back_to:
             warnings.warn(info.went_back_note, WentBackWarning, stacklevel=1)
         return self
@@ -277,7 +281,14 @@ class AsyncSandbox:
         """Replace its policy while it runs. `network` is as in `create`, and `{}` is the default one."""
         options = dict(network) if isinstance(network, Mapping) else network
         internet = options.pop("allow_internet_access", None) if isinstance(options, dict) else None
+        rules = networks.rules(options)
         await self._handle.call(ops.UpdateNetwork, network=networks.entries(options, internet))
+        if isinstance(options, dict):
+            await self._handle.call(ops.UpdateSecrets, secrets=rules, replace_rules=True)
+
+    async def update_secrets(self, secrets: Mapping[str, Any]) -> None:
+        """Change those that are named, from the next request on: as in `create`, a new value, or None to withdraw."""
+        await self._handle.call(ops.UpdateSecrets, secrets=secrets)
 
     async def forward_port(self, port: int, host_port: int = 0) -> int:
         """Make a guest's TCP port reachable on this host's loopback, at the port that is returned."""

@@ -39,12 +39,12 @@ class ServerHost(Host):
         """What sets its stored names apart from those of a server with another name."""
         super().__init__(home, limits.machines, "api" + self.suffix)
         self._base, self._limits, self._key = base, limits, key
-        self.secrets = (key,)
+        self.hidden = (key,)
 
     def settings(self, origin: Origin) -> Settings:
         base, limits = self._base, self._limits
         chosen = Settings(**base.trait_values())
-        chosen.envs, chosen.env_file, chosen.data_folders = (), "", ()
+        chosen.envs, chosen.secrets, chosen.env_file, chosen.data_folders = (), (), "", ()
         for name, value in origin.settings.items():
             if name not in SHARED and (name, value) != ("workspace", "none"):
                 raise SettingsError(
@@ -66,6 +66,12 @@ class ServerHost(Host):
             if self._key in entry:
                 raise SettingsError(
                     "`envs` holds the server's key, which must not enter a guest", "leave it out"
+                )
+        for secret in chosen.secrets:
+            if not secret.value:
+                raise SettingsError(
+                    "A server reads none of its own variables for `secrets`",
+                    f"send the value of {secret.name}",
                 )
         # A listed name or range is admitted even if it is private, so "internet" covers no other entry.
         if beyond := set(chosen.network) - {*base.network, "none"}:

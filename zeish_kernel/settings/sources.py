@@ -10,8 +10,9 @@ from typing import Any
 from zeish_kernel.base import drivers, toml
 from zeish_kernel.base.text import printable, read_text
 from zeish_kernel.errors import SettingsError
-from zeish_kernel.settings import env_file
+from zeish_kernel.settings import env_file, known_keys, secrets
 from zeish_kernel.settings.roots import project_root
+from zeish_kernel.settings.secrets import PLACEHOLDER
 from zeish_kernel.settings.traits import Settings
 
 FILE = "zeish.toml"
@@ -48,23 +49,47 @@ def load(
     arguments: Mapping[str, Any] | None = None,
     spec: Mapping[str, Any] | None = None,
     defaults: Mapping[str, Any] | None = None,
-    warn: Callable[[str], None] = lambda text: None,
+    warn: Callable[[str], None] | None = None,
 ) -> Settings:
     """The settings of a kernel that starts in `folder`. `defaults` are a front's own, and the weakest."""
-    settings = Settings()
+    settings, say = Settings(), warn or (lambda text: None)
     _apply(settings, defaults or {}, "the defaults")
     if user_file().is_file():
         _apply_user(settings, folder.resolve())
     if project := project_file(folder.resolve()):
-        _apply_project(settings, project, warn)
+        _apply_project(settings, project, say)
     _apply(settings, spec or {}, "the kernelspec")
     for name in Settings.class_trait_names():
         if value := os.environ.get(variable := f"ZEISH_{name.upper()}"):
             _apply(settings, {name: value}, variable)
     _apply(settings, {k: v for k, v in (arguments or {}).items() if v is not None}, "the arguments")
     if settings.env_file:
-        settings.envs = (*env_file.read(folder.resolve(), settings, warn), *settings.envs)
+        settings.envs = (*env_file.read(folder.resolve(), settings, say), *settings.envs)
+    _find_secrets(settings, None if (arguments or {}).get("secrets") else say)
+    if warn:
+        known_keys.hint(settings.variables().keys() - {one.name for one in settings.secrets}, folder, warn)
     return settings
+
+
+def _find_secrets(settings: Settings, warn: Callable[[str], None] | None) -> None:
+    """With `warn`, one that has no value is left out: a user's file serves kernels that never need it."""
+    try:
+        found = [secrets.found(secret, settings.envs) for secret in settings.secrets]
+    except ValueError as error:
+        raise SettingsError("`secrets` can't be used", str(error)) from None
+    if lacking := ", ".join(secret.name for secret in found if not secret.value):
+        missing = SettingsError(
+            f"`secrets` has no value for {lacking}", "set that variable here, or in `env_file`"
+        )
+        if not warn:
+            raise missing
+        warn(str(missing))
+    settings.secrets = tuple(secret for secret in found if secret.value)
+    if settings.secrets:  # so that no value is left there for after a withdrawal
+        masked = {
+            name: f"{name}={value}" for name, value in settings.variables().items() if PLACEHOLDER in value
+        }
+        settings.envs = tuple(masked.get(entry.partition("=")[0], entry) for entry in settings.envs)
 
 
 def set_for_project(root: Path, name: str, value: str) -> None:

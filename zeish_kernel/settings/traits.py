@@ -13,6 +13,7 @@ from traitlets import HasTraits, TraitType
 from zeish_kernel.base import drivers
 from zeish_kernel.base.sizes import format_size, parse_size
 from zeish_kernel.errors import SettingsError
+from zeish_kernel.settings import secrets
 
 T = TypeVar("T")
 MIB = 1 << 20
@@ -44,7 +45,8 @@ class Setting(TraitType[T, Any]):
         try:
             return self.read(value)
         except ValueError as error:
-            raise SettingsError(f"`{self.name}` can't be {value!r:.200}", str(error)) from None
+            shown = "used" if self.name in ("secrets", "envs") else f"{value!r:.200}"
+            raise SettingsError(f"`{self.name}` can't be {shown}", str(error)) from None
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
@@ -196,6 +198,9 @@ class Settings(HasTraits):
 
     network = Setting("internet", _network, "`internet`, `none`, or a list of what the guest may reach.")
     envs = Setting((), _envs, "Host variables' names, or NAME=value, to set in the guest.")
+    secrets = Setting(
+        (), secrets.read, "Keys that stay on the host, as NAME=HOST. The guest gets placeholders."
+    )
     outputs = Setting("contained", _one_of("contained", "trusted"), "Whether guest scripts run in the page.")
     magics = Setting(True, _flag, "Whether the host obeys the guest's magics.")
     max_clones = Setting(64, _count(4096), "The most clones that one fork runs at once on a host.")
@@ -217,3 +222,18 @@ class Settings(HasTraits):
     @property
     def has_git(self) -> bool:
         return self.git or self.workspace == "direct"
+
+    @property
+    def masked_envs(self) -> list[str]:
+        """The entries that had a secret's value in them."""
+        return [entry for entry in self.envs if secrets.PLACEHOLDER in entry]
+
+    def variables(self) -> dict[str, str]:
+        """What `envs` and `secrets` give a guest. No secret's value is in them, even as a part of another."""
+        entries = (entry.partition("=") for entry in self.envs)
+        plain = {
+            name: secrets.masked(value if given else os.environ[name], self.secrets)
+            for name, given, value in entries
+            if given or name in os.environ
+        }
+        return plain | {secret.name: secret.placeholder for secret in self.secrets if not secret.header}

@@ -52,6 +52,8 @@ class HostTree:
             path for path in (user.home.path.resolve(), *data.real) if path.is_relative_to(layout.root)
         )
         never = {path.relative_to(layout.root).as_posix() for path in elsewhere}
+        if user.settings.env_file and user.settings.masked_envs:
+            never.add(os.path.relpath(layout.root / user.settings.env_file, layout.root).replace(os.sep, "/"))
         self.ledger = Ledger(user.home, layout.root)
         self.project = Project(layout, user.settings, self.ledger, data.guest_path, never)
         self.conflicts: dict[str, str] = {}

@@ -156,6 +156,22 @@ def _wake_kernels(args: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
     return {**answer, "contexts": listed}
 
 
+@service("variables")
+def set_variables(call: Call) -> dict[str, Any]:
+    """As a wake does, for those that have changed. The zone stays."""
+    old, new = defaults.host_env, call.args["env"]
+    new |= {name: old[name] for name in old.keys() & {"TZ"}}
+    changed = {name: text for name, text in new.items() if old.get(name) != text}
+    defaults.host_env = new
+    for context in list(contexts.by_id.values()):
+        if (kernel := context.running) and kernel.has_agent:
+            with contextlib.suppress(OSError):  # it will read this once it is less busy
+                kernel.ask(
+                    {"op": "variables", "env": changed, "unset": [*old.keys() - new]}, [], _BUSY_SECONDS
+                )
+    return {}
+
+
 @service("kernel.ask")
 def ask(call: Call) -> None:
     kernel = contexts.running()

@@ -142,6 +142,7 @@ def attach(call: Call) -> None:
 @service("network.configure")
 def configure(call: Call) -> dict[str, Any]:
     assert _endpoints
+    setup.trust(call.args["own"])
     setup.configure(call.args["files"], call.args["authorities"], call.args["mirrors"])
     _endpoints.digest = call.args["digest"]
     return {}

@@ -75,6 +75,13 @@ def _write(path: str, text: str) -> None:
         os.replace(f"{path}.zeish", path)
 
 
+def trust(certificate: str) -> None:
+    """For programs that read no variable, such as wget."""
+    for path in _IMAGE_BUNDLES:
+        if (text := _read(path)) and certificate not in text:
+            _write(path, f"{text}\n{certificate}")
+
+
 def configure(files: dict[str, str], authorities: str, mirrors: dict[str, str]) -> None:
     """`mirrors` maps an apt source that needs a login to the local address at which the host adds it."""
     for path, text in files.items():

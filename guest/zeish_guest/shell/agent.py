@@ -43,11 +43,14 @@ class Agent:
             answer, blobs = {"error": str(error), "kind": type(error).__name__}, []
         local.send(connection, answer, *blobs)
 
-    def do_wake(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
-        cell_envs.drop()  # now, or the end of the saved cell would undo the variables that are set here
+    def do_variables(self, args: dict[str, Any], blobs: list[bytes]) -> None:
         for name in args["unset"]:
             os.environ.pop(name, None)
         os.environ.update({name: text for name, text in args["env"].items() if os.environ.get(name) != text})
+
+    def do_wake(self, args: dict[str, Any], blobs: list[bytes]) -> local.Message:
+        cell_envs.drop()  # now, or the end of the saved cell would undo the variables that are set here
+        self.do_variables(args, [])
         if "TZ" in args["env"] or "TZ" in args["unset"]:
             time.tzset()
         namespace = self._shell.user_ns

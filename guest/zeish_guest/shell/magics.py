@@ -92,6 +92,12 @@ class ZeishMagics(Magics):
         request("zeish")
 
     @line_magic
+    def secrets(self, line: str) -> None:
+        """List the keys that the host holds for this machine, and the hosts that get each."""
+        words_of(line, "%secrets", 0)
+        request("secrets")
+
+    @line_magic
     def autosnapshot(self, line: str) -> None:
         """Show or set when this kernel takes the snapshots that %undo needs.
 

@@ -1,7 +1,6 @@
 """Answers a proxy's request: a tunnel or one plain exchange, directly or through the company's proxy."""
 
 import asyncio
-import base64
 import contextlib
 import re
 from dataclasses import replace
@@ -9,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from zeish_kernel.base.addresses import endpoint, show
 from zeish_kernel.base.deadlines import patience
-from zeish_kernel.base.proxy.messages import Headers, explaining, head, read_request
+from zeish_kernel.base.proxy.messages import Headers, basic, explaining, head, read_request
 from zeish_kernel.base.proxy.routes import Router
 from zeish_kernel.base.proxy.streams import Client, Server, dial, join
 
@@ -18,7 +17,7 @@ _REPLACED = ("host", "connection", "proxy-connection", "proxy-authorization", "k
 
 async def forward(client: Client, router: Router) -> None:
     """Answer one request, since the next may be for another host."""
-    server, to_client, to_server = None, b"", b""
+    server, opener, to_client, to_server = None, None, b"", b""
     async with explaining(client):
         request = await read_request(client)
         tunnel = request.method == "CONNECT"
@@ -26,12 +25,14 @@ async def forward(client: Client, router: Router) -> None:
         name, port = endpoint(url.geturl())
         if not name or not (tunnel or url.scheme == "http"):
             raise ValueError("a proxy takes CONNECT, or a whole http:// URL")
-        addresses, upstream, answer = await router(url.scheme, name, port)
+        addresses, upstream, answer, opens = await router(url.scheme, name, port)
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
         if answer and not tunnel:
             return await answer(client, replace(request, target=target))
         place = show(name, port)
-        if tunnel:
+        if tunnel and opens:
+            opener = opens
+        elif tunnel:
             server = await (_tunnel(upstream, place) if upstream else dial(addresses, port))
             to_client = head("HTTP/1.1 200 OK", [])
         else:
@@ -46,14 +47,17 @@ async def forward(client: Client, router: Router) -> None:
                 target, headers = f"http://{place}{target}", headers + _login(upstream)
             to_server = head(f"{request.method} {target} {request.version}", headers)
             server = await (_dial_proxy(upstream) if upstream else dial(addresses, port))
-    if server:
+    if opener:
+        await client.write(head("HTTP/1.1 200 OK", []))
+        await opener(client)
+    elif server:
         await join(client, server, to_client=to_client, to_server=to_server)
 
 
 def _login(upstream: str) -> Headers:
     url = urlsplit(upstream)
-    login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
-    return [("Proxy-Authorization", f"Basic {login}")] if url.username else []
+    login = basic(unquote(url.username or ""), unquote(url.password or ""))
+    return [("Proxy-Authorization", login)] if url.username else []
 
 
 async def _dial_proxy(upstream: str) -> Server:

@@ -1,6 +1,7 @@
 """Reads a hostile client's request, and writes the heads and errors of HTTP/1."""
 
 import asyncio
+import base64
 import contextlib
 import re
 import socket
@@ -75,6 +76,10 @@ def _parse(first: bytes, *lines: bytes) -> Request:
     return Request(
         event.method.decode(), event.target.decode(), start[2].decode(), headers, None if chunked else length
     )
+
+
+def basic(user: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
 
 
 def head(first: str, headers: Headers) -> bytes:

@@ -18,6 +18,8 @@ class Route(NamedTuple):
     """The URL of the company's proxy, if the way leads through that. It may hold a login."""
     answer: Callable[[Client, Request], Awaitable[None]] | None = None
     """Stands in for the server."""
+    open: Callable[[Client], Awaitable[None]] | None = None
+    """Stands in for the other end of a tunnel."""
 
 
 Router = Callable[[str, str, int], Awaitable[Route]]

@@ -22,6 +22,7 @@ MAGICS = (
     ("%autosnapshot [MODE]", "when snapshots for %undo are taken: auto, idle, every or off"),
     ("%%fork VAR in EXPR", "runs the cell in one clone for each item"),
     ("%vm [reset | keep]", "describes the machine, swaps it for a fresh one, or keeps its packages"),
+    ("%secrets", "lists the keys that stay on the host, and the hosts that get each"),
     ("%forward PORT", "gives a link to a web server in the machine"),
     ("%changes [--diff]", "lists the changes to the project that are held for you"),
     ("%upload PATH", "copies a file of the project in"),

@@ -1,4 +1,4 @@
-"""What `%vm` shows."""
+"""What `%vm` and `%secrets` show."""
 
 from html import escape
 
@@ -9,6 +9,7 @@ from zeish_kernel.machine import choice
 from zeish_kernel.machine.home_usage import HomeUsage
 from zeish_kernel.magics.views import markup
 from zeish_kernel.magics.views.markup import Bundle
+from zeish_kernel.runtime import Runtime
 
 
 def bundle(session: Session, usage: Fields, home: HomeUsage) -> Bundle:
@@ -38,3 +39,18 @@ def bundle(session: Session, usage: Fields, home: HomeUsage) -> Bundle:
     ]
     cells = [[markup.span(name, markup.MUTED), escape(value)] for name, value in rows]
     return {"text/plain": markup.text_table(rows), "text/html": markup.html_table((), cells)}
+
+
+def secrets(runtime: Runtime) -> Bundle:
+    def used(name: str) -> str:
+        places = [use.split()[-1] for use in runtime.secret_uses if use.split()[0] == name]
+        return ", ".join(places[-5:]) or "nowhere yet"
+
+    heads = ("Secret", "Hosts", "Sent to")
+    rows = [(one.name, ", ".join(map(str, one.sites)), used(one.name)) for one in runtime.settings.secrets]
+    if not rows:
+        return {
+            "text/plain": 'There is none. In your own zeish.toml, write secrets = { NAME = ["its.host"] }.'
+        }
+    cells = [list(map(escape, row)) for row in rows]
+    return {"text/plain": markup.text_table([heads, *rows]), "text/html": markup.html_table(heads, cells)}

@@ -21,6 +21,7 @@ from zeish_kernel.api.exceptions import (
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.sandboxes.host import Host
+from zeish_kernel.sdk import network as sdk_network
 from zeish_kernel.server.e2b import options
 from zeish_kernel.server.e2b.base import ACCESS, TRAFFIC, Route, as_object, unsupported
 
@@ -251,7 +252,11 @@ async def fork(request: Control) -> None:
 @_at("PUT ~/network")
 async def update_network(request: Control) -> None:
     internet = request.given.pop("allow_internet_access", None)
-    await request.call(ops.UpdateNetwork, network=options.network(request.given, internet))
+    network, rules = options.network(request.given, internet), sdk_network.rules(request.given)
+    if rules and request.host.paused.get(request.path_kwargs["id"]):  # its only way to get their values again
+        await request.call(ops.ResumeSandbox, secrets=rules)
+    await request.call(ops.UpdateNetwork, network=network)
+    await request.call(ops.UpdateSecrets, secrets=rules, replace_rules=True)
     request.reply(None, 204)
 
 

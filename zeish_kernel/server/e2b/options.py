@@ -33,7 +33,7 @@ def network(given: Json, allow_internet_access: object) -> list[str] | None:
         raise unsupported("allowPublicTraffic", "leave it out, and send the traffic token with each request")
     if given.get("exposeLocalhostPorts") is False:
         raise unsupported("exposeLocalhostPorts=False")
-    refuse_others(given, "allowOut", "denyOut", "exposeLocalhostPorts")
+    refuse_others(given, "allowOut", "denyOut", "rules", "exposeLocalhostPorts")
     lists = {"allow_out": given.get("allowOut"), "deny_out": given.get("denyOut")}
     return sdk_network.entries(lists, None if allow_internet_access is None else bool(allow_internet_access))
 
@@ -50,6 +50,8 @@ def creation(given: Json, template: Any) -> ops.CreateSandbox:
         settings["memory"] = f"{given['memoryMB']}M"
     if entries := network(field_of(given, "network"), given.get("allow_internet_access")):
         settings["network"] = entries
+    if rules := sdk_network.rules(field_of(given, "network")):
+        settings["secrets"] = rules
     lifecycle: Any = {
         "on_timeout": "pause" if given.get("autoPause") else "kill",
         "auto_resume": bool(field_of(given, "autoResume").get("enabled")),

@@ -1,0 +1,1 @@
+"""Opens a guest's connections to the hosts of its secrets, and puts the values in on their way out."""
