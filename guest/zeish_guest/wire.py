@@ -20,6 +20,7 @@ WINDOW = 512 * 1024
 """What a channel may send ahead of its reader. This is the most that another channel waits behind."""
 MAX_MESSAGE = 256 * 1024 * 1024
 MAX_PARTS = 1 << 16
+SHELL_TAG = "zeish shell"
 DEFAULT_CONTEXT = "default"
 COUNT = "zeish_count"
 """In a cell's metadata: the least number that it may have, as the host has numbered other cells."""

@@ -7,6 +7,7 @@ import contextlib
 import importlib
 import json
 import os
+import signal
 import socket
 import sys
 import time
@@ -15,15 +16,19 @@ from pathlib import Path
 from zeish_kernel import magics, settings
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import paced
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.base.text import printable
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel import environment
+from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.spares import Spares, until_quiet
 from zeish_kernel.machine.choice import announce_emulation, check_host
 from zeish_kernel.panel.front import Front
+from zeish_kernel.reach import Reach
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
+from zeish_provisioner import terminal
 from zeish_provisioner.backend import LoadSettings
 from zeish_provisioner.forwards import Forwards
 from zeish_provisioner.outputs import Screen
@@ -59,7 +64,8 @@ class Local:
         self.finished = self._session.finished
         self.screen = Screen(self._settings.outputs)
         self._front = Front(self._session)
-        self.submit = self._front.submit
+        self._key, self._reach = key, Reach(self._session, signal.SIGTERM)
+        self._tasks = Tasks()
         self.interrupt = self._session.default.interrupt
 
     async def start(self) -> None:
@@ -70,6 +76,14 @@ class Local:
                 self._spares.clear()
         self._announce()
         await asyncio.gather(self._order_spares(), self._prepare_snapshots())
+
+    def submit(self, channel: str, message: Message) -> None:
+        if terminal.is_asked_for(message):
+            self._tasks.spawn(
+                self._session.default.frontend.emit(channel, terminal.answer(message, self._key))
+            )
+        else:
+            self._front.submit(channel, message)
 
     async def _order_spares(self) -> None:
         if not self._orders:
@@ -132,6 +146,7 @@ class Local:
         await self._front.close()
         await self._forwards.close()
         await self._session.shutdown(restart=restart, following=self._settings_now() if restart else None)
+        await self._reach.close()
         if self._spares:
             await self._spares.close()
         self._store.close()

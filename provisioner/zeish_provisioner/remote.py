@@ -7,7 +7,9 @@ import getpass
 import os
 import socket
 import time
+from collections.abc import AsyncGenerator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tornado.websocket import WebSocketClientConnection, WebSocketClosedError
 
@@ -16,16 +18,22 @@ from zeish_kernel.api import frames
 from zeish_kernel.api.exceptions import AuthenticationException, SandboxException
 from zeish_kernel.api.outbox import Outbox
 from zeish_kernel.api.shared_settings import for_server
+from zeish_kernel.base.control import Json, Listener, Target
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.errors import MachineError, ZeishError
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.panel import held
 from zeish_kernel.sdk import sockets
 from zeish_kernel.settings import Settings
+from zeish_provisioner import terminal
 from zeish_provisioner.backend import Unusable
 from zeish_provisioner.outputs import Screen
 from zeish_provisioner.remote_workspace import RemoteWorkspace
+
+if TYPE_CHECKING:
+    from zeish_kernel.api.operations import Backend
 
 _WAITING = "The kernel's server can't be reached. This cell runs once it can be again.\n"
 _PING_SECONDS = 15
@@ -68,6 +76,17 @@ class Remote:
         self.listeners = self._fallback.listeners
         self.finished = self._fallback.finished
         self.screen = Screen(chosen.outputs)
+        self._key, self._id_there = key, ""
+        self._server: Backend | None = None
+        self._listener = Listener(Home(), lambda: [Target(key, str(place), "remote")], self._pass_on)
+
+    def _pass_on(self, request: Json) -> AsyncGenerator[bytes]:
+        """What `zeish shell` and the like ask of its machine."""
+        from zeish_kernel.api import local
+        from zeish_kernel.sdk import remote
+
+        self._server = self._server or remote.Remote(self._url, self._secret)
+        return local.serve(self._server, request, sandbox_id=self._id_there or self._key)
 
     async def start(self) -> None:
         try:
@@ -97,6 +116,7 @@ class Remote:
         if name != "accepted":
             connection.close()
             raise MachineError(str(facts.get("message")))
+        self._id_there = str(facts.get("id"))
         return connection, facts.get("received")
 
     async def _converse(self, connection: WebSocketClientConnection, theirs: object) -> None:
@@ -153,6 +173,8 @@ class Remote:
     def submit(self, channel: str, message: Message) -> None:
         if held.is_asked_for(message):
             self._tasks.spawn(self._serve_held(channel, message))
+        elif terminal.is_asked_for(message):
+            self._tasks.spawn(self._emit(channel, terminal.answer(message, self._key)))
         elif self._early is not None:
             self._early.append((channel, message))
         elif self._is_refused:
@@ -191,4 +213,5 @@ class Remote:
                 await asyncio.wait([self._reading], timeout=1)
                 if self.is_at_work():
                     deadline = time.monotonic() + patience(30)
+        await self._listener.close()
         await self._tasks.cancel()

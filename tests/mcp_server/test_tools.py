@@ -89,7 +89,12 @@ async def test_every_tool_has_the_project_as_it_is_now(template, tmp_path, monke
             (tmp_path / "a.py").write_text(content)
             assert await call("run_command", command="cat a.py") == f"[stdout]\n{content}\n[exit code 0]"
         assert "Held in zeish-out/" in await call("write_file", path="a.py", text="three")
-        assert "Held" not in await call("write_file", path="b.csv", text="b")
+        again = await call("write_file", path="a.py", text="three")
+        assert "not in the project (it changes a file of yours): a.py" in again and again.endswith(
+            "change a.py"
+        )
+        assert "Only in this machine" in await call("write_file", path="/tmp/c.csv", text="c")
+        assert "In the user's project: b.csv" in await call("write_file", path="b.csv", text="b")
         assert [(tmp_path / name).read_text() for name in ("a.py", "b.csv")] == ["two", "b"]
         await call("undo")
         assert not (tmp_path / "b.csv").exists() and await call("read_file", path="a.py") == "three"

@@ -227,7 +227,8 @@ def test_clients_work_unchanged(monkeypatch):
     with Sandbox.create("clients", 0, envs=envs, secrets=secrets) as box:
 
         def said(code):
-            assert not (run := box.run_code(code, timeout=900)).error, run.error.traceback
+            run = box.run_code(code, timeout=900)
+            assert not run.error, run.error.traceback
             return "".join([*run.logs.stdout, run.text or ""])
 
         said("import os, aiohttp, anthropic, httpx, huggingface_hub, openai, requests")
@@ -239,7 +240,7 @@ def test_clients_work_unchanged(monkeypatch):
         assert said("os.path.getsize(huggingface_hub.hf_hub_download('a/b', 'c.bin'))") == str(len(LARGE))
         streams = {
             "openai.OpenAI().chat.completions.create": "choices[0].delta.content",
-            "huggingface_hub.InferenceClient(base_url='https://api.example/v1').chat_completion": "choices[0].delta.content",
+            "huggingface_hub.InferenceClient(url[:-3] + 'v1').chat_completion": "choices[0].delta.content",
             "anthropic.Anthropic().messages.create": "delta.text",
         }
         for call, part in streams.items():

@@ -293,6 +293,11 @@ class ListLanguages(InSandbox[list[str]]):
     """List the languages that the image has a kernel for."""
 
 
+@at("GET ~/variables", list[r.Variable])
+class ListVariables(InSandbox[list[r.Variable]]):
+    """List the default context's first 2,000 variables, once its running cell has ended."""
+
+
 @at("POST ~/contexts", r.Context)
 class CreateContext(InSandbox[r.Context]):
     """Start another kernel. It shares the sandbox's files, and has variables of its own."""
@@ -359,6 +364,7 @@ class SendStdin(InSandbox[r.Done]):
     pid: Pid
     data: bytes = b""
     close: bool = False
+    timeout: Seconds = 60
 
 
 @at("POST ~/commands/{pid}/signal", r.Done)

@@ -151,6 +151,16 @@ class Context:
 
 
 @dataclass
+class Variable:
+    name: str
+    type: str
+    shape: str
+    """An array's or a table's dimensions, or a collection's length."""
+    preview: str
+    """Of a plain value."""
+
+
+@dataclass
 class CodeEvent:
     """One of the fields is set. The last event has the whole `execution`."""
 

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import re
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.steps import Step
 from zeish_kernel.machine import choice
+from zeish_kernel.reach import Reach
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.store import Store
 
@@ -58,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
 async def _execute(runtime: Runtime, notebook: Any, args: argparse.Namespace) -> bool:
     session = Session(runtime, magics.Magics())
+    reach = Reach(session, signal.SIGINT)
     try:
         with terminal.progress() as runtime.progress:
             await session.start()
@@ -88,6 +91,7 @@ async def _execute(runtime: Runtime, notebook: Any, args: argparse.Namespace) ->
         await session.default.hooks.idle()
         return True
     finally:
+        await reach.close()
         await session.shutdown()
 
 

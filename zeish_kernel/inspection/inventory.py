@@ -7,6 +7,7 @@ from functools import cached_property
 
 from zeish_kernel.base.fields import Answer
 from zeish_kernel.inspection.reader import Reader
+from zeish_kernel.link import Reply
 
 _TEXT, _PATH, _MOST_FILES = 200, 4096, 50_000
 _SIZES = range(1 << 63)
@@ -73,11 +74,16 @@ def _file(one: Answer) -> File:
     )
 
 
+def variables(reply: Reply) -> dict[str, Variable]:
+    listed = Answer(reply.data).inner("variables")
+    return {name: _variable(listed.inner(name)) for name in listed.names(2000, _TEXT)}
+
+
 async def take(reader: Reader) -> Inventory:
-    told = Answer((await reader.ask("disk")).data | (await reader.ask("variables")).data)
-    variables, files, packages = map(told.inner, ("variables", "files", "packages"))
+    told = Answer((await reader.ask("disk")).data | (reply := await reader.ask("variables")).data)
+    files, packages = map(told.inner, ("files", "packages"))
     return Inventory(
-        {name: _variable(variables.inner(name)) for name in variables.names(2000, _TEXT)},
+        variables(reply),
         told.number("more", _SIZES),
         {path: _file(files.inner(path)) for path in files.names(_MOST_FILES, _PATH)},
         told.flag("complete"),

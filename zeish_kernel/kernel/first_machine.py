@@ -61,8 +61,8 @@ class FirstMachine:
             if boot or not node.memory:
                 guest = await origins.boot(runtime, self._workspace, node)
             else:
-                reason = "clone" if origin else "new"
-                guest = await origins.load(runtime, self._workspace, node, reason, started=spare)
+                reason, extra = ("start", {"reason": "clone"}) if origin else ("new", {})
+                guest = await origins.load(runtime, self._workspace, node, reason, extra, started=spare)
             if not self.inherited:
                 history.saved(node.id)
             else:  # the old disk is gone, so this state doesn't follow from the last

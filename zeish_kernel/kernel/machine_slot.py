@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 from zeish_kernel.base.tasks import Tasks, as_error
@@ -59,6 +60,13 @@ class MachineSlot:
         """A snapshot with these references. It is pinned until the machine's next."""
         guest = self.current
         return await guest.machine.snapshot(lambda: self._moment(guest, message), refs)
+
+    async def save_beside(self, ref: Ref) -> Node:
+        """While a cell runs, which a copy interrupts as it wakes."""
+        guest = self.current
+        return await guest.machine.snapshot(
+            lambda: dataclasses.replace(self._moment(guest), hung=True), [ref]
+        )
 
     def replace(self, new: Guest, keep_as: tuple[str, Ref] | None) -> None:
         """With `keep_as`, the old machine becomes a snapshot with that id and reference, by the next `settle`."""

@@ -75,6 +75,11 @@ class Moves:
             lambda transition: self._move(transition, self._pinned(snapshot), History.restored, undoable),
         )
 
+    async def adopt(self, turn: Turn, node: Node) -> None:
+        await self._owner.run(
+            turn, lambda transition: self.go(transition, node, History.restored, "wake", False)
+        )
+
     async def reset(self, turn: Turn | Cell) -> None:
         def fresh(wake: Callable[[Node], Awaitable[None]]) -> Coroutine[Any, Any, None]:
             return templates.from_template(self._runtime, wake)

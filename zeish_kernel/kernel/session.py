@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from zeish_kernel.base.control import Target
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.errors import MachineError, ZeishError
@@ -44,6 +45,7 @@ _FINISH_SECONDS = 120
 """How long a restart or the end waits for a transition that has committed."""
 _EXIT_SECONDS = 20
 _STOP_SECONDS = 2
+_MOMENT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Cures:
 class Session:
     """Call `start` once and `shutdown` once. Its default context takes requests as soon as it is made.
 
-    Its transitions are `snapshot`, `frozen`, `pause`, `restart`, `shutdown`, the `moves`, `resuming` and `sleep`.
+    Its transitions are its snapshots, `pause`, `restart`, `shutdown`, the `moves`, `resuming` and `sleep`.
     """
 
     def __init__(
@@ -148,6 +150,14 @@ class Session:
     def history(self) -> History:
         return self.timeline.history
 
+    def target(self, role: str) -> Target:
+        """As its user's other processes see it."""
+        runtime, guest = self.runtime, self._machines.guest
+        machine = guest.machine.id if guest and not self.sleep.is_asleep else ""
+        return Target(
+            runtime.identity, runtime.label, role, machine, self.timeline.scope, self.workspace.root
+        )
+
     async def start(self, origin: Node | None = None, *, boot: bool = False) -> None:
         """Start from the settings, or as a clone of a pinned node. After a failure each cell shows it.
 
@@ -163,7 +173,9 @@ class Session:
                 )
             # Sandboxes and consoles may share a scope, and one's undo must spare another's files.
             has_own_scope = self._key and (self.runtime.notebook or self.runtime.settings.snapshot_scope)
-            self.workspace.owner = timeline.scope if has_own_scope else self._key or self.runtime.label
+            self.workspace.owner = (
+                timeline.scope if has_own_scope else self._key or self.workspace.owner or self.runtime.label
+            )
             self._machines.note.scope = timeline.scope if self.workspace.in_use else ""
             guest = await first.resume(self._key) or await first.load(origin, boot, self._spares)
             self._owner.phase, self.template = Phase.RUNNING, first.template.id if first.template else ""
@@ -201,6 +213,31 @@ class Session:
         node = await self._owner.run(turn, lambda transition: self._save(transition, refs, message, exact))
         self.timeline.tidy(node)
         return node
+
+    async def take_free_turn(self, stack: contextlib.AsyncExitStack) -> bool:
+        """For as long as the stack lasts, unless a cell keeps it for more than a moment."""
+        taking = asyncio.ensure_future(stack.enter_async_context(self.default.between_cells()))
+        try:
+            while not (await asyncio.wait([taking], timeout=_MOMENT_SECONDS))[0]:
+                if self.default.current and self.default.current.in_kernel:
+                    return False
+            return taking.result() is None
+        finally:
+            taking.cancel()
+            await asyncio.wait([taking])
+
+    async def save_present(self) -> str:
+        """A snapshot's id. It wakes no sleeper, and neither waits for a running cell nor stops it."""
+        ref = Ref(self.timeline.scope, "auto")
+        if self.sleep.is_asleep:
+            return self.machine.node.id
+        async with contextlib.AsyncExitStack() as stack:
+            if await self.take_free_turn(stack):
+                await self.workspace.catch_up(self.machine, both_ways=True)
+                return (await self.snapshot(Turn.HELD, [ref])).id
+        if (step := self.timeline.step) and step.before and step.before in await self.timeline.kept():
+            return step.before
+        return (await self._owner.run(Turn.HELD, lambda _: self._machines.save_beside(ref))).id
 
     @contextlib.asynccontextmanager
     async def frozen(self, turn: Turn | Cell) -> AsyncIterator[Node]:

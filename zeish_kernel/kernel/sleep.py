@@ -55,6 +55,7 @@ class Sleep:
         self._key = key
         self._after = runtime.settings.hibernate_after if key else 0
         self._due = 0.0
+        self._is_trying = False
 
     def describe(self) -> str:
         if not self._after:
@@ -79,6 +80,13 @@ class Sleep:
                 except (ZeishError, OSError) as error:
                     log.info("The kernel stays awake. %s", as_error(error))
 
+    async def wake(self) -> None:
+        """For what needs the machine, and is no cell."""
+        self._stir()
+        if self._is_trying:
+            async with self._context.between_cells():
+                self._stir()
+
     async def _hear(self, channel: str, message: Message) -> None:
         if message.kind == "status":
             self._stir()
@@ -88,9 +96,11 @@ class Sleep:
 
     async def _try(self, due: float, transition: Transition) -> None:
         store, guest = self._runtime.store, self._machines.current
-        with self._context.dormant() as wanted:
+        with self._context.dormant() as wanted, contextlib.ExitStack() as stack:
             if due != self._due or (guest.kernel and guest.kernel.pending):
                 return
+            self._is_trying = True
+            stack.callback(setattr, self, "_is_trying", False)
             answer = await transition.stoppable(guest.machine.call("activity", seconds=10))
             self.kept_awake_by = Answer(answer.data).text("by", 200)
             if self.kept_awake_by or wanted.is_set():

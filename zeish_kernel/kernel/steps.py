@@ -22,7 +22,8 @@ class Step:
     """A change to the machine. It also stands for the state that it led to."""
 
     kind: Literal["start", "cell", "restart", "clone", "snapshot"]
-    """A `snapshot` is a state that no step here led to, such as an earlier kernel's."""
+    """A `snapshot` is a state that no step here led to, such as an earlier kernel's. A `clone` is what one has done
+    that no cell here would repeat."""
     parent: str | None = None
     count: int = 0
     """The N of the cell's `In [N]`."""
@@ -54,6 +55,8 @@ class Step:
     """Those that were taken of its state, oldest first. The store may have dropped any of them."""
     passed: list[tuple[str, int]] = field(default_factory=list)
     """The id and the count of each cell that ran in its state, and was no step."""
+    branch: str = ""
+    """If a clone of the notebook took it in another process, the name of its work."""
     id: str = field(default_factory=lambda: os.urandom(6).hex())
 
     @property

@@ -13,6 +13,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.locks import try_lock
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import MachineError, SnapshotDamaged, SnapshotMismatch
+from zeish_kernel.images import catalog
 from zeish_kernel.kernel import origins, preload
 from zeish_kernel.kernel.execution import Failure
 from zeish_kernel.kernel.guest import ContextInfo, Guest
@@ -49,23 +50,33 @@ async def from_template(runtime: Runtime, start: Callable[[Node], Awaitable[T]])
         return await start(node)
 
 
+async def _recipe(runtime: Runtime) -> tuple[Platform, tuple[str, ...], Ref]:
+    platform, modules = await choice.platform(runtime), preload.modules(runtime)
+    facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
+    host = registry.provider(platform.vmm.name).host_facts()
+    key = sha256(repr((facts, host, platform.linux, modules, initramfs.code_digest())).encode())
+    return platform, modules, Ref("", "template", key.hexdigest()[:32])
+
+
+async def is_built(runtime: Runtime) -> bool:
+    store = runtime.store
+    if not catalog.exists(runtime.home, runtime.image()):
+        return False
+    if node := await store.acquire(names.target, store, (await _recipe(runtime))[2]):
+        await store.call(store.unpin, node)
+    return bool(node)
+
+
 async def template(runtime: Runtime, *, broken: str = "") -> Node:
     """The pinned template for these settings. It is built once, however many ask at the same time.
 
     `broken` is the id of one to replace.
     """
     Policy.parse(runtime.settings.network)  # a mistake there shouldn't wait for an image's build
-    platform, store = await choice.platform(runtime), runtime.store
-    modules = preload.modules(runtime)
-    facts = platform.vmm.name, platform.vmm.version, platform.vmm.cpu, platform.hardware, platform.image
-    host = registry.provider(platform.vmm.name).host_facts()
-    key = sha256(repr((facts, host, platform.linux, modules, initramfs.code_digest())).encode()).hexdigest()[
-        :32
-    ]
-    ref = Ref("", "template", key)
+    (platform, modules, ref), store = await _recipe(runtime), runtime.store
     if node := await store.acquire(_whole_template, store, ref, broken):
         return node
-    lock = os.open(runtime.home.folder("cache") / f"template-{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    lock = os.open(runtime.home.folder("cache") / f"template-{ref.name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not try_lock(lock):
             runtime.progress("Waiting for another process to warm the template")

@@ -65,7 +65,7 @@ def _readable(result: Result) -> str:
     return result.markdown or plain or result.html or result.latex or result.text or repr(result)
 
 
-def of_execution(run: Execution, timeout: str = "") -> list[Content]:
+def of_execution(run: Execution, files: str, timeout: str = "") -> list[Content]:
     """`timeout` says why the cell didn't end by itself."""
     pictures = [encoded for result in run.results if (encoded := result.png or result.jpeg)]
     shown = [_readable(result) for result in run.results if not (result.png or result.jpeg)]
@@ -75,6 +75,7 @@ def of_execution(run: Execution, timeout: str = "") -> list[Content]:
         result="\n".join(shown),
         error=(run.error.traceback or f"{run.error.name}: {run.error.value}") if run.error else "",
         timeout=timeout,
+        files=files,
     )
     content = [image(_decoded(encoded)) for encoded in pictures[:MAX_IMAGES]]
     if len(pictures) > MAX_IMAGES:

@@ -1,14 +1,16 @@
-"""The sandboxes of one MCP session. They and their snapshots end with it."""
+"""The sandboxes of one MCP session. Unless that has a name, they and their snapshots end with it."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterator
 
 from zeish_kernel.api.exceptions import CapacityException, SandboxException, SandboxNotFoundException
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.mcp_server.jobs import Job
+from zeish_kernel.mcp_server.record import Line, Record, RecordFile
+from zeish_kernel.mcp_server.source import Source
 from zeish_kernel.mcp_server.steps import Steps
 from zeish_kernel.sdk.sandbox import AsyncSandbox
 
@@ -18,54 +20,93 @@ MAIN = "main"
 class Sandboxes:
     """A model can name only these, so it reaches no sandbox or snapshot of another program."""
 
-    def __init__(self, settings: Mapping[str, Any], most: int, lifetime: float) -> None:
-        self._settings, self._most, self._lifetime = settings, most, lifetime
-        self._named: dict[str, AsyncSandbox] = {}
-        self._snapshots: dict[str, str] = {}
-        self._saved: list[str] = []
-        self._making = asyncio.Lock()
-        self._clones = 0
-        self._steps: dict[str, Steps] = {}
+    def __init__(self, source: Source, most: int, record: Record, file: RecordFile | None) -> None:
+        self.source = source
+        self._most, self._record, self._file = most, record, file
+        self._running: dict[str, Steps] = {}
+        self._starting: dict[str, asyncio.Task[None]] = {}
+        self._tasks = Tasks(lambda error: None)  # whoever still waits for a start hears of its failure
+        self._forking = asyncio.Lock()
         self._jobs: dict[tuple[str, int], Job] = {}
 
-    async def get(self, name: str) -> AsyncSandbox:
-        if name == MAIN and name not in self._named:
-            async with self._making:
-                if name not in self._named:
-                    self._named[name] = await AsyncSandbox.create(timeout=self._lifetime, **self._settings)
-        if name not in self._named:
-            raise SandboxNotFoundException(
-                f"No sandbox is called {name[:80]!r}", f"use {', '.join(self._named) or MAIN}"
-            )
+    async def _settle(self, *unused: str) -> None:
+        if self._file:
+            self._file.write(self._record)
+        for snapshot in unused:
+            await self.source.delete(snapshot)
+
+    def _add(self, name: str, box: AsyncSandbox) -> Steps:
+        line = self._record.lines.setdefault(name, Line())
+        steps = self._running[name] = Steps(box, line, self._settle, lasts=bool(self._file))
+        return steps
+
+    async def _start(self, name: str) -> None:
+        latest = self._record.lines.get(name, Line()).latest
         try:
-            await self._named[name].set_timeout(self._lifetime)
+            self._add(name, await self.source.start(latest, is_fork=name != MAIN))
+        except SandboxException as error:
+            raise (
+                error.with_cure(f"`kill` {name} to do without its saved state") if latest else error
+            ) from None
+        finally:
+            del self._starting[name]
+
+    async def _steps(self, name: str) -> Steps:
+        """A start goes on when its caller gives up."""
+        if name not in self._running:
+            if name != MAIN and name not in self._record.lines:
+                known = ", ".join(self._record.lines) or MAIN
+                raise SandboxNotFoundException(f"No sandbox is called {name[:80]!r}", f"use {known}")
+            self._starting[name] = self._starting.get(name) or self._tasks.spawn(self._start(name))
+            await asyncio.shield(self._starting[name])
+        steps = self._running[name]
+        try:
+            await steps.box.set_timeout(self.source.lifetime)
         except SandboxNotFoundException:
-            self._named.pop(name, None)
-            await self._forget(name)
+            self._running.pop(name, None)
+            await self._drop_jobs(name)
+            if self._record.lines[name].latest:
+                cause = (
+                    f"Sandbox {name} has ended, and its next call starts it as it was after its last step."
+                )
+                raise SandboxNotFoundException(cause) from None
+            await self.kill(name)
             raise SandboxNotFoundException(
                 f"Sandbox {name} has ended, with its variables and files", f"the next call on {MAIN} works"
             ) from None
-        return self._named[name]
+        return steps
+
+    async def get(self, name: str) -> AsyncSandbox:
+        return (await self._steps(name)).box
+
+    async def news(self, name: str, written: str = "") -> str:
+        """After whatever may have changed a sandbox: saves it, and says where its files have gone."""
+        if not (steps := self._running.get(name)):
+            return ""
+        report = ""
+        with contextlib.suppress(SandboxException):  # its machine has died, as the step's own result says
+            report = await self.source.report(steps.box, written)
+        return "\n".join(filter(None, [report, await steps.keep()]))
 
     async def fork(self, name: str, count: int) -> list[str]:
-        parent, names = await self.get(name), []
-        async with self._making:
-            if len(self._named) + count > self._most:
+        parent, names, record = await self.get(name), [], self._record
+        async with self._forking:
+            if len(record.lines) + count > self._most:
                 raise CapacityException(f"A session may have {self._most} sandboxes", "kill some first")
             for clone in await parent.fork(count=count):
-                self._clones += 1
-                names.append(f"clone-{self._clones}")
-                self._named[names[-1]] = clone
+                record.clones += 1
+                names.append(f"clone-{record.clones}")
+                await self._add(names[-1], clone).keep()
         return names
 
     async def kill(self, name: str) -> bool:
-        await self._forget(name)
-        return name in self._named and await self._named.pop(name).kill()
-
-    async def _forget(self, name: str) -> None:
         await self._drop_jobs(name)
-        if steps := self._steps.pop(name, None):
-            await steps.clear()
+        line, steps = self._record.lines.pop(name, None), self._running.pop(name, None)
+        if line:
+            await self._settle(line.latest, *(step.snapshot for step in line.steps))
+        if steps:
+            await steps.box.kill()
+        return bool(line)
 
     async def _drop_jobs(self, name: str) -> None:
         for key in [key for key in self._jobs if key[0] == name]:
@@ -81,36 +122,45 @@ class Sandboxes:
     @contextlib.asynccontextmanager
     async def step(self, name: str, what: str, *, cell: bool = False) -> AsyncIterator[AsyncSandbox]:
         """A sandbox, for something that `undo` takes back."""
-        box = await self.get(name)
-        async with self._steps.setdefault(name, Steps(box)).taking(what, cell):
-            yield box
+        steps = await self._steps(name)
+        async with steps.taking(what, cell):
+            yield steps.box
 
     async def undo(self, name: str) -> str:
         """Returns what was taken back."""
-        box = await self.get(name)
-        what = await self._steps.setdefault(name, Steps(box)).undo()
+        what = await (await self._steps(name)).undo()
         await self._drop_jobs(name)
         return what
 
     async def snapshot(self, name: str, label: str) -> None:
-        self._saved.append((await (await self.get(name)).create_snapshot()).snapshot_id)
-        self._snapshots[label] = self._saved[-1]
+        saved, snapshots = await (await self.get(name)).create_snapshot(), self._record.snapshots
+        last, snapshots[label] = snapshots.get(label, ""), saved.snapshot_id
+        await self._settle(last)
 
     async def restore(self, name: str, label: str) -> None:
-        if label not in self._snapshots:
-            known = ", ".join(self._snapshots) or "none yet"
+        if label not in (snapshots := self._record.snapshots):
+            known = ", ".join(snapshots) or "none yet"
             raise SandboxException(f"No snapshot is called {label[:80]!r}", f"there are {known}")
-        await (await self.get(name)).restore(self._snapshots[label])
-        await self._forget(name)
+        await (await self._steps(name)).restore(snapshots[label])
+        await self._drop_jobs(name)
 
     def describe(self) -> str:
-        sandboxes, snapshots = (", ".join(names) or "none yet" for names in (self._named, self._snapshots))
+        record = self._record
+        sandboxes, snapshots = (", ".join(names) or "none yet" for names in (record.lines, record.snapshots))
         return f"Sandboxes: {sandboxes}\nSnapshots: {snapshots}"
 
-    async def close(self) -> None:
+    async def forget(self) -> None:
         """Snapshots go first: if the client loses patience and kills us, the machines end anyway."""
+        record = self._record
+        while record.snapshots:
+            await self._settle(record.snapshots.popitem()[1])
+        await asyncio.gather(*map(self.kill, list(record.lines)))
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
         with contextlib.suppress(SandboxException):  # a server that is gone ends them by their lifetime
-            await asyncio.gather(*map(self._forget, list(self._named)))
-            while self._saved:
-                await AsyncSandbox.delete_snapshot(self._saved.pop())
-            await asyncio.gather(*map(self.kill, list(self._named)))
+            if not self._file:
+                return await self.forget()
+            running, self._running = self._running.values(), {}
+            await asyncio.gather(*(steps.keep() for steps in running))
+            await asyncio.gather(*(steps.box.kill() for steps in running))

@@ -1,5 +1,6 @@
 """The tools. Their docstrings are what a model reads."""
 
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, ParamSpec
@@ -12,7 +13,7 @@ from pydantic import Field
 from zeish_kernel.api.exceptions import CommandExitException, TimeoutException
 from zeish_kernel.api.records import Button, CommandResult, Direction
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.mcp_server import content
+from zeish_kernel.mcp_server import content, notebook
 from zeish_kernel.mcp_server.sandboxes import MAIN, Sandboxes
 
 P = ParamSpec("P")
@@ -24,6 +25,10 @@ _INSTRUCTIONS = (
     "These tools act in a Linux virtual machine with a live Python, apart from the user's computer. "
     "Variables, files and processes last between calls. `undo` takes back a step. "
     "Take a snapshot before many risky ones, and fork to try several ways at once."
+)
+_OF_A_NOTEBOOK = (
+    " The machine is a clone of the user's notebook {name}, with its variables: begin with `read_notebook` and "
+    "`list_variables`. Nothing here changes the user's own kernel or files. The user sees each step, and may adopt it."
 )
 
 
@@ -45,6 +50,16 @@ def _tool(server: MCPServer[Any]) -> Callable[[Callable[P, Awaitable[Any]]], Non
     return register
 
 
+def _ended(done: CommandResult | CommandExitException) -> str:
+    return (
+        f"{content.sections(stdout=done.stdout, stderr=done.stderr)}\n[exit code {done.exit_code}]".lstrip()
+    )
+
+
+def _told(words: str, news: str) -> str:
+    return f"{words}\n{content.sections(files=news)}" if news else words
+
+
 def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
     @_tool(server)
     async def run_code(
@@ -57,42 +72,48 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
         except TimeoutException as late:
             if not late.execution:
                 raise
-            return _result(content.of_execution(late.execution, str(late)), True)
-        return _result(content.of_execution(run), run.error is not None)
+            return _result(content.of_execution(late.execution, await boxes.news(sandbox), str(late)), True)
+        return _result(content.of_execution(run, await boxes.news(sandbox)), run.error is not None)
+
+    @_tool(server)
+    async def list_variables(sandbox: Which = MAIN) -> str:
+        """List Python's variables, each with its type, its shape or length, and its value if that is plain."""
+        found = await (await boxes.get(sandbox)).list_variables()
+        lines = (
+            f"{one.name}: {one.type} {one.shape}".rstrip() + f" = {one.preview}" * bool(one.preview)
+            for one in found
+        )
+        return content.cut("\n".join(lines) or "[none]")
 
     @_tool(server)
     async def restart(sandbox: Which = MAIN) -> str:
         """Start a new Python, even in a stuck cell. Variables go; files and background commands stay."""
         await (await boxes.get(sandbox)).restart_code_context("default")
-        return "Restarted."
+        return _told("Restarted.", await boxes.news(sandbox))
 
     @_tool(server)
     async def run_command(
         command: str, background: bool = False, timeout: Seconds = 120, sandbox: Which = MAIN
     ) -> CallToolResult:
         """Run a line of bash. A server or a window needs `background`, which has no timeout: see `read_output`."""
-        done: CommandResult | CommandExitException
         try:
             async with boxes.step(sandbox, command) as box:
                 if background:
-                    return _result(
-                        [content.text(f"Started with pid {(await box.commands.run(command, True)).pid}.")]
-                    )
-                done = await box.commands.run(command, timeout=timeout)
+                    said, failed = f"Started with pid {(await box.commands.run(command, True)).pid}.", False
+                else:
+                    said, failed = _ended(await box.commands.run(command, timeout=timeout)), False
         except CommandExitException as failure:
-            done = failure
+            said, failed = _ended(failure), True
         except TimeoutException as late:
-            said = content.sections(stdout=late.stdout, stderr=late.stderr, error=str(late))
-            return _result([content.text(said)], True)
-        said = f"{content.sections(stdout=done.stdout, stderr=done.stderr)}\n[exit code {done.exit_code}]"
-        return _result([content.text(said.lstrip())], bool(done.exit_code))
+            said, failed = content.sections(stdout=late.stdout, stderr=late.stderr, error=str(late)), True
+        return _result([content.text(_told(said, await boxes.news(sandbox)))], failed)
 
     @_tool(server)
     async def read_output(
         pid: int, wait: Annotated[float, Field(ge=0, le=3600)] = 2, sandbox: Which = MAIN
     ) -> str:
         """Read what a background command has written since the last read. It waits `wait` seconds for its end."""
-        return await (await boxes.job(sandbox, pid)).read(wait)
+        return _told(await (await boxes.job(sandbox, pid)).read(wait), await boxes.news(sandbox))
 
     @_tool(server)
     async def read_file(
@@ -119,7 +140,8 @@ def _add_work(server: MCPServer[Any], boxes: Sandboxes) -> None:
         """Write a text file, with any missing folders. A relative path starts where a command does."""
         async with boxes.step(sandbox, f"write_file {path}") as box:
             entry = await box.files.write(path, text)
-        return content.cut(f"Wrote {entry.size} bytes to {entry.path}. {entry.note or ''}".strip())
+        news = "\n".join(filter(None, [entry.note, await boxes.news(sandbox, entry.path)]))
+        return _told(content.cut(f"Wrote {entry.size} bytes to {entry.path}."), news)
 
     @_tool(server)
     async def list_files(path: str = ".", depth: int = 1, sandbox: Which = MAIN) -> str:
@@ -132,7 +154,7 @@ def _add_history(server: MCPServer[Any], boxes: Sandboxes) -> None:
     @_tool(server)
     async def undo(sandbox: Which = MAIN) -> str:
         """Take back the last cell, command or written file: variables, files and processes. Repeat it to go on back."""
-        return f"Undid: {content.cut(await boxes.undo(sandbox), 200)}"
+        return _told(f"Undid: {content.cut(await boxes.undo(sandbox), 200)}", await boxes.news(sandbox))
 
     @_tool(server)
     async def snapshot(name: Label, sandbox: Which = MAIN) -> str:
@@ -144,7 +166,7 @@ def _add_history(server: MCPServer[Any], boxes: Sandboxes) -> None:
     async def restore(name: Label, sandbox: Which = MAIN) -> str:
         """Rewind to any snapshot of this session. It works on a stuck or dead machine too."""
         await boxes.restore(sandbox, name)
-        return f"Restored {name}."
+        return _told(f"Restored {name}.", await boxes.news(sandbox))
 
     @_tool(server)
     async def fork(count: Annotated[int, Field(ge=1)] = 1, sandbox: Which = MAIN) -> str:
@@ -200,7 +222,16 @@ def _add_desktop(server: MCPServer[Any], boxes: Sandboxes) -> None:
 
 
 def build(boxes: Sandboxes) -> MCPServer[Any]:
-    server: MCPServer[Any] = MCPServer("zeish", instructions=_INSTRUCTIONS, log_level="WARNING")
+    path = boxes.source.notebook
+    instructions = _INSTRUCTIONS + (_OF_A_NOTEBOOK.format(name=path.name) if path else "")
+    server: MCPServer[Any] = MCPServer("zeish", instructions=instructions, log_level="WARNING")
+    if path:
+
+        @_tool(server)
+        async def read_notebook(first: Annotated[int, Field(ge=1)] = 1) -> str:
+            """Read the user's notebook as it was last saved: its cells, from the `first` on, with their outputs."""
+            return await asyncio.to_thread(notebook.page, path, first)
+
     _add_work(server, boxes)
     _add_history(server, boxes)
     _add_desktop(server, boxes)

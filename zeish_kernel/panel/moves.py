@@ -78,6 +78,11 @@ class Moves:
         await self._moves.redo(turn)
         return {}
 
+    async def start_from(self, node: Node) -> None:
+        """Go to a pinned snapshot of another notebook's, whose writes to the project stay."""
+        self._session.resuming.decline()
+        await self._moves.adopt(Turn.WAIT, node)
+
     async def restore(self, node: Node, consent: Fields) -> Json:
         """Takes the node's pin."""
         runtime = self._session.runtime

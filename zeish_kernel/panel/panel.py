@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 from zeish_kernel.base import drivers
 from zeish_kernel.base.fields import Fields
+from zeish_kernel.cluster.kept import whole
 from zeish_kernel.errors import MachineError, RequestRefused, SnapshotNotFound
 from zeish_kernel.inspection import differences
 from zeish_kernel.inspection.inventories import Inventories
@@ -22,6 +23,7 @@ from zeish_kernel.magics.views import help as help_view
 from zeish_kernel.magics.views import resuming
 from zeish_kernel.magics.views import steps as words
 from zeish_kernel.panel import rows
+from zeish_kernel.panel.branches import Branches
 from zeish_kernel.panel.moves import Moves
 from zeish_kernel.panel.rows import Row
 from zeish_kernel.store import names
@@ -40,6 +42,8 @@ class Panel:
         self._store = session.runtime.store
         self._inventories = Inventories(session.runtime, session.workspace)
         self._moves = Moves(session)
+        self._branches = Branches(session)
+        self._stamp: object = None
         self._reading = asyncio.Lock()
         self._version, self._changed = os.urandom(6).hex(), asyncio.Event()
         self._timeline.watchers.append(self._change)
@@ -61,7 +65,8 @@ class Panel:
     async def _rows(self) -> tuple[dict[str, Row], str]:
         store, scope = self._store, self._timeline.scope
         entries, kept = await store.call(lambda: (names.entries(store, scope), names.reachable(store, scope)))
-        return rows.build(self._timeline.history, entries, kept | {self._session.runtime.settings.snapshot})
+        kept.add(self._session.runtime.settings.snapshot)
+        return rows.build(self._timeline.history, entries, kept, await self._branches.steps())
 
     async def _settled_rows(self) -> dict[str, Row]:
         await self._timeline.settle()
@@ -84,12 +89,21 @@ class Panel:
             )
         return row.snapshot
 
+    async def _follow_branches(self) -> None:
+        self._stamp = await self._branches.until_changed(self._stamp)
+        self._change()
+
     async def do_watch(self, fields: Fields) -> Json:
         """The timeline, once it differs from the `version` that the client has, or after a while."""
         if fields.optional("version") == self._version:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _WATCH_SECONDS)
+            waits = [asyncio.ensure_future(one) for one in (self._changed.wait(), self._follow_branches())]
+            try:
+                await asyncio.wait(waits, timeout=_WATCH_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for wait in waits:
+                    wait.cancel()
         await self._moves.resume_if_always()
+        self._stamp = self._stamp or await self._branches.until_changed(None)
         version, history, offer = self._version, self._timeline.history, self._session.resuming.offer
         listed, here = await self._rows()
         return {
@@ -133,8 +147,8 @@ class Panel:
     async def do_output(self, fields: Fields) -> Json:
         """What a step has shown. With a running one's `version`, `outputs` comes only if there is more."""
         outputs, step = self._session.outputs, self._timeline.history.steps.get(fields.text("step"))
-        if not step:
-            return {}
+        if not step or step.branch:
+            return await self._branches.output(fields.text("step"))
         running = outputs.running(step.id)
         state = {
             "count": step.count,
@@ -186,8 +200,13 @@ class Panel:
         }
 
     async def do_compare(self, fields: Fields) -> Json:
-        listed = await self._settled_rows()
-        snapshots = [self._snapshot(self._find(listed, fields.text(name))) for name in ("older", "newer")]
+        """With no `older`, the present is compared with `newer`."""
+        listed, older = await self._settled_rows(), fields.optional("older")
+        newer = self._snapshot(self._find(listed, fields.text("newer")))
+        snapshots = (
+            self._snapshot(self._find(listed, older)) if older else await self._session.save_present(),
+            newer,
+        )
         async with self._reading:
             return asdict(differences.between(*await self._inventories.of(*snapshots)))
 
@@ -219,6 +238,31 @@ class Panel:
         nodes = [entry.node.id for entry in (await self._row(fields)).entries]
         await self._store.call(names.remove_nodes, self._store, self._timeline.scope, nodes)
         self._timeline.tidy()
+
+    async def do_cells(self, fields: Fields) -> Json:
+        """Those by which a clone of the notebook reached a step, but for the ones that failed."""
+        return {"cells": await self._branches.cells(fields.text("step"))}
+
+    async def do_delete_branch(self, fields: Fields) -> None:
+        await self._branches.delete(fields.text("branch"))
+
+    async def do_share(self, fields: Fields) -> Json:
+        """A ticket, with which another notebook's kernel can start from a step once."""
+        row, ticket = await self._row(fields), os.urandom(16).hex()
+        is_here = not row.snapshot and self._session.history.step_here is row.step
+        snapshot = await self._session.save_present() if is_here else self._snapshot(row)
+        await self._store.call(self._store.set_note, f"ticket {ticket}", snapshot)
+        return {"ticket": ticket}
+
+    async def do_start_from(self, fields: Fields) -> None:
+        store, key = self._store, f"ticket {fields.text('ticket')}"
+        if not (snapshot := await store.call(store.note, key)):
+            raise SnapshotNotFound("That step isn't on this kernel's host", "choose the same kernel for both")
+        await store.call(store.set_note, key, None)
+        node = await whole(self._session.runtime, await store.acquire(store.pin, snapshot))
+        async with store.releasing(node):
+            await store.call(names.add, store, Ref(self._timeline.scope, "name", "start"), node.id)
+            await self._moves.start_from(node)
 
     async def do_fork(self, fields: Fields) -> Json:
         if not (table := await self._timeline.files.read(f"fork {fields.text('fork')}")):
@@ -256,8 +300,10 @@ class Panel:
         """Go to a step, or to the snapshot of a `name`."""
         if name := fields.optional("name"):
             return await self._moves.restore(await self._timeline.resolve(name), fields)
-        if not (snapshot := (await self._row(fields)).snapshot):
+        if not (row := await self._row(fields)).snapshot and not row.step.branch:
             return await self.do_rewind(fields)
+        snapshot = self._snapshot(row)
+        await self._branches.take_in(row.step.id)
         return await self._moves.restore(await self._store.acquire(self._store.pin, snapshot), fields)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from zeish_kernel.kernel.history import History
@@ -36,6 +37,7 @@ class Row:
             "repeats": step.repeats,
             "differs": step.differs,
             "passed": step.passed,
+            "branch": step.branch,
             "outcome": step.outcome,
             "began": step.began,
             "moved": step.moved,
@@ -67,10 +69,15 @@ def _of_snapshot(entry: Entry) -> Row:
     return Row(step, None, [entry], node.id)
 
 
-def build(history: History, entries: list[Entry], kept: set[str]) -> tuple[dict[str, Row], str]:
-    """By id, each after its parent. And the id of the one where the machine is."""
+def build(
+    history: History, entries: list[Entry], kept: set[str], others: Sequence[Step] = ()
+) -> tuple[dict[str, Row], str]:
+    """By id, each after its parent. And the id of the one where the machine is. `others` are its clones' steps."""
     unclaimed = {entry.node.id: entry for entry in entries}
-    rows = [_of_step(step, unclaimed, kept) for step in history.steps]
+    rows = [
+        _of_step(step, unclaimed, kept)
+        for step in (*history.steps, *(one for one in others if not history.steps.get(one.id)))
+    ]
     rows += map(_of_snapshot, unclaimed.values())
     holding = {entry.node.id: row.step.id for row in rows for entry in row.entries}
     ordered: dict[str, Row] = {}

@@ -10,9 +10,11 @@ from zeish_kernel.sandboxes import (  # noqa: F401
     logs,
     metrics,
     network,
+    notebooks,
     pausing,
     secrets,
     snapshots,
+    variables,
 )
 from zeish_kernel.sandboxes.host import Host
 

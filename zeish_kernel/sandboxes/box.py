@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import ValidationError
 
 from zeish_kernel.api.exceptions import SandboxException, SandboxNotRunningException
 from zeish_kernel.api.operations import Operation, adapter
-from zeish_kernel.api.records import SandboxInfo, SandboxMetrics, SandboxState
+from zeish_kernel.api.records import Lifecycle, SandboxInfo, SandboxMetrics, SandboxState
 from zeish_kernel.base import guest_names
 from zeish_kernel.base.text import encodable
 from zeish_kernel.kernel.session import Cures, Session
@@ -22,6 +24,7 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.sandboxes.log import Log
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import Paused
+from zeish_kernel.settings.secrets import PLACEHOLDER
 
 CURES = Cures(
     dead_machine="restore a snapshot, or create another sandbox",
@@ -53,6 +56,10 @@ class Box:
     log: Log = field(default_factory=Log)
     greeted: dict[str, str] = field(default_factory=dict)
     """For each context, the id of the last machine in which it got `languages.greeting`."""
+    last_step: tuple[str, str] = "", ""
+    """For a notebook's clone: the id of the machine that took the last, and its own."""
+    shut_down: Callable[[], object] | None = None
+    """For a notebook's own session, which is no sandbox: has its front end it."""
 
     @property
     def live(self) -> Session:
@@ -67,10 +74,23 @@ class Box:
     def machine(self) -> Machine:
         return self.live.machine
 
+    def hide(self, others: Iterable[str] = ()) -> None:
+        """Keep the values of its variables and secrets out of its log."""
+        chosen = self.session.runtime.settings
+        values = (value for value in chosen.variables().values() if PLACEHOLDER not in value)
+        self.log.hide([*others, *values, *(secret.credential for secret in chosen.secrets)])
+
     async def log_traffic(self) -> None:
         self.log.add_traffic("secret", self.session.runtime.secret_uses)
         if self.session.running:
             self.log.add_traffic("refused", await asyncio.to_thread(self.session.machine.network.refused))
+
+
+def new_info(template: str, metadata: dict[str, str], lifecycle: Lifecycle) -> SandboxInfo:
+    name, now = os.urandom(10).hex(), datetime.now(UTC)
+    return SandboxInfo(
+        name, template, dict(metadata), now, None, SandboxState.RUNNING, 0, 0, "", lifecycle=lifecycle
+    )
 
 
 def paused(sandbox_id: str) -> SandboxNotRunningException:

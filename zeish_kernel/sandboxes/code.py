@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import astuple
 
-from zeish_guest.wire import CHART_FORM, DATA_FORM, VALUE_FORM
+from zeish_guest.wire import CHART_FORM, DATA_FORM, DEFAULT_CONTEXT, VALUE_FORM
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import TimeoutException
@@ -15,7 +15,7 @@ from zeish_kernel.kernel import execution as core
 from zeish_kernel.kernel.cell import CellTimedOut
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.kernel.owner import Turn
-from zeish_kernel.sandboxes import languages
+from zeish_kernel.sandboxes import branch, languages
 from zeish_kernel.sandboxes.box import Box, plain
 from zeish_kernel.sandboxes.host import Host, handles
 
@@ -61,7 +61,17 @@ async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None]
     try:
         timeout = operation.timeout or None
         box.greeted[name] = machine
-        return await context.run(code, hear, operation.envs, timeout, forms=forms, around=around)
+        is_plain = name == DEFAULT_CONTEXT and not operation.envs
+        async with branch.step(box, code, is_cell=is_plain) as act:
+
+            def heard(message: Message) -> None:
+                act.hear(message)
+                if hear:
+                    hear(message)
+
+            done = await context.run(code, heard, operation.envs, timeout, forms=forms, around=around)
+            act.failed, act.count = bool(done.error), done.count or 0
+        return done
     except CellTimedOut as late:
         if not late.execution:
             box.greeted[name] = last or ""

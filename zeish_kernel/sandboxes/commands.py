@@ -12,14 +12,14 @@ from typing import Any
 from zeish_kernel.api import command_length
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
-from zeish_kernel.api.exceptions import TimeoutException
+from zeish_kernel.api.exceptions import SandboxException, TimeoutException
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import MachineError
 from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.cell import about_missing_files
 from zeish_kernel.link import Channel
 from zeish_kernel.machine.machine import Machine
-from zeish_kernel.sandboxes import syncing
+from zeish_kernel.sandboxes import branch, syncing
 from zeish_kernel.sandboxes.box import Box, arguments, checked
 from zeish_kernel.sandboxes.files import send_all
 from zeish_kernel.sandboxes.host import Host, handles
@@ -52,12 +52,26 @@ async def _events(channel: Channel, seconds: float) -> AsyncGenerator[r.ProcessE
             yield r.ProcessEvent(**output)
 
 
+async def _until_restored(
+    box: Box, machine: Machine, events: AsyncIterator[r.ProcessEvent]
+) -> AsyncGenerator[r.ProcessEvent]:
+    try:
+        async for event in events:
+            yield event
+    except MachineError:
+        if box.session.running and box.session.machine is not machine:
+            raise SandboxException(
+                "The machine was restored, which ended this command", "start it again"
+            ) from None
+        raise
+
+
 async def _synced(
     box: Box, machine: Machine, events: AsyncIterator[r.ProcessEvent]
 ) -> AsyncGenerator[r.ProcessEvent]:
     """A command's files are out by its end."""
     errors, in_use = b"", box.session.workspace.in_use
-    async for event in events:
+    async for event in _until_restored(box, machine, events):
         if event.stderr:
             errors = (errors + event.stderr)[-4000:]
         if event.exit_code is not None:
@@ -96,15 +110,21 @@ async def run(host: Host, operation: ops.RunCommand) -> AsyncGenerator[r.Command
     box = host.box(operation.sandbox_id)
     machine, abandoned = await syncing.before(box), None
     box.log.add("command", operation.cmd, operation.envs)
+    is_plain, last = not (operation.background or operation.envs or operation.cwd or operation.user), None
     try:
-        with machine.open("commands.run") as channel:
-            await channel.send(arguments(operation))
-            async for event in _as_text(_synced(box, machine, _events(channel, operation.timeout))):
-                if not operation.background:
-                    abandoned = event.pid or abandoned if event.exit_code is None else None
-                yield event
-                if operation.background:
-                    return
+        async with branch.step(box, f"%%bash\n{operation.cmd}", is_cell=is_plain) as act:
+            with machine.open("commands.run") as channel:
+                await channel.send(arguments(operation))
+                async for event in _as_text(_synced(box, machine, _events(channel, operation.timeout))):
+                    act.print("stdout", event.stdout)
+                    act.print("stderr", event.stderr)
+                    if operation.background or event.exit_code is not None:
+                        last, abandoned, act.failed = event, None, bool(event.exit_code)
+                        break
+                    abandoned = event.pid or abandoned
+                    yield event
+        if last:
+            yield last
     finally:
         if abandoned:
             host.tasks.spawn(_kill(machine, abandoned))
@@ -144,7 +164,9 @@ async def watch_process(host: Host, operation: ops.WatchProcess) -> AsyncGenerat
 @handles(ops.SendStdin)
 async def send_stdin(host: Host, operation: ops.SendStdin) -> r.Done:
     blobs = [operation.data] if operation.data else []
-    await host.box(operation.sandbox_id).machine.call("commands.stdin", arguments(operation), *blobs)
+    await host.box(operation.sandbox_id).machine.call(
+        "commands.stdin", arguments(operation), *blobs, seconds=operation.timeout or None
+    )
     return r.Done()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
 from typing import Any
 
 from zeish_kernel.api import operations as ops
@@ -12,8 +13,8 @@ from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxExcepti
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import GuestError
 from zeish_kernel.link import Channel
-from zeish_kernel.sandboxes import syncing
-from zeish_kernel.sandboxes.box import answer, arguments
+from zeish_kernel.sandboxes import branch, syncing
+from zeish_kernel.sandboxes.box import Box, answer, arguments
 from zeish_kernel.sandboxes.host import Host, handles
 
 _SERVICES: dict[type[ops.Operation[Any]], str] = {
@@ -44,8 +45,12 @@ async def ask(host: Host, operation: ops.InSandbox[Any]) -> Any:
     service = _SERVICES[type(operation)]
     box = host.box(operation.sandbox_id)
     machine = await syncing.before(box) if service.startswith("files.") else box.machine
-    reply = await machine.call(service, arguments(operation), limit=64 << 20, seconds=_SILENCE)
-    if isinstance(operation, ops.RemoveFile | ops.MakeFolder | ops.RenameFile):
+    call = partial(machine.call, service, arguments(operation), limit=64 << 20, seconds=_SILENCE)
+    if not isinstance(operation, ops.RemoveFile | ops.MakeFolder | ops.RenameFile):
+        return answer(operation, await call())
+    paths = operation.model_dump(exclude={"sandbox_id", "user"}).values()
+    async with branch.step(box, f"# {service}({', '.join(map(repr, paths))})", is_cell=False):
+        reply = await call()
         await syncing.after(box, machine)
     return answer(operation, reply)
 
@@ -95,7 +100,14 @@ async def inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 @handles(ops.WriteFile)
 async def write(host: Host, operation: ops.WriteFile) -> Any:
-    machine = await syncing.before(box := host.box(operation.sandbox_id))
+    async with branch.step(
+        box := host.box(operation.sandbox_id), f"# Write {operation.path!r}", is_cell=False
+    ):
+        return await _write(box, operation)
+
+
+async def _write(box: Box, operation: ops.WriteFile) -> Any:
+    machine = await syncing.before(box)
     machine.sandboxd.check("files.write", arguments(operation))
     body = inflated(operation.body) if operation.gzip else operation.body
     with machine.open("files.write") as channel:

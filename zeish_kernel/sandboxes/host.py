@@ -8,14 +8,24 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from zeish_kernel import magics
-from zeish_kernel.api.exceptions import CapacityException, SandboxNotFoundException, translated
+from zeish_kernel.api import local
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api.exceptions import (
+    CapacityException,
+    InvalidArgumentException,
+    SandboxNotFoundException,
+    translated,
+)
+from zeish_kernel.api.local import SavePresent
 from zeish_kernel.api.operations import InSandbox, Listing, Operation, Page, PauseSandbox, ResumeSandbox
-from zeish_kernel.api.records import LogEntry, SandboxState
+from zeish_kernel.api.records import Lifecycle, LogEntry, SandboxState
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
+from zeish_kernel.base.control import Listener, Target
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
@@ -27,13 +37,14 @@ from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.spares import Spares
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
-from zeish_kernel.sandboxes.box import CURES, Box, paused
+from zeish_kernel.sandboxes.box import CURES, Box, new_info, paused
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.settings.secrets import Secret, masked
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
+from zeish_kernel.workspace import Workspace
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -43,6 +54,10 @@ _REMEMBERED_LOGS = 64
 _WOKEN_SECONDS = 300
 _GRACE_SECONDS = 5
 _RETRY_SECONDS = 60
+_FOR_KERNELS = (
+    *(ops.RunProcess, ops.SendStdin, ops.ResizeTerminal, ops.SignalCommand, ops.KillCommand),
+    *(ops.GetSandbox, ops.GetLogs, ops.KillSandbox, SavePresent),
+)
 
 
 def handles(*kinds: type[Operation[Any]]) -> Callable[[Handler], Handler]:
@@ -69,14 +84,17 @@ class Host:
     hidden: tuple[str, ...] = ()
     """What no log may hold, beside a sandbox's own variables."""
 
-    def __init__(self, home: Home, capacity: int | None = None, realm: str = "sandbox") -> None:
+    def __init__(self, home: Home | Store, capacity: int | None = None, realm: str = "sandbox") -> None:
         check_host()
         self.realm = realm
         """The start of its scopes' names. It lists no other realm's snapshots or paused sandboxes."""
-        self.store = Store(home, lazy=True)
+        self.store = home if isinstance(home, Store) else Store(home, lazy=True)
         self.paused = PausedSandboxes(self.store, realm, server=not self.trusts_caller)
         self.spares = Spares(self.store)
         self.boxes: dict[str, Box] = {}
+        self.kernels: dict[str, Box] = {}
+        """Notebooks' sessions. They aren't listed, and take only the operations of `_FOR_KERNELS`."""
+        self._listener: Listener | None = None
         self.tasks = Tasks()
         self.capacity = capacity
         self.reserved = 0
@@ -98,8 +116,7 @@ class Host:
 
     async def call(self, operation: Operation[T]) -> T:
         try:
-            if isinstance(operation, InSandbox):
-                await self.wake_if_due(operation.sandbox_id)
+            await self._prepare(operation)
             answer: T = await _HANDLERS[type(operation)](self, operation)
         except ZeishError as error:
             raise self._explained(operation, error) from None
@@ -107,16 +124,45 @@ class Host:
 
     async def stream(self, operation: Operation[T]) -> AsyncGenerator[T]:
         try:
-            if isinstance(operation, InSandbox):
-                await self.wake_if_due(operation.sandbox_id)
-                if envs := getattr(operation, "envs", None):
-                    held = self.box(operation.sandbox_id).session.runtime.settings.secrets
-                    envs.update({name: masked(value, held) for name, value in envs.items()})
+            await self._prepare(operation)
             async with contextlib.aclosing(_HANDLERS[type(operation)](self, operation)) as items:
                 async for item in items:
                     yield item
         except ZeishError as error:
             raise self._explained(operation, error) from None
+
+    async def _prepare(self, operation: Operation[Any]) -> None:
+        if kernel := self.kernels.get(getattr(operation, "sandbox_id", "")):
+            if not isinstance(operation, _FOR_KERNELS):
+                raise InvalidArgumentException(
+                    f"{kernel.session.runtime.label} is a notebook, and no sandbox."
+                )
+            if isinstance(operation, InSandbox | SavePresent) and not kernel.session.running:
+                await kernel.session.default.started()
+            if isinstance(operation, InSandbox):
+                await kernel.session.sleep.wake()
+                kernel.session.cache.disturb()
+        if isinstance(operation, InSandbox):
+            await self.wake_if_due(operation.sandbox_id)
+            if envs := getattr(operation, "envs", None):
+                held = self.box(operation.sandbox_id).session.runtime.settings.secrets
+                envs.update({name: masked(value, held) for name, value in envs.items()})
+
+    def attend(self, session: Session, shut_down: Callable[[], object]) -> None:
+        """Serve commands in a notebook's session, and its log, until it ends."""
+        runtime, name = session.runtime, session.runtime.identity
+        info = replace(new_info(runtime.settings.image, {}, Lifecycle()), sandbox_id=name)
+        box = self.kernels[name] = Box(info, Origin("", "", {}, 0), session, shut_down=shut_down)
+        box.hide(self.hidden)
+        session.finished.add_done_callback(lambda _: self.kernels.get(name) is box and self.kernels.pop(name))
+
+    def listen(self) -> None:
+        """Let `zeish shell` and the like reach its machines."""
+
+        def targets() -> list[Target]:
+            return [box.session.target("sandbox") for box in (*self.boxes.values(), *self.kernels.values())]
+
+        self._listener = self._listener or Listener(self.store.home, targets, partial(local.serve, self))
 
     async def wake_if_due(self, sandbox_id: str) -> None:
         """Wake a paused sandbox for a request, if its lifecycle says so or only its server's stop paused it."""
@@ -149,7 +195,7 @@ class Host:
         return load(Path(origin.folder), arguments=origin.settings, defaults=SDK_DEFAULTS, warn=log.warning)
 
     def box(self, sandbox_id: str) -> Box:
-        if box := self.boxes.get(sandbox_id):
+        if box := self.boxes.get(sandbox_id) or self.kernels.get(sandbox_id):
             return box
         if self.paused.get(sandbox_id):
             raise paused(sandbox_id)
@@ -182,7 +228,12 @@ class Host:
         if node and not node.disk:  # a clone that was kept on a Ray node
             node = await bring_home(runtime, node)
         runtime.identity = sandbox_id
-        session = Session(runtime, magics.Magics(), scope=origin.scope, cures=CURES, spares=self.spares)
+        branch = (origin.branch.notebook, origin.branch.name) if origin.branch else None
+        workspace = Workspace(runtime, branch=branch, is_fork=origin.is_fork)
+        workspace.owner = origin.owner
+        session = Session(
+            runtime, magics.Magics(), scope=origin.scope, cures=CURES, workspace=workspace, spares=self.spares
+        )
         try:
             await session.start(node, boot=boot)
         except BaseException:
@@ -210,6 +261,7 @@ class Host:
         info.state, info.vmm = SandboxState.RUNNING, platform.vmm.name
         info.disk_mb = platform.hardware.disk >> 20
         self.boxes[info.sandbox_id] = box
+        self.listen()
 
         def ended(_: object) -> None:
             if box.session is session and info.state == SandboxState.RUNNING:
@@ -307,6 +359,8 @@ class Host:
     async def close(self) -> None:
         self.stopping = True
         self.spares.clear()
+        if self._listener:
+            await self._listener.close()
         for build in self.building.values():
             build.cancel()
         await asyncio.gather(*self.building.values(), return_exceptions=True)

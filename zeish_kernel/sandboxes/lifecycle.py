@@ -7,7 +7,6 @@ import contextlib
 import os
 import re
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
@@ -20,7 +19,7 @@ from zeish_kernel.images.build.recipes import BUILT_IN
 from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.sandboxes import metrics, snapshots
-from zeish_kernel.sandboxes.box import Box
+from zeish_kernel.sandboxes.box import Box, new_info
 from zeish_kernel.sandboxes.host import Host, handles, page
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.settings import Settings
@@ -38,12 +37,6 @@ def _templates(host: Host) -> dict[str, r.TemplateInfo]:
 @handles(ops.ListTemplates)
 async def list_templates(host: Host, operation: ops.ListTemplates) -> ops.Page[r.TemplateInfo]:
     return page(operation, _templates(host))
-
-
-def _info(template: str, metadata: dict[str, str], lifecycle: r.Lifecycle) -> r.SandboxInfo:
-    now, running = datetime.now(UTC), r.SandboxState.RUNNING
-    name = os.urandom(10).hex()
-    return r.SandboxInfo(name, template, dict(metadata), now, None, running, 0, 0, "", lifecycle=lifecycle)
 
 
 def settings_of(host: Host, origin: Origin, node: Node | None) -> Settings:
@@ -64,9 +57,7 @@ async def start(
     boot: bool = False,
 ) -> Box:
     box = Box(info, origin, await host.start(info.sandbox_id, origin, chosen, node, boot=boot))
-    variables = (entry.partition("=") for entry in chosen.envs)
-    box.log.hide(value if given else os.environ.get(name, "") for name, given, value in variables)
-    box.log.hide([*host.hidden, *(secret.credential for secret in chosen.secrets)])
+    box.hide(host.hidden)
     return box
 
 
@@ -78,9 +69,17 @@ def hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
     return replace(box.info)
 
 
+def new_origin(host: Host, operation: ops.CreateSandbox) -> Origin:
+    return Origin(f"{host.realm}-{new_id()}", os.getcwd(), dict(operation.settings), operation.timeout)
+
+
 @handles(ops.CreateSandbox)
 async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
-    given, template, node = dict(operation.settings), operation.template, None
+    return await create_from(host, operation, new_origin(host, operation))
+
+
+async def create_from(host: Host, operation: ops.CreateSandbox, origin: Origin) -> r.SandboxInfo:
+    template, node = operation.template, None
     lifecycle = operation.lifecycle or r.Lifecycle()
     if lifecycle.auto_resume and (lifecycle.on_timeout != "pause" or not lifecycle.keep_memory):
         raise InvalidArgumentException(
@@ -94,8 +93,7 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
                 raise retyped(error, TemplateException) from None
             await stack.enter_async_context(host.store.releasing(node))
         elif template:
-            given["image"] = template
-        origin = Origin(f"{host.realm}-{new_id()}", os.getcwd(), given, operation.timeout)
+            origin.settings["image"] = template
         chosen = settings_of(host, origin, node)
         origin.take_secrets(chosen)
         origin.scope = chosen.snapshot_scope or origin.scope
@@ -105,7 +103,7 @@ async def create(host: Host, operation: ops.CreateSandbox) -> r.SandboxInfo:
                 f"use a `snapshot_id`, or one of {', '.join(sorted(_templates(host)))}",
             )
         stack.enter_context(host.room_for(1))
-        info = _info(template or chosen.image, operation.metadata, lifecycle)
+        info = new_info(template or chosen.image, operation.metadata, lifecycle)
         box = await start(host, info, origin, chosen, node)
         if not node and chosen.image == _DESKTOP:
             try:
@@ -124,8 +122,10 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
 
     async def start_one(node: Node) -> None:
         async with starting:
-            info = _info(parent.info.template_id, parent.info.metadata, parent.info.lifecycle)
-            clones.append(await start(host, info, parent.origin, session.runtime.settings, node))
+            info = new_info(parent.info.template_id, parent.info.metadata, parent.info.lifecycle)
+            clones.append(
+                await start(host, info, replace(parent.origin, is_fork=True), session.runtime.settings, node)
+            )
 
     with host.room_for(operation.count):
         try:

@@ -46,7 +46,7 @@ class Log:
         for entry in entries:
             self._traffic.get(entry.kind, self._done).append(entry)
 
-    def _clean(self, text: str) -> str:
+    def clean(self, text: str) -> str:
         """The start of a text. Names are looked up in lower case, so a secret is hidden in that too."""
         secrets = [secret for secret in (*self._lasting, *self._passing) if len(secret) >= SHORTEST_SECRET]
         hidden = bytearray(MAX_TEXT)
@@ -69,12 +69,12 @@ class Log:
             self._passing[value] = None
             if len(self._passing) > _MAX_SECRETS:
                 del self._passing[next(iter(self._passing))]
-        self._done.append(LogEntry(datetime.now(UTC), kind, self._clean(text)))
+        self._done.append(LogEntry(datetime.now(UTC), kind, self.clean(text)))
 
     def add_traffic(self, kind: Literal["refused", "secret"], latest: Mapping[str, float]) -> None:
         """Each text comes with the last time that it happened."""
         self._traffic[kind] += [
-            LogEntry(datetime.fromtimestamp(when, UTC), kind, self._clean(what))
+            LogEntry(datetime.fromtimestamp(when, UTC), kind, self.clean(what))
             for what, when in latest.items()
             if when
             > self._seen.get(kind, {}).get(what, 0) + 2  # the packet filter's times are in whole seconds

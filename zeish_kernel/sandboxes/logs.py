@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
+
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.sandboxes.host import Host, handles
+from zeish_kernel.sandboxes.log import MAX_ENTRIES
 
 
 @handles(ops.GetLogs)
@@ -17,4 +20,11 @@ async def get(host: Host, operation: ops.GetLogs) -> list[r.LogEntry]:
             return log
     box = host.box(sandbox_id)
     await box.log_traffic()
-    return box.log.entries
+    cells = [step for step in box.session.history.steps if box.shut_down and step.kind == "cell"][
+        -MAX_ENTRIES:
+    ]
+    ran = (
+        r.LogEntry(datetime.fromtimestamp(step.began, UTC), "code", box.log.clean(step.code))
+        for step in cells
+    )
+    return sorted([*box.log.entries, *ran], key=lambda entry: entry.timestamp)

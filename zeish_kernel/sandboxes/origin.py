@@ -9,6 +9,17 @@ from zeish_kernel.settings import Settings, secrets
 
 
 @dataclass
+class Branch:
+    """The work of a notebook's clone."""
+
+    scope: str
+    """The notebook's."""
+    name: str
+    notebook: str
+    """Its name, without the suffix."""
+
+
+@dataclass
 class Origin:
     """Its clones share it. A paused one's settings are worked out again from it."""
 
@@ -16,6 +27,10 @@ class Origin:
     folder: str
     settings: dict[str, Any]
     timeout: float
+    is_fork: bool = False
+    owner: str = ""
+    """As for `CreateHere`."""
+    branch: Branch | None = None
 
     def take_secrets(self, chosen: Settings) -> None:
         """From then on the values are in `secrets` alone, which a pause leaves out."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -124,6 +125,10 @@ def _went_back(box: Box, record: Paused) -> None:
 @handles(ops.KillSandbox)
 async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
     sandbox_id = operation.sandbox_id
+    if (kernel := host.kernels.get(sandbox_id)) and kernel.shut_down:
+        kernel.shut_down()
+        await asyncio.shield(kernel.session.finished)
+        return r.Done()
     while True:  # it may be paused or woken meanwhile
         if (box := host.boxes.get(sandbox_id)) and await host.kill(box, "has been killed"):
             return r.Done()

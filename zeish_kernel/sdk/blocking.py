@@ -166,7 +166,7 @@ def _sandboxes(pages: AsyncPaginator[SandboxInfo]) -> Paginator[SandboxInfo]:
 
 @explains_class_calls
 class Sandbox(Twin[AsyncSandbox]):
-    """Get one from `create`, `connect` or `fork`. Leaving its `with` kills it. Any thread may use it."""
+    """Get one from `create`, `from_notebook`, `connect` or `fork`. Leaving its `with` kills it."""
 
     def __init__(self, twin: AsyncSandbox | None = None, *others: object, **options: object) -> None:
         if not isinstance(twin, AsyncSandbox) or others or options:
@@ -184,11 +184,13 @@ class Sandbox(Twin[AsyncSandbox]):
         return cls(AsyncSandbox._with_id(sandbox_id, api_url, api_key))
 
     create = _function(AsyncSandbox.create, _sandbox)
+    from_notebook = _function(AsyncSandbox.from_notebook, _sandbox)
     connect = _function(AsyncSandbox.connect, _sandbox)
     list = _function(AsyncSandbox.list, _sandboxes)
     delete_snapshot = _function(AsyncSandbox.delete_snapshot, finish)
 
     run_code = method(AsyncSandbox.run_code)
+    list_variables = method(AsyncSandbox.list_variables)
     create_code_context = method(AsyncSandbox.create_code_context)
     list_code_contexts = method(AsyncSandbox.list_code_contexts)
     restart_code_context = method(AsyncSandbox.restart_code_context)

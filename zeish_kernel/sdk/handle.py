@@ -27,9 +27,16 @@ def backend_for(api_url: str | None = None, api_key: str | None = None) -> Backe
             from zeish_kernel.sdk.remote import Remote
 
             return engine.engine.backend(address, lambda: Remote(*address))
-        from zeish_kernel.base.home import Home
-        from zeish_kernel.sandboxes import Host
+    except ZeishError as error:
+        raise translated(error) from None
+    return local_backend()
 
+
+def local_backend() -> Backend:
+    from zeish_kernel.base.home import Home
+    from zeish_kernel.sandboxes import Host
+
+    try:
         home = Home()
         return engine.engine.backend(home.path, lambda: Host(home))
     except ZeishError as error:

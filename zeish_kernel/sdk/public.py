@@ -40,6 +40,7 @@ from zeish_kernel.api.records import (
     SandboxQuery,
     SandboxState,
     SnapshotInfo,
+    Variable,
 )
 from zeish_kernel.sdk.blocking import CommandHandle, Sandbox
 from zeish_kernel.sdk.commands import AsyncCommandHandle
@@ -88,5 +89,6 @@ __all__ = [
     "SnapshotInfo",
     "TemplateException",
     "TimeoutException",
+    "Variable",
     "WentBackWarning",
 ]

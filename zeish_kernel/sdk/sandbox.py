@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 import warnings
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -16,6 +17,7 @@ from zeish_kernel.api.exceptions import (
     SandboxNotFoundException,
     WentBackWarning,
 )
+from zeish_kernel.api.local import CreateHere
 from zeish_kernel.base import drivers
 from zeish_kernel.sdk import engine, map_items, ports
 from zeish_kernel.sdk import lifecycle as lifecycles
@@ -23,7 +25,7 @@ from zeish_kernel.sdk import network as networks
 from zeish_kernel.sdk.commands import AsyncCommands
 from zeish_kernel.sdk.desktop import AsyncDesktop
 from zeish_kernel.sdk.files import AsyncFiles
-from zeish_kernel.sdk.handle import AsyncPaginator, Callback, Handle, backend_for, notify
+from zeish_kernel.sdk.handle import AsyncPaginator, Callback, Handle, backend_for, local_backend, notify
 from zeish_kernel.sdk.misuse import explains_class_calls, not_created
 from zeish_kernel.sdk.terminals import AsyncPty
 
@@ -32,9 +34,28 @@ def _id_of(context: r.Context | str) -> str:
     return context.id if isinstance(context, r.Context) else context
 
 
+def creation(
+    timeout: float | None,
+    metadata: dict[str, str] | None = None,
+    lifecycle: r.Lifecycle | Mapping[str, Any] | None = None,
+    allow_internet_access: bool | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """The arguments of `create`, as its operation takes them."""
+    if rules := networks.rules(settings.get("network")):
+        settings["secrets"] = {**(settings.get("secrets") or {}), **rules}
+    settings["network"] = networks.setting(settings.get("network"), allow_internet_access)
+    return {
+        "timeout": 300 if timeout is None else timeout,
+        "metadata": metadata or {},
+        "settings": {name: value for name, value in settings.items() if value is not None},
+        "lifecycle": lifecycles.record(lifecycle),
+    }
+
+
 @explains_class_calls
 class AsyncSandbox:
-    """Get one from `create`, `connect` or `fork`. Leaving its `async with` kills it."""
+    """Get one from `create`, `from_notebook`, `connect` or `fork`. Leaving its `async with` kills it."""
 
     def __init__(self, handle: Handle | None = None, *others: object, **options: object) -> None:
         if not handle or isinstance(handle, str) or others or options:
@@ -75,18 +96,34 @@ class AsyncSandbox:
 
         `secure` changes nothing: no sandbox is reached without a key or a token.
         """
-        rules = networks.rules(settings.get("network"))
-        settings["secrets"] = {**(secrets or {}), **rules} if rules else secrets
-        settings["network"] = networks.setting(settings.get("network"), allow_internet_access)
-        settings["envs"] = envs
-        operation = ops.CreateSandbox(
-            template=template,
-            timeout=300 if timeout is None else timeout,
-            metadata=metadata or {},
-            settings={name: value for name, value in settings.items() if value is not None},
-            lifecycle=lifecycles.record(lifecycle),
+        arguments = creation(
+            timeout, metadata, lifecycle, allow_internet_access, envs=envs, secrets=secrets, **settings
         )
-        backend = backend_for(api_url, api_key)
+        return await cls._start(
+            backend_for(api_url, api_key), ops.CreateSandbox(template=template, **arguments)
+        )
+
+    @classmethod
+    async def from_notebook(
+        cls,
+        path: str | os.PathLike[str],
+        snapshot: str | None = None,
+        *,
+        branch: str | None = None,
+        timeout: float | None = None,
+        **settings: Any,
+    ) -> AsyncSandbox:
+        """A clone of a notebook on this host: of its running kernel, of where that ended, or of a `snapshot`.
+
+        Its steps show in the notebook's history as `branch`, and its changes to files are held. `timeout` and the
+        rest are as in `create`: of the notebook's own rights it has none.
+        """
+        given = creation(timeout, **settings)
+        operation = CreateHere(notebook=os.fspath(path), template=snapshot, branch=branch, **given)
+        return await cls._start(local_backend(), operation)
+
+    @classmethod
+    async def _start(cls, backend: ops.Backend, operation: ops.CreateSandbox) -> AsyncSandbox:
         info = await engine.run(backend.call(operation))
         if drivers.is_emulated(info.vmm):
             warnings.warn(
@@ -173,6 +210,10 @@ class AsyncSandbox:
         if execution.error:
             await notify(on_error, execution.error)
         return execution
+
+    async def list_variables(self) -> builtins.list[r.Variable]:
+        """Python's, each with its type and shape."""
+        return await self._handle.call(ops.ListVariables)
 
     async def create_code_context(
         self, cwd: str | None = None, language: str | None = None, request_timeout: float | None = None

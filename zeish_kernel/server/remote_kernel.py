@@ -53,7 +53,7 @@ class RemoteKernel:
         self, host: ServerHost, tasks: Tasks, start: Start, alone_seconds: float, before: RemoteKernel | None
     ) -> None:
         """`start` has the server's own words for its key and its scope. `before` had that key."""
-        self.id = start.id
+        self.id, self._key = start.id, start.key
         self.outbox = Outbox()
         self.refusal: asyncio.Future[ZeishError | None] = asyncio.get_running_loop().create_future()
         self._host = host
@@ -90,7 +90,7 @@ class RemoteKernel:
         self._carrier, self._is_leaving_out = asyncio.current_task(), False
         self._timer.cancel()
         try:
-            await write(frames.encode("accepted", {"received": self.outbox.received}))
+            await write(frames.encode("accepted", {"received": self.outbox.received, "id": self._key}))
             await self.outbox.pump(write, theirs)
         finally:
             self._carrier = None
@@ -163,6 +163,8 @@ class RemoteKernel:
 
     async def _run(self, session: Session) -> ZeishError:
         self._front = Front(session)
+        self._host.attend(session, lambda: self._end(False))
+        self._host.listen()
         session.default.frontend.listeners.append(self._send)
         starting = Tasks(lambda error: log.warning("A remote kernel didn't start: %s", error))
 

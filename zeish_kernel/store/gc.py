@@ -150,6 +150,7 @@ def _forget(store: Store) -> None:
             db.execute(f"DELETE FROM refs WHERE kind = ? AND used < ? AND {_UNUSED}", (kind, now - lifetime))
         # An ending's note outlasts its snapshot, so that the next kernel can say what has become of that.
         query = "DELETE FROM notes WHERE used < CASE WHEN key GLOB 'ended *' THEN ? ELSE ? END"
+        query += " AND key NOT GLOB 'branch *'"
         db.execute(query, (now - 6 * LIFETIMES["ended"], now - LIFETIMES["restart"]))
         loose = "SELECT id FROM nodes WHERE id NOT IN (SELECT node FROM refs UNION SELECT node FROM pins)"
         for (node,) in db.execute(loose).fetchall():

@@ -13,6 +13,8 @@ from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
 
 SHORT_ID = 8
+OF_BRANCH = "branch "
+"""Then its name and a step, in a `held` reference. Its name stands for its newest snapshot."""
 _NAME = re.compile(r"[\w.-]{1,100}")
 _VISIBLE = "kind IN ('name', 'auto', 'kept', 'ended', 'held')"
 
@@ -81,7 +83,7 @@ def add_if_whole(store: Store, node_id: str, refs: Sequence[Ref]) -> Node | None
 
 
 def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
-    """The references that `text` may mean, the likeliest first: a name, `name~N`, or the start of an id."""
+    """The references that `text` may mean, the likeliest first: a name, a branch, `name~N`, or the start of an id."""
     name, tilde, back = text.partition("~")
     check(name)
     if tilde and not re.fullmatch(r"[0-9]{1,4}", back):
@@ -90,6 +92,10 @@ def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
     query = """SELECT serial, node FROM refs WHERE scope = ? AND kind IN ('name', 'kept') AND name = ?
         ORDER BY owner = ? DESC, serial DESC"""
     rows = db.execute(query, (scope, name, store.owner)).fetchall()
+    query = (
+        "SELECT serial, node FROM refs WHERE scope = ? AND kind = 'held' AND name GLOB ? ORDER BY serial DESC"
+    )
+    rows = rows or db.execute(query, (scope, f"{OF_BRANCH}{name} *")).fetchall()
     if tilde:
         rows = rows[int(back) : int(back) + 1]
     elif not rows and re.fullmatch(r"[0-9a-f]{6,32}", name):
@@ -177,7 +183,7 @@ def entries(store: Store, scope: str) -> list[Entry]:
     """A scope's snapshots, oldest first."""
     found: dict[str, Entry] = {}
     with store.db.transaction() as db:
-        ages: dict[str, int] = {}
+        ages, branches = dict[str, int](), set[str]()
         query = f"SELECT kind, name, node FROM refs WHERE scope = ? AND {_VISIBLE}"
         rows = db.execute(query + " ORDER BY owner = ? DESC, serial DESC", (scope, store.owner)).fetchall()
         for kind, name, node in rows:
@@ -187,6 +193,9 @@ def entries(store: Store, scope: str) -> list[Entry]:
             if kind in ("name", "kept"):
                 age = ages[name] = ages.get(name, -1) + 1
                 found[node].names.append(f"{name}~{age}" if age else name)
+            elif name.startswith(OF_BRANCH) and (branch := name.split()[1]) not in branches:
+                branches.add(branch)
+                found[node].names.append(branch)
         parents = dict(db.execute("SELECT id, parent FROM nodes"))
         layers = {row[0]: row[1:] for row in db.execute("SELECT id, parent, bytes FROM layers")}
         query = "SELECT memory, disk FROM nodes JOIN refs ON node = id WHERE kind = 'template'"

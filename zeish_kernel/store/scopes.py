@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from zeish_kernel.base import file_identity
 from zeish_kernel.errors import SnapshotNotFound
-from zeish_kernel.store import endings
+from zeish_kernel.store import branches, endings
 from zeish_kernel.store.store import Store, new_id
 
 
@@ -79,5 +79,6 @@ def with_name(store: Store, name: str, besides: str) -> list[Path]:
 def move(store: Store, source: str, destination: str) -> int:
     """Give one scope's snapshots to another. Where both have a name, the newer target comes first."""
     with store.needing_room(), store.db.transaction() as db:
+        branches.move(store, source, destination)
         endings.move(store, source, destination)
         return db.execute("UPDATE refs SET scope = ? WHERE scope = ?", (destination, source)).rowcount

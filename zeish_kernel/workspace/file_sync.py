@@ -45,7 +45,7 @@ class FileSync:
 
     async def attach(self, machine: Guest, reason: str) -> None:
         """It takes the place of the last machine at its first round."""
-        old, keeps_outputs = self._current, self.host.project.settings.workspace == "copy"
+        old, keeps_outputs = self._current, self.host.keeps_outputs
         if old and (reason in ("new", "resume", "wake") or (reason == "restore" and keeps_outputs)):
             await self._part_with(old.peer.machine)
         peer = Peer(self.host, machine, reason, lambda text: self.say(text), self._told)

@@ -29,6 +29,7 @@ from zeish_kernel.workspace.project import Project
 from zeish_kernel.workspace.renames import Renames
 
 _LARGEST_MERGED = 64 << 20
+_MOST_NEWS = 10_000
 
 
 @dataclass
@@ -58,6 +59,8 @@ class HostTree:
         self.project = Project(layout, user.settings, self.ledger, data.guest_path, never)
         self.conflicts: dict[str, str] = {}
         """Those that the user hasn't been told of: where the kernel's version of each path is now."""
+        self.news: dict[str, bool] = {}
+        """The first paths that it has written since the last report, and whether each had a file."""
         self.is_refreshing = False
         self._renames = Renames(self.project, user.notebook)
         self._home: User | None = user
@@ -88,6 +91,11 @@ class HostTree:
             self.conflicts |= told
             self.ledger.note(name, {})
 
+    @property
+    def keeps_outputs(self) -> bool:
+        """Whether a restore leaves the host as it is."""
+        return self.project.settings.workspace == "copy" and not self.project.layout.trunk
+
     def begin_epoch(self) -> None:
         self.epoch, self._spent = time.time_ns(), set()
 
@@ -111,6 +119,8 @@ class HostTree:
             else:
                 changes[path] = self.moved(project.held[path], same=True)
         before = {path: version_of(project.view.get(path)) for path in changes}
+        for path in itertools.islice(changes, _MOST_NEWS - len(self.news)):
+            self.news.setdefault(path, path in project.view and not project.view[path].is_folder)
         landed = self._carry_out(changes, why)
         refused = {
             path: changes[path]
@@ -158,7 +168,9 @@ class HostTree:
                 self._renames.claim()
         try:
             landing.carry_out(
-                changes, why, {path: project.candidates(path) for path in changes if path in project.held}
+                changes,
+                why,
+                {p: [*filter(project.may_move, project.candidates(p))] for p in changes if p in project.held},
             )
         finally:
             project.refresh()
@@ -187,7 +199,7 @@ class HostTree:
             is_overtaken = held and (
                 self._is_overtaken(path, held, own) if own else not held.mode or (bundle and held.over)
             )
-            if not (is_in_the_way or is_overtaken):
+            if not (is_in_the_way or is_overtaken) or (held and not project.may_move(held)):
                 continue
             is_part = bundle and (own or project.held_below.get(bundle))
             if held and ((not held.mode and not is_part) or (own and held.is_folder and own.is_folder)):
@@ -207,7 +219,7 @@ class HostTree:
         project, changes, told = self.project, {}, defaultdict[str, dict[str, str]](dict)
         for path, entry in project.held.items():
             tops = (*reversed([*ancestors(path)]), path, path.removesuffix(".wal"))
-            if top := next((top for top in tops if top in asides), ""):
+            if project.may_move(entry) and (top := next((top for top in tops if top in asides), "")):
                 changes[path] = Change(project.own.get(path))
                 if entry.mode:
                     changes[asides[top] + path[len(top) :]] = self.moved(entry)

@@ -20,6 +20,8 @@ EARLIER = "_earlier"
 """In the output folder: the versions that a cell or an undo has displaced."""
 OURS = ".zeish"
 """In the output folder: what is held and is no file. No guest may use a name that begins so."""
+BRANCH = "branch "
+"""How the ledger's name for a notebook's clone begins."""
 _RESERVED = (ELSEWHERE, DOWNLOADS, EARLIER)
 
 
@@ -47,6 +49,8 @@ class Layout:
     """The notebook's, without its suffix."""
     broad: bool
     """The root is a home or system folder, of which nothing enters."""
+    trunk: str = ""
+    """For a notebook's clone, that notebook's output folder."""
 
     @classmethod
     def of(cls, folder: Path, notebook: Path | None, chosen_root: str) -> Layout:
@@ -55,6 +59,11 @@ class Layout:
 
     def for_notebook(self, notebook: Path) -> Layout:
         return replace(self, folder=_from_root(self.root, notebook.parent), name=_name(notebook))
+
+    def for_branch(self, notebook: str, branch: str) -> Layout:
+        """That of a clone of the notebook with this name."""
+        trunk = replace(self, name=notebook.lstrip(".") or "console")
+        return replace(self, name=f"{trunk.name}@{branch}", trunk=trunk.out)
 
     def of_owner(self, out: str) -> Layout:
         """That of the project's notebook which has this output folder."""

@@ -151,13 +151,21 @@ class Project:
         """What is held for a path that this notebook gets. One of unknown age gives way to a newer file."""
         if not (layers := self.layers.get(path)):
             return []
-        own, shares = self.own.get(path), self.settings.workspace != "copy" and not self.trouble
+        own, shares = (
+            self.own.get(path),
+            (self.settings.workspace != "copy" or self.layout.trunk) and not self.trouble,
+        )
         return [
             entry
             for entry in layers.values()
-            if entry.by == self.layout.out or (shares and self.claims.get(entry.by, Claim()).shared)
+            if entry.by in (self.layout.out, self.layout.trunk)
+            or (shares and self.claims.get(entry.by, Claim()).shared)
             if entry.over is not None or not own or (entry.mtime >= own.mtime and not own.is_folder)
         ]
+
+    def may_move(self, held: Entry) -> bool:
+        """A notebook's clone reads what others hold, and leaves it as it is."""
+        return not self.layout.trunk or held.by == self.layout.out
 
     def _update(self, path: str) -> None:
         entry = self.own.get(path) if name_of(path) != OUT else None
@@ -165,7 +173,7 @@ class Project:
             self.reviews += 1
             was, top = (
                 self.held.pop(path, None),
-                max(self.candidates(path), key=lambda e: e.mtime, default=None),
+                max(self.candidates(path), key=lambda e: (self.may_move(e), e.mtime), default=None),
             )
             if top:
                 self.held[path], entry = top, top if top.mode else None

@@ -164,6 +164,15 @@ def settle(host: HostTree, shown: list[Held], *, apply: bool) -> None:
         )
 
 
+def drop(host: HostTree, held: list[Held]) -> None:
+    """Discard one notebook's changes, whatever others hold at the same places."""
+    project = host.project
+    doomed = {one.path: [project.own[one.source]] for one in held}
+    changes = {path: Change(project.own.get(path)) for path in doomed}
+    Landing(project).carry_out(changes, dict.fromkeys(changes, ""), doomed)
+    host.refresh()
+
+
 def _applied(host: HostTree, doomed: Mapping[str, list[Entry]]) -> dict[str, Change]:
     """What is applied is the user's from then on."""
     project, changes = host.project, {}

@@ -59,6 +59,15 @@ def wanted(
     return versions, {p for p in spared if versions.get(p, version_of(view.get(p))) != base.get(p, "")}
 
 
+def before_branch(host: HostTree, base: Mapping[str, str], owner: str, at: int) -> dict[str, str]:
+    """For a copy of a notebook's clone, which alone sees what it holds: the version under each of its changes.
+
+    With those as its base, the copy's files are its own changes again.
+    """
+    under = {run.path: run.under for run in host.ledger.runs((owner, owner), 0, 0) if run.since <= at}
+    return {path: version for path, version in under.items() if version != base.get(path, "")}
+
+
 def take_back(
     host: HostTree, versions: Mapping[str, str], moved: Mapping[str, str]
 ) -> tuple[Landed, list[str]]:

@@ -13,7 +13,7 @@ from zeish_kernel.settings.sources import user_file
 from zeish_kernel.workspace import earlier, inbound, released, reports, rewind
 from zeish_kernel.workspace.entries import version_of
 from zeish_kernel.workspace.host_tree import Landed
-from zeish_kernel.workspace.layout import EARLIER
+from zeish_kernel.workspace.layout import BRANCH, EARLIER
 from zeish_kernel.workspace.outbound import Outbound
 from zeish_kernel.workspace.parties import Say
 from zeish_kernel.workspace.peer import STALE, Overtaken, Peer
@@ -84,13 +84,16 @@ class Rounds:
             versions, lacking = await peer.on_host(lambda project: released.upgraded(peer.base, project))
             await peer.agree(versions, "base")
             await peer.agree(lacking, "again")
-        if peer.reason == "clone":  # a sandbox that wakes from its pause is no copy
-            self.leads = facts.optional("owner") == host.owner
-        if peer.reason == "wake":
+        owner, at = facts.optional("owner") or "", facts.whole("at") or facts.whole("born") or 0
+        if self.leads and owner != host.owner and owner.startswith(BRANCH):
+            await peer.agree(
+                await peer.on_host(lambda _: rewind.before_branch(host, peer.base, owner, at)), "again"
+            )
+        if peer.reason == "wake" or (peer.reason == "start" and owner != host.owner):
             host.begin_epoch()
             await peer.agree({}, "base", facts=peer.stand())
-        elif self.leads and peer.reason in ("clone", "restore", "resume"):
-            await self._rewind(facts.whole("epoch") or 0, facts.whole("at") or facts.whole("born") or 0)
+        elif peer.reason in ("start", "restore", "resume"):
+            await self._rewind(facts.whole("epoch") or 0, at)
         self._has_begun = True
 
     async def _rewind(self, epoch: int, at: int) -> None:
@@ -108,7 +111,7 @@ class Rounds:
             landed, lacking = rewind.take_back(host, versions, moved)
             return versions, spared, landed, versions_of(project, lacking)
 
-        if host.project.settings.workspace == "copy":
+        if host.keeps_outputs:
             present = await peer.on_host(lambda project: versions_of(project, wanted(project)[0]))
             return await peer.agree(present, "base", facts=peer.stand())
         versions, spared, landed, lacking = await peer.on_host(take_back)

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zeish_guest.workspace.tree import ancestors, join, name_of
+from zeish_guest.workspace.tree import ancestors, join, name_of, parent
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, HostError, RequestRefused
 from zeish_kernel.settings.sources import user_file
-from zeish_kernel.workspace.layout import Layout
+from zeish_kernel.workspace.layout import BRANCH, Layout
 from zeish_kernel.workspace.parties import Guest, Say, User
 
 if TYPE_CHECKING:
@@ -26,16 +26,19 @@ if TYPE_CHECKING:
 class Workspace:
     """With `workspace=none` and no data folders it does nothing, and imports nothing that would."""
 
-    def __init__(self, user: User) -> None:
-        self._user = user
+    def __init__(self, user: User, *, branch: tuple[str, str] | None = None, is_fork: bool = False) -> None:
+        """A notebook's clone has that one's name and its own as its `branch`. A fork's files stay in its machine."""
+        self._user, self._branch, self._is_fork = user, branch, is_fork
         self.owner = ""
         """Whose writes an undo takes back. Set it before the first machine."""
         self._sync: FileSync | None = None
 
     def _find_layout(self) -> Layout | None:
         user = self._user
-        in_use = user.settings.workspace != "none"
-        return Layout.of(user.folder, user.notebook, user.settings.workspace_root) if in_use else None
+        if user.settings.workspace == "none":
+            return None
+        layout = Layout.of(user.folder, user.notebook, user.settings.workspace_root)
+        return layout.for_branch(*self._branch) if self._branch else layout
 
     _layout = cached_property(_find_layout)
 
@@ -63,6 +66,10 @@ class Workspace:
         return self._layout is not None
 
     @property
+    def root(self) -> str:
+        return str(self.host.project.layout.root) if self.host else ""
+
+    @property
     def host(self) -> HostTree | None:
         return self._sync.host if self._sync else None
 
@@ -84,7 +91,8 @@ class Workspace:
         """A machine has woken: the kernel's own, or a clone. From then on its files move by themselves too.
 
         `reason` is `new`, `clone` or `recover`, or else says what the host takes back of this notebook's later writes:
-        `restore` all, `resume` those of that machine's own shutdown, and `wake` none.
+        `restore` all, `resume` those of that machine's own shutdown, and `wake` none. A sandbox's `start` from
+        a snapshot is a `restore` if that is its own, and else a `wake`.
         """
         if self._data:
             self._data.attach(machine)
@@ -92,10 +100,9 @@ class Workspace:
             from zeish_kernel.workspace.file_sync import FileSync
             from zeish_kernel.workspace.host_tree import HostTree
 
-            self._sync = self._sync or FileSync(
-                HostTree(self._user, self._layout, self.owner), self._user.notify
-            )
-            await self._sync.attach(machine, reason)
+            owner = BRANCH + self._layout.out if self._branch else self.owner
+            self._sync = self._sync or FileSync(HostTree(self._user, self._layout, owner), self._user.notify)
+            await self._sync.attach(machine, "clone" if self._is_fork else reason)
 
     async def catch_up(self, machine: Guest, say: Say | None = None, *, both_ways: bool = False) -> None:
         """Before a cell, a command or a file call: the host's edits arrive. `say` is a cell's.
@@ -181,6 +188,33 @@ class Workspace:
         from zeish_kernel.workspace import copies
 
         return await copies.written(self._sync, clone) if self._sync else []
+
+    async def report(self, machine: Guest, written: str) -> list[str]:
+        """Where the machine's changes have gone since the last report, and which await the user."""
+        from zeish_kernel.workspace import news, reports
+
+        if not (sync := self._sync):
+            return []
+        if self._is_fork:
+            paths = await self.written(machine) or [written] * bool(written)
+            return [f"Only in this clone, and not on the user's computer: {reports.some(paths)}"] * bool(
+                paths
+            )
+        return await sync.of(machine)[0].peer.on_host(lambda _: news.report(sync.host, written))
+
+    async def discard_branch(self, name: str) -> None:
+        """What a clone of this notebook has held."""
+        from zeish_kernel.workspace import review
+
+        def discard(host: HostTree) -> None:
+            with host.current() as project:
+                folder = f"{parent(project.layout.out)}/"
+                theirs = (one for one in review.listing(project) if one.source.startswith(folder))
+                mine = [one for one in theirs if project.own[one.source].by.endswith(f"@{name}")]
+                review.drop(host, mine)
+
+        if self.host:
+            await asyncio.to_thread(discard, self.host)
 
     async def serve_magic(self, name: str, machine: Guest, argument: str, say: Say) -> str:
         """The text that `%upload`, `%download` or `%changes` shows."""

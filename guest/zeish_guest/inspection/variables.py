@@ -138,8 +138,8 @@ def _text(describe: Any, value: Any) -> str:
         return ""
 
 
-def _describe(value: Any) -> dict[str, Any]:
-    checksum, whole = _checksum(value)
+def _describe(value: Any, checksums: bool) -> dict[str, Any]:
+    checksum, whole = _checksum(value) if checksums else (0, False)
     texts = {"type": lambda item: type(item).__name__, "shape": _shape, "preview": _preview}
     return {**{name: _text(how, value) for name, how in texts.items()}, "checksum": checksum, "whole": whole}
 
@@ -153,6 +153,6 @@ def answer(shell: Any, args: dict[str, Any]) -> tuple[dict[str, Any], list[bytes
         if not _HISTORY.fullmatch(name) and hidden.get(name, missing) is not value
     ]
     return {
-        "variables": {name: _describe(value) for name, value in found[:MOST]},
+        "variables": {name: _describe(value, args.get("checksums", True)) for name, value in found[:MOST]},
         "more": len(found[MOST:]),
     }, []

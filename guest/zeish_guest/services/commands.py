@@ -8,6 +8,7 @@ import fcntl
 import math
 import os
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -17,8 +18,9 @@ from collections import deque
 from typing import Any
 
 from zeish_guest.sandboxd import processes
-from zeish_guest.sandboxd.calls import Call, Ended, Refused, service
+from zeish_guest.sandboxd.calls import Call, Ended, Refused, on_wake, service
 from zeish_guest.sandboxd.cgroups import Cgroup
+from zeish_guest.wire import SHELL_TAG
 
 _KEPT_OUTPUT = 4 << 20
 _KEPT_COMMANDS = 64
@@ -219,6 +221,16 @@ class Command:
 
 
 _commands: dict[int, Command] = {}
+
+
+@on_wake
+def end_shells(args: dict[str, Any]) -> None:
+    """A copy has no terminal for its original's `zeish shell`. What that has started runs on."""
+    for command in list(_commands.values()):
+        if command.tag == SHELL_TAG and command.terminal and not command.ending:
+            with contextlib.suppress(OSError, ValueError):
+                if os.tcgetpgrp(command.terminal.fileno()) == command.process.pid:
+                    os.kill(command.process.pid, signal.SIGKILL)
 
 
 def _find(call: Call) -> Command:

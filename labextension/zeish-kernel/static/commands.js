@@ -1,11 +1,13 @@
 // The commands. schemas/zeish-kernel/plugin.json puts them in the toolbars and menus, and gives them keys.
 
+import { continueAs, deleteBranch, isForeign } from "./branch.js";
 import { runFromFirstChange } from "./cached.js";
 import { stateBefore } from "./cells.js";
 import { code, element, table } from "./dom.js";
 import { historyIcon, redoIcon, rewindIcon, undoIcon } from "./icons.js";
 import { Dialog, InputDialog, showDialog, Widget } from "./lab.js";
 import { confirm, move, report } from "./moves.js";
+import { openNotebook, openTerminal } from "./opening.js";
 import * as words from "./words.js";
 
 /** @import { JupyterFrontEnd } from "@jupyterlab/application" */
@@ -15,17 +17,24 @@ import * as words from "./words.js";
 
 /** @typedef {Omit<CommandRegistry.ICommandOptions, "execute" | "isEnabled">} Looks */
 
-export const IN_PALETTE = ["undo", "redo", "rewind-cell", "run-from-change", "show-history", "help"].map(
-  (id) => `zeish:${id}`,
-);
+export const IN_PALETTE = [
+  "undo",
+  "redo",
+  "rewind-cell",
+  "run-from-change",
+  "show-history",
+  "terminal",
+  "help",
+].map((id) => `zeish:${id}`);
 
 /**
  * @param {JupyterFrontEnd} app
  * @param {HistoryPanel} panel
  * @param {() => Timeline | undefined} current
+ * @param {Parameters<typeof openNotebook>[3]} timelineOf
  * @returns {string[]} Their ids.
  */
-export function addCommands(app, panel, current) {
+export function addCommands(app, panel, current, timelineOf) {
   /** @type {string[]} */
   const ids = [];
 
@@ -98,13 +107,22 @@ export function addCommands(app, panel, current) {
     () => true,
     () => app.shell.activateById(panel.id),
   );
+  add(
+    "terminal",
+    { label: "Open Terminal in the Machine" },
+    () => app.commands.hasCommand("terminal:create-new"),
+    (timeline) => openTerminal(app, timeline),
+  );
   add("help", { label: "Magics of This Kernel (%zeish)" }, () => true, showHelp);
 
   add(
     "restore-step",
     { label: "Restore", caption: "Go to the state after this step (Enter)" },
     (timeline) => !timeline.moving && panel.list.selected?.outcome !== "running" && panel.list.selected,
-    (timeline, step) => move(timeline, "restore", { step: step.id }, `Restoring ${words.name(step)}`),
+    (timeline, step) =>
+      isForeign(timeline, step)
+        ? continueAs(timeline, step)
+        : move(timeline, "restore", { step: step.id }, `Restoring ${words.name(step)}`),
   );
   add(
     "name-step",
@@ -129,8 +147,15 @@ export function addCommands(app, panel, current) {
   add(
     "delete-step",
     { label: "Delete", caption: "Delete this step's snapshot (Delete)" },
-    () => panel.list.selected?.removable && panel.list.selected,
-    deleteStep,
+    () => Boolean(panel.list.selected?.removable || panel.list.selected?.branch) && panel.list.selected,
+    (timeline, step) => (isForeign(timeline, step) ? deleteBranch : deleteStep)(timeline, step),
+  );
+  add(
+    "notebook-step",
+    { label: "New Notebook from Here", caption: "Open another notebook whose kernel starts from this step" },
+    (timeline) =>
+      Boolean(panel.list.selected?.saved || panel.list.selected === timeline.here) && panel.list.selected,
+    (timeline, step) => openNotebook(app, timeline, step, timelineOf),
   );
   return ids;
 }

@@ -1,5 +1,6 @@
 // What the selected step holds, or how it differs from another.
 
+import { branchActions } from "./branch.js";
 import { button, code, element, note, table } from "./dom.js";
 import { Notification, OutputArea, OutputAreaModel, Widget } from "./lab.js";
 import { NOTICE_MS, report } from "./moves.js";
@@ -49,7 +50,9 @@ async function recover(timeline, step, name) {
     if (reply?.status !== "ok") {
       throw new Error(reply?.status === "error" ? reply.evalue : "It was stopped.");
     }
-    Notification.info(`${name} is back, as it was after ${words.name(step)}.`, { autoClose: NOTICE_MS });
+    Notification.info(`${name} is ${step.branch ? "here" : "back"}, as it was after ${words.name(step)}.`, {
+      autoClose: NOTICE_MS,
+    });
   } finally {
     Notification.dismiss(toast);
   }
@@ -61,8 +64,8 @@ async function recover(timeline, step, name) {
  * @param {string} name A guest's word.
  */
 function recoverButton(timeline, step, name) {
-  const node = button("Bring Back", () => recover(timeline, step, name).catch(report));
-  node.setAttribute("aria-label", `Bring back ${name}`);
+  const node = button(step.branch ? "Take" : "Bring Back", () => recover(timeline, step, name).catch(report));
+  node.setAttribute("aria-label", `${step.branch ? "Take" : "Bring back"} ${name}`);
   return /^\p{XID_Continue}+$/u.test(name) && step !== timeline.here && node;
 }
 
@@ -125,8 +128,16 @@ export class Details extends Widget {
     const none =
       step.outcome === "running"
         ? "This cell is still running."
-        : "This step has no snapshot, so its variables can't be shown. Restore offers to replay cells up to it.";
+        : "This step has no snapshot, so its variables can't be shown." +
+          (step.branch ? "" : " Restore offers to replay cells up to it.");
+    const comparison = element("div");
+    const compare = () =>
+      comparison.replaceChildren(
+        heading("From the present to this"),
+        this.#later(async () => differences(await timeline.ask("compare", { newer: step.id }))),
+      );
     this.node.replaceChildren(
+      ...(step.branch ? [branchActions(timeline, step, compare), comparison] : []),
       source,
       this.#outputOf(timeline, step),
       step.saved ? this.#later(() => this.#contents(timeline, step)) : note(none),

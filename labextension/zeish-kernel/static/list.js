@@ -126,7 +126,8 @@ export class StepList extends Widget {
       "zeish-compared": step.id === this.compared,
     };
     const classes = Object.entries(states).flatMap(([name, holds]) => (holds ? [name] : []));
-    const isUndone = states["zeish-aside"] && step.kind === "cell" && !step.moved && !step.left_off;
+    const isUndone =
+      states["zeish-aside"] && step.kind === "cell" && !step.moved && !step.left_off && !step.branch;
     const space = step.removable
       ? words.size(step.bytes)
       : !step.saved && step.outcome !== "running" && "no snapshot";
@@ -155,7 +156,10 @@ export class StepList extends Widget {
       isHere && element("span", { class: "zeish-badge zeish-badge-here" }, "you are here"),
       step.left_off > 0 &&
         element("span", { class: "zeish-badge", title: words.moment(step.left_off) }, "a kernel ended here"),
-      ...step.names.map((name) => element("span", { class: "zeish-badge" }, name)),
+      step.branch && element("span", { class: "zeish-badge", title: "A clone's branch" }, step.branch),
+      ...step.names
+        .filter((name) => name !== step.branch)
+        .map((name) => element("span", { class: "zeish-badge" }, name)),
       facts,
     );
     return element(

@@ -45,9 +45,12 @@ export class HistoryPanel extends Panel {
       actions.addItem(action, new CommandToolbarButton({ commands, id: `zeish:${action}-step` }));
     }
     actions.node.setAttribute("aria-label", "Actions on the selected step");
+    const more = new Toolbar();
+    more.addItem("notebook", new CommandToolbarButton({ commands, id: "zeish:notebook-step" }));
+    more.node.setAttribute("aria-label", "More actions on the selected step");
     const lower = new Panel();
     lower.addClass("zeish-lower");
-    [actions, this.#details].forEach((widget) => lower.addWidget(widget));
+    [actions, more, this.#details].forEach((widget) => lower.addWidget(widget));
     [this.list, lower].forEach((widget) => this.#split.addWidget(widget));
     this.#split.setRelativeSizes([1, 1]);
     const head = element(

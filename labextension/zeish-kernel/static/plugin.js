@@ -36,7 +36,7 @@ function activate(app, notebooks, palette, statusBar, restorer, languages) {
   const current = () => (notebooks.currentWidget ? timelines.get(notebooks.currentWidget) : undefined);
   const panel = new HistoryPanel(app.commands, languages);
   const status = new Status(() => app.shell.activateById(panel.id));
-  const commands = addCommands(app, panel, current);
+  const commands = addCommands(app, panel, current, (notebook) => timelines.get(notebook));
   const updateCommands = () => commands.forEach((id) => app.commands.notifyCommandChanged(id));
 
   function update() {

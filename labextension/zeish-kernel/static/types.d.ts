@@ -28,6 +28,8 @@ interface Step {
   differs: boolean;
   /** The id and the count of each cell that ran in its state, and was no step. */
   passed: [string, number][];
+  /** If a clone of the notebook took it, the name of its work. */
+  branch: string;
   outcome: "running" | "ok" | "error" | "stopped";
   /** It ended by going to another state. */
   moved: boolean;
@@ -136,6 +138,11 @@ interface Answers {
   };
   /** With `text`, the name is in use, and nothing has changed. */
   name: { text?: string };
+  cells: { cells: string[] };
+  delete_branch: object;
+  share: { ticket: string };
+  start_from: object;
+  terminal: { line: string };
   decline: object;
   resume: Moved;
   skip: Moved;

@@ -34,7 +34,10 @@ export function title(step) {
 export const number = (step) => (step.outcome === "running" ? "[*]" : step.count ? `[${step.count}]` : "");
 
 /** @param {Step} step */
-export const name = (step) => step.names[0] ?? (number(step) || title(step).toLowerCase());
+export function name(step) {
+  const own = step.names[0] ?? (number(step) || title(step).toLowerCase());
+  return step.branch ? `${number(step) || "a step"} of ${step.branch}` : own;
+}
 
 /** @param {unknown} error */
 export const cause = (error) => (error instanceof Error ? error.message : String(error));

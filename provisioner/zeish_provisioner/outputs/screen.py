@@ -17,7 +17,8 @@ class Screen:
 
     def __call__(self, message: Message) -> list[Message]:
         """What the clients may see of a message. The message itself is left as it was."""
-        if self._trusted:
+        value = message.content.get("value")  # a step of a notebook's clone is another's code
+        if self._trusted and not (isinstance(value, dict) and value.get("foreign")):
             return [message]
         if message.kind in ("comm_open", "comm_msg", "comm_close"):
             return self._widgets.screen(message)
