@@ -26,7 +26,7 @@ def branch(kernel, name):
 
 
 def files(folder):
-    return {path.name: path.read_text() for path in folder.glob("*.*") if path.suffix != ".ipynb"}
+    return {path.name: path.read_text() for path in folder.glob("[!.]*.*") if path.suffix != ".ipynb"}
 
 
 def test_the_example_in_which_a_user_adopts_a_models_fix(template):
@@ -72,14 +72,14 @@ def test_a_clone_has_the_notebooks_state_changes_none_of_it_and_leaves_a_branch(
         ["data.csv", "helper.py", "old.csv", "study.ipynb"],
     )
     held = files(folder / "zeish-out" / "study@try")
-    assert files(folder) == before and held.keys() - {".zeish"} == {"helper.py", "data.csv", "new.csv"}
+    assert files(folder) == before and held.keys() == {"helper.py", "data.csv", "new.csv"}
 
     first, refused, edit, undone, command, last = branch(kernel, "try")
     assert first["parent"] == panel(kernel, "watch")["here"] and refused["outcome"] == "error"
     assert undone["parent"] == command["parent"] == edit["id"]
     assert panel(kernel, "output", step=command["id"])["outputs"][0]["content"]["text"].startswith("done")
     shown = str(panel(kernel, "output", step=last["id"])["outputs"])
-    assert "<b>a</b>" in shown and "<script>" not in shown
+    assert "<iframe" in shown and "<script>" not in shown
     cells = panel(kernel, "cells", step=last["id"])["cells"]
     assert [code[:6] for code in cells] == ["x, ope", "x.appe", "%%bash", "y = 5;"]
     compared = panel(kernel, "compare", newer=last["id"])
@@ -115,6 +115,7 @@ def test_a_busy_a_sleeping_a_renamed_and_an_ended_kernel_can_be_cloned(launch, n
     kernel = launch(notebook=notebook.name, resume="ask", hibernate_after="5s")
     kernel.run("import os, time; x = 0")
     kernel.run("%snapshot zero")
+    kernel.run("pass")
     for mode, expected in (("off", "1"), ("auto", "1")):
         kernel.run(f"%autosnapshot {mode}")
         request = kernel.send(
@@ -127,7 +128,8 @@ def test_a_busy_a_sleeping_a_renamed_and_an_ended_kernel_can_be_cloned(launch, n
     until(lambda: not kernel.machines() and panel(kernel, "status")["asleep"])
     assert x() == "2" and not kernel.machines()
     kernel.run("x = 3")
-    assert x(renamed := notebook.rename(notebook.with_name("other.ipynb"))) == "3"
+    renamed = notebook.rename(notebook.with_name("other.ipynb"))
+    assert x(renamed) == "3"
     with pytest.raises(InvalidArgumentException, match="held"):
         Sandbox.from_notebook(renamed, workspace="direct")
     kernel.stop()

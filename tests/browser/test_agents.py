@@ -47,7 +47,7 @@ def test_a_branch_is_watched_compared_taken_from_inserted_continued_and_deleted(
     shows(lab, "print(prices)", "[10, 20]")
     details.get_by_role("button", name="Delete Branch").click()
     press(lab, "Delete")
-    expect(step(lab, "prices = [p for")).to_contain_text("no snapshot")
+    expect(step(lab, "from IPython")).to_contain_text("no snapshot")
 
 
 def test_a_terminal_and_a_new_notebook_open_from_the_machine(lab):
@@ -58,10 +58,10 @@ def test_a_terminal_and_a_new_notebook_open_from_the_machine(lab):
     page.locator(".zeish-status").click()
     step(lab, "x = 1").click()
     page.get_by_role("button", name="New Notebook from Here").click()
-    expect(page.get_by_text("This notebook starts from [1] of origin.ipynb").first).to_be_visible(
+    expect(page.get_by_text("The kernel has that step's state").first).to_be_visible(
         timeout=1000 * patience(60)
     )
-    page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .cm-content").fill("print('x is', x)")
+    lab.edit("# This kernel starts from [1] of origin.ipynb", "print('x is', x)")
     shows(lab, "print('x is'", "x is 1")
 
     page.get_by_role("menuitem", name="Kernel", exact=True).click()

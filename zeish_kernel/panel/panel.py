@@ -254,7 +254,7 @@ class Panel:
         await self._store.call(self._store.set_note, f"ticket {ticket}", snapshot)
         return {"ticket": ticket}
 
-    async def do_start_from(self, fields: Fields) -> None:
+    async def do_start_from(self, fields: Fields) -> Json:
         store, key = self._store, f"ticket {fields.text('ticket')}"
         if not (snapshot := await store.call(store.note, key)):
             raise SnapshotNotFound("That step isn't on this kernel's host", "choose the same kernel for both")
@@ -263,6 +263,7 @@ class Panel:
         async with store.releasing(node):
             await store.call(names.add, store, Ref(self._timeline.scope, "name", "start"), node.id)
             await self._moves.start_from(node)
+        return {"done": "The kernel has that step's state. `%restore start` comes back to it."}
 
     async def do_fork(self, fields: Fields) -> Json:
         if not (table := await self._timeline.files.read(f"fork {fields.text('fork')}")):

@@ -31,10 +31,9 @@ export const IN_PALETTE = [
  * @param {JupyterFrontEnd} app
  * @param {HistoryPanel} panel
  * @param {() => Timeline | undefined} current
- * @param {Parameters<typeof openNotebook>[3]} timelineOf
  * @returns {string[]} Their ids.
  */
-export function addCommands(app, panel, current, timelineOf) {
+export function addCommands(app, panel, current) {
   /** @type {string[]} */
   const ids = [];
 
@@ -110,7 +109,7 @@ export function addCommands(app, panel, current, timelineOf) {
   add(
     "terminal",
     { label: "Open Terminal in the Machine" },
-    () => app.commands.hasCommand("terminal:create-new"),
+    () => app.commands.hasCommand("terminal:open"),
     (timeline) => openTerminal(app, timeline),
   );
   add("help", { label: "Magics of This Kernel (%zeish)" }, () => true, showHelp);
@@ -155,7 +154,7 @@ export function addCommands(app, panel, current, timelineOf) {
     { label: "New Notebook from Here", caption: "Open another notebook whose kernel starts from this step" },
     (timeline) =>
       Boolean(panel.list.selected?.saved || panel.list.selected === timeline.here) && panel.list.selected,
-    (timeline, step) => openNotebook(app, timeline, step, timelineOf),
+    (timeline, step) => openNotebook(app, timeline, step),
   );
   return ids;
 }

@@ -1,12 +1,13 @@
 // Opens a terminal in a notebook's machine, or another notebook from one of its steps.
+// Notebook 7 opens either in another page, so each is made ready before it is opened.
 
-import { Notification } from "./lab.js";
-import { NOTICE_MS } from "./moves.js";
+import { move } from "./moves.js";
 import * as words from "./words.js";
 
 /** @import { JupyterFrontEnd } from "@jupyterlab/application" */
-/** @import { NotebookPanel } from "@jupyterlab/notebook" */
 /** @import { Timeline } from "./timeline.js" */
+
+const TICKET = "zeish_start_from";
 
 /**
  * @param {JupyterFrontEnd} app
@@ -14,51 +15,53 @@ import * as words from "./words.js";
  */
 export async function openTerminal(app, timeline) {
   const { line } = await timeline.ask("terminal");
-  const terminal = await app.commands.execute("terminal:create-new");
-  terminal.content.session.send({ type: "stdin", content: [`${line}\r`] });
-}
-
-/**
- * @param {Timeline} timeline
- * @returns {Promise<void>} Once its kernel has answered.
- */
-function started(timeline) {
-  return new Promise((resolve, reject) => {
-    const look = () => {
-      if (timeline.state || timeline.problem) {
-        timeline.changed.disconnect(look);
-        return timeline.state ? resolve() : reject(new Error(timeline.problem));
-      }
-    };
-    timeline.changed.connect(look);
-    timeline.notebook.disposed.connect(() => reject(new Error("The new notebook was closed.")));
-    look();
-  });
+  const session = await app.serviceManager.terminals.startNew();
+  session.send({ type: "stdin", content: [`${line}\r`] });
+  await app.commands.execute("terminal:open", { name: session.name });
 }
 
 /**
  * @param {JupyterFrontEnd} app
  * @param {Timeline} timeline
  * @param {Step} step
- * @param {(notebook: NotebookPanel) => Timeline | undefined} timelineOf
  */
-export async function openNotebook(app, timeline, step, timelineOf) {
+export async function openNotebook(app, timeline, step) {
   const { ticket } = await timeline.ask("share", { step: step.id });
-  const path = timeline.notebook.context.path;
-  const cwd = path.slice(0, Math.max(0, path.lastIndexOf("/")));
-  const toast = Notification.emit("Starting the new notebook…", "in-progress", { autoClose: 600_000 });
-  try {
-    /** @type {NotebookPanel} */
-    const notebook = await app.commands.execute("notebook:create-new", {
-      cwd,
-      kernelName: timeline.kernel?.name,
-    });
-    const other = /** @type {Timeline} */ (timelineOf(notebook));
-    await started(other);
-    await other.ask("start_from", { ticket });
-    const text = `This notebook starts from ${words.name(step)} of ${timeline.notebook.title.label}. %restore start comes back here.`;
-    Notification.info(text, { autoClose: NOTICE_MS });
-  } finally {
-    Notification.dismiss(toast);
-  }
+  const [{ context, model }, { contents }] = [timeline.notebook, app.serviceManager];
+  const folder = context.path.slice(0, Math.max(0, context.path.lastIndexOf("/")));
+  const { path } = await contents.newUntitled({ path: folder, type: "notebook" });
+  const kernelspec = {
+    display_name: "",
+    .../** @type {object} */ (model?.getMetadata("kernelspec")),
+    name: timeline.kernel?.name,
+  };
+  const source = `# This kernel starts from ${words.name(step)} of ${timeline.notebook.title.label}`.replace(
+    /\s/g,
+    " ",
+  );
+  const cell = { cell_type: "code", id: "start", source, metadata: {}, outputs: [], execution_count: null };
+  const content = {
+    nbformat: 4,
+    nbformat_minor: 5,
+    metadata: { kernelspec, [TICKET]: ticket },
+    cells: [cell],
+  };
+  await contents.save(path, { type: "notebook", format: "json", content });
+  await app.commands.execute("docmanager:open", { path, factory: "Notebook" });
+}
+
+/**
+ * Takes a notebook that `openNotebook` has made to its step.
+ * @param {Timeline} timeline
+ */
+export function useTicket(timeline) {
+  timeline.changed.connect(async () => {
+    const { model, context } = timeline.notebook;
+    const ticket = timeline.state && context.isReady && model?.getMetadata(TICKET);
+    if (ticket) {
+      model?.deleteMetadata(TICKET);
+      await move(timeline, "start_from", { ticket }, "Starting from that step");
+      await context.save();
+    }
+  });
 }

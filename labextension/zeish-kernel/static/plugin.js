@@ -12,6 +12,7 @@ import {
   IStatusBar,
 } from "./lab.js";
 import { showOffer } from "./offer.js";
+import { useTicket } from "./opening.js";
 import { fillInMissed } from "./outputs.js";
 import { HistoryPanel } from "./panel.js";
 import { Status } from "./status.js";
@@ -36,7 +37,7 @@ function activate(app, notebooks, palette, statusBar, restorer, languages) {
   const current = () => (notebooks.currentWidget ? timelines.get(notebooks.currentWidget) : undefined);
   const panel = new HistoryPanel(app.commands, languages);
   const status = new Status(() => app.shell.activateById(panel.id));
-  const commands = addCommands(app, panel, current, (notebook) => timelines.get(notebook));
+  const commands = addCommands(app, panel, current);
   const updateCommands = () => commands.forEach((id) => app.commands.notifyCommandChanged(id));
 
   function update() {
@@ -54,6 +55,7 @@ function activate(app, notebooks, palette, statusBar, restorer, languages) {
     timelines.set(notebook, timeline);
     markRewound(timeline);
     showOffer(timeline);
+    useTicket(timeline);
     fillInMissed(timeline);
     redrawLateWidgets(notebook);
     redrawReopenedWidgets(timeline);

@@ -75,7 +75,7 @@ interface Offer {
   kept: boolean;
 }
 
-type Move = "undo" | "redo" | "rewind" | "restore" | "resume" | "skip";
+type Move = "undo" | "redo" | "rewind" | "restore" | "resume" | "skip" | "start_from";
 
 interface Moved {
   /** It didn't move, and needs consent to this first. */
@@ -141,7 +141,7 @@ interface Answers {
   cells: { cells: string[] };
   delete_branch: object;
   share: { ticket: string };
-  start_from: object;
+  start_from: Moved;
   terminal: { line: string };
   decline: object;
   resume: Moved;
