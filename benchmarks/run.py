@@ -11,6 +11,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+import agents
 import continuing
 import data_folders
 import e2b_clients
@@ -50,6 +51,7 @@ PARTS = (
     "space",
     "restores",
     "continuing",
+    "agents",
     "transfer",
     "data",
     "files",
@@ -137,6 +139,7 @@ def main() -> None:
             "space": lambda: space.measure(bench),
             "restores": lambda: space.restores(bench),
             "continuing": lambda: continuing.measure(bench),
+            "agents": lambda: agents.measure(bench),
             "large": large,
         }
         failed = []

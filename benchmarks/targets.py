@@ -158,6 +158,7 @@ def _continuing() -> list[Target]:
 def _others() -> list[Target]:
     return [
         Target("A trivial cell, against the floor", "cell", "floor cell", 1.2),
+        Target("A notebook's clone, against `%%fork 1`", "a notebook's clone", "a fork of one", 1),
         Target("An idle kernel's CPU", "idle CPU", at_most=1),
         Target(
             "A file into the guest, against the bare link",

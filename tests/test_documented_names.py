@@ -48,7 +48,12 @@ def test_the_sdks_classes():
 def test_the_sdks_methods(blocking):
     box = zeish_kernel.AsyncSandbox(mock.MagicMock())
     box = zeish_kernel.Sandbox(box) if blocking else box
-    text = page("sdk", end="## Differences from E2B")
+    text = (
+        page("sdk", end="## Differences from E2B")
+        + page("secrets")
+        + page("agents")
+        + page("sdk-reference", end="## CommandHandle")
+    )
     for call in shown(r"(?:\bbox\.|\bSandbox\.|^\| `)([a-z_.]+)\(", text):
         assert callable(functools.reduce(getattr, call.split("."), box))
 

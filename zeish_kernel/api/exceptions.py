@@ -17,6 +17,8 @@ class SandboxException(errors.ZeishError):
 
 
 class InvalidArgumentException(SandboxException):
+    """An argument or a setting can't be used."""
+
     code, status_code = "invalid_argument", 400
 
 
@@ -27,26 +29,38 @@ class MissingSecretException(InvalidArgumentException):
 
 
 class AuthenticationException(SandboxException):
+    """The server doesn't take the key or the token."""
+
     code, status_code = "unauthenticated", 401
 
 
 class NotFoundException(SandboxException):
+    """There is no such snapshot, context, command or notebook."""
+
     code, status_code = "not_found", 404
 
 
 class FileNotFoundException(NotFoundException):
+    """The sandbox has nothing at that path."""
+
     code = "file_not_found"
 
 
 class SandboxNotFoundException(NotFoundException):
+    """The sandbox has ended, or is another process's."""
+
     code = "sandbox_not_found"
 
 
 class TemplateException(SandboxException):
+    """The image or the snapshot to start from is missing, or can't be built."""
+
     code, status_code = "template_error", 404
 
 
 class TimeoutException(SandboxException):
+    """A cell or a command ran past its `timeout`."""
+
     code, status_code = "timeout", 408
     execution: Execution | None = None
     """If it was a cell that timed out, all that it gave until then."""
@@ -68,10 +82,14 @@ class SandboxNotRunningException(TimeoutException):
 
 
 class NotEnoughSpaceException(SandboxException):
+    """The sandbox's disk is full, or the host's."""
+
     code, status_code = "not_enough_space", 507
 
 
 class RateLimitException(SandboxException):
+    """The server has had too many requests."""
+
     code, status_code = "rate_limited", 429
 
 

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     build = actions.add_parser("build", help="build an image, or build it again")
-    build.add_argument("name", metavar="NAME")
+    build.add_argument("name", metavar="NAME", help="what the `image` setting will call it")
     build.add_argument(
         "--from",
         dest="base",
@@ -44,8 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     build.add_argument("--python", metavar="PATH", help="the image's Python (default: the first on its PATH)")
 
-    actions.add_parser("ls", help="list images").add_argument("--json", action="store_true")
-    actions.add_parser("rm", help="remove images").add_argument("names", nargs="+", metavar="NAME")
+    actions.add_parser("ls", help="list images").add_argument(
+        "--json", action="store_true", help="print JSON"
+    )
+    actions.add_parser("rm", help="remove images").add_argument(
+        "names", nargs="+", metavar="NAME", help="the images"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -23,6 +23,10 @@ _FORMS = """zeish snapshots [NOTEBOOK] [--json]
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = _FORMS
+    parser.epilog = (
+        "`mv` gives one notebook's snapshots to another, as after a copy or a move between disks. "
+        "`files` writes out the plain files that a snapshot's machine made or changed."
+    )
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--json", action="store_true", help="print JSON")
     terminal.add_scope(parser)

@@ -129,12 +129,15 @@ class AsyncCommandHandle:
             await asyncio.wait([following])
 
     async def kill(self) -> bool:
+        """Kill it, and all that it started."""
         return await self._commands.kill(self.pid)
 
     async def send_stdin(self, data: str | bytes) -> None:
+        """Write to its input."""
         await self._commands.send_stdin(self.pid, data)
 
     async def close_stdin(self) -> None:
+        """End its input."""
         await self._commands.close_stdin(self.pid)
 
 
@@ -161,7 +164,11 @@ class AsyncCommands:
         timeout: float | None = None,
         request_timeout: float | None = None,
     ) -> CommandResult | AsyncCommandHandle:
-        """Run a line of bash. `timeout` kills it: 60 s by default, none in the background or with 0."""
+        """Run a line of bash. `timeout` kills it: 60 s by default, none in the background or with 0.
+
+        A status other than 0 raises `CommandExitException`. With `background` it returns a handle at once, over which
+        a loop gets `(stdout, stderr, pty)` pieces.
+        """
         command_length.check(cmd)
         events = self._handle.stream(
             ops.RunCommand,
@@ -185,6 +192,7 @@ class AsyncCommands:
         return AsyncCommandHandle(self._handle, pid, on_stdout, on_stderr)
 
     async def list(self) -> builtins.list[ProcessInfo]:
+        """Those that are running."""
         return await self._handle.call(ops.ListCommands)
 
     async def kill(self, pid: int) -> bool:
@@ -192,9 +200,11 @@ class AsyncCommands:
         return (await self._handle.call(ops.KillCommand, pid=pid)).done
 
     async def send_stdin(self, pid: int, data: str | bytes) -> None:
+        """Write to one that was started with `stdin=True`."""
         raw = encoded(data) if isinstance(data, str) else data
         for start in range(0, len(raw), _STDIN_CHUNK):
             await self._handle.call(ops.SendStdin, pid=pid, data=raw[start : start + _STDIN_CHUNK])
 
     async def close_stdin(self, pid: int) -> None:
+        """End a command's input."""
         await self._handle.call(ops.SendStdin, pid=pid, close=True)

@@ -23,21 +23,26 @@ class AsyncDesktop:
         return bytes(await whole(self._handle.stream(ops.Screenshot)))
 
     async def move(self, x: int, y: int) -> None:
+        """Move the pointer."""
         await self._handle.call(ops.UseMouse, action="move", x=x, y=y)
 
     async def click(
         self, x: int | None = None, y: int | None = None, button: Button = "left", count: int = 1
     ) -> None:
+        """Click there, or where the pointer is."""
         await self._handle.call(ops.UseMouse, action="click", x=x, y=y, button=button, count=count)
 
     async def drag(self, start: tuple[int, int], end: tuple[int, int]) -> None:
+        """Drag with the left button."""
         for action, (x, y) in (("press", start), ("release", end)):
             await self._handle.call(ops.UseMouse, action=action, x=x, y=y)
 
     async def scroll(self, direction: Direction = "down", amount: int = 1) -> None:
+        """Turn the wheel."""
         await self._handle.call(ops.UseMouse, action="scroll", direction=direction, count=amount)
 
     async def type(self, text: str) -> None:
+        """Type into the window that has the focus."""
         await self._handle.call(ops.TypeText, text=text)
 
     async def key(self, key: str | Sequence[str]) -> None:

@@ -95,7 +95,7 @@ class AsyncFiles:
     async def read(
         self, path: GuestPath, format: Literal["text", "bytes", "stream"] = "text", user: str | None = None
     ) -> Any:
-        """A `str`, a `bytearray`, or a stream of `bytes` that needs little memory."""
+        """By `format`: a `str` or a `bytearray` of up to 1 GiB, or a `stream` of `bytes` in bounded memory."""
         if format not in ("text", "bytes", "stream"):
             raise InvalidArgumentException(f"`format` can't be {format!r}", "use text, bytes or stream")
         chunks = self._handle.stream(ops.ReadFile, path=os.fspath(path), user=user)
@@ -116,6 +116,7 @@ class AsyncFiles:
     ) -> EntryInfo:
         """Write a file, with any missing folders. Until all has arrived, the old file stays.
 
+        `data` is text, bytes, an open file or an iterator of chunks. `metadata` is up to 4 KiB of ASCII texts.
         `gzip` compresses it on its way. Every upload is an octet stream.
         """
         if any("=" in name for name in metadata or ()):
@@ -137,12 +138,15 @@ class AsyncFiles:
     async def list(
         self, path: GuestPath = ".", depth: int = 1, user: str | None = None
     ) -> builtins.list[EntryInfo]:
+        """A folder's entries, down to `depth`."""
         return await self._handle.call(ops.ListFiles, path=os.fspath(path), depth=depth, user=user)
 
     async def get_info(self, path: GuestPath, user: str | None = None) -> EntryInfo:
+        """A file's or a folder's entry."""
         return await self._handle.call(ops.GetFile, path=os.fspath(path), user=user)
 
     async def exists(self, path: GuestPath, user: str | None = None) -> bool:
+        """Whether anything has that path."""
         try:
             await self.get_info(path, user)
         except FileNotFoundException:
@@ -154,12 +158,13 @@ class AsyncFiles:
         await self._handle.call(ops.RemoveFile, path=os.fspath(path), user=user)
 
     async def rename(self, old_path: GuestPath, new_path: GuestPath, user: str | None = None) -> EntryInfo:
+        """Move a file or a folder."""
         return await self._handle.call(
             ops.RenameFile, old_path=os.fspath(old_path), new_path=os.fspath(new_path), user=user
         )
 
     async def make_dir(self, path: GuestPath, user: str | None = None) -> bool:
-        """False if the folder was already there."""
+        """Make a folder and those above it. False if it was already there."""
         return (await self._handle.call(ops.MakeFolder, path=os.fspath(path), user=user)).done
 
     async def watch_dir(

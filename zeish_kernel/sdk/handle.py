@@ -74,6 +74,7 @@ class AsyncPaginator(Generic[T]):
         self.next_token = listing.next_token
 
     async def next_items(self) -> list[T]:
+        """The next page, while `has_next`. `Sandbox`'s pages are iterable too."""
         if not self.has_next:
             raise SandboxException("There are no more pages", "check `has_next` first")
         listing = self._listing.model_copy(update={"next_token": self.next_token})

@@ -156,6 +156,7 @@ class AsyncSandbox:
         api_url: str | None = None,
         api_key: str | None = None,
     ) -> AsyncPaginator[r.SandboxInfo]:
+        """The running and paused sandboxes, oldest first, by their state or metadata."""
         query = query or r.SandboxQuery()
         pairs = [f"{name}={value}" for name, value in (query.metadata or {}).items()]
         listing = ops.ListSandboxes(
@@ -167,7 +168,7 @@ class AsyncSandbox:
     async def delete_snapshot(
         snapshot_id: str, *, api_url: str | None = None, api_key: str | None = None
     ) -> bool:
-        """False if there is no such snapshot."""
+        """Delete a snapshot. False if there is none with that id."""
         operation = ops.DeleteSnapshot(snapshot_id=snapshot_id)
         return (await engine.run(backend_for(api_url, api_key).call(operation))).done
 
@@ -212,7 +213,7 @@ class AsyncSandbox:
         return execution
 
     async def list_variables(self) -> builtins.list[r.Variable]:
-        """Python's, each with its type and shape."""
+        """Python's variables, each with its type and shape."""
         return await self._handle.call(ops.ListVariables)
 
     async def create_code_context(
@@ -222,7 +223,7 @@ class AsyncSandbox:
         return await self._handle.call(ops.CreateContext, cwd=cwd, language=language)
 
     async def list_code_contexts(self) -> builtins.list[r.Context]:
-        """The first is the default one, whose id is `default`."""
+        """Its contexts. The first is the default one, whose id is `default`."""
         return await self._handle.call(ops.ListContexts)
 
     async def restart_code_context(self, context: r.Context | str) -> None:
@@ -249,7 +250,7 @@ class AsyncSandbox:
         )
 
     async def create_snapshot(self, name: str | None = None) -> r.SnapshotInfo:
-        """Save memory, processes and disk, once the running cell has ended. It stays until it is deleted."""
+        """Save memory, processes and disk. The snapshot stays until it is deleted, even after a `kill`."""
         return await self._handle.call(ops.CreateSnapshot, name=name)
 
     def list_snapshots(
@@ -260,12 +261,12 @@ class AsyncSandbox:
         return AsyncPaginator(self._handle.backend, listing)
 
     async def restore(self, snapshot: str | r.SnapshotInfo) -> None:
-        """Rewind to a name or an id, even from a stuck cell or a dead machine. A failure changes nothing."""
+        """Rewind to a name or an id, even from a dead machine. It stops cells. A failure changes nothing else."""
         name = snapshot.snapshot_id if isinstance(snapshot, r.SnapshotInfo) else snapshot
         await self._handle.call(ops.RestoreSnapshot, snapshot=name)
 
     async def fork(self, *, count: int = 1, timeout: float | None = None) -> builtins.list[AsyncSandbox]:
-        """Live copies, each with a lifetime of its own. If one can't start, none is left."""
+        """Live copies, which can fork again and outlive it. If one can't start, none is left."""
         infos = await self._handle.call(ops.CloneSandbox, count=count, timeout=timeout)
         return [type(self)(Handle(self._handle.backend, info.sandbox_id)) for info in infos]
 
@@ -284,7 +285,7 @@ class AsyncSandbox:
         return self
 
     async def kill(self) -> bool:
-        """False if it was gone already."""
+        """End it for good. False if it was gone already."""
         await engine.run(ports.close(self._handle))
         try:
             return (await self._handle.call(ops.KillSandbox)).done
@@ -296,9 +297,11 @@ class AsyncSandbox:
         await self._handle.call(ops.SetTimeout, timeout=timeout)
 
     async def get_info(self) -> r.SandboxInfo:
+        """Its size, lifetime and state: `running`, `paused`, or `stopped` once its machine has died."""
         return await self._handle.call(ops.GetSandbox)
 
     async def is_running(self) -> bool:
+        """False too for one that is paused or gone."""
         try:
             return (await self.get_info()).state == r.SandboxState.RUNNING
         except SandboxNotFoundException:
@@ -307,7 +310,7 @@ class AsyncSandbox:
     async def get_metrics(
         self, start: datetime | None = None, end: datetime | None = None
     ) -> builtins.list[r.SandboxMetrics]:
-        """One reading, taken now. With `start` or `end`, those that were taken between the two."""
+        """Its CPU, memory and disk now. With `start` or `end`, those of the last hour's readings, 5 s apart."""
         if not start and not end:
             return [await self._handle.call(ops.GetMetrics)]
         return await self._handle.call(
@@ -315,7 +318,7 @@ class AsyncSandbox:
         )
 
     async def get_logs(self) -> builtins.list[r.LogEntry]:
-        """What it ran, which connections its policy refused, and what became of it."""
+        """What it ran, which connections its policy refused, where its secrets went, and what became of it."""
         return await self._handle.call(ops.GetLogs)
 
     async def update_network(self, network: Any) -> None:
@@ -328,7 +331,7 @@ class AsyncSandbox:
             await self._handle.call(ops.UpdateSecrets, secrets=rules, replace_rules=True)
 
     async def update_secrets(self, secrets: Mapping[str, Any]) -> None:
-        """Change those that are named, from the next request on: as in `create`, a new value, or None to withdraw."""
+        """Change the secrets that are named. Each is as in `create`, a new value, or None to withdraw it."""
         await self._handle.call(ops.UpdateSecrets, secrets=secrets)
 
     async def forward_port(self, port: int, host_port: int = 0) -> int:

@@ -47,7 +47,9 @@ class AsyncPty:
         await self._commands.send_stdin(pid, data)
 
     async def resize(self, pid: int, size: PtySize) -> None:
+        """Change a terminal's size."""
         await self._handle.call(ops.ResizeTerminal, pid=pid, rows=size.rows, cols=size.cols)
 
     async def kill(self, pid: int) -> bool:
+        """Kill its shell, and all that this started."""
         return await self._commands.kill(pid)

@@ -36,6 +36,7 @@ class AsyncWatchHandle:
         return await self._handle.call(ops.TakeEvents, watcher_id=self._id, wait=wait)
 
     async def stop(self) -> None:
+        """End the watch."""
         if self._following and self._following is not asyncio.current_task():
             self._following.cancel()
             await asyncio.wait([self._following])
