@@ -10,6 +10,7 @@ import uuid
 import psutil
 import pytest
 from cluster.ray_cluster import Cluster, seed, until
+from keys.mock_api import KEY
 from notebook_kernel import NotebookKernel
 
 from zeish_kernel.base.deadlines import patience
@@ -208,6 +209,45 @@ def test_the_sdk_maps_on_ray_under_its_own_network_policy(cluster, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == ["b'hi'", "ConnectionRefusedError"]
+
+
+KEYED = """
+import json, os, pathlib, sys
+from keys.mock_api import KEY, MockApi
+from zeish_kernel import Sandbox
+
+ASK = '''
+import os, urllib.request as web
+def ask(url):
+    request = web.Request(url, headers={"Authorization": "Bearer " + os.environ["KEY"]})
+    return web.urlopen(request).read().decode()
+'''
+with MockApi(pathlib.Path.cwd(), "127.0.0.1", tls=False) as api:
+    with Sandbox.create(network=[api.host], secrets={"KEY": {"value": KEY, "hosts": [api.host]}}) as box:
+        box.run_code(ASK)
+        runs = box.map("ask(item)", [f"{api.url}/who", f"{api.url}/echo"], on="ray")
+        log = [entry.text for entry in box.get_logs() if entry.kind == "secret"]
+print(json.dumps([[run.error.value if run.error else run.text for run in runs], log]))
+"""
+
+
+def test_clones_on_ray_use_a_secret_that_no_node_stores(cluster, tmp_path):
+    done = subprocess.run(
+        [*cluster.enter, sys.executable, "-P", "-c", KEYED],
+        env={**os.environ, **cluster.env, "PYTHONPATH": os.pathsep.join(sys.path)},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=patience(180),
+    )
+    assert done.returncode == 0, done.stderr
+    (who, echo), log = json.loads(done.stdout)
+    assert "known" in who and "zeish-placeholder-KEY" in echo and KEY not in done.stdout
+    assert log and all(line.startswith("KEY went to 127.0.0.1:") for line in log)
+    found = subprocess.run(
+        ["grep", "-rlF", KEY, cluster.folder, cluster.env["RAY_TMPDIR"]], stdout=subprocess.PIPE
+    )
+    assert found.stdout == b""
 
 
 def test_nothing_is_left_when_the_driver_is_killed(kernel, cluster, tmp_path):

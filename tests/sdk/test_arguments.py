@@ -37,7 +37,8 @@ def test_a_policy_that_cannot_be_enforced_raises(network):
 @pytest.mark.parametrize("kind", [Sandbox, AsyncSandbox])
 async def test_a_call_on_the_class_that_needs_a_sandbox_says_so(kind):
     public = {name for name in dir(kind) if not name.startswith("_")}
-    methods = public - {"create", "connect", "list", "delete_snapshot", "commands", "files", "pty", "desktop"}
+    on_the_class = {"create", "from_notebook", "connect", "list", "delete_snapshot"}
+    methods = public - on_the_class - {"commands", "files", "pty", "desktop"}
     assert {"run_code", "kill", "fork", "get_host"} <= methods
     for name in [*methods, "commands.run", "files.read", "pty.create", "desktop.click"]:
         with_id = [] if name in misuse.BY_ID else [("1",), ("1", "2")]

@@ -65,13 +65,14 @@ async function attempt(timeline, op, fields, doing) {
   const toast = Notification.emit(`${doing}…`, "in-progress", { autoClose: 600_000 });
   timeline.moving = true;
   timeline.changed.emit();
+  // JupyterLab runs no cell while it thinks that one waits in input(). The notebook can show the move
+  // before its answer comes, and the cell can still ask until it is stopped: hence twice.
+  const unblock = () => fields.stop && timeline.kernel?.removeInputGuard();
   try {
+    unblock();
     return await timeline.ask(op, fields);
   } finally {
-    if (fields.stop) {
-      // JupyterLab runs no cell while it thinks that one waits in input().
-      timeline.kernel?.removeInputGuard();
-    }
+    unblock();
     Notification.dismiss(toast);
     timeline.moving = false;
     timeline.changed.emit();
