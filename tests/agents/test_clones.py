@@ -66,6 +66,8 @@ def test_a_clone_has_the_notebooks_state_changes_none_of_it_and_leaves_a_branch(
         box.commands.run("echo clean > data.csv; echo new > new.csv; echo done")
         box.run_code("y = 5; display({'text/html': '<b>a</b><script>b()</script>'}, raw=True)")
         assert panel(kernel, "watch", version=version)["version"] != version
+        with box.fork()[0] as fork:
+            fork.run_code("y = 'a try'")
     assert kernel.value("x, open('helper.py').read(), sorted(os.listdir())") == (
         [1],
         "users",
@@ -74,9 +76,10 @@ def test_a_clone_has_the_notebooks_state_changes_none_of_it_and_leaves_a_branch(
     held = files(folder / "zeish-out" / "study@try")
     assert files(folder) == before and held.keys() == {"helper.py", "data.csv", "new.csv"}
 
-    first, refused, edit, undone, command, last = branch(kernel, "try")
+    first, refused, edit, undone, back, command, last, _ = branch(kernel, "try")
+    assert back["saved"] and last["names"] == ["try"]
     assert first["parent"] == panel(kernel, "watch")["here"] and refused["outcome"] == "error"
-    assert undone["parent"] == command["parent"] == edit["id"]
+    assert undone["parent"] == back["parent"] == edit["id"] and command["parent"] == back["id"]
     assert panel(kernel, "output", step=command["id"])["outputs"][0]["content"]["text"].startswith("done")
     shown = str(panel(kernel, "output", step=last["id"])["outputs"])
     assert "<iframe" in shown and "<script>" not in shown
@@ -95,7 +98,7 @@ def test_a_clone_has_the_notebooks_state_changes_none_of_it_and_leaves_a_branch(
     panel(kernel, "delete_branch", branch="try")
     assert not [path for path in folder.glob("zeish-out/study@try/*.*") if path.is_file()]
     assert [step["id"] for step in branch(kernel, "try")] == [
-        one["id"] for one in (first, refused, edit, command, last)
+        one["id"] for one in (first, refused, edit, back, command, last)
     ]
     assert kernel.value(found) == ([1, 2], "users and agents", "clean\n", False, "yes")
     assert files(folder) == {**before, "new.csv": "new\n"}

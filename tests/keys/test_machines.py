@@ -73,7 +73,10 @@ def test_a_sandboxs_secrets_change_and_a_pause_stores_none(template, api, home, 
         network, given = [api.host, plain.host, other.host], {"value": KEY, "hosts": [api.host, plain.host]}
         with Server("--network", ",".join(network)) as server:
             box = Sandbox.create(
-                network=network, secrets={"KEY": given}, envs={"B": f"x{KEY}"}, **server.access
+                network=network,
+                secrets={"KEY": given},
+                envs={"B": f"x{KEY}", "LATE": "a-new-value"},
+                **server.access,
             )
             box.run_code(ASK)
 
@@ -119,6 +122,9 @@ def test_another_program_wakes_a_sandbox_with_its_own_variable(template, api, mo
     paused = subprocess.check_output(
         [sys.executable, "-c", program + "box.pause(); print(box.sandbox_id)"], text=True
     )
+    monkeypatch.delenv("KEY")
+    with pytest.raises(MissingSecretException, match="KEY"):
+        Sandbox.connect(paused.strip())
     monkeypatch.setenv("KEY", KEY)
     with Sandbox.connect(paused.strip()) as box:
         assert "known" in box.commands.run(f'curl -s -u "me:$KEY" {api.url}/who').stdout
@@ -135,7 +141,7 @@ def test_e2bs_rules_set_headers_on_the_host(template, api, monkeypatch):
     with Server("--network", api.host) as server:
         for name, value in server.e2b_env.items():
             monkeypatch.setenv(name, value)
-        box = e2b.Sandbox.create("default", network=network(KEY))
+        box = e2b.Sandbox.create("default", network=network(KEY), envs={"COPY": KEY})
         assert KEY not in box.commands.run(f"curl -s {api.url}/echo").stdout
         assert api.last["authorization"] == f"Bearer {KEY}"
         box.pause()
@@ -150,4 +156,4 @@ def test_e2bs_rules_set_headers_on_the_host(template, api, monkeypatch):
             assert api.last["authorization"] == "Bearer the-second-value"
             box.update_network({"allow_out": [api.host]})
             box.commands.run(f"curl -s {api.url}/echo")
-            assert "authorization" not in api.last
+            assert "authorization" not in api.last and KEY not in box.commands.run("env").stdout

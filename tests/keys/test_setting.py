@@ -5,6 +5,7 @@ from keys.mock_api import KEY
 
 from zeish_kernel import settings
 from zeish_kernel.errors import SettingsError
+from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.settings import Settings
 from zeish_kernel.settings.sources import user_file
 
@@ -67,3 +68,25 @@ def test_a_value_in_env_file_reaches_no_variable_and_a_project_can_name_none(tmp
     ] == [True] * 3
     settings.load(tmp_path, warn=said.append)
     assert sum("HF_TOKEN" in text for text in said) == 1
+
+
+@pytest.mark.parametrize("others", [{}, {"B": {"value": "another-value", "hosts": ["b.example"]}}])
+def test_a_list_that_replaces_another_lets_none_of_its_keys_in(others, tmp_path):
+    (tmp_path / ".env").write_text(f"K={KEY}\nAUTH=Bearer {KEY}\n")
+    user_file().parent.mkdir(parents=True, exist_ok=True)
+    user_file().write_text('env_file = ".env"\nsecrets = { K = ["a.example"] }')
+    for envs in (None, {"K": KEY}):
+        origin = Origin("", "", {"secrets": others, **({"envs": envs} if envs else {})}, 0)
+        for _ in ("created", "woken"):
+            chosen = settings.load(tmp_path, arguments=origin.settings)
+            origin.take_secrets(chosen)
+            assert [one.name for one in chosen.secrets] == [*others] and chosen.masked_envs
+            assert [name for name, value in chosen.variables().items() if KEY in value] == [*(envs or ())]
+
+
+def test_a_value_that_is_an_argument_comes_before_the_hosts_and_is_not_stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("K", "the-hosts-own-key")
+    origin = Origin("", "", {"secrets": {"K": ["a.example"]}, "envs": {"K": KEY}}, 0)
+    origin.take_secrets(chosen := settings.load(tmp_path, arguments=origin.settings))
+    assert chosen.secrets[0].value == KEY and KEY not in str(stored := origin.without_values().settings)
+    assert stored["secrets"] == {"K": {"hosts": ["a.example"], "value": None}}

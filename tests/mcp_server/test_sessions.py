@@ -12,6 +12,7 @@ from mcp_server.test_tools import session
 from server.running import ZEISH, Server, until
 
 from zeish_kernel import Sandbox
+from zeish_kernel.base.deadlines import patience
 from zeish_kernel.machine import folders
 
 pytestmark = pytest.mark.filterwarnings("ignore:This sandbox runs under")
@@ -33,12 +34,12 @@ async def test_a_session_is_there_the_next_day_even_after_a_kill(template, tmp_p
         await call("run_code", code="x = 1")
         await call("snapshot", name="day1")
         await call("fork")
-        assert "In the user's project: a.csv" in await call(
-            "run_code", code="x = 2; open('a.csv', 'w').write('a')"
-        )
+        code = "x = 2; open('a.csv', 'w').write('a'); __import__('time').sleep(999)"
+        assert "In the user's project: a.csv" in await call("run_code", True, code=code, timeout=patience(1))
         kill_server(name)
     async with session(*flags) as call:
         assert await call("list_sandboxes") == "Sandboxes: main, clone-1\nSnapshots: day1"
+        assert (await call("list_variables")).endswith("x: int = 2") and (tmp_path / "a.csv").exists()
         assert "Only in this clone" in await call("write_file", path="b.csv", text="b", sandbox="clone-1")
         await call("run_command", command="true", sandbox="clone-1")
         await call("undo", sandbox="clone-1")

@@ -37,10 +37,12 @@ async def plain_kernel(root, tmp_path, monkeypatch, open_in_guest):
     monkeypatch.setattr("os.sync", lambda: None)
     made, disks = [], (tmp_path / f"disks/{number}" for number in itertools.count())
 
-    async def start(folder=root, notebook="nb.ipynb", **arguments):
-        chosen = settings.load(folder, arguments=arguments)
-        made.append(Kernel(chosen, folder, folder / notebook, Home(tmp_path / "home"), disks))
-        return await made[-1].start()
+    async def start(folder=root, notebook="nb.ipynb", clone_of=None, **arguments):
+        chosen = settings.load(folder, arguments=arguments | ({"workspace": "copy"} if clone_of else {}))
+        made.append(
+            Kernel(chosen, folder, None if clone_of else folder / notebook, Home(tmp_path / "home"), disks)
+        )
+        return await (made[-1].branch_off(clone_of) if clone_of else made[-1].start())
 
     yield start
     for kernel in made:

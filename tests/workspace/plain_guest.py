@@ -142,6 +142,11 @@ class Kernel:
         await self._turn_to(guest or PlainGuest(next(self.disks)), reason)
         return self
 
+    async def branch_off(self, kernel):
+        self.workspace = Workspace(self, branch=(kernel.notebook.stem, "fix"))
+        await self._turn_to(kernel.snapshot(), "start")
+        return self
+
     async def _turn_to(self, guest, reason):
         self.guest = guest
         await self.workspace.attach(guest, reason)

@@ -50,8 +50,10 @@ class Steps:
     async def keep(self) -> str:
         """Save it for the session's next start, since a client may kill its server at any time. Returns why not."""
         async with self._changing:
-            if not self._lasts or self._cells or self._may_be_stuck:
+            if not self._lasts:
                 return ""
+            if await self._is_busy():
+                return "While a cell still runs, this state isn't kept for the session's next start."
             try:
                 saved = await self.box.create_snapshot()
             except SandboxException as error:

@@ -73,6 +73,7 @@ class Branches:
     async def delete(self, name: str) -> None:
         if not any(step.branch == name for step in await self.steps()):
             raise SnapshotNotFound("That branch has been deleted already.")
-        await self._session.workspace.discard_branch(name)
+        for notebook in await self._store.call(branches.notebooks, self._store, self._timeline.scope, name):
+            await self._session.workspace.discard_branch(notebook, name)
         await self._store.call(branches.remove, self._store, self._timeline.scope, name)
         self._timeline.tidy()

@@ -55,7 +55,7 @@ async def step(box: Box, code: str, *, is_cell: bool = True) -> AsyncIterator[Ac
     box.last_step = machine.id, new.id
     try:
         with contextlib.suppress(ZeishError):
-            await store.call(branches.put, store, branch.scope, dict(vars(new)))
+            await store.call(branches.put, store, branch.scope, dict(vars(new)), branch.notebook)
         new.outcome = "stopped"
         yield act
         new.outcome = "error" if act.failed else "ok"
@@ -73,9 +73,9 @@ async def _conclude(box: Box, branch: Branch, new: Step, act: Act) -> None:
     try:
         async with contextlib.AsyncExitStack() as stack:
             if await session.take_free_turn(stack) and box.last_step == (session.machine.id, new.id):
-                ref = branches.ref(branch.scope, branch.name, new.id)
+                ref = branches.ref(branch.scope, branch.name, new.id, is_fork=box.origin.is_fork)
                 new.add_snapshot((await session.snapshot(Turn.HELD, [ref])).id)
     except ZeishError as error:
         log.info("A step of the branch %s has no snapshot. %s", branch.name, error)
     with contextlib.suppress(ZeishError):
-        await store.call(branches.put, store, branch.scope, vars(new))
+        await store.call(branches.put, store, branch.scope, vars(new), branch.notebook)

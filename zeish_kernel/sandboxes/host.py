@@ -230,7 +230,8 @@ class Host:
         runtime.identity = sandbox_id
         branch = (origin.branch.notebook, origin.branch.name) if origin.branch else None
         workspace = Workspace(runtime, branch=branch, is_fork=origin.is_fork)
-        workspace.owner = origin.owner
+        # An owner's next process may go on from before its last writes, which are no mistake.
+        workspace.owner, workspace.start_rewinds = origin.owner, not origin.owner or sandbox_id in self.boxes
         session = Session(
             runtime, magics.Magics(), scope=origin.scope, cures=CURES, workspace=workspace, spares=self.spares
         )

@@ -37,8 +37,14 @@ class Origin:
         if "secrets" in self.settings or chosen.masked_envs:
             self.settings["secrets"] = chosen.secrets
         if chosen.masked_envs:
-            entries = (*Settings(envs=self.settings.get("envs", chosen.envs)).envs, *chosen.masked_envs)
-            self.settings["envs"] = [*{entry.partition("=")[0]: entry for entry in entries}.values()]
+            given = {
+                entry.partition("=")[0]
+                for entry in Settings(envs=self.settings.get("envs", chosen.envs)).envs
+            }
+            last = {entry.partition("=")[0]: entry for entry in chosen.envs}
+            self.settings["envs"] = [
+                one for name, one in last.items() if name in given or one in chosen.masked_envs
+            ]
 
     def without_values(self) -> Origin:
         if "secrets" not in self.settings:

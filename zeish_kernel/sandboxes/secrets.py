@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +17,9 @@ from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import Paused
-from zeish_kernel.settings import secrets
+from zeish_kernel.settings import Settings, secrets
 from zeish_kernel.settings.secrets import Secret
+from zeish_kernel.settings.sources import ValuesMissing
 
 
 def _changed(origin: Origin, present: tuple[Secret, ...], changes: Mapping[str, Any]) -> Origin:
@@ -38,7 +39,15 @@ def to_wake(host: Host, record: Paused, changes: Mapping[str, Any]) -> Origin:
     paused_at, remembered = host.paused_secrets.get(sandbox_id, (None, ()))
     origin = _changed(origin, remembered if paused_at == record.paused_at else present, changes)
     given = origin.settings["secrets"]
-    if names := [one.name for one in given if not one.value and (one.is_given or not host.trusts_caller)]:
+    names: Sequence[str] = [
+        one.name for one in given if not one.value and (one.is_given or not host.trusts_caller)
+    ]
+    try:
+        if not names:
+            host.settings(origin)
+    except ValuesMissing as missing:
+        names = missing.names
+    if names:
         raise MissingSecretException(
             f"Sandbox {sandbox_id} needs the value of {', '.join(names)} again, as a pause stores none",
             f'connect to it with `secrets={{"{names[0]}": value}}`, or with None to go on without it',
@@ -47,10 +56,13 @@ def to_wake(host: Host, record: Paused, changes: Mapping[str, Any]) -> Origin:
 
 
 async def _apply(host: Host, box: Box, origin: Origin) -> None:
-    chosen, runtime = host.settings(origin).secrets, box.live.runtime
-    box.log.hide(secret.credential for secret in chosen)
+    runtime = box.live.runtime
+    chosen = Settings(envs=runtime.settings.envs, secrets=host.settings(origin).secrets)
+    chosen.mask_envs()
+    origin.take_secrets(chosen)
+    box.log.hide(secret.credential for secret in chosen.secrets)
     before = runtime.guest_env()
-    await network.settle(host, box, origin, secrets=chosen)
+    await network.settle(host, box, origin, secrets=chosen.secrets, envs=chosen.envs)
     await asyncio.gather(*(one.follow_secrets() for one in runtime.networks))
     if runtime.guest_env() != before:
         await box.machine.call("variables", {"env": await origins.variables(box.machine)})

@@ -14,6 +14,7 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.cluster import kept
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound
 from zeish_kernel.kernel.owner import Turn
+from zeish_kernel.sandboxes import branch
 from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles, page
 from zeish_kernel.sandboxes.paused import Paused
@@ -98,6 +99,8 @@ async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
         if not has_died:
             await box.session.moves.restore(Turn.STOP, node.id, undoable=False)
     box.log.add("state", f"It was restored to {node.id}.")
+    async with branch.step(box, "# Back to an earlier state", is_cell=False):
+        pass  # or the branch's name would stand for what has been undone
     return replace(box.info)
 
 

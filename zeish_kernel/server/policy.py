@@ -79,4 +79,5 @@ class ServerHost(Host):
                 f"This server's `network` setting doesn't list {min(beyond)[:100]!r}",
                 f"choose from none, {', '.join(base.network)}, or have it added there",
             )
+        chosen.mask_envs()
         return chosen

@@ -134,15 +134,18 @@ def read(value: Any) -> tuple[Secret, ...]:
     return tuple(_one(name, entry) for name, entry in value.items())
 
 
-def found(secret: Secret, entries: Iterable[str]) -> Secret:
-    """With the value of the host's variable, or else of an entry of `envs`, if it takes one and there is one."""
+def _value_in(entries: Iterable[str], name: str) -> str:
+    values = (entry.partition("=")[2] for entry in entries if entry.startswith(f"{name}="))
+    return ["", *(value for value in values if PLACEHOLDER not in value)][-1]
+
+
+def found(secret: Secret, entries: Iterable[str], arguments: Iterable[str] = ()) -> Secret:
+    """With a value, if it takes one: from the `envs` that are `arguments`, the host's variable, or other `entries`."""
     if secret.is_given or secret.value:
         return secret
-    given = {
-        name: value
-        for name, _, value in (entry.partition("=") for entry in entries if PLACEHOLDER not in entry)
-    }
-    value = os.environ.get(secret.name) or given.get(secret.name)
+    if value := _value_in(arguments, secret.name):
+        return replace(secret.with_value(value), is_given=True)
+    value = os.environ.get(secret.name) or _value_in(entries, secret.name)
     return secret.with_value(value) if value else secret
 
 

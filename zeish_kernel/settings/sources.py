@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from zeish_kernel.base.text import printable, read_text
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.settings import env_file, known_keys, secrets
 from zeish_kernel.settings.roots import project_root
-from zeish_kernel.settings.secrets import PLACEHOLDER
+from zeish_kernel.settings.secrets import Secret
 from zeish_kernel.settings.traits import Settings
 
 FILE = "zeish.toml"
@@ -52,7 +53,8 @@ def load(
     warn: Callable[[str], None] | None = None,
 ) -> Settings:
     """The settings of a kernel that starts in `folder`. `defaults` are a front's own, and the weakest."""
-    settings, say = Settings(), warn or (lambda text: None)
+    settings, say, replaced = Settings(), warn or (lambda text: None), list[Secret]()
+    settings.observe(lambda change: replaced.extend(change.old or ()), "secrets")
     _apply(settings, defaults or {}, "the defaults")
     if user_file().is_file():
         _apply_user(settings, folder.resolve())
@@ -62,34 +64,41 @@ def load(
     for name in Settings.class_trait_names():
         if value := os.environ.get(variable := f"ZEISH_{name.upper()}"):
             _apply(settings, {name: value}, variable)
-    _apply(settings, {k: v for k, v in (arguments or {}).items() if v is not None}, "the arguments")
+    arguments = {name: value for name, value in (arguments or {}).items() if value is not None}
+    _apply(settings, arguments, "the arguments")
+    settings.unobserve_all()
+    asked_for = settings.envs if "envs" in arguments else ()
     if settings.env_file:
         settings.envs = (*env_file.read(folder.resolve(), settings, say), *settings.envs)
-    _find_secrets(settings, None if (arguments or {}).get("secrets") else say)
+    _find_secrets(settings, asked_for, None if arguments.get("secrets") else say)
+    for index, secret in enumerate(replaced):
+        with contextlib.suppress(ValueError):
+            replaced[index] = secrets.found(secret, settings.envs)
+    settings.mask_envs(replaced, asked_for)
     if warn:
         known_keys.hint(settings.variables().keys() - {one.name for one in settings.secrets}, folder, warn)
     return settings
 
 
-def _find_secrets(settings: Settings, warn: Callable[[str], None] | None) -> None:
+class ValuesMissing(SettingsError):
+    names: Sequence[str] = ()
+
+
+def _find_secrets(settings: Settings, asked_for: Sequence[str], warn: Callable[[str], None] | None) -> None:
     """With `warn`, one that has no value is left out: a user's file serves kernels that never need it."""
     try:
-        found = [secrets.found(secret, settings.envs) for secret in settings.secrets]
+        found = [secrets.found(secret, settings.envs, asked_for) for secret in settings.secrets]
     except ValueError as error:
         raise SettingsError("`secrets` can't be used", str(error)) from None
-    if lacking := ", ".join(secret.name for secret in found if not secret.value):
-        missing = SettingsError(
-            f"`secrets` has no value for {lacking}", "set that variable here, or in `env_file`"
+    if lacking := [secret.name for secret in found if not secret.value]:
+        missing = ValuesMissing(
+            f"`secrets` has no value for {', '.join(lacking)}", "set that variable here, or in `env_file`"
         )
+        missing.names = lacking
         if not warn:
             raise missing
         warn(str(missing))
     settings.secrets = tuple(secret for secret in found if secret.value)
-    if settings.secrets:  # so that no value is left there for after a withdrawal
-        masked = {
-            name: f"{name}={value}" for name, value in settings.variables().items() if PLACEHOLDER in value
-        }
-        settings.envs = tuple(masked.get(entry.partition("=")[0], entry) for entry in settings.envs)
 
 
 def set_for_project(root: Path, name: str, value: str) -> None:

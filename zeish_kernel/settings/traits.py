@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeVar
 
 from traitlets import HasTraits, TraitType
@@ -14,6 +14,7 @@ from zeish_kernel.base import drivers
 from zeish_kernel.base.sizes import format_size, parse_size
 from zeish_kernel.errors import SettingsError
 from zeish_kernel.settings import secrets
+from zeish_kernel.settings.secrets import Secret
 
 T = TypeVar("T")
 MIB = 1 << 20
@@ -227,6 +228,24 @@ class Settings(HasTraits):
     def masked_envs(self) -> list[str]:
         """The entries that had a secret's value in them."""
         return [entry for entry in self.envs if secrets.PLACEHOLDER in entry]
+
+    def mask_envs(self, replaced: Iterable[Secret] = (), asked_for: Container[str] = ()) -> None:
+        """Take the secrets' values out of `envs`, so that none is stored, or left there after a withdrawal.
+
+        Those that a stronger source has `replaced` stay out too, but for the entries that are `asked_for`.
+        """
+        all_named = (*self.secrets, *replaced)
+
+        def masked(entry: str) -> str:
+            name, given, value = entry.partition("=")
+            named, value = (
+                self.secrets if entry in asked_for else all_named,
+                value if given else os.environ.get(name, ""),
+            )
+            shown = next((one.placeholder for one in named if one.name == name), secrets.masked(value, named))
+            return f"{name}={shown}" if value and shown != value else entry
+
+        self.envs = tuple(map(masked, self.envs))
 
     def variables(self) -> dict[str, str]:
         """What `envs` and `secrets` give a guest. No secret's value is in them, even as a part of another."""

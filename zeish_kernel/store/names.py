@@ -15,6 +15,8 @@ from zeish_kernel.store.store import Store
 SHORT_ID = 8
 OF_BRANCH = "branch "
 """Then its name and a step, in a `held` reference. Its name stands for its newest snapshot."""
+OF_FORK = " fork"
+"""Ends such a reference if a fork took the step. The branch's name stands for none of these."""
 _NAME = re.compile(r"[\w.-]{1,100}")
 _VISIBLE = "kind IN ('name', 'auto', 'kept', 'ended', 'held')"
 
@@ -92,9 +94,8 @@ def _serials(store: Store, scope: str, text: str) -> list[tuple[int, str]]:
     query = """SELECT serial, node FROM refs WHERE scope = ? AND kind IN ('name', 'kept') AND name = ?
         ORDER BY owner = ? DESC, serial DESC"""
     rows = db.execute(query, (scope, name, store.owner)).fetchall()
-    query = (
-        "SELECT serial, node FROM refs WHERE scope = ? AND kind = 'held' AND name GLOB ? ORDER BY serial DESC"
-    )
+    query = f"""SELECT serial, node FROM refs WHERE scope = ? AND kind = 'held'
+        AND name GLOB ? AND name NOT GLOB '*{OF_FORK}' ORDER BY serial DESC"""
     rows = rows or db.execute(query, (scope, f"{OF_BRANCH}{name} *")).fetchall()
     if tilde:
         rows = rows[int(back) : int(back) + 1]
@@ -193,7 +194,11 @@ def entries(store: Store, scope: str) -> list[Entry]:
             if kind in ("name", "kept"):
                 age = ages[name] = ages.get(name, -1) + 1
                 found[node].names.append(f"{name}~{age}" if age else name)
-            elif name.startswith(OF_BRANCH) and (branch := name.split()[1]) not in branches:
+            elif (
+                name.startswith(OF_BRANCH)
+                and not name.endswith(OF_FORK)
+                and (branch := name.split()[1]) not in branches
+            ):
                 branches.add(branch)
                 found[node].names.append(branch)
         parents = dict(db.execute("SELECT id, parent FROM nodes"))

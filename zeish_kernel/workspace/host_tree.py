@@ -197,7 +197,9 @@ class HostTree:
             is_in_the_way = not held and own and not own.is_folder and project.held_below.get(path)
             bundle = project.bundles.around(path, project.layout.folder) if held or is_in_the_way else ""
             is_overtaken = held and (
-                self._is_overtaken(path, held, own) if own else not held.mode or (bundle and held.over)
+                self._is_overtaken(path, held, own)
+                if own
+                else not project.is_lent(path) and (not held.mode or (bundle and held.over))
             )
             if not (is_in_the_way or is_overtaken) or (held and not project.may_move(held)):
                 continue

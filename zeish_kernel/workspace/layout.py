@@ -65,6 +65,9 @@ class Layout:
         trunk = replace(self, name=notebook.lstrip(".") or "console")
         return replace(self, name=f"{trunk.name}@{branch}", trunk=trunk.out)
 
+    def is_trunk_of(self, out: str) -> bool:
+        return out.startswith(f"{self.out}@") and not self.trunk
+
     def of_owner(self, out: str) -> Layout:
         """That of the project's notebook which has this output folder."""
         return replace(self, folder=parent(parent(out)), name=out.rpartition("/")[2])

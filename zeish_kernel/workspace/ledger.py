@@ -34,6 +34,10 @@ _MOST_ROWS = 500_000
 _WAIT_SECONDS = 600
 
 
+SETTLED = "!"
+"""A version that no file has."""
+
+
 class Run(NamedTuple):
     """One notebook's writes to a path, from one start or restore on, with no one else's between them."""
 
@@ -125,9 +129,9 @@ class Ledger:
             yield Run(_text(path), since, _text(under), _text(version), until)
 
     def end_runs(self, paths: Iterable[str]) -> None:
-        """The user has had the last word on these, so their runs get a version that no file has."""
+        """The user has had the last word on these."""
         self._db.executemany(
-            "UPDATE runs SET version = ? WHERE path = ?", ((b"!", _raw(path)) for path in paths)
+            "UPDATE runs SET version = ? WHERE path = ?", ((_raw(SETTLED), _raw(path)) for path in paths)
         )
 
     def keep(self, mark: str, entry: Entry) -> None:

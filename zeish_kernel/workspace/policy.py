@@ -76,7 +76,9 @@ def decide(project: Project, changes: Mapping[str, Entry | None], given: Mapping
     The result also has the paths that were held only with another, and may now land.
     """
     own, held, changes = project.own, project.held, dict(changes)
-    free = {path for path, new in changes.items() if new is own.get(path)}
+    free = {
+        path for path, new in changes.items() if new is own.get(path) and (new or not project.is_lent(path))
+    }
     why = {path: "" if path in free else _own_reason(project, path, new) for path, new in changes.items()}
     why |= {path: reason for path, reason in given.items() if path in why and not (reason and why[path])}
     free |= {path for path, reason in given.items() if not reason}

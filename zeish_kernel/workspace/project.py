@@ -167,6 +167,10 @@ class Project:
         """A notebook's clone reads what others hold, and leaves it as it is."""
         return not self.layout.trunk or held.by == self.layout.out
 
+    def is_lent(self, path: str) -> bool:
+        """Whether another holds something there, which this one can only hide."""
+        return any(entry.mode and not self.may_move(entry) for entry in self.candidates(path))
+
     def _update(self, path: str) -> None:
         entry = self.own.get(path) if name_of(path) != OUT else None
         if path in self.layers:

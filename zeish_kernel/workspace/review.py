@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import filecmp
 import itertools
 import os
 from collections.abc import Collection, Mapping
@@ -13,7 +15,7 @@ from zeish_guest.workspace.tree import within
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.workspace import beneath, earlier, policy, reports, rules
-from zeish_kernel.workspace.entries import Change, Entry, stamp_of
+from zeish_kernel.workspace.entries import Change, Entry, stamp_of, version_of
 from zeish_kernel.workspace.host_tree import HostTree
 from zeish_kernel.workspace.landing import Landing
 from zeish_kernel.workspace.project import Project
@@ -164,10 +166,23 @@ def settle(host: HostTree, shown: list[Held], *, apply: bool) -> None:
         )
 
 
-def drop(host: HostTree, held: list[Held]) -> None:
-    """Discard one notebook's changes, whatever others hold at the same places."""
-    project = host.project
-    doomed = {one.path: [project.own[one.source]] for one in held}
+def drop(host: HostTree, out: str, *, only_adopted: bool = False) -> None:
+    """Discard the changes in one output folder, whatever others hold at the same places.
+
+    One is adopted if this notebook has the very same by now.
+    """
+    project, root = host.project, host.project.layout.root
+
+    def is_adopted(entry: Entry) -> bool:
+        if not (ours := project.view.get(entry.place)) or not entry.mode:
+            return not ours and not entry.mode
+        if entry.is_file and ours.is_file:
+            with contextlib.suppress(OSError):
+                return filecmp.cmp(root / entry.source, root / ours.source, shallow=False)
+        return not entry.is_file and version_of(entry) == version_of(ours)
+
+    held = (entry for entries in project.layers.values() for entry in entries.values() if entry.by == out)
+    doomed = {entry.place: [entry] for entry in held if not only_adopted or is_adopted(entry)}
     changes = {path: Change(project.own.get(path)) for path in doomed}
     Landing(project).carry_out(changes, dict.fromkeys(changes, ""), doomed)
     host.refresh()

@@ -9,6 +9,7 @@ from zeish_guest.workspace.tree import ancestors, renamed
 from zeish_kernel.workspace import earlier
 from zeish_kernel.workspace.entries import Change, entry_of, folder_of, version_of
 from zeish_kernel.workspace.host_tree import HostTree, Landed
+from zeish_kernel.workspace.ledger import SETTLED
 
 
 def wanted(
@@ -64,7 +65,15 @@ def before_branch(host: HostTree, base: Mapping[str, str], owner: str, at: int) 
 
     With those as its base, the copy's files are its own changes again.
     """
-    under = {run.path: run.under for run in host.ledger.runs((owner, owner), 0, 0) if run.since <= at}
+    under, stopped = dict[str, str](), set[str]()
+    for run in host.ledger.runs((owner, owner), 0, 0):
+        if run.since > at or run.path in stopped:
+            continue
+        went_on = run.until > at and run.version != SETTLED
+        if went_on or run.version == under.get(run.path, base.get(run.path, "")):
+            under[run.path] = run.under
+        else:  # the user has applied, discarded or replaced it
+            stopped.add(run.path)
     return {path: version for path, version in under.items() if version != base.get(path, "")}
 
 
@@ -89,7 +98,7 @@ def take_back(
             project, renamed(path, back), version
         ):
             changes[path] = host.moved(entry, same=True)
-            if not entry.made and project.settings.workspace != "add":
+            if not entry.made and project.settings.workspace not in ("add", "copy"):
                 given[path] = ""
             elif entry.why == "renamed":
                 given[path] = entry.why

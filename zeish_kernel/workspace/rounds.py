@@ -10,7 +10,7 @@ from zeish_guest.workspace.tree import parent
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.settings.sources import user_file
-from zeish_kernel.workspace import earlier, inbound, released, reports, rewind
+from zeish_kernel.workspace import earlier, inbound, released, reports, review, rewind
 from zeish_kernel.workspace.entries import version_of
 from zeish_kernel.workspace.host_tree import Landed
 from zeish_kernel.workspace.layout import BRANCH, EARLIER
@@ -33,6 +33,8 @@ class Rounds:
         self.unsent: set[str] = set()
         self.outbound = Outbound(peer)
         self._has_begun = self._told_of_outside = False
+        self._adopted = ""
+        """The output folder of the branch that this machine comes from, until its changes have come out again."""
 
     @property
     def host_has_news(self) -> bool:
@@ -63,6 +65,9 @@ class Rounds:
             self._tell_of_outside(reply.each("outside", str))
             if self.outbound.has_merged:
                 self.unsent = await self.outbound.take(await peer.changes(), progress, asked=asked)
+            if (out := self._adopted) and not self.unsent:
+                self._adopted = ""
+                await peer.on_host(lambda _: review.drop(self._host, out, only_adopted=True))
         else:
             self.unsent = set(Offer.of(reply, "").changes)
         if peer.reason == "recover":
@@ -89,6 +94,8 @@ class Rounds:
             await peer.agree(
                 await peer.on_host(lambda _: rewind.before_branch(host, peer.base, owner, at)), "again"
             )
+            if host.project.layout.is_trunk_of(out := owner.removeprefix(BRANCH)):
+                self._adopted = out
         if peer.reason == "wake" or (peer.reason == "start" and owner != host.owner):
             host.begin_epoch()
             await peer.agree({}, "base", facts=peer.stand())

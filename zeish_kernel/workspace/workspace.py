@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from zeish_guest.workspace.tree import ancestors, join, name_of, parent
+from zeish_guest.workspace.tree import ancestors, join, name_of
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, HostError, RequestRefused
 from zeish_kernel.settings.sources import user_file
@@ -29,6 +29,8 @@ class Workspace:
     def __init__(self, user: User, *, branch: tuple[str, str] | None = None, is_fork: bool = False) -> None:
         """A notebook's clone has that one's name and its own as its `branch`. A fork's files stay in its machine."""
         self._user, self._branch, self._is_fork = user, branch, is_fork
+        self.start_rewinds = True
+        """Whether a start from its own snapshot takes back what it wrote after that."""
         self.owner = ""
         """Whose writes an undo takes back. Set it before the first machine."""
         self._sync: FileSync | None = None
@@ -102,6 +104,7 @@ class Workspace:
 
             owner = BRANCH + self._layout.out if self._branch else self.owner
             self._sync = self._sync or FileSync(HostTree(self._user, self._layout, owner), self._user.notify)
+            reason = "wake" if reason == "start" and not self.start_rewinds else reason
             await self._sync.attach(machine, "clone" if self._is_fork else reason)
 
     async def catch_up(self, machine: Guest, say: Say | None = None, *, both_ways: bool = False) -> None:
@@ -202,16 +205,13 @@ class Workspace:
             )
         return await sync.of(machine)[0].peer.on_host(lambda _: news.report(sync.host, written))
 
-    async def discard_branch(self, name: str) -> None:
-        """What a clone of this notebook has held."""
+    async def discard_branch(self, notebook: str, name: str) -> None:
+        """What a clone of this notebook has held, when that had this name."""
         from zeish_kernel.workspace import review
 
         def discard(host: HostTree) -> None:
             with host.current() as project:
-                folder = f"{parent(project.layout.out)}/"
-                theirs = (one for one in review.listing(project) if one.source.startswith(folder))
-                mine = [one for one in theirs if project.own[one.source].by.endswith(f"@{name}")]
-                review.drop(host, mine)
+                review.drop(host, project.layout.for_branch(notebook, name).out)
 
         if self.host:
             await asyncio.to_thread(discard, self.host)
