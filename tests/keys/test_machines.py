@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from keys.mock_api import KEY, MockApi
+from mcp_server.test_tools import session
 from server.running import ZEISH, Server
 
 from zeish_kernel import MissingSecretException, Sandbox
@@ -128,6 +129,21 @@ def test_another_program_wakes_a_sandbox_with_its_own_variable(template, api, mo
     monkeypatch.setenv("KEY", KEY)
     with Sandbox.connect(paused.strip()) as box:
         assert "known" in box.commands.run(f'curl -s -u "me:$KEY" {api.url}/who').stdout
+
+
+@pytest.mark.full
+async def test_a_model_and_a_kernel_on_a_server_use_a_key(launch, api, monkeypatch):
+    monkeypatch.setenv("KEY", KEY)
+    command = f'curl -s -H "Authorization: Bearer $KEY" {api.url}/who; env'
+    async with session("--network", api.host, "--secrets", f"KEY={api.host}") as call:
+        said = await call("run_command", command=command)
+    assert "known" in said and KEY not in said
+    monkeypatch.delenv("KEY")
+    with Server("--network", api.host) as server:
+        kernel = launch(env=server.env | {"KEY": KEY}, network=api.host, secrets=f"KEY={api.host}")
+        said = kernel.run(f"%%bash\n{command}").stdout
+        assert "known" in said and KEY not in said
+        kernel.stop()
 
 
 @pytest.mark.full
