@@ -29,6 +29,7 @@ async def test_deleting_a_branch_spares_another_notebooks_of_that_name(root, pai
     await clone.write("a.csv")
     await other.write("b.csv")
     await user.workspace.discard_branch("nb", "fix")
+    assert user.held()["b.csv"].why == "a clone of a notebook made it: other@fix"
     assert files_under(root) == {"data.csv", "zeish-out/other@fix/b.csv"}
 
 

@@ -21,11 +21,7 @@ def report(host: HostTree, written: str) -> list[str]:
     for path, was_file in news.items():
         own, held = project.own.get(path), project.held.get(path)
         if held and not held.is_folder:
-            why = (
-                "a clone of a notebook changes nothing itself"
-                if layout.trunk
-                else policy.WHY.get(held.why, "")
-            )
+            why = policy.WHY.get(held.why, "")
             places[f"Held for the user to review, and not in the project ({why})"].append(
                 layout.from_notebook(path)
             )

@@ -139,7 +139,9 @@ class Outbound:
         """Only once a cell has ended, as a temporary file is gone by then."""
         held, paths, self._held = self._host.project.held, self._held, set()
         reasons = {
-            path: entry.why for path in paths if (entry := held.get(path)) and entry.why not in ("", "copy")
+            path: entry.why
+            for path in paths
+            if (entry := held.get(path)) and entry.why not in ("", "copy", "branch")
         }
         self._peer.tell(reasons, self._say_held)
 

@@ -31,6 +31,7 @@ WHY = {
     "refused": "its place can't be written",
     "conflict": "you changed the file too",
     "copy": 'workspace = "copy" holds everything',
+    "branch": "a clone of a notebook made it",
     "": "it lies in an output folder",
 }
 
@@ -38,7 +39,7 @@ WHY = {
 def _own_reason(project: Project, path: str, new: Entry | None) -> str:
     mode, own = project.settings.workspace, project.own.get(path)
     if mode == "copy":
-        return "copy"
+        return "branch" if project.layout.trunk else "copy"
     if not own and (
         project.is_withheld(path) or project.ignores(f"{path}/" if new and new.is_folder else path)
     ):

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 
-from zeish_guest.workspace.tree import within
+from zeish_guest.workspace.tree import name_of, within
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.workspace import beneath, earlier, policy, reports, rules
@@ -68,6 +68,7 @@ def listing(project: Project, *, for_guest: bool = False) -> list[Held]:
         )
         state = f"{entry.source} {entry.stamp} {there and stamp_of(there)}".encode(errors="surrogatepass")
         why = policy.WHY.get(entry.why, policy.WHY[""])
+        why += f": {rules.printable(name_of(entry.by))}" if entry.why == "branch" else ""
         found.append(Held(path, verb, why, entry.source, group, sha256(state).hexdigest()[:16]))
     return found
 
