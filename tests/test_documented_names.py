@@ -54,7 +54,7 @@ def test_the_sdks_methods(blocking):
         + page("agents")
         + page("sdk-reference", end="## CommandHandle")
     )
-    for call in shown(r"(?:\bbox\.|\bSandbox\.|^\| `)([a-z_.]+)\(", text):
+    for call in shown(r"(?:\bbox\.|\bSandbox\.|^\| `(?!box\.))([a-z_.]+)\(", text):
         assert callable(functools.reduce(getattr, call.split("."), box))
 
 
