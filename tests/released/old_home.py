@@ -14,6 +14,8 @@ from jupyter_client.session import Session
 from notebook_kernel import NotebookKernel
 from server.running import ZEISH, Server
 
+from zeish_kernel.base.deadlines import patience
+
 SETTINGS = {"ZEISH_MEMORY": "2G", "ZEISH_VCPUS": "1", "ZEISH_PRELOAD": "false"}
 """The same for the command, the relay, the SDK and the server, so that one template serves them all."""
 
@@ -110,7 +112,9 @@ class OldHome:
             self.refused_for = kernel.pid
             kernel.run("step = 2; open('/root/step', 'w').write('two')")
             self.release.assert_ran_in(kernel.pid)
+            relay = kernel.manager.provisioner.process
             kernel.manager.shutdown_kernel(restart=True)
+            relay.wait(patience(60))  # it holds the home while it waits for a launch, and then while it saves
         finally:
             kernel.stop()
 
