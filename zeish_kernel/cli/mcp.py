@@ -94,15 +94,12 @@ def run(args: argparse.Namespace) -> int:
     from zeish_kernel.mcp_server.sandboxes import Sandboxes
 
     source, file = _source(args), RecordFile(Home(), args.session) if args.session is not None else None
-    record = file.read(_place(source)) if file else Record()
+    place = _place(source) if file else ""
+    record = file.read(place) if file else Record()
     boxes = Sandboxes(source, args.max_sandboxes, record, file)
-    if (
-        file
-        and record.place != _place(source)
-        and not (args.forget and "://" not in record.place + _place(source))
-    ):
+    if file and record.place != place and not (args.forget and "://" not in record.place + place):
         raise RequestRefused(
-            f"The session {file.name} is for {record.place}, and this start for {_place(source)}",
+            f"The session {file.name} is for {record.place}, and this start for {place}",
             "start it as before, or name another",
         )
     if not args.forget:

@@ -12,13 +12,13 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.race import first
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.cluster import worker
 from zeish_kernel.cluster.fleet import ANSWER_SECONDS, Fleet, Host, Member, gist
 from zeish_kernel.cluster.node_agent import NodeAgent
 from zeish_kernel.cluster.pipe import Pipe
-from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Closed, Job, Notice, Ready, Report
 from zeish_kernel.cluster.transfer_endpoint import Transfer, TransferEndpoint
 from zeish_kernel.errors import HostError, ZeishError

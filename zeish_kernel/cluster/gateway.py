@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.race import first
 from zeish_kernel.base.tasks import Tasks, log
 from zeish_kernel.cluster.pipe import Pipe
-from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Fetch, Job, Ready, Refused
 from zeish_kernel.errors import HostError, ZeishError
 from zeish_kernel.store.store import Store

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from zeish_kernel.base import own_authority
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.race import first
 from zeish_kernel.cluster import client, kept
 from zeish_kernel.cluster.pipe import Pipe
-from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Closed, Interrupt, Job, Notice, Ready, Refused, Report
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.fork.clone import OnOutput, Outcome, Task

@@ -14,8 +14,8 @@ from pathlib import Path
 import ray
 
 from zeish_kernel.base.home import Home
+from zeish_kernel.base.race import first
 from zeish_kernel.cluster import permits
-from zeish_kernel.cluster.race import first
 from zeish_kernel.cluster.records import Job, Report
 from zeish_kernel.fork.clone import Clone, Outcome, Task
 from zeish_kernel.kernel.message import Message

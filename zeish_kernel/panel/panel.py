@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 from zeish_kernel.base import drivers
 from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.race import first
 from zeish_kernel.cluster.kept import whole
 from zeish_kernel.errors import MachineError, RequestRefused, SnapshotNotFound
 from zeish_kernel.inspection import differences
@@ -96,12 +97,7 @@ class Panel:
     async def do_watch(self, fields: Fields) -> Json:
         """The timeline, once it differs from the `version` that the client has, or after a while."""
         if fields.optional("version") == self._version:
-            waits = [asyncio.ensure_future(one) for one in (self._changed.wait(), self._follow_branches())]
-            try:
-                await asyncio.wait(waits, timeout=_WATCH_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for wait in waits:
-                    wait.cancel()
+            await first(self._changed.wait(), self._follow_branches(), asyncio.sleep(_WATCH_SECONDS))
         await self._moves.resume_if_always()
         self._stamp = self._stamp or await self._branches.until_changed(None)
         version, history, offer = self._version, self._timeline.history, self._session.resuming.offer

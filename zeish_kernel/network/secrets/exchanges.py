@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import h11
+import httpcore
 import httpx
 
 from zeish_kernel.base import authorities
@@ -17,6 +18,7 @@ from zeish_kernel.base.proxy.messages import MAX_HEAD, Headers, Refused, explain
 from zeish_kernel.base.proxy.onward import Onward
 from zeish_kernel.base.proxy.routes import Router
 from zeish_kernel.base.proxy.streams import PIECE, Client
+from zeish_kernel.base.race import first
 from zeish_kernel.indexes.host import HostIndexes
 from zeish_kernel.network.secrets.swapping import Swap
 from zeish_kernel.network.secrets.tls import TlsClient
@@ -68,13 +70,8 @@ class _Connection:
     def __init__(
         self, client: Client, site: Site, runtime: Runtime, host: HostIndexes, router: Router
     ) -> None:
-        self._client, self._site, self._runtime, self._host, self._router = (
-            client,
-            site,
-            runtime,
-            host,
-            router,
-        )
+        self._client, self._site, self._runtime = client, site, runtime
+        self._host, self._router = host, router
         self._http = h11.Connection(h11.SERVER, MAX_HEAD)
         self._onward: Onward | None = None
         self._has_sent_all = asyncio.Event()
@@ -133,20 +130,15 @@ class _Connection:
 
         async def gone() -> None:
             await self._has_sent_all.wait()
-            while len(self._http.trailing_data[0]) < MAX_HEAD:
-                if not (piece := await self._client.read()):
-                    return
-                self._http.receive_data(piece)
-            await asyncio.Event().wait()
+            with contextlib.suppress(OSError):
+                while len(self._http.trailing_data[0]) < MAX_HEAD:
+                    if not (piece := await self._client.read()):
+                        return
+                    self._http.receive_data(piece)
+                await asyncio.Event().wait()
 
-        working, watching = asyncio.ensure_future(work), asyncio.ensure_future(gone())
-        try:
-            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-            return working.result() if working.done() else None
-        finally:
-            working.cancel()
-            watching.cancel()
-            await asyncio.gather(working, watching, return_exceptions=True)
+        working = asyncio.ensure_future(work)
+        return None if await first(working, gone()) else working.result()
 
     async def _body(self) -> AsyncIterator[bytes]:
         if self._http.they_are_waiting_for_100_continue:
@@ -238,16 +230,8 @@ class _Connection:
         async def inward(piece: bytes) -> None:
             await client.write(await _settled(swap, piece, server))
 
-        ways = [
-            asyncio.ensure_future(way)
-            for way in (carry(client.read, server.write), carry(lambda: server.read(PIECE), inward))
-        ]
-        try:
-            await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for way in ways:
-                way.cancel()
-            await asyncio.gather(*ways, return_exceptions=True)
+        with contextlib.suppress(OSError, httpcore.NetworkError):  # either side may hang up at any time
+            await first(carry(client.read, server.write), carry(lambda: server.read(PIECE), inward))
 
     async def close(self) -> None:
         if self._onward:
