@@ -98,6 +98,17 @@ class MockApi:
             async for message in socket:
                 await socket.send_str(f"{message.data} {given}")
             return socket
+        if path == "/stalling-socket":  # one frame with a stall in it, then two with a ping between them
+            await (socket := web.WebSocketResponse()).prepare(request)
+            size, head, tail = len(given), given[:20].encode(), given[20:].encode()
+            request.transport.write(bytes([0x81, size]) + head)
+            await asyncio.sleep(0.5)
+            request.transport.write(tail + bytes([0x02, 20]) + head + bytes([0x89, size]) + head + tail)
+            request.transport.write(bytes([0x80, size - 20]) + tail)
+            await socket.send_str(f"é {KEY[:5]}")
+            await socket.receive()
+            await socket.close(code=4000, message=given.encode())
+            return socket
         if path == "/drip":
             await (response := web.StreamResponse()).prepare(request)
             for letter in given:

@@ -104,6 +104,25 @@ async def test_no_shape_of_reply_brings_the_value_back(tmp_path):
             assert await socket.receive_str() == f"hi Bearer {FITTED}"
 
 
+async def test_a_websockets_stalls_and_fragments_let_no_value_through(tmp_path):
+    async with opened(tmp_path) as way:
+        options = {"ssl": way.trust, "server_hostname": NAME, "headers": {"Host": NAME, **BEARER}}
+        async with (
+            aiohttp.ClientSession() as session,
+            session.ws_connect(f"{way.url}/stalling-socket", autoping=False, **options) as socket,
+        ):
+            shown, heard = f"Bearer {FITTED}", [await socket.receive() for _ in range(4)]
+            assert [(one.type.name, one.data) for one in heard] == [
+                ("TEXT", shown),
+                ("PING", shown.encode()),
+                ("BINARY", shown.encode()),
+                ("TEXT", f"é {KEY[:5]}"),
+            ]
+            await socket.send_str("done")
+            last = await socket.receive()
+            assert (last.type.name, last.data, last.extra) == ("CLOSE", 4000, shown)
+
+
 async def test_bodies_of_any_framing_go_through_and_a_hang_up_cancels(tmp_path):
     async def pieces():
         yield LARGE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
 import h11
@@ -216,34 +216,24 @@ class _Connection:
             await self._send(h11.Data(data[start : start + PIECE]))
 
     async def _switch(self, response: httpx.Response, swap: Swap) -> None:
-        """A WebSocket. Its frames state their lengths, and none waits for the next."""
+        from zeish_kernel.network.secrets.websocket import Inbound
+
         await self._send(h11.InformationalResponse(**self._head(response, swap)))
-        server, client = response.extensions["network_stream"], self._client
+        server, client, inbound = response.extensions["network_stream"], self._client, Inbound(swap)
         client.unread = self._http.trailing_data[0]
 
-        async def carry(
-            read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
-        ) -> None:
-            while piece := await read():
-                await write(piece)
+        async def outward() -> None:
+            while piece := await client.read():
+                await server.write(piece)
 
-        async def inward(piece: bytes) -> None:
-            await client.write(await _settled(swap, piece, server))
+        async def inward() -> None:
+            while piece := await server.read(PIECE):
+                for frame in inbound.frames(piece):
+                    await client.write(frame)
 
         with contextlib.suppress(OSError, httpcore.NetworkError):  # either side may hang up at any time
-            await first(carry(client.read, server.write), carry(lambda: server.read(PIECE), inward))
+            await first(outward(), inward())
 
     async def close(self) -> None:
         if self._onward:
             await self._onward.aclose()
-
-
-async def _settled(swap: Swap, piece: bytes, server: Any) -> bytes:
-    """If it ends in what may begin a value, the rest is awaited for a moment."""
-    shown, size = swap.piece(piece, same_length=True), len(piece)
-    with contextlib.suppress(TimeoutError):
-        while len(shown) < size < MAX_HEAD * 16 and (
-            piece := await asyncio.wait_for(server.read(PIECE), 0.2)
-        ):
-            shown, size = shown + swap.piece(piece, same_length=True), size + len(piece)
-    return shown + swap.piece(b"", last=True, same_length=True)
