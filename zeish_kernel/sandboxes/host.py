@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from dataclasses import replace
@@ -201,6 +202,10 @@ class Host:
             raise paused(sandbox_id)
         ending = self._endings.get(sandbox_id, "is unknown here, or has ended")
         raise SandboxNotFoundException(f"Sandbox {sandbox_id} {ending}", "create another")
+
+    async def room_to_store(self) -> float:
+        """How many more bytes its snapshots, templates and volumes may take. With none left, it raises `StoreFull`."""
+        return math.inf
 
     @property
     def machines(self) -> int:

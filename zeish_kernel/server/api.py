@@ -173,7 +173,7 @@ class Api(Handler):
             else:
                 answer = await self._call(operation)
             return self.write(ops.adapter(operation.answer).dump_json(answer))
-        async with contextlib.aclosing(self.service.host.stream(operation)) as items:
+        async with contextlib.aclosing(self.host.stream(operation)) as items:
             async for item in items:
                 self._streaming = True
                 self.write(
@@ -183,10 +183,10 @@ class Api(Handler):
 
     async def _call(self, operation: ops.Operation[Any]) -> Any:
         if isinstance(operation, ops.IssueToken):
-            await self.service.host.wake_if_due(operation.sandbox_id)
-            _ = self.service.host.box(operation.sandbox_id).live
+            await self.host.wake_if_due(operation.sandbox_id)
+            _ = self.host.box(operation.sandbox_id).live
             return self.service.credentials.issue(operation.sandbox_id)
-        return await self.service.host.call(operation)
+        return await self.host.call(operation)
 
 
 def takes_idempotency_key(kind: Kind) -> bool:
@@ -232,7 +232,7 @@ class Duplex(Socket):
 
     async def _carry(self) -> None:
         with contextlib.suppress(SandboxException, WebSocketClosedError):  # the close is the answer
-            async with contextlib.aclosing(self.service.host.stream(self._operation)) as chunks:
+            async with contextlib.aclosing(self.host.stream(self._operation)) as chunks:
                 async for chunk in chunks:
                     await self.write_message(chunk, binary=True)
 

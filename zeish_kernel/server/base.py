@@ -74,6 +74,19 @@ class Handler(RequestHandler):
         return service
 
     @property
+    def host(self) -> ServerHost:
+        """That of the tenant whose key or token the request has."""
+        return self.service.host
+
+    def lasting(self, purpose: str, subject: str) -> str:
+        """A token for one purpose and one sandbox, volume or build. It lasts as long as the request's key."""
+        return self.service.credentials.lasting(purpose, subject)
+
+    def is_opened_by(self, token: str, purpose: str, subject: str) -> bool:
+        """If `lasting` gave that token, the request is its tenant's from now on."""
+        return self.service.credentials.is_lasting(purpose, subject, token)
+
+    @property
     def connection(self) -> HTTP1Connection:
         assert isinstance(self.request.connection, HTTP1Connection)
         return self.request.connection

@@ -218,26 +218,26 @@ class SandboxRoute(Route):
         return f"The sandbox was not found running. {error}" if isinstance(error, GONE) else str(error)
 
     def make(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> ops.OnSandbox[T]:
-        return Handle(self.service.host, self.sandbox_id).make(kind, **arguments)
+        return Handle(self.host, self.sandbox_id).make(kind, **arguments)
 
     async def call(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> T:
-        return await self.service.host.call(self.make(kind, **arguments))
+        return await self.host.call(self.make(kind, **arguments))
 
     def stream(
         self, kind: type[ops.OnSandbox[T]], **arguments: Any
     ) -> contextlib.aclosing[AsyncGenerator[T]]:
-        return contextlib.aclosing(self.service.host.stream(self.make(kind, **arguments)))
+        return contextlib.aclosing(self.host.stream(self.make(kind, **arguments)))
 
     async def require_running(self) -> None:
-        await self.service.host.wake_if_due(self.sandbox_id)
-        _ = self.service.host.box(self.sandbox_id).live
+        await self.host.wake_if_due(self.sandbox_id)
+        _ = self.host.box(self.sandbox_id).live
 
     async def user(self, named: str | None) -> str | None:
         """E2B's programs expect `user`. An image that has no such account runs them as its own user."""
         await self.require_running()
         if named or not self._knows_homes:
             return named or None
-        machine, known = self.service.host.box(self.sandbox_id).machine, self.service.default_users
+        machine, known = self.host.box(self.sandbox_id).machine, self.service.default_users
         if machine not in known:
             try:
                 await self.call(ops.GetFile, path="~", user=_USER)
@@ -248,7 +248,7 @@ class SandboxRoute(Route):
 
     @property
     def _knows_homes(self) -> bool:
-        return self.service.host.box(self.sandbox_id).machine.sandboxd.knows_homes
+        return self.host.box(self.sandbox_id).machine.sandboxd.knows_homes
 
     def from_home(self, path: object, user: str | None) -> object:
         """In E2B a relative path starts at the user's home. That of the default user is where cells start."""

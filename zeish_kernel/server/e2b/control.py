@@ -59,10 +59,6 @@ class Control(Route):
         self.label, self.given = f"E2B{action.__name__}", as_object(await self.whole_body())
         await action(self)
 
-    @property
-    def host(self) -> Host:
-        return self.service.host
-
     async def call(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> T:
         return await self.host.call(kind(sandbox_id=self.path_kwargs["id"], **arguments))
 
@@ -90,12 +86,11 @@ class Control(Route):
 
     def access(self, info: r.SandboxInfo) -> Json:
         """What a client needs to use a sandbox."""
-        lasting = self.service.credentials.lasting
         return {
             **_summary(info),
             "domain": self.domain,
-            "envdAccessToken": lasting(ACCESS, info.sandbox_id),
-            "trafficAccessToken": lasting(TRAFFIC, info.sandbox_id),
+            "envdAccessToken": self.lasting(ACCESS, info.sandbox_id),
+            "trafficAccessToken": self.lasting(TRAFFIC, info.sandbox_id),
         }
 
 

@@ -89,7 +89,7 @@ class Port(SandboxRoute):
         upgraded: asyncio.Future[IOStream] = asyncio.get_running_loop().create_future()
         operation = self.make(ops.ConnectPort, port=addressee(self.request)[1])
         operation.feed(self._upward(guest, head, upgraded))
-        async with contextlib.aclosing(self.service.host.stream(operation)) as pieces:
+        async with contextlib.aclosing(self.host.stream(operation)) as pieces:
             if await self._downward(guest, pieces):
                 await self._switch(guest, pieces, upgraded)
 

@@ -90,7 +90,7 @@ class Files(SandboxRoute):
         if ACCESS in self.request.headers or not self._argument("signature"):
             return super().authenticate()
         host, named, expiry = (
-            self.service.host,
+            self.host,
             addressee(self.request)[0],
             self._argument("signature_expiration"),
         )
@@ -149,6 +149,6 @@ class Files(SandboxRoute):
             ops.WriteFile, path=path and self.from_home(path, user), user=user, metadata=metadata
         )
         operation.feed(content)
-        entry = await self.service.host.call(operation)
+        entry = await self.host.call(operation)
         written = {"name": entry.name, "type": "file", "path": entry.path}
         return {**written, "metadata": entry.metadata} if entry.metadata else written
