@@ -24,7 +24,10 @@ CONSOLE_TAIL = 32 * 1024
 _CONSOLE_REST = 0.02
 
 # Linux sends the parent-death signal when the *thread* that forked ends, so one lasting thread forks all.
-_spawner = ThreadPoolExecutor(1, thread_name_prefix="zeish-spawner")
+# They inherit its mask: systemd sends SIGTERM to every process of a service, and this one must save them first.
+_spawner = ThreadPoolExecutor(
+    1, "zeish-spawner", signal.pthread_sigmask, (signal.SIG_BLOCK, [signal.SIGTERM])
+)
 
 
 class Process:

@@ -30,7 +30,8 @@ def namespaces(*, tap: bool, tap_up: bool = False) -> list[str]:
     if not tap:
         return [*apparmor.prefix(), *bwrap, "--unshare-net"]
     outer = [*apparmor.prefix(), which("unshare") or "unshare", "--map-root-user", "--net"]
-    script = " && ".join([_ADD_TAP, *[_RAISE_TAP] * tap_up, 'exec "$@"'])
+    # In a subshell, since dash unblocks all signals once it has started a program.
+    script = f'({" && ".join([_ADD_TAP, *[_RAISE_TAP] * tap_up])}) && exec "$@"'
     return [*outer, "/bin/sh", "-c", script, which("ip") or "ip", *bwrap, "--dev-bind", TUN, TUN]
 
 
