@@ -104,6 +104,15 @@ def test_internet_is_public_addresses_and_works_after_a_restore_and_in_clones(la
     assert values == [("198.19.254.130", index, True, False) for index in (b"0", b"1")]
 
 
+def test_a_public_entry_admits_only_what_the_internet_would(launch, port):
+    kernel = launch(network="public:www.example:5432, public:db.corp, public:0.0.0.0/0:5433")
+    kernel.run(TOOLS)
+    listed = [("www.example", 5432), ("192.31.196.9", 5433)]
+    others = [("db.corp", 5432), ("10.9.0.9", 5433), ("www.example", 80), ("2620:4f:8000::9", 5433)]
+    others += [(host, 5433) for host, _ in of_the_host(port)]
+    assert reached(kernel, [*listed, *others]) == listed
+
+
 def test_a_list_admits_only_its_entries_and_a_snapshot_follows_todays_policy(launch, port):
     entries = f"db.corp:5432, *.cdn.example, fd09::/64, rebound.example, localhost:{port}"
     kernel = launch(network=entries, snapshot_scope="lists")

@@ -1,6 +1,9 @@
 """The policy and the DNS format, as pure functions. Nothing here sends a packet."""
 
+import contextlib
 import ipaddress
+import itertools
+import re
 
 import pytest
 from hypothesis import given
@@ -59,6 +62,63 @@ def test_an_entry_that_cannot_be_enforced_is_refused(entry):
 )
 def test_what_is_admitted(entries, name, ip, port, admitted):
     assert admits(entries, name, ip, port) is admitted
+
+
+_PLACES = st.sampled_from(
+    [
+        *("a.example", "b.a.example", "*.example", "*.a.example", "db.corp", "localhost", "127.0.0.1"),
+        *("10.0.0.0/8", "10.0.0.1", "0.0.0.0/0", "192.31.196.0/24", "192.0.0.0/8", "[fd09::/64]", "[::/0]"),
+    ]
+)
+_ENTRIES = st.just("internet") | st.builds(
+    "{}{}{}".format, st.sampled_from(["", "public:"]), _PLACES, st.sampled_from(["", ":80", ":443"])
+).filter(lambda entry: not re.search(r"^public:(localhost|127)|(localhost|127.0.0.1)$", entry))
+
+
+@given(st.lists(_ENTRIES, max_size=3), st.lists(_ENTRIES, max_size=3))
+def test_narrowing_admits_nothing_that_either_side_refuses(servers, clients):
+    wide = Policy.parse(servers)
+    assert Policy.parse(wide.narrowed(servers)) == wide
+    try:
+        narrow = Policy.parse(wide.narrowed(clients))
+    except SettingsError:
+        return
+    names = ["a.example", "b.a.example", "c.example", "db.corp", "localhost", "other.test"]
+    addresses = [
+        "10.0.0.1",
+        "10.1.0.1",
+        "192.31.196.9",
+        "192.31.196.1",
+        "192.168.0.1",
+        "127.0.0.1",
+        "fd09::9",
+    ]
+    for policy in (wide, Policy.parse(clients)):
+        assert all(policy.may_look_up(name) for name in names if narrow.may_look_up(name))
+        for case in itertools.product(
+            names, map(address, addresses), (80, 443, 22), [[address("192.31.196.1")]]
+        ):
+            assert policy.admits(*case) or not narrow.admits(*case)
+
+
+@pytest.mark.parametrize(
+    ("servers", "entry", "becomes"),
+    [
+        (["internet"], "api.example:443", "public:api.example:443"),
+        (["internet"], "*.example", "*.example"),
+        (["internet"], "192.31.196.0/24", "public:192.31.196.0/24"),
+        (["*.example:443"], "a.example:443", "public:a.example:443"),
+        (["db.corp"], "db.corp:5432", "db.corp:5432"),
+        (["10.0.0.0/8"], "10.1.0.0/16:22", "10.1.0.0/16:22"),
+        (["internet"], "10.0.0.1", None),
+        (["internet"], "localhost:80", None),
+        (["*.example:443"], "a.example", None),
+        (["db.corp"], "internet", None),
+    ],
+)
+def test_a_client_may_ask_for_any_part_of_the_servers_network(servers, entry, becomes):
+    with pytest.raises(SettingsError, match="doesn't admit") if not becomes else contextlib.nullcontext():
+        assert Policy.parse(servers).narrowed([entry]) == (becomes,)
 
 
 def test_the_hosts_own_public_address_is_not_the_internet():

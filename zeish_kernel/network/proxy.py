@@ -19,7 +19,8 @@ async def route(judge: Judge, host: HostIndexes, scheme: str, name: str, port: i
             raise
         # Behind such a proxy, outside names often don't resolve here. Then only the name can be judged.
         policy = judge.policy
-        listed = any(entry.names(name) and entry.port in (None, port) for entry in policy.entries)
+        entries = (entry for entry in policy.entries if "." in name or not entry.is_public)
+        listed = any(entry.names(name) and entry.port in (None, port) for entry in entries)
         if not (listed or (name, port) in policy.indexes or (policy.internet and "." in name)):
             raise judge.refuse(show(name, port)) from None
         return Route([], upstream)

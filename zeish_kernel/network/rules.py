@@ -63,14 +63,22 @@ def _rules(
     policy: Policy, granted: Collection[tuple[Address, int | None]], own: Collection[Address]
 ) -> Iterator[str]:
     opened: list[tuple[Range, int | None]] = [(ipaddress.ip_network(ip), port) for ip, port in granted]
-    opened += [(entry.target, entry.port) for entry in policy.entries if not isinstance(entry.target, str)]
-    for target, port in opened:
-        ports = "" if port is None else f" meta l4proto {{ tcp, udp }} th dport {port}"
-        yield f"{_field(target.version)} {target.network_address}/{target.prefixlen}{ports} accept"
-    if policy.internet:
+    ranges = [(entry.target, entry) for entry in policy.entries if not isinstance(entry.target, str)]
+    opened += [(target, entry.port) for target, entry in ranges if not entry.is_public]
+    yield from (f"{_match(*one)} accept" for one in opened)
+    public = [
+        (target.version, f"{_match(target, entry.port)} ") for target, entry in ranges if entry.is_public
+    ]
+    if public := [(4, ""), (6, "")] if policy.internet else public:
         yield from sorted(f"{_field(ip.version)} {ip} return" for ip in own)
-        for version, ranges in ((4, NOT_PUBLIC_4), (6, NOT_PUBLIC_6)):
-            yield f"{_field(version)} != {{ {', '.join(ranges)} }} accept"
+    for version, match in public:
+        others = ", ".join(NOT_PUBLIC_4 if version == 4 else NOT_PUBLIC_6)
+        yield f"{match}{_field(version)} != {{ {others} }} accept"
+
+
+def _match(target: Range, port: int | None) -> str:
+    ports = "" if port is None else f" meta l4proto {{ tcp, udp }} th dport {port}"
+    return f"{_field(target.version)} {target.network_address}/{target.prefixlen}{ports}"
 
 
 def _field(version: int) -> str:
