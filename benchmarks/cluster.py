@@ -46,7 +46,7 @@ async def fork(session, node, place, items):
     tasks = [Task(n, "len(data)", "item", pickle.dumps(n), wants_value=False) for n in range(items)]
     began = time.monotonic()
     async with placement.runner_on(place, session.runtime, session.workspace, node) as runner:
-        outcomes = await pool.run_all(runner, tasks, jobs=len(NODES))
+        outcomes = await pool.run_all(session.runtime.allowance, node, runner, tasks, jobs=len(NODES))
     seconds = time.monotonic() - began
     assert [o.execution.text for o in outcomes] == [str(DATA)] * items, [o.execution.error for o in outcomes]
     return seconds, getattr(runner, "moved", 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import socket
 import time
@@ -12,11 +13,19 @@ from typing import Any, NamedTuple
 from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.fields import Fields
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.weight import VALUE, weight
 from zeish_kernel.errors import GuestError, MachineError
 
 CALL_LIMIT = 16 << 20
 """The largest message that a call takes from the guest, unless it says otherwise."""
 _FIRST_PROBE_SECONDS = 0.5
+_CALL_WEIGHT = 4
+"""A call's answer may weigh so many times the link's room, since a listing has many short values."""
+
+
+class TooLarge(GuestError):
+    """A message was dropped, and its channel goes on."""
 
 
 class Reply(NamedTuple):
@@ -54,6 +63,8 @@ class Channel:
 
     async def read(self) -> bytes | None:
         """The next raw message, or None after a clean close."""
+        if self._wire.inbox and self._link.wire.room < math.inf:
+            await asyncio.sleep(0)  # a server's other sandboxes get their turn between any two
         while not self._wire.inbox:
             if self._wire.closed:
                 self._raise_failure()
@@ -73,10 +84,21 @@ class Channel:
     async def __aiter__(self) -> AsyncIterator[Reply]:
         while (message := await self.read()) is not None:
             try:
-                reply = Reply(*wire.decode(message))
+                reply = self._decode(message)
             except wire.ProtocolError as error:
                 raise GuestError(f"The guest answered `{self._wire.name}` with {error}.") from None
             yield reply
+
+    def _decode(self, message: bytes) -> Reply:
+        room = self._link.wire.room
+        first, *blobs = wire.unpack(message) or [b""]
+        most = _CALL_WEIGHT * room
+        if isinstance(message, wire.Cut) or (VALUE * len(first) > most and weight(first, most) > most):
+            raise TooLarge(
+                f"The guest sent more in one message than the server's `--max-message` of {format_size(int(room))}",
+                cure="ask for less at a time",
+            )
+        return Reply(wire.load_object(first), blobs)
 
     def _raise_failure(self) -> None:
         if error := self._wire.error:

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakSet
 
 from zeish_kernel.base import own_authority, time_zone
+from zeish_kernel.base.allowance import Allowance
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.images.projects import Project
@@ -44,6 +45,7 @@ class Runtime:
     """Its machines' ids follow from this."""
     secret_uses: dict[str, float] = field(default_factory=dict)
     """Which secret went to which host, and when it last did."""
+    allowance: Allowance = field(default_factory=Allowance)
 
     @property
     def home(self) -> Home:

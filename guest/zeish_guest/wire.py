@@ -19,6 +19,8 @@ MAX_FRAME = 64 * 1024
 WINDOW = 512 * 1024
 """What a channel may send ahead of its reader. This is the most that another channel waits behind."""
 MAX_MESSAGE = 256 * 1024 * 1024
+_SMALL = 2 * 1024 * 1024
+"""A message up to this size needs none of its link's `room`."""
 MAX_PARTS = 1 << 16
 SHELL_TAG = "zeish shell"
 DEFAULT_CONTEXT = "default"
@@ -47,6 +49,10 @@ class ProtocolError(Exception):
     """The other side broke the protocol. The link can't go on."""
 
 
+class Cut(bytes):
+    """The first frame of a message for which its link had no room."""
+
+
 def jupyter_channel(name: str, context: str) -> str:
     """The link's channel for one of Jupyter's. It leads to the kernel that the context has when it is opened."""
     return f"jupyter.{name}" if context == DEFAULT_CONTEXT else f"jupyter.{name}@{context}"
@@ -66,7 +72,7 @@ def unpack(message: Bytes) -> list[Bytes]:
     for length in struct.unpack_from(f"!{count}I", message, 4):
         parts.append(message[at : at + length])
         at += length
-    if at != len(message):
+    if at != len(message) and not isinstance(message, Cut):
         raise ProtocolError("a message whose parts don't add up to its size")
     return parts
 
@@ -111,6 +117,7 @@ class Channel:
         self._credit = WINDOW
         self._pieces: list[bytes] = []
         self._pieces_size = 0
+        self._is_cut = False
         self._held = 0  # received behind unread messages
         self._owed = 0  # read, and not yet credited to the sender
 
@@ -161,9 +168,17 @@ class Channel:
         self._pieces_size += len(piece)
         if self._pieces_size > self.limit:
             raise ProtocolError(f"a message on `{self.name}` of more than {self.limit >> 20} MiB")
+        if self._is_cut or (self._pieces_size > _SMALL and self._link.is_crowded()):
+            self._is_cut = True
+            del self._pieces[1:]
         if last:
-            self.inbox.append(b"".join(self._pieces))
-            self._pieces, self._pieces_size = [], 0
+            self.inbox.append(Cut(self._pieces[0]) if self._is_cut else b"".join(self._pieces))
+            self._pieces, self._pieces_size, self._is_cut = [], 0, False
+
+    def _large(self) -> int:
+        """What its large messages take, whole or not. Only the oldest in the inbox can be one."""
+        sizes = (0 if self._is_cut else self._pieces_size), (len(self.inbox[0]) if self.inbox else 0)
+        return sum(size for size in sizes if size > _SMALL)
 
     def _next_frame(self) -> tuple[int, bytes] | None:
         if self._owed >= WINDOW // 2:
@@ -200,6 +215,8 @@ class Link:
         self.channels: dict[int, Channel] = {}
         self.due: dict[int, Channel] = {}
         """Channels that may have a frame to send, in turn."""
+        self.room = float("inf")
+        """What the large messages that nobody has read may take together. One that passes it is `Cut`."""
         self._opening: deque[Channel] = deque()
         self._unacked: deque[tuple[int, int, int, bytes]] = deque()
         self._unacked_size = self._sent = self._received = self._unconfirmed = self._last_channel = 0
@@ -212,6 +229,9 @@ class Link:
         channel = self.channels[self._last_channel] = Channel(self, self._last_channel, name, limit)
         self._opening.append(channel)
         return channel
+
+    def is_crowded(self) -> bool:
+        return sum(channel._large() for channel in self.channels.values()) > self.room
 
     def new_stream(self) -> None:
         """Forget half-carried frames of the stream before, and say nothing until `hello`."""

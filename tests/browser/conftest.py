@@ -119,7 +119,7 @@ def server(template, tmp_path_factory):
 
 
 @pytest.fixture
-def lab(server):
+def page():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "These tests need chromium on PATH: `apt-get install chromium`."
     only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"
@@ -130,9 +130,14 @@ def lab(server):
         page = browser.new_page(color_scheme="null", viewport={"width": 1280, "height": 860})
         page.set_default_timeout(1000 * patience(60))
         expect.set_options(timeout=1000 * patience(30))
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error.stack or ""))
-        yield Lab(page, *server)
-        page.evaluate("async () => { await window.jupyterapp?.serviceManager.sessions.shutdownAll() }")
+        yield page
         browser.close()
-        assert [stack for stack in errors if "/zeish-kernel/" in stack] == []
+
+
+@pytest.fixture
+def lab(server, page):
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error.stack or ""))
+    yield Lab(page, *server)
+    page.evaluate("async () => { await window.jupyterapp?.serviceManager.sessions.shutdownAll() }")
+    assert [stack for stack in errors if "/zeish-kernel/" in stack] == []

@@ -53,6 +53,10 @@ def test_clients_go_on_after_a_stop_and_are_told_what_a_kill_cost(template):
         server.kill()
 
     with Server(*flags, "--pause-on-stop"):
+        box.connect()
+        with pytest.raises(e2b.SandboxException, match="went back to its pause or snapshot"):
+            box.files.list("/tmp")
+        assert box.files.exists("/tmp")
         run = box.run_code("x")
         assert run.text == "in the snapshot" and "went back" in "".join(run.logs.stderr)
         with pytest.raises(e2b.SandboxNotFoundException):

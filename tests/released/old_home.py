@@ -123,6 +123,6 @@ class OldHome:
             return json.loads(self.release.program("pause_sandbox", cwd=self.folder, env=env))
 
         self.paused["embedded"] = pause(self.env)
-        with Server(env={**self.env, **self.release.env}) as server:
+        with Server(env={**self.env, **self.release.env}, defaults=True) as server:
             self.paused["server"] = pause(server.env)
             self.release.assert_ran_in(server.process.pid)

@@ -236,7 +236,7 @@ def test_a_kernelspec_starts_from_its_snapshot(old, start):
 @pytest.mark.parametrize("place", ["embedded", "server"])
 def test_a_paused_sandbox_wakes_whole(old, embedded, place):
     ids = old.paused[place]
-    with Server() if place == "server" else contextlib.nullcontext() as server:
+    with Server(defaults=True) if place == "server" else contextlib.nullcontext() as server:
         access = server.access if server else {}
         (info,) = Sandbox.list(SandboxQuery(metadata={"owner": "ada"}), **access)
         assert (info.sandbox_id, info.state) == (ids["sandbox"], "paused")

@@ -21,7 +21,7 @@ def own_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def old_server(release):
-    with Server(env=release.env) as server:
+    with Server(env=release.env, defaults=True) as server:
         assert server.http.get("/snapshots").is_success
         release.assert_ran_in(server.process.pid)
         yield server

@@ -21,14 +21,25 @@ def until(condition, seconds=60):
     return value
 
 
+def new_name():
+    return f"test-{os.urandom(6).hex()}"
+
+
 class Server:
-    def __init__(self, *flags, env=None, verify=True):
-        self._flags, self._verify = flags, verify
+    def __init__(self, *flags, env=None, verify=True, defaults=False, prefix=(), fds=()):
+        """Unless it has the `defaults`, it has a name of its own, and leaves no sandbox in the tests' home."""
+        self.name = (
+            flags[flags.index("--name") + 1] if "--name" in flags else "api" if defaults else new_name()
+        )
+        self._flags = flags if defaults else ("--name", self.name, "--no-pause-on-stop", *flags)
+        self._verify, self._prefix, self._fds = verify, prefix, fds
         self._env = {**os.environ, "ZEISH_API_KEY": KEY, **(env or {})}
 
     def __enter__(self):
-        argv = [*ZEISH, "serve", "--port", "0", "--max-machines", "8", *self._flags]
-        self.process = subprocess.Popen(argv, env=self._env, stdout=subprocess.PIPE, text=True)
+        argv = [*self._prefix, *ZEISH, "serve", "--port", "0", "--max-machines", "8", *self._flags]
+        self.process = subprocess.Popen(
+            argv, env=self._env, stdout=subprocess.PIPE, text=True, pass_fds=self._fds
+        )
         self.url = self.process.stdout.readline().split()[-1]
         self.access = {"api_url": self.url, "api_key": KEY}
         self.env = {"ZEISH_API_URL": self.url, "ZEISH_API_KEY": KEY}
@@ -43,6 +54,11 @@ class Server:
         )
         return self
 
+    def keys(self, *words):
+        """What `zeish keys` prints."""
+        argv = [*ZEISH, "keys", *words, "--name", self.name]
+        return subprocess.run(argv, env=self._env, check=True, capture_output=True, text=True).stdout.strip()
+
     def kill(self):
         self.process.kill()
         self._status = self.process.wait()
@@ -51,7 +67,7 @@ class Server:
         self.http.close()
         self.process.terminate()
         try:
-            assert self.process.wait(patience(30)) == self._status
+            assert self.process.wait(patience(60)) == self._status
         finally:
             self.process.kill()
             self.process.stdout.close()

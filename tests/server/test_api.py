@@ -77,7 +77,7 @@ def test_an_idempotency_key_makes_one_sandbox(server):
         {"vmm": "qemu"},
         {"envs": ["SERVER_SECRET"]},
         {"envs": {"A": KEY}},
-        {"network": ["internet", "db.example:5432"]},
+        {"network": ["internet", "localhost:5432"]},
         {"memory": "1T"},
         {"disk": "1T"},
     ],
@@ -114,7 +114,7 @@ def test_paused_sandboxes_and_snapshots_survive_a_restart(template):
         box.pause()
     with pytest.raises(SandboxException, match="can't be reached"):
         box.get_info()
-    with Server() as second, Sandbox.connect(box.sandbox_id, **second.access) as box:
+    with Server("--name", first.name) as second, Sandbox.connect(box.sandbox_id, **second.access) as box:
         assert box.run_code("x").text == "2"
         box.restore("base")
         assert box.run_code("x").text == "1"

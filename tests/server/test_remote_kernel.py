@@ -112,8 +112,8 @@ def test_a_client_without_linux_has_its_files_data_and_ports(server, launch, tmp
 def test_a_refusal_shows_in_each_cell(server, launch):
     wrong = launch(env={**server.env, "ZEISH_API_KEY": "wrong"})
     assert "ZEISH_API_KEY" in wrong.attempt("1").error
-    wider = launch(env=server.env, network="db.example:5432")
-    assert "doesn't list" in wider.attempt("1").error
+    wider = launch(env=server.env, network="localhost:5432")
+    assert "doesn't admit" in wider.attempt("1").error
 
 
 def test_the_remote_path_needs_nothing_of_linux(server):

@@ -81,8 +81,14 @@ class SandboxNotRunningException(TimeoutException):
     code, status_code = "not_running", 409
 
 
+class WentBackException(SandboxException):
+    """The sandbox has lost what it did since its last pause. This call did nothing, and the next will work."""
+
+    code = "went_back"
+
+
 class NotEnoughSpaceException(SandboxException):
-    """The sandbox's disk is full, or the host's."""
+    """The sandbox's disk is full, or the host's, or its tenant's storage."""
 
     code, status_code = "not_enough_space", 507
 
@@ -94,7 +100,7 @@ class RateLimitException(SandboxException):
 
 
 class CapacityException(RateLimitException):
-    """The host runs as many machines as it may."""
+    """The server or the tenant has as many machines, or open requests, as it may."""
 
     code = "at_capacity"
 

@@ -9,8 +9,10 @@ has had, and so does an `ack` now and then: see `outbox.py`.
 from __future__ import annotations
 
 import json
+import math
 
 from zeish_guest import wire
+from zeish_kernel.base.weight import weight
 from zeish_kernel.kernel.message import Json, Message
 
 ROUTE = "/kernels/channels"
@@ -25,11 +27,16 @@ def encode(name: str, subject: Message | Json | bytes) -> bytes:
     return wire.pack([name.encode(), *parts])
 
 
-def decode(frame: str | bytes) -> tuple[str, Message | Json | bytes]:
-    """Raises `wire.ProtocolError`."""
+def decode(frame: str | bytes, most: float = math.inf) -> tuple[str, Message | Json | bytes]:
+    """Raises `wire.ProtocolError`. No JSON that weighs over `most` is read."""
     if isinstance(frame, str) or len(parts := wire.unpack(frame)) < 2:
         raise wire.ProtocolError("a frame with no name or no content")
     name = parts[0].decode(errors="replace")
-    if name == CALL:
-        return name, parts[1]
-    return name, Message.from_parts(parts[1:]) if name in CHANNELS else wire.load_object(parts[1])
+    if name in CHANNELS:
+        return name, Message.from_parts(parts[1:], most)
+    if (
+        most < math.inf
+        and weight((wire.unpack(parts[1]) or [b""])[0] if name == CALL else parts[1], most) > most
+    ):
+        raise wire.ProtocolError("a frame with too much JSON")
+    return name, parts[1] if name == CALL else wire.load_object(parts[1])

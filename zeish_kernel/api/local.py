@@ -30,6 +30,10 @@ class CreateHere(ops.CreateSandbox):
     is_fork: bool = False
 
 
+class WakeSandbox(ops.ResumeSandbox):
+    """For a caller that can't pass `went_back_to` on, so that the next call says it."""
+
+
 class SavePresent(ops.OnSandbox[str]):
     """The id of a snapshot of a notebook's kernel."""
 

@@ -77,7 +77,7 @@ class Backend(Protocol):
 
 
 def refusal(error: ValidationError) -> InvalidArgumentException:
-    first = error.errors()[0]
+    first = error.errors(include_url=False, include_input=False, include_context=False)[0]
     where = ".".join(map(str, first["loc"]))[:100] or "request"
     return InvalidArgumentException(f"`{where}` can't be used", first["msg"][0].lower() + first["msg"][1:])
 
@@ -129,6 +129,11 @@ class ListTemplates(Listing[r.TemplateInfo]):
     """List the images that a sandbox can start from."""
 
 
+@at("GET /usage", r.Usage)
+class GetUsage(Operation[r.Usage]):
+    """Give what the key's tenant uses, and its quotas."""
+
+
 @at("POST /sandboxes", r.SandboxInfo)
 class CreateSandbox(Operation[r.SandboxInfo]):
     """Start a sandbox from an image or a snapshot. After `timeout` it is killed, or as `lifecycle` says."""
@@ -138,6 +143,9 @@ class CreateSandbox(Operation[r.SandboxInfo]):
     metadata: dict[Name, Annotated[str, Field(max_length=4096)]] = Field(default={}, max_length=100)
     settings: dict[str, Any] = {}
     lifecycle: r.Lifecycle | None = None
+    public_ports: bool | None = Field(
+        default=None, description="Whether a server opens its ports to all who know its host name."
+    )
 
 
 @at("GET /sandboxes", Page[r.SandboxInfo])

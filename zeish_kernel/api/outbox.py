@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 
@@ -46,9 +47,9 @@ class Outbox:
     async def changed(self) -> None:
         await self._changed.wait()
 
-    def take(self, frame: str | bytes) -> tuple[str, Subject]:
-        """Count a frame of the other side's. Raises `ProtocolError`."""
-        name, subject = frames.decode(frame)
+    def take(self, frame: str | bytes, most: float = math.inf) -> tuple[str, Subject]:
+        """Count a frame of the other side's, and read it as `frames.decode` does."""
+        name, subject = frames.decode(frame, most)
         if name == frames.ACK and isinstance(subject, dict):
             self._acknowledge(subject.get("received"))
         else:

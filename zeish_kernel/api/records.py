@@ -346,6 +346,21 @@ class TemplateInfo:
 
 
 @dataclass
+class Usage:
+    """Memory and storage are in bytes."""
+
+    tenant: str
+    machines: int
+    max_machines: int
+    memory: int
+    max_memory: int | None
+    storage: int
+    max_storage: int
+    snapshots: dict[str, int]
+    """What each stores beyond the older ones, by id."""
+
+
+@dataclass
 class Screen:
     """The screen's size, and where the pointer is."""
 

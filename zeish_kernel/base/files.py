@@ -11,3 +11,13 @@ def fsync(path: Path) -> None:
         os.fsync(fd)
     finally:
         os.close(fd)
+
+
+def publish(path: Path, content: bytes) -> None:
+    """Replace a file, whole or not at all, with one that only its owner can read. Nobody else may be writing it."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.touch(0o600)
+    draft.write_bytes(content)
+    fsync(draft)
+    draft.replace(path)
+    fsync(path.parent)

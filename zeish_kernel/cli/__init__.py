@@ -27,6 +27,7 @@ COMMANDS = {
     "gc": ("gc", "free the space that nothing uses"),
     "check": ("check", "verify all that is stored, and repair it"),
     "serve": ("serve", "serve sandboxes and kernels over HTTP"),
+    "keys": ("keys", "add, list and withdraw a server's keys, and set its tenants' quotas"),
     "mcp": ("mcp", "serve sandboxes to a model over MCP"),
 }
 

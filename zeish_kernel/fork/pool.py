@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
+from zeish_kernel.base.allowance import Allowance
 from zeish_kernel.base.sizes import available_memory, format_size
 from zeish_kernel.fork.clone import Clone, OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Execution, Failure
@@ -22,6 +23,8 @@ _MANY = 4
 MAX_TASKS = 10_000
 MAX_RETURNED = 1 << 30
 """What all of a fork's values and outputs may take on the host."""
+_MESSAGES_RETURNED = 4
+"""The same on a server, as a number of its largest messages."""
 
 
 class Runner(Protocol):
@@ -80,6 +83,8 @@ class LocalRunner:
 
 
 async def run_all(
+    allowance: Allowance,
+    node: Node,
     runner: Runner,
     tasks: Sequence[Task],
     *,
@@ -91,16 +96,17 @@ async def run_all(
     watch, stop = watcher or Watcher(), interrupted or asyncio.Event()
     outcomes: dict[int, Outcome] = {}
     queue, returned = iter(tasks), 0
+    most_returned = int(min(MAX_RETURNED, _MESSAGES_RETURNED * allowance.largest_message))
 
     async def work() -> None:
         nonlocal returned
         for task in queue:
             await watch.started(task.index)
             outcome = await runner.run(task, partial(watch.output, task.index), stop)
-            size = len(outcome.value) + min(outcome.execution.size, outcome.execution.limit)
-            if returned + size > MAX_RETURNED:
+            size = len(outcome.value) + outcome.execution.size
+            if returned + size > most_returned:
                 cure = "return less, or write files and use --collect"
-                text = f"This fork's results have passed {format_size(MAX_RETURNED)}: {cure}."
+                text = f"This fork's results have passed {format_size(most_returned)}: {cure}."
                 outcome = Outcome(
                     Execution(error=Failure("TooLarge", text)), b"", outcome.seconds, outcome.kept
                 )
@@ -109,10 +115,12 @@ async def run_all(
             outcomes[task.index] = outcome
             await watch.finished(task.index, outcome)
 
+    wanted = min(len(tasks), runner.capacity, jobs or runner.capacity)
     try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(len(tasks), runner.capacity, jobs or runner.capacity)):
-                group.create_task(work())
+        with allowance.room_for_some(wanted, node.manifest.platform.hardware.memory) as at_once:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(at_once):
+                    group.create_task(work())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [outcomes[task.index] for task in tasks]

@@ -9,13 +9,16 @@ from dataclasses import replace
 from zeish_guest import last_cell, wire
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.fields import field_of
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import GuestError, MachineError
 from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.kernel import KernelExited, Listener, PendingRequest
-from zeish_kernel.kernel.message import ENVS, Json, Message, error_content, silent_request
+from zeish_kernel.kernel.message import ENVS, TOO_LARGE, Json, Message, error_content, silent_request
 from zeish_kernel.link import Channel
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Moment
+
+_LONGEST_ENDING = 4 << 20
 
 
 async def _drop(channel: str, message: Message) -> None:
@@ -103,17 +106,18 @@ class KernelConnection:
     async def _read(self, name: str, channel: Channel) -> None:
         while (raw := await channel.read()) is not None:
             try:
-                parts = wire.unpack(raw)
+                parts, room = wire.unpack(raw), self._machine.link.wire.room
+                most = 0 if isinstance(raw, wire.Cut) else room
                 del raw
                 if len(parts) == 1 and name == "iopub":
-                    self._ending = wire.load_object(parts[0])
+                    self._ending = wire.load_object(parts[0][:_LONGEST_ENDING])
                     continue
-                message = Message.from_parts(parts)
+                message = Message.from_parts(parts, most)
             except wire.ProtocolError as error:
                 raise MachineError(f"The guest sent {error}, so its machine was stopped.") from None
             del parts
-            if "zeish_too_large" in message.metadata:
-                message = _too_large(name, message)
+            if TOO_LARGE in message.metadata:
+                message = _too_large(name, message, int(min(room, wire.MAX_MESSAGE)))
             await self._route(name, message)
         self._reading.remove(name)
         if self.ended.done():
@@ -202,8 +206,8 @@ def exit_error(machine: Machine, ending: Json) -> KernelExited:
     return KernelExited(f"The kernel's Python {how}.")
 
 
-def _too_large(channel: str, message: Message) -> Message:
-    text = f"A `{message.kind}` message of over {wire.MAX_MESSAGE >> 20} MiB was dropped: write it to a file."
+def _too_large(channel: str, message: Message, most: int) -> Message:
+    text = f"A `{message.kind}` message that takes over {format_size(most)} was dropped: write it to a file."
     if channel == "iopub":
         header = {**message.header, "msg_type": "stream"}
         return Message(header, message.parent, {}, {"name": "stderr", "text": text + "\n"})

@@ -211,12 +211,13 @@ class Context:
         *,
         forms: Sequence[str] = (),
         around: tuple[str, str] | None = None,
+        into: Execution | None = None,
     ) -> Execution:
         """Run a cell in its turn. A cancel or the timeout withdraws or interrupts it, and it may not end at once.
 
         `forms` are more media types for its results. `around` sets and unsets `envs` in a kernel that isn't ours.
         """
-        request, execution = execute_request(code), Execution()
+        request, execution = execute_request(code), into or Execution()
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if envs:
             request.metadata[ENVS] = {} if around else envs

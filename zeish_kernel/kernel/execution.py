@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass, field
 
 from zeish_kernel.base.fields import Fields, field_of
@@ -36,6 +37,13 @@ class Failure:
 
 
 @dataclass
+class Room:
+    """What the output of some executions may still take."""
+
+    left: int = LIMIT
+
+
+@dataclass
 class Execution:
     stdout: list[str] = field(default_factory=list)
     stderr: list[str] = field(default_factory=list)
@@ -45,23 +53,17 @@ class Execution:
     exited: bool = False
     """It called `exit()`."""
     size: int = 0
-    limit: int = LIMIT
+    """What it has taken of its room."""
+    room: Room = field(default_factory=Room, compare=False)
+    _is_cut: bool = False
+    _displays: dict[str, list[Output]] = field(default_factory=dict, compare=False)
 
     def add(self, message: Message) -> None:
         content = message.content
-        if message.kind == "stream" and self._fits(len(text := str(content.get("text", "")))):
+        if message.kind == "stream" and self._fits(sys.getsizeof(text := str(content.get("text", "")))):
             (self.stderr if content.get("name") == "stderr" else self.stdout).append(text)
         elif message.kind in ("display_data", "execute_result", "update_display_data"):
-            display_id = str(field_of(content, "transient").get("display_id") or "")
-            data, metadata = field_of(content, "data"), field_of(content, "metadata")
-            if not self._fits(len(str(data)) + len(str(metadata)) + len(display_id)):
-                return
-            if message.kind != "update_display_data":
-                self.outputs.append(Output(data, metadata, message.kind == "execute_result", display_id))
-            elif display_id:
-                for output in self.outputs:
-                    if output.display_id == display_id:
-                        output.data, output.metadata = data, metadata
+            self._display(message)
         elif message.kind == "execute_reply":
             count = content.get("execution_count")
             self.count = count if isinstance(count, int) else None
@@ -71,11 +73,31 @@ class Execution:
             elif content.get("status") != "ok":
                 self.error = Failure.of(content)
 
+    def _display(self, message: Message) -> None:
+        content = message.content
+        display_id = str(field_of(content, "transient").get("display_id") or "")
+        data, metadata = field_of(content, "data"), field_of(content, "metadata")
+        size = message.weight or len(str(content))
+        if message.kind == "update_display_data":
+            shown = self._displays.get(display_id, [])
+            if shown and self._fits(size * len(shown)):  # each is written out in full
+                for output in shown:
+                    output.data, output.metadata = data, metadata
+        elif self._fits(size):
+            self.outputs.append(
+                output := Output(data, metadata, message.kind == "execute_result", display_id)
+            )
+            if display_id:
+                self._displays.setdefault(display_id, []).append(output)
+
     def _fits(self, size: int) -> bool:
-        if self.size <= self.limit < self.size + size + 100:
-            self.stderr.append(f"[Output past {self.limit >> 20} MiB is not kept: write it to a file.]\n")
-        self.size += size + 100
-        return self.size <= self.limit
+        size += 100
+        if not self._is_cut and size > self.room.left:
+            self._is_cut = True
+            self.stderr.append(f"[Output past {LIMIT >> 20} MiB is not kept: write it to a file.]\n")
+        if not self._is_cut:
+            self.size, self.room.left = self.size + size, self.room.left - size
+        return not self._is_cut
 
     @property
     def text(self) -> str | None:

@@ -19,7 +19,7 @@ from zeish_kernel.kernel import preload
 from zeish_kernel.kernel.connection import KernelConnection, exit_error
 from zeish_kernel.kernel.kernel import KernelStartFailed, KernelStopped
 from zeish_kernel.kernel.message import Json
-from zeish_kernel.link import Channel, Reply
+from zeish_kernel.link import Channel, Reply, TooLarge
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.store.records import Moment
 
@@ -193,6 +193,13 @@ class Guest:
         self.handler = _refuse
 
     async def _serve(self, channel: Channel) -> None:
+        while True:
+            try:
+                return await self._take_requests(channel)
+            except TooLarge as error:
+                await channel.send({"error": str(error), "kind": RequestRefused.__name__})
+
+    async def _take_requests(self, channel: Channel) -> None:
         async for request in channel:
             if request.data.get("op") == "exited":  # the last word of a sandboxd that ends with its Python
                 self._end(MachineError(exit_error(self.machine, request.data).cause))

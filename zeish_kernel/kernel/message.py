@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from zeish_guest import wire
+from zeish_kernel.base.weight import weight
 
 Json = dict[str, Any]
 PROTOCOL = "5.5"
@@ -17,10 +19,13 @@ PANEL_REQUEST = "zeish_request"
 ENVS = "zeish_envs"
 NOTE = "zeish_note"
 """In an output's metadata, it marks a line of the host's."""
+TOO_LARGE = "zeish_too_large"
+"""In a message's metadata: all but its header and its parent has been dropped."""
 FEATURE = "zeish"
 """Among a kernel's `supported_features`, it tells the extension that it may send those."""
 FORK_TABLE = "application/vnd.zeish.fork+json"
 ASK_EXIT = {"source": "ask_exit", "keepkernel": False}
+_LONGEST_HEADER = 1 << 16
 
 
 def format_date(date: datetime) -> str:
@@ -45,16 +50,29 @@ class Message:
     metadata: Json
     content: Json
     buffers: list[bytes] = field(default_factory=list)
+    weight: int = field(default=0, compare=False, repr=False)
+    """The memory that its JSON takes, if it was read with a limit."""
 
     @classmethod
     def new(cls, kind: str, content: Json, parent: Message | None = None) -> Message:
         return cls(new_header(kind, "zeish"), parent.header if parent else {}, {}, content)
 
     @classmethod
-    def from_parts(cls, parts: list[bytes]) -> Message:
-        """Raises `wire.ProtocolError` unless these are a header, parent, metadata, content and buffers."""
+    def from_parts(cls, parts: list[bytes], most: float = math.inf) -> Message:
+        """Raises `wire.ProtocolError` unless these are a header, parent, metadata, content and buffers.
+
+        One that weighs over `most` is not read, and is marked `TOO_LARGE`.
+        """
         if len(parts) < 4:
             raise wire.ProtocolError("a Jupyter message of fewer than four parts")
+        heavy = sum(weight(part, most) for part in parts[:4]) if most < math.inf else 0
+        if heavy > most:
+            parts = [
+                parts[0][:_LONGEST_HEADER],
+                parts[1][:_LONGEST_HEADER],
+                b'{"%b": 1}' % TOO_LARGE.encode(),
+                b"{}",
+            ]
         header, parent, metadata, content = map(wire.load_object, parts[:4])
         names = (
             header.get("msg_id"),
@@ -64,7 +82,7 @@ class Message:
         )
         if not all(isinstance(name, str) and len(name) < 256 for name in names):
             raise wire.ProtocolError("a Jupyter message with no usable id or type")
-        return cls(header, parent, metadata, content, parts[4:])
+        return cls(header, parent, metadata, content, parts[4:], 0 if heavy > most else heavy)
 
     def parts(self) -> list[bytes]:
         objects = self.header, self.parent, self.metadata, self.content

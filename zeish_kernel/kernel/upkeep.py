@@ -15,13 +15,22 @@ from zeish_kernel.machine.machine import Machine
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store import memory_files, step_files, undo_notes
 from zeish_kernel.store.records import Node
-from zeish_kernel.store.store import new_id
+from zeish_kernel.store.store import Store, new_id
 
-_CHORES_AFTER, _CHORES_EVERY = 120, 3600
+CHORES_AFTER, CHORES_EVERY = 120, 3600
 _OVER_THE_LIMIT = (
     "The automatic snapshots in use are over `store_limit`, so %undo may go back only one step: "
     "raise that setting, or see `zeish du`."
 )
+
+
+def age(store: Store, stop: threading.Event) -> None:
+    """Trim and compress what has aged, in any scope."""
+    from zeish_kernel.store import cold, gc
+
+    step_files.trim(store)
+    if cold.compress(store, stop):
+        gc.collect(store)
 
 
 class Upkeep:
@@ -59,21 +68,14 @@ class Upkeep:
         if len(self._due) == 1:
             self._tasks.spawn(self._serve(scope))
         if (now := time.time()) > self._chores_due:
-            self._chores_due = now + _CHORES_EVERY
+            self._chores_due = now + CHORES_EVERY
             self._chores.spawn(self._do_chores())
 
     async def _do_chores(self) -> None:
-        """What has aged, in any scope. By then a user who has come for yesterday's state has taken it."""
-        await asyncio.sleep(_CHORES_AFTER)
+        """By then a user who has come for yesterday's state has taken it."""
+        await asyncio.sleep(CHORES_AFTER)
         with contextlib.suppress(SnapshotError, OSError):  # `tidy` tells of what lasts
-            await to_the_end(asyncio.to_thread(self._age))
-
-    def _age(self) -> None:
-        from zeish_kernel.store import cold, gc
-
-        step_files.trim(self._store)
-        if cold.compress(self._store, self._stop):
-            gc.collect(self._store)
+            await to_the_end(asyncio.to_thread(age, self._store, self._stop))
 
     async def _serve(self, scope: str) -> None:
         while self._due:

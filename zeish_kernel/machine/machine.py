@@ -165,6 +165,7 @@ class Machine:
         await self.network.change(Policy.parse(runtime.settings.network))
 
     def _take_role(self) -> None:
+        self.link.wire.room = self.runtime.allowance.largest_message
         if lack := self.launcher.support.no_jail:
             self.announce(f"VMMs here run without a jail, because {lack.cause}. {lack.cure}")
         if self.driver.notice:
@@ -305,17 +306,18 @@ class Machine:
                 finally:
                     await self._connect(60)
                 size = memory.stat().st_size
-                node = await asyncio.to_thread(
-                    store.publish,
-                    manifest,
-                    parent=self.node,
-                    memory=memory,
-                    disk=disk,
-                    state=state,
-                    refs=refs,
-                    node_id=node_id,
-                    memory_checksum=pages.checksum,
-                )
+                async with self._storing(refs, size + (disk.stat().st_size if disk.exists() else 0)):
+                    node = await asyncio.to_thread(
+                        store.publish,
+                        manifest,
+                        parent=self.node,
+                        memory=memory,
+                        disk=disk,
+                        state=state,
+                        refs=refs,
+                        node_id=node_id,
+                        memory_checksum=pages.checksum,
+                    )
             finally:
                 memory.unlink(missing_ok=True)
                 disk.unlink(missing_ok=True)
@@ -327,6 +329,12 @@ class Machine:
                 await store.call(store.unpin, self._pins.pop(1))
             await self.driver.settle()
         return node
+
+    def _storing(self, refs: Sequence[Ref], size: int) -> contextlib.AbstractAsyncContextManager[None]:
+        """A snapshot with no reference ends with its clones, and a template is nobody's."""
+        if not refs or self.role == "template":
+            return contextlib.nullcontext()
+        return self.runtime.allowance.storing(size, self.node.memory, self.node.disk)
 
     async def snapshot_takes_over(self, seconds: float) -> bool:
         """Whether the next is known to, from the memory that the guest has filled since the last."""

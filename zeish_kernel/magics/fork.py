@@ -55,7 +55,13 @@ async def fork(session: Session, cell: Cell, fields: Fields, items: list[bytes])
             began = time.monotonic()
             async with display.live():
                 outcomes = await pool.run_all(
-                    runner, tasks, jobs=jobs, watcher=display, interrupted=interrupted
+                    runtime.allowance,
+                    node,
+                    runner,
+                    tasks,
+                    jobs=jobs,
+                    watcher=display,
+                    interrupted=interrupted,
                 )
     kept = [
         task.keep.name if task.keep and outcome.kept else None

@@ -17,8 +17,6 @@ from zeish_kernel.network.policy import Policy
 
 MAX_REFUSALS = 32
 _MAX_GRANTS = 4096
-# Its own threads, so that a guest's slow names can't hold up a snapshot's work.
-_resolver = ThreadPoolExecutor(8, thread_name_prefix="zeish-resolver")
 
 
 def own_addresses() -> set[Address]:
@@ -37,6 +35,8 @@ class Judge:
     def __init__(self, policy: Policy) -> None:
         self.refusals: dict[str, float] = {}
         """The latest, oldest first, each with its time."""
+        # Its own threads, so that a guest's slow names hold up no snapshot, and no other guest's.
+        self._resolver = ThreadPoolExecutor(8, thread_name_prefix="zeish-resolver")
         self.follow(policy)
 
     def follow(self, policy: Policy) -> None:
@@ -80,7 +80,7 @@ class Judge:
         if not self.policy.may_look_up(name):
             raise self.refuse(shown)
         records = await asyncio.get_running_loop().run_in_executor(
-            _resolver, socket.getaddrinfo, name, None, 0, socket.SOCK_STREAM
+            self._resolver, socket.getaddrinfo, name, None, 0, socket.SOCK_STREAM
         )
         return list(dict.fromkeys(ip for record in records if (ip := address(str(record[4][0])))))
 

@@ -28,7 +28,6 @@ from zeish_kernel.network.secrets.addresses import listener, sites
 from zeish_kernel.network.streams import GuestStream
 from zeish_kernel.settings.secrets import Site
 
-MAX_CONNECTIONS = 128
 MAX_LOOKUPS = 8
 
 
@@ -80,7 +79,8 @@ class NetworkService:
             spawn(self._look_up(question, event.data.get("client")))
         elif op == "connection" and type(number := event.data.get("number")) is int:
             named = (one for one in self._listeners if list(one) == event.data.get("door"))
-            if (found := next(named, None)) and len(self._connections) < MAX_CONNECTIONS:
+            most = self._machine.runtime.allowance.connections
+            if (found := next(named, None)) and len(self._connections) < most:
                 self._connections.add(carrying := spawn(self._carry(number, found)))
                 carrying.add_done_callback(self._connections.discard)
             else:

@@ -18,6 +18,7 @@ from zeish_kernel.api.operations import Operation, adapter
 from zeish_kernel.api.records import Lifecycle, SandboxInfo, SandboxMetrics, SandboxState
 from zeish_kernel.base import guest_names
 from zeish_kernel.base.text import encodable
+from zeish_kernel.kernel.execution import Room
 from zeish_kernel.kernel.session import Cures, Session
 from zeish_kernel.link import Reply
 from zeish_kernel.machine.machine import Machine
@@ -54,6 +55,10 @@ class Box:
     expiry: asyncio.TimerHandle | None = None
     meter: Meter = field(default_factory=Meter)
     log: Log = field(default_factory=Log)
+    output_room: Room = field(default_factory=Room)
+    """Its running cells share this."""
+    has_to_tell: bool = False
+    """It went back, and no call has said so yet."""
     greeted: dict[str, str] = field(default_factory=dict)
     """For each context, the id of the last machine in which it got `languages.greeting`."""
     last_step: tuple[str, str] = "", ""
@@ -124,4 +129,5 @@ def arguments(operation: Operation[Any]) -> dict[str, Any]:
 
 
 def _respelled(value: Any, spell: Callable[[str], str]) -> Any:
-    return json.loads(spell(json.dumps(value, ensure_ascii=False)))
+    text = json.dumps(value, ensure_ascii=False)
+    return value if (spelled := spell(text)) == text else json.loads(spelled)

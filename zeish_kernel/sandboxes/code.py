@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
-from dataclasses import astuple
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterator
+from dataclasses import astuple, replace
 
 from zeish_guest.wire import CHART_FORM, DATA_FORM, DEFAULT_CONTEXT, VALUE_FORM
 from zeish_kernel.api import operations as ops
@@ -31,23 +32,34 @@ def _execution(done: core.Execution) -> r.Execution:
     return r.Execution([*map(_result, done.outputs)], logs, error, done.count)
 
 
-def _reporter(report: Callable[[r.CodeEvent], None]) -> Callable[[Message], None]:
-    """Reports what an execution would keep of each message, so that its limit bounds the events too."""
-    seen = core.Execution()
+class _Reporter:
+    """Reports what an execution has kept, so that its room bounds the events too."""
 
-    def hear(message: Message) -> None:
-        seen.add(message)
-        for texts in (seen.stdout, seen.stderr):
-            while texts:
-                output = r.OutputMessage(plain(texts.pop(0)), time.time_ns(), texts is seen.stderr)
-                report(r.CodeEvent(output=output))
-        while seen.outputs:
-            report(r.CodeEvent(result=_result(seen.outputs.pop(0))))
+    def __init__(self, execution: core.Execution) -> None:
+        self.news = asyncio.Event()
+        self._execution = execution
+        self._counts = [0, 0, 0]
+        self._unsent: deque[r.OutputMessage | core.Output] = deque()
 
-    return hear
+    def hear(self) -> None:
+        done, now = self._execution, time.time_ns()
+        self._unsent += (r.OutputMessage(text, now, False) for text in done.stdout[self._counts[0] :])
+        self._unsent += (r.OutputMessage(text, now, True) for text in done.stderr[self._counts[1] :])
+        self._unsent += map(replace, done.outputs[self._counts[2] :])  # an update changes the original
+        self._counts = [len(done.stdout), len(done.stderr), len(done.outputs)]
+        self.news.set()
+
+    def events(self) -> Iterator[r.CodeEvent]:
+        while self._unsent:
+            if isinstance(item := self._unsent.popleft(), core.Output):
+                yield r.CodeEvent(result=_result(item))
+            else:
+                yield r.CodeEvent(output=replace(item, line=plain(item.line)))
 
 
-async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None] | None) -> core.Execution:
+async def _run(
+    box: Box, operation: ops.RunCode, into: core.Execution, hear: Callable[[], None]
+) -> core.Execution:
     name, code = await languages.choose(box.live, operation)
     context, language = box.live.contexts[name], box.live.contexts.language_of(name)
     around = languages.around(language, operation.envs)
@@ -66,10 +78,12 @@ async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None]
 
             def heard(message: Message) -> None:
                 act.hear(message)
-                if hear:
-                    hear(message)
+                if operation.stream:
+                    hear()
 
-            done = await context.run(code, heard, operation.envs, timeout, forms=forms, around=around)
+            done = await context.run(
+                code, heard, operation.envs, timeout, forms=forms, around=around, into=into
+            )
             act.failed, act.count = bool(done.error), done.count or 0
         return done
     except CellTimedOut as late:
@@ -85,21 +99,27 @@ async def _run(box: Box, operation: ops.RunCode, hear: Callable[[Message], None]
 @handles(ops.RunCode)
 async def run_code(host: Host, operation: ops.RunCode) -> AsyncGenerator[r.CodeEvent]:
     box = host.box(operation.sandbox_id)
-    events: asyncio.Queue[r.CodeEvent | None] = asyncio.Queue()
-    running = asyncio.create_task(
-        _run(box, operation, _reporter(events.put_nowait) if operation.stream else None)
-    )
-    running.add_done_callback(lambda _: events.put_nowait(None))
+    reporter = _Reporter(done := core.Execution(room=box.output_room))
+    running = asyncio.create_task(_run(box, operation, done, reporter.hear))
+    running.add_done_callback(lambda _: reporter.news.set())
     try:
-        while event := await events.get():
-            yield event
+        has_ended = False
+        while not has_ended:
+            await reporter.news.wait()
+            reporter.news.clear()
+            has_ended = running.done()
+            for event in reporter.events():
+                yield event
+        running.result()
+        if done.error:
+            host.box(operation.sandbox_id)  # a kill or the end of its lifetime is not the code's error
+        yield r.CodeEvent(execution=_execution(done))
     finally:
         running.cancel()
-        await asyncio.gather(running, return_exceptions=True)
-    done = running.result()
-    if done.error:
-        host.box(operation.sandbox_id)  # a kill or the end of its lifetime is not the code's error
-    yield r.CodeEvent(execution=_execution(done))
+        try:
+            await asyncio.gather(running, return_exceptions=True)
+        finally:
+            done.room.left += done.size
 
 
 @handles(ops.MapCode)
@@ -116,14 +136,11 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
     if not tasks:
         return []
     host.box(operation.sandbox_id).log.add("code", operation.code)
-    jobs = min(len(tasks), operation.jobs or len(tasks))
-    if host.capacity is not None:
-        jobs = max(1, min(jobs, host.capacity - host.machines))
     if operation.on == "ray":
         await session.workspace.complete(session.machine)
-    with host.room_for(jobs):
-        async with (
-            session.frozen(Turn.WAIT) as node,
-            runner_on(operation.on, session.runtime, session.workspace, node, len(tasks)) as runner,
-        ):
-            return [_execution(outcome.execution) for outcome in await run_all(runner, tasks, jobs=jobs)]
+    async with (
+        session.frozen(Turn.WAIT) as node,
+        runner_on(operation.on, session.runtime, session.workspace, node, len(tasks)) as runner,
+    ):
+        outcomes = await run_all(host, node, runner, tasks, jobs=operation.jobs)
+    return [_execution(outcome.execution) for outcome in outcomes]

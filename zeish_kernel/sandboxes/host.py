@@ -6,26 +6,28 @@ import asyncio
 import contextlib
 import math
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from zeish_kernel import magics
 from zeish_kernel.api import local
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import (
-    CapacityException,
     InvalidArgumentException,
     SandboxNotFoundException,
+    WentBackException,
     translated,
 )
-from zeish_kernel.api.local import SavePresent
+from zeish_kernel.api.local import SavePresent, WakeSandbox
 from zeish_kernel.api.operations import InSandbox, Listing, Operation, Page, PauseSandbox, ResumeSandbox
 from zeish_kernel.api.records import Lifecycle, LogEntry, SandboxState
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
+from zeish_kernel.base.allowance import Allowance
 from zeish_kernel.base.control import Listener, Target
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
@@ -40,7 +42,7 @@ from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import CURES, Box, new_info, paused
 from zeish_kernel.sandboxes.origin import Origin
-from zeish_kernel.sandboxes.paused import PausedSandboxes
+from zeish_kernel.sandboxes.paused import Paused, PausedSandboxes
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.settings.secrets import Secret, masked
 from zeish_kernel.store.records import Node
@@ -59,6 +61,9 @@ _FOR_KERNELS = (
     *(ops.RunProcess, ops.SendStdin, ops.ResizeTerminal, ops.SignalCommand, ops.KillCommand),
     *(ops.GetSandbox, ops.GetLogs, ops.KillSandbox, SavePresent),
 )
+_WAKE_NOTHING = (ops.GetSandbox, ops.GetLogs, ops.ListMetrics, ops.KillSandbox, ResumeSandbox)
+_TELL_NOTHING = (ops.GetMetrics, ops.ConnectPort, PauseSandbox)
+"""These may come from a dashboard or a visitor, or lose nothing by not knowing."""
 
 
 def handles(*kinds: type[Operation[Any]]) -> Callable[[Handler], Handler]:
@@ -77,7 +82,7 @@ def page(listing: Listing[T], items: Mapping[str, T]) -> Page[T]:
     return result
 
 
-class Host:
+class Host(Allowance):
     """Use it from one event loop. As it stands it trusts its caller, as an embedding program expects."""
 
     trusts_caller = True
@@ -85,22 +90,19 @@ class Host:
     hidden: tuple[str, ...] = ()
     """What no log may hold, beside a sandbox's own variables."""
 
-    def __init__(self, home: Home | Store, capacity: int | None = None, realm: str = "sandbox") -> None:
+    def __init__(self, home: Home | Store, realm: str = "sandbox", spares: Spares | None = None) -> None:
         check_host()
         self.realm = realm
         """The start of its scopes' names. It lists no other realm's snapshots or paused sandboxes."""
         self.store = home if isinstance(home, Store) else Store(home, lazy=True)
-        self.paused = PausedSandboxes(self.store, realm, server=not self.trusts_caller)
-        self.spares = Spares(self.store)
+        self.paused = PausedSandboxes(self.store, realm)
+        self.spares = spares or Spares(self.store)
         self.boxes: dict[str, Box] = {}
         self.kernels: dict[str, Box] = {}
         """Notebooks' sessions. They aren't listed, and take only the operations of `_FOR_KERNELS`."""
         self._listener: Listener | None = None
         self.tasks = Tasks()
-        self.capacity = capacity
-        self.reserved = 0
-        """Machines that are starting, or are no sandbox's."""
-        self.waking = asyncio.Lock()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.stopping = False
         self.building: dict[str, asyncio.Task[None]] = {}
         """Builds of images that go on after the request that needed them."""
@@ -143,11 +145,21 @@ class Host:
             if isinstance(operation, InSandbox):
                 await kernel.session.sleep.wake()
                 kernel.session.cache.disturb()
-        if isinstance(operation, InSandbox):
-            await self.wake_if_due(operation.sandbox_id)
-            if envs := getattr(operation, "envs", None):
-                held = self.box(operation.sandbox_id).session.runtime.settings.secrets
-                envs.update({name: masked(value, held) for name, value in envs.items()})
+        if isinstance(operation, ops.OnSandbox) and not isinstance(operation, _WAKE_NOTHING):
+            await self.wake_if_due(operation.sandbox_id, on_request=isinstance(operation, InSandbox))
+            self._tell(operation)
+        if isinstance(operation, InSandbox) and (envs := getattr(operation, "envs", None)):
+            held = self.box(operation.sandbox_id).session.runtime.settings.secrets
+            envs.update({name: masked(value, held) for name, value in envs.items()})
+
+    def _tell(self, operation: ops.OnSandbox[Any]) -> None:
+        """That it went back. A cell says so on its stderr, and few other answers have room for it."""
+        box = self.boxes.get(operation.sandbox_id)
+        if box and box.has_to_tell and not isinstance(operation, _TELL_NOTHING):
+            box.has_to_tell = False
+            if not isinstance(operation, ops.RunCode):
+                note = box.info.went_back_note.removesuffix(".")
+                raise WentBackException(note, "repeat this call, which did nothing, to go on from there")
 
     def attend(self, session: Session, shut_down: Callable[[], object]) -> None:
         """Serve commands in a notebook's session, and its log, until it ends."""
@@ -165,22 +177,24 @@ class Host:
 
         self._listener = self._listener or Listener(self.store.home, targets, partial(local.serve, self))
 
-    async def wake_if_due(self, sandbox_id: str) -> None:
-        """Wake a paused sandbox for a request, if its lifecycle says so or only its server's stop paused it."""
+    async def wake_if_due(self, sandbox_id: str, *, on_request: bool = True) -> None:
+        """Wake a sandbox that nobody asked to pause, or, `on_request` to its guest, one whose lifecycle says so."""
         if box := self.boxes.get(sandbox_id):
-            if box.info.state != SandboxState.PAUSED or not box.info.lifecycle.auto_resume:
+            if box.info.state != SandboxState.PAUSED or not (on_request and box.info.lifecycle.auto_resume):
                 return
             origin, left = box.origin, None
         elif (record := self.paused.get(sandbox_id)) and (
-            record.info.lifecycle.auto_resume
-            or record.seconds_left is not None
-            or (record.woken and self.pauses_on_stop)
+            (on_request and record.info.lifecycle.auto_resume) or self.was_running(record)
         ):
             origin, left = record.origin, record.seconds_left
         else:
             return
         timeout = (origin.timeout and max(origin.timeout, _WOKEN_SECONDS)) if left is None else left
-        await self.call(ResumeSandbox(sandbox_id=sandbox_id, timeout=timeout))
+        await self.call(WakeSandbox(sandbox_id=sandbox_id, timeout=timeout))
+
+    def was_running(self, record: Paused) -> bool:
+        """Whether it is paused only because its last server ended."""
+        return record.seconds_left is not None or (record.woken and self.pauses_on_stop)
 
     def _explained(self, operation: Operation[Any], error: ZeishError) -> ZeishError:
         """A machine that was stopped under an operation is better explained by why it was."""
@@ -207,23 +221,9 @@ class Host:
         """How many more bytes its snapshots, templates and volumes may take. With none left, it raises `StoreFull`."""
         return math.inf
 
-    @property
-    def machines(self) -> int:
-        return self.reserved + sum(box.session.running for box in self.boxes.values())
-
-    @contextlib.contextmanager
-    def room_for(self, count: int) -> Iterator[None]:
-        if self.capacity is not None and self.machines + count > self.capacity:
-            raise CapacityException(
-                f"The server is at capacity, with {self.machines} of its {self.capacity} machines in use "
-                f"and {count} more asked for",
-                "kill or pause a sandbox, or try again later",
-            )
-        self.reserved += count
-        try:
-            yield
-        finally:
-            self.reserved -= count
+    def turn(self, sandbox_id: str) -> asyncio.Lock:
+        """Held while a paused sandbox is woken or killed."""
+        return self._turns.setdefault(sandbox_id, asyncio.Lock())
 
     async def start(
         self, sandbox_id: str, origin: Origin, chosen: Settings, node: Node | None, *, boot: bool = False
@@ -232,7 +232,7 @@ class Host:
         runtime = Runtime(self.store, chosen, Path(origin.folder), None, f"sandbox {sandbox_id}", log.info)
         if node and not node.disk:  # a clone that was kept on a Ray node
             node = await bring_home(runtime, node)
-        runtime.identity = sandbox_id
+        runtime.identity, runtime.allowance = sandbox_id, self
         branch = (origin.branch.notebook, origin.branch.name) if origin.branch else None
         workspace = Workspace(runtime, branch=branch, is_fork=origin.is_fork)
         # An owner's next process may go on from before its last writes, which are no mistake.
@@ -362,7 +362,14 @@ class Host:
             if len(self.last_logs) > _REMEMBERED_LOGS:
                 self.last_logs.popitem(last=False)
 
-    async def close(self) -> None:
+    async def pause_all(self) -> None:
+        running = [box for box in self.boxes.values() if box.session.running]
+        for box in running:
+            if box.expiry:
+                box.expiry.cancel()
+        await asyncio.gather(*map(self._pause_now, running))
+
+    async def end_all(self) -> None:
         self.stopping = True
         self.spares.clear()
         if self._listener:
@@ -371,16 +378,18 @@ class Host:
             build.cancel()
         await asyncio.gather(*self.building.values(), return_exceptions=True)
         if self.pauses_on_stop:
-            running = [box for box in self.boxes.values() if box.session.running]
-            for box in running:
-                if box.expiry:
-                    box.expiry.cancel()
-            await asyncio.gather(*map(self._pause_now, running))
+            for turn in list(self._turns.values()):
+                async with turn:  # one that is waking must be paused too
+                    pass
+            await self.pause_all()
         for box in list(self.boxes.values()):
             if box.info.state == SandboxState.PAUSED:
                 async with box.changing:  # its pause is being written, and needs it held
                     pass
             self.tasks.spawn(self.remove(box, "was killed as its program ended"))
-        await self.spares.close()
         await self.tasks.wait()
+
+    async def close(self) -> None:
+        await self.end_all()
+        await self.spares.close()
         self.store.close()

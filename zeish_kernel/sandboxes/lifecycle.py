@@ -70,7 +70,8 @@ def hold(host: Host, box: Box, timeout: float | None) -> r.SandboxInfo:
 
 
 def new_origin(host: Host, operation: ops.CreateSandbox) -> Origin:
-    return Origin(f"{host.realm}-{new_id()}", os.getcwd(), dict(operation.settings), operation.timeout)
+    scope, public = f"{host.realm}-{new_id()}", bool(operation.public_ports)
+    return Origin(scope, os.getcwd(), dict(operation.settings), operation.timeout, public_ports=public)
 
 
 @handles(ops.CreateSandbox)
@@ -102,7 +103,8 @@ async def create_from(host: Host, operation: ops.CreateSandbox, origin: Origin) 
                 f"No image or snapshot is called {chosen.image!r}",
                 f"use a `snapshot_id`, or one of {', '.join(sorted(_templates(host)))}",
             )
-        stack.enter_context(host.room_for(1))
+        memory = node.manifest.platform.hardware.memory if node else chosen.memory
+        stack.enter_context(host.room_for(1, memory or 0))
         info = new_info(template or chosen.image, operation.metadata, lifecycle)
         box = await start(host, info, origin, chosen, node)
         if not node and chosen.image == _DESKTOP:
@@ -127,7 +129,7 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
                 await start(host, info, replace(parent.origin, is_fork=True), session.runtime.settings, node)
             )
 
-    with host.room_for(operation.count):
+    with host.room_for(operation.count, operation.count * parent.machine.platform.hardware.memory):
         try:
             async with session.frozen(Turn.WAIT) as node, asyncio.TaskGroup() as group:
                 await prepare_memory(session.runtime, node, operation.count)
@@ -153,10 +155,14 @@ async def set_timeout(host: Host, operation: ops.SetTimeout) -> r.SandboxInfo:
 
 @handles(ops.ListSandboxes)
 async def list_sandboxes(host: Host, operation: ops.ListSandboxes) -> ops.Page[r.SandboxInfo]:
-    infos = [*(box.info for box in host.boxes.values()), *(record.info for record in host.paused.all())]
+    before = [
+        box.info for box in host.boxes.values()
+    ]  # one may be paused or woken while the records are read
+    paused = [record.info for record in await asyncio.to_thread(host.paused.all)]
+    infos = {info.sandbox_id: info for info in (*before, *paused, *(box.info for box in host.boxes.values()))}
     wanted = {
         f"{info.started_at.timestamp():.6f}-{info.sandbox_id}": replace(info)
-        for info in infos
+        for info in infos.values()
         if info.state in (operation.state or [info.state])
         and {f"{name}={value}" for name, value in info.metadata.items()}.issuperset(operation.metadata)
     }

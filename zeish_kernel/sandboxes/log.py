@@ -18,8 +18,10 @@ MAX_TEXT = 1000
 SHORTEST_SECRET = 4
 """A shorter value, such as `1`, would hide half of every line."""
 _MAX_SECRETS = 1000
-TOKEN = re.compile(r"(?:zeish_|[0-9]{13}\.)[0-9a-f]{64}")
-"""The shape of a server's tokens."""
+KEY = re.compile(r"e2b_[0-9a-f]{48}")
+"""The shape of a tenant's key."""
+TOKEN = re.compile(rf"(?:zeish_|[0-9]{{13}}\.)[0-9a-f]{{64}}|{KEY.pattern}")
+"""That, or the shape of a server's tokens."""
 _LOGIN = re.compile(rf"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)|(?<=[Bb]earer )[\w.~+/=-]+|{TOKEN.pattern}")
 
 

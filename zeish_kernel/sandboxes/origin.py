@@ -31,6 +31,7 @@ class Origin:
     owner: str = ""
     """As for `CreateHere`."""
     branch: Branch | None = None
+    public_ports: bool = False
 
     def take_secrets(self, chosen: Settings) -> None:
         """From then on the values are in `secrets` alone, which a pause leaves out."""

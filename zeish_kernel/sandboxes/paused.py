@@ -44,7 +44,7 @@ class Paused:
     """It has run since this pause."""
     keeps_memory: bool = True
     seconds_left: float | None = None
-    """Of its `timeout`, or 0 with none, if nobody asked for this pause. The next request then wakes it."""
+    """Of its `timeout`, or 0 with none, if nobody asked for this pause. The next server then wakes it."""
     log: list[LogEntry] = field(default_factory=list)
 
     @property
@@ -59,10 +59,8 @@ class Paused:
 class PausedSandboxes:
     """The methods that change a record wait for the disk, so an event loop calls them through `Store.call`."""
 
-    def __init__(self, store: Store, realm: str, *, server: bool) -> None:
-        """What a `server` has paused stays its own while it runs. What a program has paused, any other may wake."""
+    def __init__(self, store: Store, realm: str) -> None:
         self._store = store
-        self._server = server
         self._taking: set[str] = set()
         self._folder = store.home.folder("paused", realm)
 
@@ -97,15 +95,11 @@ class PausedSandboxes:
         if paused.holder == self._store.owner:
             return None if paused.woken and sandbox_id not in self._taking else paused
         if paused.holder and is_held(self._store.owners / paused.holder):
-            if self._server:
-                raise SandboxNotFoundException(
-                    f"Sandbox {sandbox_id} belongs to another running server of the same name",
-                    "use it there, or stop that server first",
-                )
             raise SandboxNotFoundException(
                 f"Sandbox {sandbox_id} is running in another program", "use it there, or pause it there first"
             )
-        paused.info.went_back_to = paused.paused_at if paused.woken else None
+        if paused.woken:
+            paused.info.went_back_to = paused.paused_at
         return paused
 
     def ids(self) -> list[str]:
@@ -113,11 +107,13 @@ class PausedSandboxes:
         return [path.stem for path in self._folder.glob("*.json")]
 
     def all(self) -> list[Paused]:
+        """Without their logs. There may be many, so an event loop calls it on a thread."""
         found = []
         for sandbox_id in self.ids():
             with contextlib.suppress(SandboxNotFoundException):
-                found.append(self.get(sandbox_id))
-        return [paused for paused in found if paused]
+                if paused := self.get(sandbox_id):
+                    found.append(replace(paused, log=[]))
+        return found
 
     @contextlib.contextmanager
     def taking(self, sandbox_id: str) -> Iterator[Paused]:
@@ -141,7 +137,6 @@ class PausedSandboxes:
             origin,
             paused_at=datetime.now(UTC),
             second_ref=bool(last and not last.second_ref),
-            holder=self._store.owner if self._server else "",
         )
 
     def sync_snapshots(self) -> None:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import SandboxException
+from zeish_kernel.api.local import WakeSandbox
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.sandboxes import lifecycle, secrets, snapshots
 from zeish_kernel.sandboxes.box import Box
@@ -59,15 +60,23 @@ async def _save(host: Host, box: Box, keep_memory: bool, save: Callable[[Ref], A
 
 @handles(ops.ResumeSandbox)
 async def resume(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
+    info = await wake(host, operation)
+    if box := host.boxes.get(operation.sandbox_id):
+        box.has_to_tell = False
+    return info
+
+
+@handles(WakeSandbox)
+async def wake(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
     sandbox_id = operation.sandbox_id
     if box := host.boxes.get(sandbox_id):
         async with box.changing:  # a pause may be under way
             if host.boxes.get(sandbox_id) is box and box.session.ended and box.last_pause:
                 await _revive(host, box, box.last_pause)
     if sandbox_id not in host.boxes:
-        async with host.waking:
-            if host.paused.get(sandbox_id):
-                with host.room_for(1), host.paused.taking(sandbox_id) as record:
+        async with host.turn(sandbox_id):
+            if paused := host.paused.get(sandbox_id):
+                with host.room_for(1, paused.info.memory_mb << 20), host.paused.taking(sandbox_id) as record:
                     record = replace(record, origin=secrets.to_wake(host, record, operation.secrets))
                     return await _wake(host, record, operation.timeout)
     box = host.box(sandbox_id)
@@ -104,8 +113,8 @@ async def _hold_woken(host: Host, box: Box, record: Paused, timeout: float | Non
         await box.session.shutdown()
         raise
     host.paused_secrets.pop(record.info.sandbox_id, None)
-    if record.woken:
-        _went_back(box, record)
+    if record.info.went_back_to:
+        _went_back(box, record.info.went_back_to)
     return lifecycle.hold(host, box, timeout)
 
 
@@ -113,11 +122,11 @@ async def _revive(host: Host, box: Box, record: Paused) -> None:
     """Its machine has died since it woke."""
     async with host.store.releasing(await _snapshot(host, record)) as node:
         await snapshots.replace_session(host, box, node, boot=not record.keeps_memory)
-    _went_back(box, record)
+    _went_back(box, record.paused_at)
 
 
-def _went_back(box: Box, record: Paused) -> None:
-    box.info.went_back_to = record.paused_at
+def _went_back(box: Box, when: datetime | None) -> None:
+    box.info.went_back_to, box.has_to_tell = when, True
     box.session.runtime.notify(box.info.went_back_note)
     box.log.add("state", box.info.went_back_note)
 
@@ -132,7 +141,7 @@ async def kill(host: Host, operation: ops.KillSandbox) -> r.Done:
     while True:  # it may be paused or woken meanwhile
         if (box := host.boxes.get(sandbox_id)) and await host.kill(box, "has been killed"):
             return r.Done()
-        async with host.waking:
+        async with host.turn(sandbox_id):
             if host.paused.get(sandbox_id):
                 with host.paused.taking(sandbox_id) as record:
                     await to_the_end(host.store.call(host.paused.remove, record))

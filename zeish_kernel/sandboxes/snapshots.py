@@ -39,9 +39,11 @@ def _when(created: float) -> datetime:
 
 
 def draft_record(host: Host, box: Box, event: str, *, asked: bool) -> Paused:
-    """The record of a sandbox that is being saved. Unless it was `asked` to pause, a request will wake it."""
+    """The record of a sandbox that is being saved. Unless it was `asked` to pause, it wakes by itself."""
     record, now = host.paused.draft(box.info, box.origin, box.last_pause), datetime.now(UTC)
     record.log = [*box.log.entries, r.LogEntry(now, "state", event)]
+    if box.has_to_tell:
+        record.info.went_back_to = box.info.went_back_to
     if not asked:
         record.seconds_left = max(1, (box.info.end_at - now).total_seconds()) if box.info.end_at else 0
     return record
@@ -97,7 +99,9 @@ async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
             if has_died := not host.box(operation.sandbox_id).session.running:
                 await replace_session(host, box, node)
         if not has_died:
-            await box.session.moves.restore(Turn.STOP, node.id, undoable=False)
+            growth = node.manifest.platform.hardware.memory - box.machine.platform.hardware.memory
+            with host.room_for(0, max(0, growth)):
+                await box.session.moves.restore(Turn.STOP, node.id, undoable=False)
     box.log.add("state", f"It was restored to {node.id}.")
     async with branch.step(box, "# Back to an earlier state", is_cell=False):
         pass  # or the branch's name would stand for what has been undone
@@ -107,7 +111,7 @@ async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
 async def replace_session(host: Host, box: Box, node: Node, *, boot: bool = False) -> None:
     """A session whose machine has died can't restore itself."""
     old, sandbox_id = box.session, box.info.sandbox_id
-    with host.room_for(1):
+    with host.room_for(1, node.manifest.platform.hardware.memory):
         new = await host.start(sandbox_id, box.origin, old.runtime.settings, node, boot=boot)
     if host.boxes.get(sandbox_id) is not box:
         await to_the_end(new.shutdown())

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from itertools import chain
 from typing import Any, get_origin
 
 from pydantic import ValidationError
@@ -15,19 +16,14 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException
-from zeish_kernel.sdk.sockets import widen
-from zeish_kernel.server.base import Handler, error_body
-from zeish_kernel.server.policy import MAX_JSON
+from zeish_kernel.server.base import Handler
+from zeish_kernel.server.bodies import TooLarge, as_object, error_parts, parts
+from zeish_kernel.server.limits import MAX_JSON
 
 Kind = type[ops.Operation[Any]]
 ANY_SIZE = 1 << 50
-
-
-class TooLarge(SandboxException):
-    code, status_code = "too_large", 413
-
-    def __init__(self) -> None:
-        super().__init__(f"A request's JSON may take {MAX_JSON >> 20} MiB: send large data as a file.")
+_PIECE = 1 << 18
+_IDS = ("sandbox_id", "snapshot_id", "volume_id")
 
 
 class NoSuchMethod(SandboxException):
@@ -52,8 +48,7 @@ def _parse(kind: Kind, handler: Handler, body: bytes) -> ops.Operation[Any]:
                 several = len(values) > 1 or (field and get_origin(field.annotation) is list)
                 query[name] = values if several else values[0]
             return kind.model_validate({**query, **placed})
-        if not isinstance(arguments := json.loads(body or b"{}"), dict):
-            raise ValueError("it is no object")
+        arguments = as_object(body)
         placed |= {name: int(placed[name]) for name in placed if kind.model_fields[name].annotation is int}
         return kind.model_validate_json(json.dumps({**arguments, **placed}), strict=True)
     except ValidationError as error:
@@ -92,7 +87,7 @@ class Api(Handler):
 
     def initialize(self, kinds: dict[str, Kind]) -> None:
         self._kinds = kinds
-        self._body = bytearray()
+        self._body, self._received = bytearray(), 0
         self._refusal: SandboxException | None = None
         self._inflow: Inflow | None = None
         self._work: asyncio.Task[None] | None = None
@@ -129,9 +124,15 @@ class Api(Handler):
         if self._inflow:
             await self._inflow.put(chunk)
         elif not self._finished:
-            self._body += chunk
-            if len(self._body) > MAX_JSON:
+            self._received += len(chunk)
+            if self._received > MAX_JSON:
                 self._hang_up(self._refusal or TooLarge())
+            elif not self._refusal:
+                try:
+                    self.hold(self._received)
+                    self._body += chunk
+                except SandboxException as error:
+                    self._refusal = error
 
     async def _serve(self, **placed: str) -> None:
         if self._finished:
@@ -150,14 +151,34 @@ class Api(Handler):
         except StreamClosedError:
             pass
         except SandboxException as error:
+            if self._streaming and self._kind.answer is bytes:
+                return self.connection.close()  # bytes have no room for an error, and must not look whole
             if not self._streaming:
-                self.refuse(error)
-            elif self._kind.answer is bytes:
-                self.connection.close()  # bytes have no room for an error, and must not look whole
-            else:
-                self.write(error_body(error.code, error))
+                self.begin_refusal(error)
+            with contextlib.suppress(StreamClosedError):
+                await self._send(error_parts(error.code, error))
+
+    async def _send(self, parts: Iterable[bytes]) -> None:
+        """All but the last piece is flushed, and others get their turn between any two."""
+        piece = bytearray()
+        for part in parts:
+            piece += part
+            if len(piece) >= _PIECE:
+                self.write(bytes(piece))
+                piece.clear()
+                await self.flush()
+                await asyncio.sleep(0)
+        self.write(bytes(piece))
 
     get = head = post = put = patch = delete = options = trace = query = _serve
+
+    @property
+    def is_audited(self) -> bool:
+        """Looking at a tenant's lists and figures leaves no line, since dashboards do it all day."""
+        kind = self._kinds.get(self.request.method or "")
+        return super().is_audited and not (
+            kind and (kind.method, kind.needs, self.get_status()) == ("GET", "key", 200)
+        )
 
     def on_connection_close(self) -> None:
         super().on_connection_close()
@@ -169,23 +190,24 @@ class Api(Handler):
         if operation.shape != "stream":
             key = self.request.headers.get("Idempotency-Key")
             if key and takes_idempotency_key(type(operation)):
-                answer = await self.service.replays.once(key, repr(operation), lambda: self._call(operation))
+                answer = await self.replays.once(key, repr(operation), lambda: self._call(operation))
             else:
                 answer = await self._call(operation)
-            return self.write(ops.adapter(operation.answer).dump_json(answer))
+            made = answer if isinstance(answer, list) else [answer]
+            self.ids = tuple(getattr(one, name) for one in made[:100] for name in _IDS if hasattr(one, name))
+            return await self._send(parts(answer, operation.answer))
         async with contextlib.aclosing(self.host.stream(operation)) as items:
             async for item in items:
                 self._streaming = True
-                self.write(
-                    item if isinstance(item, bytes) else ops.adapter(operation.answer).dump_json(item) + b"\n"
-                )
+                await self._send([item] if isinstance(item, bytes) else chain(parts(item), [b"\n"]))
                 await self.flush()
 
     async def _call(self, operation: ops.Operation[Any]) -> Any:
         if isinstance(operation, ops.IssueToken):
             await self.host.wake_if_due(operation.sandbox_id)
             _ = self.host.box(operation.sandbox_id).live
-            return self.service.credentials.issue(operation.sandbox_id)
+            assert self.client
+            return self.service.credentials.issue(self.client, operation.sandbox_id)
         return await self.host.call(operation)
 
 
@@ -201,7 +223,6 @@ class Socket(Handler, WebSocketHandler):
 
     def begin(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self.set_nodelay(True)
-        widen(self.ws_connection)
         self._work = self.service.sockets.spawn(work)
         self._work.add_done_callback(lambda _: self.close())
         return self._work
@@ -212,6 +233,8 @@ class Socket(Handler, WebSocketHandler):
 
 
 class Duplex(Socket):
+    max_message_size = MAX_JSON
+
     def initialize(self, kinds: dict[str, Kind]) -> None:
         self._kind = kinds["GET"]
         self._inflow = Inflow()

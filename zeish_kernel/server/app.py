@@ -7,6 +7,8 @@ import re
 import signal
 import socket
 import ssl
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,15 +17,23 @@ from tornado.web import Application, HTTPError
 
 from zeish_kernel.api import frames
 from zeish_kernel.api import operations as ops
-from zeish_kernel.api.exceptions import SandboxException
+from zeish_kernel.api.exceptions import AuthenticationException, SandboxException
+from zeish_kernel.api.records import SandboxState
+from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.sdk import sockets
-from zeish_kernel.server import openapi
+from zeish_kernel.server import openapi, page
 from zeish_kernel.server.api import Api, Duplex, Kind
-from zeish_kernel.server.base import Handler, Service, count_request
+from zeish_kernel.server.base import Handler, Service, conclude
+from zeish_kernel.server.connections import Use
 from zeish_kernel.server.e2b import routes as e2b
+from zeish_kernel.server.guard import NO_KEY, OWN_KEY
 from zeish_kernel.server.kernels import Channels
+from zeish_kernel.server.keys import DEFAULT_TENANT
 
 ROOT = "/api/v1"
+_DRAIN_SECONDS = 10
+_THREADS = 256
+"""They start as they are needed. With few, one sandbox's long work would hold up the others' short."""
 
 
 class Fixed(Handler):
@@ -35,11 +45,25 @@ class Fixed(Handler):
 
 
 class Metrics(Handler):
-    def get(self) -> None:
+    """They are the whole server's, so only the default tenant gets them."""
+
+    is_audited = False
+
+    async def get(self) -> None:
         try:
             self.admit()
+            if self.host.tenant != DEFAULT_TENANT:
+                raise AuthenticationException("The metrics are the operator's", "see /api/v1/usage")
         except SandboxException as error:
             return self.refuse(error)
+        states: Counter[SandboxState] = Counter()
+        for host in self.service.tenants.active():
+            paused = await asyncio.to_thread(host.paused.all)
+            states.update(
+                [SandboxState.PAUSED] * len(paused) + [box.info.state for box in host.boxes.values()]
+            )
+        for state in SandboxState:
+            self.service.sandboxes.labels(state).set(states[state])
         self.set_header("Content-Type", CONTENT_TYPE_LATEST)
         self.write(generate_latest(self.service.registry))
 
@@ -58,6 +82,7 @@ def application(service: Service) -> Application:
         (f"{ROOT}/health", Fixed, {"content": {"status": "ok"}}),
         (rf"{ROOT}/openapi\.json", Fixed, {"content": openapi.document(service.limits)}),
         ("/metrics", Metrics),
+        *page.rules(),
         (ROOT + frames.ROUTE, Channels),
     ]
     for route, kinds in routes.items():
@@ -67,25 +92,42 @@ def application(service: Service) -> Application:
         rules,
         service=service,
         default_handler_class=Missing,
-        log_function=count_request,
+        log_function=conclude,
         websocket_max_message_size=sockets.MAX_MESSAGE,
         websocket_ping_interval=120,
     )
 
 
+async def _follow_keys(service: Service) -> None:
+    """Cut the requests that a withdrawn key has open."""
+
+    def is_withdrawn(use: Use) -> bool:
+        return use.key_id not in (OWN_KEY, NO_KEY) and use.key_id not in keys
+
+    while True:
+        keys = service.tenants.roster.keys
+        service.connections.sweep(is_withdrawn)
+        await asyncio.sleep(1)
+
+
 async def serve(service: Service, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
-    """Until SIGINT or SIGTERM, which end or pause every running sandbox."""
-    stop = asyncio.Event()
+    """Until SIGINT or SIGTERM, which pause or end every running sandbox."""
+    stop, loop, tasks = asyncio.Event(), asyncio.get_running_loop(), Tasks()
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    server = HTTPServer(
-        application(service), ssl_options=tls, max_body_size=1 << 20, idle_connection_timeout=120
-    )
-    server.add_sockets(listeners)
+        loop.add_signal_handler(number, stop.set)
+    server = HTTPServer(application(service), max_body_size=1 << 20, idle_connection_timeout=120)
+    for listener in listeners:
+        tasks.spawn(service.connections.accept(listener, server, tls))
+    tasks.spawn(_follow_keys(service))
+    service.tenants.start()
     try:
         await stop.wait()
     finally:
-        server.stop()
+        await tasks.cancel()
+        for listener in listeners:
+            listener.close()
+        await service.connections.drain(_DRAIN_SECONDS)
         await service.sockets.cancel()
         await server.close_all_connections()
-        await service.host.close()
+        await service.tenants.close()

@@ -8,64 +8,110 @@ import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
 from typing import Any
 
 from zeish_kernel.api.exceptions import AuthenticationException, RateLimitException, SandboxException
 from zeish_kernel.api.records import Token
 from zeish_kernel.sandboxes.log import TOKEN
+from zeish_kernel.server.keys import DEFAULT_TENANT, ID_LENGTH, digest
+from zeish_kernel.server.tenants import Tenants
 
+OWN_KEY, NO_KEY = "ZEISH_API_KEY", "public"
+"""In place of a stored key's id."""
 _LASTING = "zeish_"
 _MAX_CLIENTS = 10_000
 _MAX_REPLAYS = 1000
 _REPLAY_SECONDS = 24 * 3600
 
 
-class Credentials:
-    """The key; short-lived tokens, signed with a secret of this process; and lasting ones, signed with the key."""
+@dataclass(frozen=True)
+class Caller:
+    tenant: str
+    key_id: str
+    signer: bytes = field(default=b"", repr=False)
+    """What its tokens are signed with, so that they end with its key."""
 
-    def __init__(self, key: str, token_seconds: int, realm: str = "") -> None:
-        self._realm = realm
-        self._key = key.encode()
-        self._secret = os.urandom(32)
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
+
+
+class Credentials:
+    """Keys; short-lived tokens, which end with this process too; and lasting ones.
+
+    A token of a stored key begins with that key's id.
+    """
+
+    def __init__(self, tenants: Tenants, own_key: str, token_seconds: int) -> None:
+        self._tenants = tenants
+        self._own_key = own_key
+        self._own = [Caller(DEFAULT_TENANT, OWN_KEY, own_key.encode())] * bool(own_key)
+        self._secret = os.urandom(32).hex()
         self._seconds = token_seconds
 
-    def _token(self, sandbox_id: str, expiry: str) -> str:
-        signed = f"{expiry}.{sandbox_id}".encode(errors="replace")
-        return f"{expiry}.{hmac.digest(self._secret, signed, 'sha256').hex()}"
+    def _stored(self, start: str) -> list[Caller]:
+        key = self._tenants.roster.keys.get(key_id := start[:ID_LENGTH])
+        return [Caller(key.tenant, key_id, key.sha256.encode())] if key else []
 
-    def issue(self, sandbox_id: str) -> Token:
-        return Token(self._token(sandbox_id, str(int((time.time() + self._seconds) * 1000))), self._seconds)
+    def callers(self, tenant: str) -> list[Caller]:
+        stored = (caller for key_id in self._tenants.roster.keys for caller in self._stored(key_id))
+        return [caller for caller in (*self._own, *stored) if caller.tenant == tenant]
 
-    def lasting(self, purpose: str, sandbox_id: str) -> str:
-        """A token for one purpose and one sandbox. It outlives a restart with the same key and name."""
-        signed = f"{purpose}\0{self._realm}\0{sandbox_id}".encode(errors="replace")
-        return _LASTING + hmac.digest(self._key, signed, "sha256").hex()
+    def _signature(self, caller: Caller, purpose: str, subject: str) -> str:
+        signed = f"{purpose}\0{self._tenants.host(caller.tenant).realm}\0{subject}".encode(errors="replace")
+        signature = hmac.digest(caller.signer, signed, "sha256").hex()
+        return signature if caller.key_id == OWN_KEY else caller.key_id + signature[ID_LENGTH:]
 
-    def is_lasting(self, purpose: str, sandbox_id: str, given: str) -> bool:
-        return hmac.compare_digest(given.encode(errors="replace"), self.lasting(purpose, sandbox_id).encode())
+    def _signer(self, signature: str, purpose: str, subject: str) -> Caller | None:
+        callers = (*self._own, *self._stored(signature))
+        return next(
+            (one for one in callers if _same(signature, self._signature(one, purpose, subject))), None
+        )
+
+    def issue(self, caller: Caller, sandbox_id: str) -> Token:
+        expiry = str(int((time.time() + self._seconds) * 1000))
+        return Token(f"{expiry}.{self._signature(caller, self._secret + expiry, sandbox_id)}", self._seconds)
+
+    def lasting(self, caller: Caller, purpose: str, subject: str) -> str:
+        return _LASTING + self._signature(caller, purpose, subject)
+
+    def by_lasting(self, token: str, purpose: str, subject: str) -> Caller | None:
+        return (
+            self._signer(token.removeprefix(_LASTING), purpose, subject)
+            if token.startswith(_LASTING)
+            else None
+        )
+
+    def hide(self, text: str) -> str:
+        """Without the server's own key, and without what looks like a tenant's or like any token."""
+        return TOKEN.sub("[hidden]", text.replace(self._own_key, "[hidden]") if self._own_key else text)
 
     def holds_secret(self, text: str) -> bool:
-        """Whether a text has the key in it, or what looks like any sandbox's token."""
-        return bool(TOKEN.search(text)) or self._key.decode() in text
+        return self.hide(text) != text
 
-    def check_key(self, given: str, how: str) -> None:
-        if not hmac.compare_digest(given.encode(errors="replace"), self._key):
-            raise AuthenticationException(
-                "The key is missing or wrong", f"send the server's ZEISH_API_KEY as {how}"
-            )
+    def check_key(self, given: str, how: str) -> Caller:
+        hashed = digest(given)
+        for caller in (*self._own, *self._stored(hashed)):
+            if _same(given if caller.key_id == OWN_KEY else hashed, caller.signer.decode()):
+                return caller
+        raise AuthenticationException("The key is missing or wrong", f"send a key of this server's as {how}")
 
-    def check(self, authorization: str, sandbox_id: str | None) -> None:
-        """With a sandbox's id only its token passes, and without one only the key."""
+    def check(self, authorization: str, sandbox_id: str | None) -> Caller:
+        """With a sandbox's id only its token passes, and without one only a key."""
         scheme, _, given = authorization.partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if sandbox_id is None:
             return self.check_key(given, "`Authorization: Bearer KEY`")
-        expiry, cure = given.partition(".")[0], "get one from POST /api/v1/sandboxes/{sandbox_id}/token"
-        expected = self._token(sandbox_id, expiry)
-        if not hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace")):
+        (expiry, _, signature), cure = (
+            given.partition("."),
+            "get one from POST /api/v1/sandboxes/{sandbox_id}/token",
+        )
+        if not (caller := self._signer(signature, self._secret + expiry, sandbox_id)):
             raise AuthenticationException("The token is missing, or is not this sandbox's", cure)
         if int(expiry) < time.time() * 1000:
             raise AuthenticationException("The token has expired", cure)
+        return caller
 
 
 class RateLimit:

@@ -14,11 +14,13 @@ from zeish_guest.wire import ProtocolError
 from zeish_kernel.api import frames
 from zeish_kernel.api.exceptions import SandboxException
 from zeish_kernel.base.tasks import log
+from zeish_kernel.sdk.sockets import widen
 from zeish_kernel.server.api import Socket
 from zeish_kernel.server.policy import ServerHost
 from zeish_kernel.server.remote_kernel import RemoteKernel, Start
 
 _GONE = "The server has ended this kernel while it was out of reach."
+_LONGEST_START = 1 << 20
 
 
 def _private(host: ServerHost, text: str) -> str:
@@ -41,12 +43,15 @@ class Channels(Socket):
         try:
             if self._kernel and self._work:
                 return self._kernel.receive(self._work, message)
-            name, subject = frames.decode(message)
-            if name != "start" or self._work:
+            if self._work or len(message) > _LONGEST_START:
                 raise ProtocolError("a frame before its kernel was accepted")
+            name, subject = frames.decode(message)
+            if name != "start":
+                raise ProtocolError("a frame before its start")
+            widen(self.ws_connection)
             self.begin(self._serve(Start.model_validate(subject)))
         except (ProtocolError, ValidationError) as error:
-            log.warning("A remote kernel's client sent %s", error)
+            log.warning("A remote kernel's client sent %.300s", error)
             self.close(1002)
 
     def _write(self, frame: bytes) -> Awaitable[None]:
@@ -54,11 +59,11 @@ class Channels(Socket):
 
     async def _serve(self, start: Start) -> None:
         service = self.service
-        key = _private(service.host, start.key)
+        key = _private(self.host, start.key)
         kernel, refusal = service.kernels.get(key), ""
         if start.received is None:
-            start = start.model_copy(update={"key": key, "scope": _private(service.host, start.scope)})
-            new = RemoteKernel(service.host, service.sockets, start, service.limits.kernel_seconds, kernel)
+            start = start.model_copy(update={"key": key, "scope": _private(self.host, start.scope)})
+            new = RemoteKernel(self.host, service.sockets, start, service.limits.kernel_seconds, kernel)
             kernel = service.kernels[key] = new
             new.task.add_done_callback(lambda _: service.kernels.get(key) is new and service.kernels.pop(key))
             refusal = str(await asyncio.shield(new.refusal) or "")

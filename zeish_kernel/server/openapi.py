@@ -12,7 +12,7 @@ from zeish_kernel.api.records import TimedOutCell
 from zeish_kernel.base.version import VERSION
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.server.api import Kind, media_type, takes_idempotency_key
-from zeish_kernel.server.policy import MAX_JSON, Limits
+from zeish_kernel.server.limits import MAX_JSON, Limits
 
 _BINARY = {"type": "string", "format": "binary"}
 _ERRORS = {
@@ -20,11 +20,11 @@ _ERRORS = {
     "401": "The key or the token is missing, wrong or expired",
     "404": "No such sandbox, snapshot, template, file or command",
     "408": "The operation's timeout ran out",
-    "409": "The sandbox isn't running, or the operation failed in it",
+    "409": "The sandbox isn't running, has gone back (`went_back`), or the operation failed in it",
     "413": "The request is too large",
     "422": "The idempotency key came with another request",
-    "429": "Too many requests (`rate_limited`), or no room for another machine (`at_capacity`)",
-    "507": "A disk is full",
+    "429": "Too many requests (`rate_limited`), or no room for another machine or request (`at_capacity`)",
+    "507": "A disk is full, or the tenant's storage",
 }
 
 

@@ -1,48 +1,168 @@
-"""What a server lets its clients choose."""
+"""One tenant's host: what its clients may choose, and how much they may take."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+from zeish_kernel.api import operations as ops
+from zeish_kernel.api import records as r
+from zeish_kernel.api.exceptions import CapacityException, InvalidArgumentException
 from zeish_kernel.api.shared_settings import DEFAULT_SERVER, SHARED
-from zeish_kernel.base.home import Home
 from zeish_kernel.base.sizes import format_size
-from zeish_kernel.errors import SettingsError
+from zeish_kernel.errors import SettingsError, StoreFull
+from zeish_kernel.kernel.spares import Spares
+from zeish_kernel.network.policy import Policy
 from zeish_kernel.sandboxes import Host
+from zeish_kernel.sandboxes.host import handles
+from zeish_kernel.sandboxes.log import KEY
 from zeish_kernel.sandboxes.origin import Origin
+from zeish_kernel.server.keys import DEFAULT_TENANT, Quota
+from zeish_kernel.server.limits import Limits
 from zeish_kernel.settings import Settings
+from zeish_kernel.store import saved
+from zeish_kernel.store.store import Store
 
-MAX_JSON = 16 << 20
+T = TypeVar("T")
+_NO_QUOTA = 1 << 42
 
 
-@dataclass(frozen=True)
-class Limits:
-    machines: int
-    memory: int
-    vcpus: int
-    requests_per_second: int
-    token_seconds: int
-    kernel_seconds: float
-    """How long a remote kernel waits for its client."""
+@dataclass
+class Shared:
+    """What all of a server's tenants have in common."""
+
+    name: str
+    base: Settings
+    limits: Limits
+    own_key: str
+    store: Store
+    spares: Spares
+    quota: Callable[[str], Quota]
+    hosts: dict[str, ServerHost] = field(default_factory=dict)
 
 
 class ServerHost(Host):
-    """Its clients hold the key, but may reach nothing of the server's host that its settings don't give."""
+    """Its clients hold a key, but may reach nothing of the server's host that its settings don't give."""
 
     trusts_caller = False
 
-    def __init__(
-        self, home: Home, base: Settings, limits: Limits, key: str, name: str = DEFAULT_SERVER
-    ) -> None:
-        # A name has no `@`, so no realm's glob takes in another's scopes.
+    def __init__(self, shared: Shared, tenant: str) -> None:
+        # A name has no `@` and no `:`, so no realm's glob takes in another's scopes.
+        name = shared.name if tenant == DEFAULT_TENANT else f"{shared.name}:{tenant}"
         self.suffix = "" if name == DEFAULT_SERVER else f"@{name}@"
-        """What sets its stored names apart from those of a server with another name."""
-        super().__init__(home, limits.machines, "api" + self.suffix)
-        self._base, self._limits, self._key = base, limits, key
-        self.hidden = (key,)
+        """What sets its stored names apart from those of other tenants and servers."""
+        super().__init__(shared.store, "api" + self.suffix, shared.spares)
+        self.tenant = tenant
+        self._shared, limits = shared, shared.limits
+        self.hidden = (shared.own_key,)
+        self.pauses_on_stop, self.capacity = limits.pauses_on_stop, limits.machines
+        self.largest_message, self.connections = limits.message, limits.descriptors.connections
+        self._reserved = self._reserved_memory = 0
+        """Of machines that are starting, or are no sandbox's."""
+        self._storing = asyncio.Lock()
+        self._putting_away = 0
+
+    @property
+    def machines(self) -> int:
+        return self._reserved + sum(box.session.running for box in self.boxes.values())
+
+    @property
+    def memory(self) -> int:
+        running = (box.session.machine for box in self.boxes.values() if box.session.running)
+        return self._reserved_memory + sum(machine.platform.hardware.memory for machine in running)
+
+    @property
+    def quota(self) -> Quota:
+        return self._shared.quota(self.tenant)
+
+    @property
+    def _free_on_server(self) -> int:
+        return self.capacity - sum(host.machines for host in self._shared.hosts.values())
+
+    def fitting(self, memory: int) -> float:
+        quota = self.quota
+        by_memory = (quota.memory - self.memory) // memory if quota.memory else math.inf
+        return min(self._free_on_server, (quota.machines or math.inf) - self.machines, by_memory)
+
+    @contextlib.contextmanager
+    def room_for(self, count: int, memory: int) -> Iterator[None]:
+        quota, cure = self.quota, "kill or pause a sandbox"
+        if count and quota.machines and self.machines + count > quota.machines:
+            cause = f"This tenant may run {quota.machines} machines, and has {self.machines}"
+            raise CapacityException(f"{cause} with {count} more asked for", cure)
+        if memory and quota.memory and self.memory + memory > quota.memory:
+            cause = f"This tenant's machines may have {format_size(quota.memory)} of memory together"
+            asked = f"and have {format_size(self.memory)} with {format_size(memory)} more asked for"
+            raise CapacityException(f"{cause}, {asked}", f"{cure}, or ask for less `memory`")
+        if count and count > self._free_on_server:
+            cause = f"The server is at capacity: it has no room for {count} more of its"
+            raise CapacityException(f"{cause} {self.capacity} machines", f"{cure}, or try again later")
+        self._reserved, self._reserved_memory = self._reserved + count, self._reserved_memory + memory
+        try:
+            yield
+        finally:
+            self._reserved, self._reserved_memory = self._reserved - count, self._reserved_memory - memory
+
+    @property
+    def storage(self) -> int:
+        return self.quota.storage or self._shared.base.snapshot_quota
+
+    def stored(self, *beside: str | None) -> dict[str, int]:
+        """As `saved.sizes` has it. This blocks."""
+        return saved.sizes(self.store, [self.scopes, f"remote{self.suffix}-*"], *beside)
+
+    async def _room_after(self, size: int, *beneath: str | None) -> int:
+        used = sum((await self.store.call(self.stored, *beneath)).values())
+        if (left := self.storage - used - size) <= 0:
+            needed = f", and this needs {format_size(size)} more" * bool(size)
+            raise StoreFull(
+                f"This tenant may store {format_size(self.storage)}. It has {format_size(used)}{needed}",
+                "delete snapshots, paused sandboxes, templates or volumes, or ask for a larger quota",
+            )
+        return left
+
+    async def room_to_store(self) -> float:
+        return await self._room_after(0)
+
+    @contextlib.asynccontextmanager
+    async def storing(self, size: int, *beneath: str | None) -> AsyncIterator[None]:
+        """A pause that is the server's doing is never refused, since the sandbox would be lost."""
+        if self.stopping or self._putting_away:
+            yield
+            return
+        async with self._storing:
+            await self._room_after(size, *beneath)
+            yield
+
+    async def put_away(self) -> None:
+        """It has lost its last key. What it runs is saved, and ends."""
+        self._putting_away += 1
+        try:
+            for kernel in self.kernels.values():
+                if kernel.shut_down:
+                    kernel.shut_down()
+            await self.pause_all()
+        finally:
+            self._putting_away -= 1
+
+    async def call(self, operation: ops.Operation[T]) -> T:
+        if getattr(operation, "public_ports", None) and self._shared.limits.public_traffic == "never":
+            raise InvalidArgumentException(
+                "This server opens no sandbox's ports to the public",
+                "leave `allowPublicTraffic` out, and send the traffic token with each request",
+            )
+        return await super().call(operation)
+
+    def is_public(self, sandbox_id: str) -> bool:
+        found = self.boxes.get(sandbox_id) or self.paused.get(sandbox_id)
+        return bool(found and found.origin.public_ports and self._shared.limits.public_traffic != "never")
 
     def settings(self, origin: Origin) -> Settings:
-        base, limits = self._base, self._limits
+        base, limits, key = self._shared.base, self._shared.limits, self._shared.own_key
         chosen = Settings(**base.trait_values())
         chosen.envs, chosen.secrets, chosen.env_file, chosen.data_folders = (), (), "", ()
         for name, value in origin.settings.items():
@@ -53,7 +173,7 @@ class ServerHost(Host):
             setattr(chosen, name, value)
         chosen.workspace, chosen.workspace_root, chosen.snapshot, chosen.snapshot_scope = "none", "", "", ""
         chosen.memory, chosen.vcpus = chosen.memory or base.memory, chosen.vcpus or base.vcpus
-        chosen.max_clones = min(base.max_clones, limits.machines)
+        chosen.snapshot_quota = _NO_QUOTA  # the tenant's takes its place
         for name, most in (("memory", limits.memory), ("vcpus", limits.vcpus), ("disk", base.disk)):
             if (getattr(chosen, name) or 0) > most:
                 shown = most if name == "vcpus" else format_size(most)
@@ -63,9 +183,9 @@ class ServerHost(Host):
                 raise SettingsError(
                     "A server reads none of its own variables for `envs`", f"send {entry}=value"
                 )
-            if self._key in entry:
+            if (key and key in entry) or KEY.search(entry):
                 raise SettingsError(
-                    "`envs` holds the server's key, which must not enter a guest", "leave it out"
+                    "`envs` holds a key of the server's, which must not enter a guest", "leave it out"
                 )
         for secret in chosen.secrets:
             if not secret.value:
@@ -73,11 +193,19 @@ class ServerHost(Host):
                     "A server reads none of its own variables for `secrets`",
                     f"send the value of {secret.name}",
                 )
-        # A listed name or range is admitted even if it is private, so "internet" covers no other entry.
-        if beyond := set(chosen.network) - {*base.network, "none"}:
-            raise SettingsError(
-                f"This server's `network` setting doesn't list {min(beyond)[:100]!r}",
-                f"choose from none, {', '.join(base.network)}, or have it added there",
-            )
+        try:
+            chosen.network = Policy.parse(base.network).narrowed(chosen.network)
+        except SettingsError as error:
+            cure = error.cure or f"choose none, or a part of {', '.join(base.network)}"
+            raise SettingsError(error.cause, cure) from None
         chosen.mask_envs()
         return chosen
+
+
+@handles(ops.GetUsage)
+async def usage(host: ServerHost, operation: ops.GetUsage) -> r.Usage:
+    sizes, quota = await host.store.call(host.stored), host.quota
+    machines = host.machines, min(quota.machines or host.capacity, host.capacity)
+    storage = sum(sizes.values()), host.storage
+    snapshots = {snapshot: size for snapshot, size in sizes.items() if snapshot}
+    return r.Usage(host.tenant, *machines, host.memory, quota.memory, *storage, snapshots)

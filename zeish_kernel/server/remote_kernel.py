@@ -13,10 +13,11 @@ from zeish_kernel import magics
 from zeish_kernel.api import frames
 from zeish_kernel.api.outbox import Outbox, Subject
 from zeish_kernel.base import drivers
+from zeish_kernel.base.sizes import format_size
 from zeish_kernel.base.tasks import Tasks, log, to_the_end
 from zeish_kernel.base.text import Aside
 from zeish_kernel.errors import MachineError, ZeishError
-from zeish_kernel.kernel.message import Json, Message
+from zeish_kernel.kernel.message import TOO_LARGE, Json, Message
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
 from zeish_kernel.panel.front import Front
@@ -56,7 +57,7 @@ class RemoteKernel:
         self.id, self._key = start.id, start.key
         self.outbox = Outbox()
         self.refusal: asyncio.Future[ZeishError | None] = asyncio.get_running_loop().create_future()
-        self._host = host
+        self._host, self._refusals = host, tasks
         self._alone_seconds = alone_seconds
         self._carrier: asyncio.Task[object] | None = None
         self._restart = True
@@ -104,8 +105,10 @@ class RemoteKernel:
         """Raises `ProtocolError`. What a connection brings after it has been replaced is sent again over the next."""
         if carrier is not self._carrier or not self._workspace:
             return
-        name, subject = self.outbox.take(frame)
-        if isinstance(subject, Message):
+        name, subject = self.outbox.take(frame, self._host.largest_message)
+        if isinstance(subject, Message) and TOO_LARGE in subject.metadata:
+            self._refusals.spawn(self._refuse(name, subject))
+        elif isinstance(subject, Message):
             self._front.submit(name, subject)
         elif isinstance(subject, bytes):
             self._workspace.calls.received(subject)
@@ -113,6 +116,12 @@ class RemoteKernel:
             self._session.default.interrupt()
         elif name == "shutdown":
             self._end(subject.get("restart") is True)
+
+    async def _refuse(self, channel: str, request: Message) -> None:
+        frontend, most = self._session.default.frontend, format_size(self._host.largest_message)
+        await frontend.status("busy", request)
+        text = f"This server takes no message that takes over {most}: put the data in a file."
+        await frontend.conclude(channel, request, await frontend.failure(request, "TooLarge", text))
 
     async def _send(self, name: str, message: Message) -> None:
         if not self._carrier and self.outbox.backlog > _MOST_KEPT and message.kind in _OUTPUTS:
@@ -136,8 +145,9 @@ class RemoteKernel:
                 before._let_client_go()
                 await asyncio.wait([before.task])
             chosen = host.settings(Origin("", "", start.settings, 0))
-            with host.room_for(1):
+            with host.room_for(1, chosen.memory or 0):
                 runtime = Runtime(host.store, chosen, host.store.home.path, None, "remote kernel", log.info)
+                runtime.allowance = host
                 runtime.notices += start.workspace.notices
                 if drivers.is_emulated(chosen.vmm):
                     runtime.notify(Aside(f"{choice.EMULATED} Its server runs so."))

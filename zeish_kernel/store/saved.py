@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from zeish_kernel.errors import SnapshotNotFound
@@ -37,6 +39,33 @@ def listing(store: Store, scopes: str) -> list[Saved]:
             taken.add((scope, name))
             saved.names.append(name)
     return list(found.values())
+
+
+def sizes(store: Store, scopes: Sequence[str], *beside: str | None) -> dict[str, int]:
+    """What the snapshots of any of these globs store beyond the templates, by id. A layer counts for the oldest.
+
+    What the layers `beside` add to that is under the empty id.
+    """
+    heads = "SELECT id, memory, disk FROM nodes JOIN refs ON node = id WHERE"
+    with store.db.transaction() as db:
+        layers = {row[0]: row[1:] for row in db.execute("SELECT id, parent, bytes FROM layers")}
+        templates = db.execute(f"{heads} kind = 'template'")
+        own = db.execute(f"{heads} {' OR '.join(['scope GLOB ?'] * len(scopes))} ORDER BY created", scopes)
+
+    def claim(chains: Sequence[str | None]) -> int:
+        total = 0
+        for layer in chains:
+            while layer in layers:
+                layer, size = layers.pop(layer)
+                total += size
+        return total
+
+    claim([layer for row in templates for layer in row[1:]])
+    found: Counter[str] = Counter()
+    for node, *chains in own:
+        found[node] += claim(chains)
+    found[""] = claim(beside)
+    return found
 
 
 def remove(store: Store, node_id: str, scopes: str) -> bool:

@@ -39,7 +39,8 @@ _OURS = f"-{FORMAT}"
 _WITHOUT_CHECKSUM = """SELECT file, kind FROM layers WHERE file NOT LIKE '%.%'
     UNION SELECT attachment, NULL FROM nodes WHERE attachment NOT LIKE '%.%'"""
 
-_THREADS = ThreadPoolExecutor(8, "zeish-store")
+_THREADS = ThreadPoolExecutor(256, "zeish-store")
+"""They start as they are needed. With few, some sessions' long work would hold up the others' short."""
 """Apart from asyncio's own, which waits for the lock would use up."""
 
 P = ParamSpec("P")

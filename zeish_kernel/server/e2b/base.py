@@ -26,39 +26,29 @@ from zeish_kernel.api.exceptions import (
 )
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import ZeishError
-from zeish_kernel.kernel.message import Json
 from zeish_kernel.sdk.handle import Handle
-from zeish_kernel.server.api import ANY_SIZE, Inflow, NoSuchMethod, TooLarge
+from zeish_kernel.server.api import ANY_SIZE, Inflow, NoSuchMethod
 from zeish_kernel.server.base import Handler
-from zeish_kernel.server.policy import MAX_JSON
+from zeish_kernel.server.bodies import TooLarge, short
+from zeish_kernel.server.limits import MAX_JSON
 
 T = TypeVar("T")
 DAEMON_PORT, INTERPRETER_PORT = 49983, 49999
 ACCESS, TRAFFIC = "X-Access-Token", "E2B-Traffic-Access-Token"
 """The headers of a sandbox's two tokens."""
 GONE = (SandboxNotFoundException, SandboxNotRunningException)
+HOST_NAME = re.compile(r"([0-9]{1,5})-([0-9a-f]{20})\.")
 _STALL_SECONDS = 300
 _USER = "user"
 
 
 def addressee(request: HTTPServerRequest) -> tuple[str, int]:
     """The sandbox and the port that a request names: by its host name, or else by its headers."""
-    if named := re.match(r"([0-9]{1,5})-([0-9a-f]{20})\.", request.host_name):
+    if named := HOST_NAME.match(request.host_name):
         return named[2], int(named[1])
     port = request.headers.get("E2b-Sandbox-Port", "")
     sandbox_id = request.headers.get("E2b-Sandbox-Id", "")[:200]
     return sandbox_id, int(port) if re.fullmatch(r"[0-9]{1,5}", port) else DAEMON_PORT
-
-
-def as_object(text: bytes) -> Json:
-    try:
-        if isinstance(value := json.loads(text or b"{}"), dict | None):
-            return value or {}
-        raise ValueError("it is no object")
-    except (ValueError, RecursionError) as error:
-        raise InvalidArgumentException(
-            f"The request can't be read ({error})", "send UTF-8 and JSON"
-        ) from None
 
 
 def unsupported(option: str, cure: str = "leave it out") -> SandboxException:
@@ -74,7 +64,7 @@ class Route(Handler):
     _work: asyncio.Task[Exception | None] | None = None
 
     def authenticate(self) -> object:
-        """Returns whose bucket of the rate limit the request takes from."""
+        """As `admit_by` wants it."""
         raise NotImplementedError
 
     async def answer(self) -> None:
@@ -148,7 +138,7 @@ class Route(Handler):
             self.refuse(error)
 
     def message_of(self, error: SandboxException) -> str:
-        return str(error)
+        return short(str(error))
 
     def error_json(self, error: SandboxException) -> bytes:
         return json.dumps({"code": self.status_of(error), "message": self.message_of(error)}).encode()
@@ -162,6 +152,7 @@ class Route(Handler):
             body += chunk
             if len(body) > MAX_JSON:
                 raise TooLarge
+            self.hold(len(body))
         return bytes(body)
 
     def reply(self, value: object, status: int = 200) -> None:
@@ -197,17 +188,16 @@ class SandboxRoute(Route):
 
     def authenticate(self) -> object:
         self.sandbox_id = addressee(self.request)[0]
-        credentials, headers = self.service.credentials, self.request.headers
+        headers = self.request.headers
         if not self.sandbox_id:
             raise AuthenticationException(
                 "The request names no sandbox", "send E2b-Sandbox-Id, or use the sandbox's host name"
             )
-        if not any(
-            credentials.is_lasting(name, self.sandbox_id, headers.get(name, "")) for name in self.tokens
-        ):
+        if not any(self.is_opened_by(headers.get(name, ""), name, self.sandbox_id) for name in self.tokens):
             raise AuthenticationException(
                 "The token is missing, or is not this sandbox's", f"send its {self.tokens[0]} header"
             )
+        self.ids = (self.sandbox_id,)
         return self.sandbox_id
 
     def status_of(self, error: SandboxException) -> int:
@@ -215,7 +205,7 @@ class SandboxRoute(Route):
 
     def message_of(self, error: SandboxException) -> str:
         """E2B's clients tell a sandbox that is gone from a broken network by these words."""
-        return f"The sandbox was not found running. {error}" if isinstance(error, GONE) else str(error)
+        return "The sandbox was not found running. " * isinstance(error, GONE) + super().message_of(error)
 
     def make(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> ops.OnSandbox[T]:
         return Handle(self.host, self.sandbox_id).make(kind, **arguments)
@@ -266,6 +256,7 @@ class SandboxRoute(Route):
 
 class Health(SandboxRoute):
     label, methods, tokens = "E2BHealth", ("GET",), (ACCESS, TRAFFIC)
+    is_audited = False
 
     async def answer(self) -> None:
         await self.require_running()

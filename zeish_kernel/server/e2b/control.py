@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -18,12 +19,14 @@ from zeish_kernel.api.exceptions import (
     SandboxException,
     SandboxNotFoundException,
 )
+from zeish_kernel.api.local import WakeSandbox
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.sandboxes.host import Host
 from zeish_kernel.sdk import network as sdk_network
+from zeish_kernel.server.bodies import as_object
 from zeish_kernel.server.e2b import options
-from zeish_kernel.server.e2b.base import ACCESS, TRAFFIC, Route, as_object, unsupported
+from zeish_kernel.server.e2b.base import ACCESS, TRAFFIC, Route, unsupported
 
 T = TypeVar("T")
 Action = Callable[["Control"], Awaitable[None]]
@@ -51,13 +54,22 @@ class Control(Route):
         self._actions, self.methods = actions, tuple(actions)
 
     def authenticate(self) -> object:
-        self.service.credentials.check_key(self.request.headers.get("X-API-Key", ""), "E2B_API_KEY")
+        self.client = self.service.credentials.check_key(
+            self.request.headers.get("X-API-Key", ""), "E2B_API_KEY"
+        )
         return None
 
     async def answer(self) -> None:
         action = self._actions[self.request.method or ""]
         self.label, self.given = f"E2B{action.__name__}", as_object(await self.whole_body())
         await action(self)
+
+    @property
+    def is_audited(self) -> bool:
+        """As in our own API, but describing one sandbox gives its tokens out."""
+        return super().is_audited and (
+            bool(self.ids) or (self.request.method, self.get_status()) != ("GET", 200)
+        )
 
     async def call(self, kind: type[ops.OnSandbox[T]], **arguments: Any) -> T:
         return await self.host.call(kind(sandbox_id=self.path_kwargs["id"], **arguments))
@@ -86,6 +98,7 @@ class Control(Route):
 
     def access(self, info: r.SandboxInfo) -> Json:
         """What a client needs to use a sandbox."""
+        self.ids += (info.sandbox_id,)
         return {
             **_summary(info),
             "domain": self.domain,
@@ -168,8 +181,10 @@ async def create(request: Control) -> None:
     if request.request.path == "/sandboxes" and given.get("allow_internet_access") is True:
         del given["allow_internet_access"]  # the clients of that route send it unasked
     operation = options.creation(given, await _template(host, given.get("templateID")))
+    if operation.public_ports is None:
+        operation.public_ports = request.service.limits.public_traffic == "default"
     if key := request.request.headers.get("Idempotency-Key"):
-        info = await request.service.replays.once(key, repr(operation), lambda: _outlasting(host, operation))
+        info = await request.replays.once(key, repr(operation), lambda: _outlasting(host, operation))
     else:
         info = await _outlasting(host, operation)
     request.reply(request.access(info), 201)
@@ -212,7 +227,7 @@ async def connect(request: Control) -> None:
     options.refuse_others(request.given, "timeout", "memory")
     if request.given.get("memory") is False:
         raise unsupported("on_resume='reboot'", "pause it with `keep_memory=False`")
-    info = await request.call(ops.ResumeSandbox, timeout=options.seconds(request.given))
+    info = await request.call(WakeSandbox, timeout=options.seconds(request.given))
     request.reply(request.access(info), 201 if request.request.path.endswith("/resume") else 200)
 
 
@@ -247,9 +262,11 @@ async def fork(request: Control) -> None:
 @_at("PUT ~/network")
 async def update_network(request: Control) -> None:
     internet = request.given.pop("allow_internet_access", None)
+    if "allowPublicTraffic" in request.given:
+        raise unsupported("allowPublicTraffic", "choose that when you create the sandbox")
     network, rules = options.network(request.given, internet), sdk_network.rules(request.given)
     if rules and request.host.paused.get(request.path_kwargs["id"]):  # its only way to get their values again
-        await request.call(ops.ResumeSandbox, secrets=rules)
+        await request.call(WakeSandbox, secrets=rules)
     await request.call(ops.UpdateNetwork, network=network)
     await request.call(ops.UpdateSecrets, secrets=rules, replace_rules=True)
     request.reply(None, 204)
@@ -276,9 +293,10 @@ def _reading(one: r.SandboxMetrics) -> Json:
     }
 
 
-@_at("GET /v2~/logs")
+@_at("GET ~/logs", "GET /v2~/logs")
 async def logs(request: Control) -> None:
-    since, limit = request.query("cursor", int) or 0, request.query("limit", int) or 1000
+    """The first route has `start` for the second's `cursor`, and gives each entry twice."""
+    since = request.query("cursor", int) or request.query("start", int) or 0
     entries = [
         {
             "timestamp": entry.timestamp.isoformat(),
@@ -288,8 +306,13 @@ async def logs(request: Control) -> None:
         }
         for entry in await request.call(ops.GetLogs)
         if entry.timestamp.timestamp() * 1000 >= since
+    ][: request.query("limit", int) or 1000]
+    if request.request.path.startswith("/v2/"):
+        return request.reply({"logs": entries})
+    lines = [
+        {"timestamp": one["timestamp"], "line": json.dumps({**one, "logger": "zeish"})} for one in entries
     ]
-    request.reply({"logs": entries[:limit]})
+    request.reply({"logs": lines, "logEntries": entries})
 
 
 def _snapshot(info: r.SnapshotInfo) -> Json:
@@ -301,7 +324,9 @@ async def create_snapshot(request: Control) -> None:
     options.refuse_others(request.given, "name", "memory")
     if request.given.get("memory") is False:
         raise unsupported("mode='filesystem'", "take a full snapshot")
-    request.reply(_snapshot(await request.call(ops.CreateSnapshot, name=request.given.get("name"))), 201)
+    info = await request.call(ops.CreateSnapshot, name=request.given.get("name"))
+    request.ids += (info.snapshot_id,)
+    request.reply(_snapshot(info), 201)
 
 
 @_at("GET /snapshots")

@@ -103,7 +103,7 @@ async def remove_watcher(rpc: Rpc, message: Json) -> Json:
 
 async def _stop_watching(rpc: Rpc, watcher: Json) -> None:
     with contextlib.suppress(SandboxException):
-        if rpc.service.host.box(rpc.sandbox_id).live:  # a paused one isn't woken for this
+        if rpc.host.box(rpc.sandbox_id).live:  # a paused one isn't woken for this
             await remove_watcher(rpc, watcher)
 
 
@@ -116,4 +116,4 @@ async def watch_dir(rpc: Rpc, message: Json) -> AsyncIterator[Json]:
             for event in await rpc.call(ops.TakeEvents, watcher_id=watcher["watcherId"], wait=_WAIT_SECONDS):
                 yield {"filesystem": _event(event)}
     finally:
-        rpc.service.host.tasks.spawn(_stop_watching(rpc, watcher))
+        rpc.host.tasks.spawn(_stop_watching(rpc, watcher))

@@ -13,7 +13,8 @@ from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import SandboxException
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.sandboxes.languages import context_id
-from zeish_kernel.server.e2b.base import ACCESS, GONE, TRAFFIC, SandboxRoute, as_object
+from zeish_kernel.server.bodies import as_object
+from zeish_kernel.server.e2b.base import ACCESS, GONE, TRAFFIC, SandboxRoute
 
 _HEAD_SECONDS = 2
 _PING_SECONDS = 120

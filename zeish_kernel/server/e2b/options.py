@@ -29,11 +29,9 @@ def seconds(given: Json) -> Any:
 
 
 def network(given: Json, allow_internet_access: object) -> list[str] | None:
-    if given.get("allowPublicTraffic"):
-        raise unsupported("allowPublicTraffic", "leave it out, and send the traffic token with each request")
     if given.get("exposeLocalhostPorts") is False:
         raise unsupported("exposeLocalhostPorts=False")
-    refuse_others(given, "allowOut", "denyOut", "rules", "exposeLocalhostPorts")
+    refuse_others(given, "allowOut", "denyOut", "rules", "exposeLocalhostPorts", "allowPublicTraffic")
     lists = {"allow_out": given.get("allowOut"), "deny_out": given.get("denyOut")}
     return sdk_network.entries(lists, None if allow_internet_access is None else bool(allow_internet_access))
 
@@ -59,5 +57,10 @@ def creation(given: Json, template: Any) -> ops.CreateSandbox:
     }
     metadata = given.get("metadata") or {}
     return ops.CreateSandbox(
-        template=template, timeout=seconds(given), metadata=metadata, settings=settings, lifecycle=lifecycle
+        template=template,
+        timeout=seconds(given),
+        metadata=metadata,
+        settings=settings,
+        lifecycle=lifecycle,
+        public_ports=field_of(given, "network").get("allowPublicTraffic"),
     )

@@ -1,4 +1,4 @@
-"""HTTP and WebSockets to a sandbox's own ports, by its host name and its traffic token.
+"""HTTP and WebSockets to a sandbox's own ports, by its host name and, unless it is public, its traffic token.
 
 Each request gets a connection of its own to the guest, and is written anew. So no byte of a client's next request,
 which may hold the key, can follow it there.
@@ -27,11 +27,13 @@ from zeish_kernel.api.exceptions import (
 from zeish_kernel.server.e2b.base import (
     ACCESS,
     DAEMON_PORT,
+    HOST_NAME,
     INTERPRETER_PORT,
     TRAFFIC,
     SandboxRoute,
     addressee,
 )
+from zeish_kernel.server.guard import NO_KEY, Caller
 
 _OF_ONE_HOP = {
     "connection",
@@ -58,6 +60,18 @@ class ForAGuestsPort(Matcher):
 
 class Port(SandboxRoute):
     label, tokens = "E2BPort", (TRAFFIC,)
+    is_audited = False
+
+    def authenticate(self) -> object:
+        """A public sandbox's own host name is enough, as nobody can guess its id. Its visitors have their own share."""
+        try:
+            return super().authenticate()
+        except AuthenticationException:
+            hosts = self.service.tenants.active() if HOST_NAME.match(self.request.host_name) else []
+            if not (host := next((one for one in hosts if one.is_public(self.sandbox_id)), None)):
+                raise
+        self.client = Caller(host.tenant, NO_KEY)
+        return NO_KEY, self.sandbox_id
 
     def status_of(self, error: SandboxException) -> int:
         if isinstance(error, AuthenticationException):

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from zeish_kernel.api.exceptions import InvalidArgumentException, SandboxException
 from zeish_kernel.kernel.message import Json
-from zeish_kernel.server.api import TooLarge
-from zeish_kernel.server.e2b.base import GONE, SandboxRoute, as_object, unsupported
-from zeish_kernel.server.policy import MAX_JSON
+from zeish_kernel.server.bodies import TooLarge, as_object
+from zeish_kernel.server.e2b.base import GONE, SandboxRoute, unsupported
+from zeish_kernel.server.limits import MAX_JSON
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 METHODS: dict[str, tuple[Callable[..., Any], Json | None]] = {}
@@ -97,6 +97,7 @@ class Rpc(SandboxRoute):
         buffer = bytearray()
         async for chunk in self.inflow.chunks():
             buffer += chunk
+            self.hold(len(buffer))
             while len(buffer) >= _FRAME.size:
                 flags, size = _FRAME.unpack_from(buffer)
                 if size > MAX_JSON:

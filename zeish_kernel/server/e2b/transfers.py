@@ -19,6 +19,7 @@ from zeish_kernel.api.exceptions import AuthenticationException, InvalidArgument
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.sandboxes.files import inflated
 from zeish_kernel.server.e2b.base import ACCESS, SandboxRoute, addressee, unsupported
+from zeish_kernel.server.guard import Caller
 
 _METADATA = "x-metadata-"
 _MAX_HEAD = 1 << 16
@@ -89,24 +90,26 @@ class Files(SandboxRoute):
         """A signed URL may not say whose it is, and is then tried against each sandbox."""
         if ACCESS in self.request.headers or not self._argument("signature"):
             return super().authenticate()
-        host, named, expiry = (
-            self.host,
-            addressee(self.request)[0],
-            self._argument("signature_expiration"),
+        named, expiry = addressee(self.request)[0], self._argument("signature_expiration")
+        candidates = (
+            (caller, sandbox_id)
+            for host in self.service.tenants.active()
+            for caller in self.service.credentials.callers(host.tenant)
+            for sandbox_id in ([named] if named else [*host.boxes, *host.paused.ids()])
         )
-        candidates = [named] if named else [*host.boxes, *host.paused.ids()]
-        self.sandbox_id = next(filter(self._is_signed_by, candidates), "")
+        self.client, self.sandbox_id = next(
+            (one for one in candidates if self._is_signed_by(*one)), (None, "")
+        )
         if not self.sandbox_id or not re.fullmatch(r"(-?[0-9]{1,18})?", expiry):
             raise AuthenticationException("The signature is wrong", "make the URL again")
         if expiry and int(expiry) < time.time():
             raise AuthenticationException("signature is already expired")  # E2B's programs compare this
+        self.ids = (self.sandbox_id,)
         return self.sandbox_id
 
-    def _is_signed_by(self, sandbox_id: str) -> bool:
-        verb, token = (
-            "read" if self.request.method == "GET" else "write",
-            self.service.credentials.lasting(ACCESS, sandbox_id),
-        )
+    def _is_signed_by(self, caller: Caller, sandbox_id: str) -> bool:
+        verb = "read" if self.request.method == "GET" else "write"
+        token = self.service.credentials.lasting(caller, ACCESS, sandbox_id)
         parts = [self._argument("path"), verb, self._argument("username"), token]
         signed = ":".join([*parts, *filter(None, [self._argument("signature_expiration")])])
         expected = b"v1_" + base64.b64encode(hashlib.sha256(signed.encode()).digest()).rstrip(b"=")
