@@ -2,38 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import subprocess
-import sys
 import time
 import warnings
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import psutil
+import serving
 from steps import Bench
 
 AT_ONCE = 32
-
-
-@contextlib.contextmanager
-def _server(vmm: str) -> Iterator[tuple[psutil.Process, dict[str, Any]]]:
-    key = os.urandom(24).hex()
-    argv = [sys.executable, "-m", "zeish_kernel", "serve", "--port", "0", "--vmm", vmm, "--name", "benchmark"]
-    argv += ["--max-machines", str(AT_ONCE), "--rate-limit", "100000"]
-    with subprocess.Popen(
-        argv, env={**os.environ, "ZEISH_API_KEY": key}, stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            assert server.stdout
-            yield (
-                psutil.Process(server.pid),
-                {"api_url": server.stdout.readline().split()[-1], "api_key": key},
-            )
-        finally:
-            server.terminate()
 
 
 def measure(bench: Bench) -> None:
@@ -42,7 +19,7 @@ def measure(bench: Bench) -> None:
     from zeish_kernel import EmulationWarning, Sandbox
 
     warnings.simplefilter("ignore", EmulationWarning)
-    with _server(bench.vmm.name) as (server, access):
+    with serving.server("--vmm", bench.vmm.name, "--max-machines", str(AT_ONCE)) as (server, access):
         theirs = {**access, "sandbox_url": access["api_url"], "request_timeout": 900}
         with Sandbox.create(timeout=0, **access) as ours:
             same = E2BSandbox.connect(ours.sandbox_id, **theirs)

@@ -16,6 +16,7 @@ import continuing
 import data_folders
 import e2b_clients
 import host_share
+import neighbours
 import project_files
 import space
 import steps
@@ -57,6 +58,7 @@ PARTS = (
     "files",
     "travel",
     "e2b",
+    "neighbours",
     "large",
 )
 LARGE = 5120
@@ -135,6 +137,7 @@ def main() -> None:
             "files": lambda: project_files.measure(bench),
             "travel": lambda: time_travel.measure(bench),
             "e2b": lambda: e2b_clients.measure(bench),
+            "neighbours": lambda: neighbours.measure(bench),
             "host": lambda: host_share.measure(bench),
             "space": lambda: space.measure(bench),
             "restores": lambda: space.restores(bench),

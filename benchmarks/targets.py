@@ -1,10 +1,11 @@
 """What the figures are held to."""
 
+from neighbours import COMPUTING, FLOODS
 from report import Target
 
 
 def targets(vmm: str) -> list[Target]:
-    return [*_starting(), *_saving(vmm), *_space(vmm), *_continuing(), *_others()]
+    return [*_starting(), *_saving(vmm), *_space(vmm), *_continuing(), *_others(), *_neighbours()]
 
 
 def _starting() -> list[Target]:
@@ -198,4 +199,22 @@ def _others() -> list[Target]:
         ),
         Target("Sandboxes used at once that answer", "sandboxes that answer, of 32 at once", at_least=32),
         Target("The server's own memory with those", "the server's memory with 32", at_most=300),
+    ]
+
+
+def _neighbours() -> list[Target]:
+    return [
+        *(
+            Target(
+                f"{probe} beside {flood}, against computing",
+                f"{probe} beside {flood}",
+                f"{probe} beside {COMPUTING}",
+                2,
+            )
+            for flood in FLOODS
+            for probe in ("a trivial cell", "/health")
+        ),
+        Target(
+            "The server's peak memory beside those", "the server's peak memory beside floods", at_most=300
+        ),
     ]

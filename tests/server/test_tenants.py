@@ -68,8 +68,8 @@ def test_nothing_of_one_tenant_shows_to_another_and_the_log_says_who_did_what(se
         with Sandbox.create(magics=True, **blue) as own:
             with pytest.raises(NotFoundException):
                 own.restore(saved)
-            for magic in ("%restore", "%diff", "%%fork 1 --from"):
-                assert "no snapshot" in own.run_code(f"{magic} {saved}\n1").error.value
+            for magic in ("%restore {}", "%diff {}", "%%fork 1 --from {}\n1"):
+                assert "no snapshot" in own.run_code(magic.format(saved)).error.value
         assert box.connect().run_code("x").text == "'private code'"
         with pytest.raises(InvalidArgumentException, match="must not enter a guest"):
             Sandbox.create(envs={"A": blue["api_key"]}, **red)
@@ -129,7 +129,7 @@ def test_machines_and_memory_are_counted_for_the_tenant_with_all_clones(server):
         server.keys("set", "small", "--machines", "none", "--memory", "5G")
         assert [one.text for one in box.map("item", [1, 2])] == ["1", "2"]
         with pytest.raises(CapacityException, match="5 GiB of memory together"):
-            box.fork(2)
+            box.fork(count=2)
         assert (usage(server, small)["machines"], usage(server, small)["memory"]) == (1, 2 << 30)
 
 
