@@ -14,12 +14,13 @@ from zeish_guest import wire
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.fields import Fields
 from zeish_kernel.base.sizes import format_size
-from zeish_kernel.base.weight import VALUE, weight
+from zeish_kernel.base.weight import weight
 from zeish_kernel.errors import GuestError, MachineError
 
 CALL_LIMIT = 16 << 20
 """The largest message that a call takes from the guest, unless it says otherwise."""
 _FIRST_PROBE_SECONDS = 0.5
+_BURST_SECONDS = 2
 _CALL_WEIGHT = 4
 """A call's answer may weigh so many times the link's room, since a listing has many short values."""
 
@@ -84,20 +85,21 @@ class Channel:
     async def __aiter__(self) -> AsyncIterator[Reply]:
         while (message := await self.read()) is not None:
             try:
-                reply = self._decode(message)
+                reply = await self._decode(message)
             except wire.ProtocolError as error:
                 raise GuestError(f"The guest answered `{self._wire.name}` with {error}.") from None
             yield reply
 
-    def _decode(self, message: bytes) -> Reply:
+    async def _decode(self, message: bytes) -> Reply:
         room = self._link.wire.room
         first, *blobs = wire.unpack(message) or [b""]
-        most = _CALL_WEIGHT * room
-        if isinstance(message, wire.Cut) or (VALUE * len(first) > most and weight(first, most) > most):
+        heavy = weight(first, _CALL_WEIGHT * room) if room < math.inf else 0
+        if isinstance(message, wire.Cut) or heavy > _CALL_WEIGHT * room:
             raise TooLarge(
                 f"The guest sent more in one message than the server's `--max-message` of {format_size(int(room))}",
                 cure="ask for less at a time",
             )
+        await self._link.pace(heavy)
         return Reply(wire.load_object(first), blobs)
 
     def _raise_failure(self) -> None:
@@ -147,6 +149,7 @@ class Link:
         self._socket: socket.socket | None = None
         self._unsent = memoryview(b"")
         self._flush_due = self._writing = False
+        self._paid_at = 0.0
         self._probing: asyncio.TimerHandle | None = None
         self._awaited: tuple[int, asyncio.Future[bool]] | None = None
 
@@ -157,6 +160,13 @@ class Link:
         channel = self._channels[inner.number] = Channel(self, inner)
         self.flush_soon()
         return channel
+
+    async def pace(self, heavy: int) -> None:
+        """Reading JSON holds the event loop. So on a server a guest may send its room's weight of it a second."""
+        now = self._loop.time()
+        self._paid_at = max(self._paid_at, now) + heavy / self.wire.room
+        if (early := self._paid_at - now - _BURST_SECONDS) > 0:
+            await asyncio.sleep(early)
 
     def forget(self, channel: wire.Channel) -> None:
         self._channels.pop(channel.number, None)

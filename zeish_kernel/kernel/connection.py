@@ -116,6 +116,7 @@ class KernelConnection:
             except wire.ProtocolError as error:
                 raise MachineError(f"The guest sent {error}, so its machine was stopped.") from None
             del parts
+            await self._machine.link.pace(message.weight)
             if TOO_LARGE in message.metadata:
                 message = _too_large(name, message, int(min(room, wire.MAX_MESSAGE)))
             await self._route(name, message)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import os
 from collections import deque
@@ -12,6 +13,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from zeish_kernel.api.exceptions import SandboxException, SandboxNotRunningException
 from zeish_kernel.api.operations import Operation, adapter
@@ -106,6 +108,10 @@ def plain(value: Any, spell: Callable[[str], str] = str) -> Any:
     """A guest's JSON without lone surrogates, which no encoder further on would take. `spell` sees its text first."""
     if isinstance(value, str):
         return encodable(spell(value))
+    if spell is str:
+        with contextlib.suppress(ValueError):  # the quickest way to learn that it has none
+            to_json(value)
+            return value
     return _respelled(value, lambda text: encodable(spell(text)))
 
 

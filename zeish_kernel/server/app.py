@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import re
 import signal
 import socket
@@ -121,6 +122,7 @@ async def serve(service: Service, listeners: list[socket.socket], tls: ssl.SSLCo
         tasks.spawn(service.connections.accept(listener, server, tls))
     tasks.spawn(_follow_keys(service))
     service.tenants.start()
+    gc.freeze()  # or each collection that a large answer sets off would walk all the modules too
     try:
         await stop.wait()
     finally:
