@@ -37,10 +37,24 @@ def box(server):
         yield box
 
 
-def run_example(server, *argv):
-    done = subprocess.run(argv, env={**os.environ, **server.e2b_env}, capture_output=True, text=True)
+def run_example(server, *argv, **env):
+    done = subprocess.run(argv, env={**os.environ, **server.e2b_env, **env}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
+
+
+def test_the_openai_agents_sdk(server):
+    """It pins an older client of E2B's than the other tests use, so it has an environment of its own."""
+    folder = EXAMPLES.parent / ".cache/openai-agents"
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([folder / "bin/pip", "install", "--quiet", "openai-agents[e2b]"], check=True)
+    env = {"E2B_API_KEY": (key := server.keys("add", "agents"))}
+    lines = run_example(
+        server, folder / "bin/python", Path(__file__).parent / "programs/openai_agents.py", **env
+    )
+    assert lines == ["done True", "GIVEN"]
+    (left,) = Sandbox.list(api_url=server.url, api_key=key)
+    assert left.state == "paused" and Sandbox.kill(left.sandbox_id, api_url=server.url, api_key=key)
 
 
 def test_the_javascript_example(server):

@@ -1,10 +1,13 @@
 """What a server's end does to its sandboxes, under the default flags."""
 
 import os
+import re
 import signal
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -79,3 +82,14 @@ def test_a_wake_that_must_boot_holds_up_no_other(start):
         until(lambda: server.http.get("/usage").json()["machines"])
         assert doomed.kill() and quick.connect().run_code("1").text == "1" and not booting.done()
         assert booting.result().kill() and quick.kill()
+
+
+def test_systemd_takes_the_units_in_the_docs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/operating.md").read_text()
+    units = dict(re.findall(r"```ini\n# /etc/systemd/system/(\S+)\n(.*?)```", page, re.DOTALL))
+    for name, text in units.items():
+        (tmp_path / name).write_text(text.replace("/opt/zeish", sys.prefix))
+    done = subprocess.run(
+        ["systemd-analyze", "verify", *(tmp_path / name for name in units)], capture_output=True
+    )
+    assert len(units) == 2 and (done.returncode, done.stdout + done.stderr) == (0, b"")
