@@ -68,7 +68,7 @@ def test_a_result_has_its_chart_and_the_wire_only_its_data():
 
 def test_the_commands_and_their_flags(capsys):
     text = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    for command, rest in shown(r"(?:^|`)zeish ((?:image )?[a-z]+)([^`#\n]*)", text):
+    for command, rest in shown(r"(?:^|`)zeish ((?:image |keys )?[a-z]+)([^`#\n]*)", text):
         with contextlib.suppress(SystemExit):
             main([*command.split(), "--help"])
         usage = capsys.readouterr().out
@@ -87,7 +87,7 @@ def test_the_magics():
 
 def test_the_routes():
     served = {part for kind in operations.ALL for part in kind.route.split("/")}
-    assert in_column(2, page("server", "| the key |", "\n\n")) <= served
+    assert in_column(2, page("server", "| a key |", "\n\n")) <= served
 
 
 def test_the_mcp_tools():

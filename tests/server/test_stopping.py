@@ -63,7 +63,7 @@ def test_one_that_went_back_says_so_on_its_next_call_of_any_kind(start):
             box.files.write("/tmp/file", "new")
             server.kill()
         with start():  # it remembers across a stop
-            until(lambda: box.get_info().state == "running")
+            assert box.get_info().state == "paused" and box.get_metrics()
         with start():
             with pytest.raises(WentBackException, match=r"went back to its pause.*repeat this call"):
                 call()

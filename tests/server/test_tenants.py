@@ -187,3 +187,15 @@ def test_keys_alone_are_enough_and_a_damaged_file_changes_nothing(tmp_path, monk
         for wrong in ({"Authorization": "Bearer"}, bearer(KEY), bearer(key[:-1])):
             assert server.http.get("/usage", headers=wrong).status_code == 401
     assert cli.main(["keys", "add", "only"]) == 1 and "is damaged" in capsys.readouterr().err
+
+
+def test_a_request_that_never_ends_is_audited_too(server, home):
+    key = joined(server, "sly")["api_key"]
+    with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) as client:
+        client.sendall(
+            f"POST /sandboxes HTTP/1.1\r\nHost: a\r\nX-API-Key: {key}\r\nExpect: 100-continue\r\n".encode()
+        )
+        client.sendall(b"Content-Length: 9\r\n\r\n")
+        assert b" 100 " in client.recv(100)
+        assert server.http.get("/health").is_success
+    until(lambda: '"request": "POST /sandboxes", "ids": [], "status": 499' in audited(server, home, "sly"))

@@ -3,6 +3,7 @@
 import argparse
 import getpass
 import json
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -92,7 +93,12 @@ def _withdraw(roster: Roster, args: argparse.Namespace) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> int:
-    file = KeyFile(folder := folder_of(Home(), args.name))
+    if (home := Home()).folder().stat().st_uid != os.geteuid():
+        raise SettingsError(
+            f"{home.path} is another user's, whose server couldn't read what you would write there",
+            "run this as that user",
+        )
+    file = KeyFile(folder := folder_of(home, args.name))
     if args.action == "ls":
         _list(file.read(), args)
         return 0

@@ -181,9 +181,14 @@ class Moves:
         async def wake(node: Node) -> None:
             nonlocal reason
             page, reason = Page(self._context.frontend), reason or origins.usual_reason(node)
-            new = await origins.restore(
-                self._runtime, self._workspace, node, reason, self._context.frontend.comms, page.listen
+            growth = (
+                node.manifest.platform.hardware.memory
+                - self._machines.current.machine.platform.hardware.memory
             )
+            with self._runtime.allowance.room_for(0, max(0, growth)):
+                new = await origins.restore(
+                    self._runtime, self._workspace, node, reason, self._context.frontend.comms, page.listen
+                )
             async with origins.stopped_on_error(new):
                 await page.prepare(new)
             woken.append((new, page))

@@ -81,6 +81,12 @@ class Box:
     def machine(self) -> Machine:
         return self.live.machine
 
+    def describe(self) -> None:
+        """Bring its `info` in line with its present machine."""
+        platform, info = self.session.machine.platform, self.info
+        info.cpu_count, info.vmm = platform.hardware.vcpus, platform.vmm.name
+        info.memory_mb, info.disk_mb = platform.hardware.memory >> 20, platform.hardware.disk >> 20
+
     def hide(self, others: Iterable[str] = ()) -> None:
         """Keep the values of its variables and secrets out of its log."""
         chosen = self.session.runtime.settings

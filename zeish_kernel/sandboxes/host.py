@@ -42,7 +42,7 @@ from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import CURES, Box, new_info, paused
 from zeish_kernel.sandboxes.origin import Origin
-from zeish_kernel.sandboxes.paused import Paused, PausedSandboxes
+from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.settings.secrets import Secret, masked
 from zeish_kernel.store.records import Node
@@ -184,17 +184,15 @@ class Host(Allowance):
                 return
             origin, left = box.origin, None
         elif (record := self.paused.get(sandbox_id)) and (
-            (on_request and record.info.lifecycle.auto_resume) or self.was_running(record)
+            (on_request and record.info.lifecycle.auto_resume)
+            or record.seconds_left is not None
+            or (record.woken and self.pauses_on_stop)
         ):
             origin, left = record.origin, record.seconds_left
         else:
             return
         timeout = (origin.timeout and max(origin.timeout, _WOKEN_SECONDS)) if left is None else left
         await self.call(WakeSandbox(sandbox_id=sandbox_id, timeout=timeout))
-
-    def was_running(self, record: Paused) -> bool:
-        """Whether it is paused only because its last server ended."""
-        return record.seconds_left is not None or (record.woken and self.pauses_on_stop)
 
     def _explained(self, operation: Operation[Any], error: ZeishError) -> ZeishError:
         """A machine that was stopped under an operation is better explained by why it was."""
@@ -262,10 +260,8 @@ class Host(Allowance):
     def adopt(self, box: Box) -> None:
         """Hold a sandbox with its present session. If its machine dies, the sandbox stays, to be restored."""
         session, info = box.session, box.info
-        platform = session.machine.platform
-        info.cpu_count, info.memory_mb = platform.hardware.vcpus, platform.hardware.memory >> 20
-        info.state, info.vmm = SandboxState.RUNNING, platform.vmm.name
-        info.disk_mb = platform.hardware.disk >> 20
+        info.state = SandboxState.RUNNING
+        box.describe()
         self.boxes[info.sandbox_id] = box
         self.listen()
 

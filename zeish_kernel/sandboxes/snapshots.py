@@ -99,9 +99,8 @@ async def restore(host: Host, operation: ops.RestoreSnapshot) -> r.SandboxInfo:
             if has_died := not host.box(operation.sandbox_id).session.running:
                 await replace_session(host, box, node)
         if not has_died:
-            growth = node.manifest.platform.hardware.memory - box.machine.platform.hardware.memory
-            with host.room_for(0, max(0, growth)):
-                await box.session.moves.restore(Turn.STOP, node.id, undoable=False)
+            await box.session.moves.restore(Turn.STOP, node.id, undoable=False)
+            box.describe()
     box.log.add("state", f"It was restored to {node.id}.")
     async with branch.step(box, "# Back to an earlier state", is_cell=False):
         pass  # or the branch's name would stand for what has been undone

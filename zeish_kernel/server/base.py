@@ -28,6 +28,8 @@ from zeish_kernel.server.remote_kernel import RemoteKernel
 from zeish_kernel.server.tenants import Tenants
 
 _MOST_AUDITED_IDS = 100
+_CLIENT_LEFT = 499
+"""The status that nginx logs for that."""
 
 
 class Service:
@@ -66,6 +68,7 @@ class Handler(RequestHandler):
     ids: tuple[str, ...] = ()
     """Of what it has made or used, beside any in its path."""
     _use: Use | None = None
+    _is_concluded = False
 
     @property
     def service(self) -> Service:
@@ -174,9 +177,16 @@ class Handler(RequestHandler):
         """What is refused for its rate would fill the log, and did nothing."""
         return self.get_status() == 401 or bool(self._use)
 
+    def on_connection_close(self) -> None:
+        super().on_connection_close()
+        self.conclude()  # tornado logs no request whose body never ended, though it may have run a command
+
     def conclude(self) -> None:
-        """It has had its answer, or has become a WebSocket."""
-        service, status, request = self.service, self.get_status(), self.request
+        """It has had its answer, has become a WebSocket, or has lost its client. Only the first call counts."""
+        if self._is_concluded:
+            return
+        service, request, self._is_concluded = self.service, self.request, True
+        status = self.get_status() if self._headers_written or self._finished else _CLIENT_LEFT
         service.requests.labels(self.label, status).inc()
         service.seconds.labels(self.label).observe(request.request_time())
         if self._use and status == HTTPStatus.SWITCHING_PROTOCOLS:

@@ -102,7 +102,7 @@ class Credentials:
         scheme, _, given = authorization.partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if sandbox_id is None:
-            return self.check_key(given, "`Authorization: Bearer KEY`")
+            return self.check_key(given, "`Authorization: Bearer $ZEISH_API_KEY`")
         (expiry, _, signature), cure = (
             given.partition("."),
             "get one from POST /api/v1/sandboxes/{sandbox_id}/token",

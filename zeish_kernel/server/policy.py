@@ -72,8 +72,13 @@ class ServerHost(Host):
 
     @property
     def memory(self) -> int:
-        running = (box.session.machine for box in self.boxes.values() if box.session.running)
-        return self._reserved_memory + sum(machine.platform.hardware.memory for machine in running)
+        """A kernel has reserved what its settings ask for, and a restore may have given it more."""
+        reserved = {name: box.session.runtime.settings.memory or 0 for name, box in self.kernels.items()}
+        return self._reserved_memory + sum(
+            max(0, box.session.machine.platform.hardware.memory - reserved.get(name, 0))
+            for name, box in (self.boxes | self.kernels).items()
+            if box.session.running
+        )
 
     @property
     def quota(self) -> Quota:

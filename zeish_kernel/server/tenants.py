@@ -83,12 +83,15 @@ class Tenants:
         self._tasks.spawn(self._do_chores())
 
     async def _wake_all(self) -> None:
-        """What was running when the last server ended. A request for one needn't wait for its place in this line."""
+        """What the last server paused as it stopped. A request for one needn't wait for its place in this line.
+
+        One that went back waits for a request: its timeout must not end it before its user has heard of that.
+        """
         due = [
             (host, record.info.sandbox_id)
             for host in self.active()
             for record in await asyncio.to_thread(host.paused.all)
-            if host.was_running(record)
+            if record.seconds_left is not None and not record.woken
         ]
 
         async def work() -> None:

@@ -167,6 +167,7 @@ class Port(SandboxRoute):
         self.set_status(101)
         client, work = self.detach(), asyncio.current_task()
         assert work
+        self.conclude()
         client.set_nodelay(True)
         client.set_close_callback(work.cancel)  # type: ignore[arg-type]
         upgraded.set_result(client)
