@@ -29,9 +29,13 @@ NewSeed = Callable[[object, bool], "int | None"]
 _CHILDREN_OF_A_STREAM = 200_000
 _FIXED_BY_THE_SEED = {"PCG64": "inc", "PCG64DXSM": "inc", "Philox": "key"}
 """A part that no draw changes, and so shows a state from elsewhere, such as `jumped` gives."""
+_FEW = 64
+"""The collector compares every reference with each object whose holders it is asked for."""
 _seeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
 _unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet([random._inst])
 _numpy_kinds: set[type] = set()
+_numpy_holders: list[type] = []
+"""The first kind holds entropy, and each other holds the one before."""
 _frozen: list[Any] = []
 """NumPy's unseeded generators in preloaded modules, which the collector no longer lists."""
 _listed: list[Any] | None = None
@@ -129,6 +133,7 @@ def _watch_numpy(numpy: Any) -> None:
         setattr(numpy, ours.__name__, ours)
     names = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64", "SeedSequence", "RandomState")
     _numpy_kinds.update(getattr(numpy, name) for name in names if hasattr(numpy, name))
+    _numpy_holders[:] = numpy.SeedSequence, numpy.PCG64.__base__, numpy.RandomState
 
 
 def _watch_torch(torch: Any) -> None:
@@ -171,8 +176,21 @@ def _watch_sqlite(module: Any) -> None:
 
 
 def _numpys() -> list[Any]:
+    """This writes to every object's count of references, so a copy would no longer share their pages."""
     everything = gc.get_objects() if _numpy_kinds else []
     return list(itertools.compress(everything, map(_numpy_kinds.__contains__, map(type, everything))))
+
+
+def _numpys_from_drawn() -> list[Any]:
+    """At least those that rest on drawn entropy. Asking who holds an object only reads the others."""
+    found: list[Any] = []
+    held: list[Any] = [_Drawn]
+    for kind in (_Drawn, *_numpy_holders):
+        if len(held) > _FEW:
+            return _numpys()
+        held = [each for each in (*gc.get_referrers(*held), *_frozen) if issubclass(type(each), kind)]
+        found += held
+    return [each for each in found if type(each) in _numpy_kinds]
 
 
 def _is_drawn(generator: Any) -> bool:
@@ -193,7 +211,7 @@ def before_freeze() -> None:
 
 @contextlib.contextmanager
 def listed_for_clones() -> Iterator[None]:
-    """The search touches every object, so in a clone it would un-share their pages."""
+    """One search serves them all."""
     global _listed
     _listed = _numpys()
     try:
@@ -217,15 +235,15 @@ def reseed(stream: int | None = None) -> None:
                 super(random.Random, generator).seed(seed)
                 generator.gauss_next = None  # type: ignore[attr-defined]
     if (found := _listed) is None:
-        found = _numpys() if _has_drawn or stream is not None else []
+        found = _numpys() if stream is not None else _numpys_from_drawn() if _has_drawn else []
     _reseed_numpy({id(each): each for each in (*_frozen, *found)}.values(), new_seed, stream)
     for library in _libraries.values():
         library(new_seed)
 
 
 def _reseed_numpy(found: Iterable[Any], new_seed: NewSeed, stream: int | None) -> None:
-    for each in found:
-        is_seeded = not _is_drawn(each)
+    # All are judged first: beside a sequence that has its new entropy, a generator would look seeded.
+    for each, is_seeded in [(each, not _is_drawn(each)) for each in found]:
         if hasattr(each, "n_children_spawned"):  # a seed for generators to come
             if not is_seeded and (seed := new_seed(int(each.entropy), False)) is not None:
                 each.__init__(**{**each.state, "entropy": _Drawn(seed)})
