@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
 from zeish_guest import wire
 from zeish_kernel.base import incidents
-from zeish_kernel.base.tasks import log
-from zeish_kernel.errors import GuestError
+from zeish_kernel.base.tasks import log, to_the_end
+from zeish_kernel.errors import GuestError, SnapshotError
 from zeish_kernel.images import catalog
 from zeish_kernel.kernel import advice
 from zeish_kernel.kernel.debugger import Debugger
@@ -20,8 +22,13 @@ from zeish_kernel.kernel.kernel import Listener
 from zeish_kernel.machine import choice
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.runtime import Runtime
+from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
+
+_MANY = 4
+_overlaid: Counter[str] = Counter()
+"""By snapshot, how many of this process's machines hold their own copy of its scattered pages."""
 
 
 @asynccontextmanager
@@ -46,6 +53,27 @@ async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dic
         workdir = catalog.by_id(machine.runtime.home, machine.platform.image).workdir
         args["cwd"] = workdir if workdir.strip("/") else args["cwd"]
     return args
+
+
+async def prepare_memory(runtime: Runtime, node: Node, clones: int) -> None:
+    """Give a pinned node a memory file of its own, if it will have so many clones that their sharing pays for it."""
+    if clones >= _MANY and node.memory:
+        with suppress(OSError):  # without room, each clone copies the snapshot's scattered pages
+            await runtime.store.call(memory_files.prepare, runtime.store, node)
+
+
+async def _share_with_later_copies(machine: Machine) -> None:
+    """Copies that come one by one, as a server's do, count as a fork of those that are running."""
+    node = machine.origin
+    _overlaid[node.id] += 1
+    try:
+        with suppress(SnapshotError):  # the next start or snapshot tells of damage
+            await to_the_end(prepare_memory(machine.runtime, node, _overlaid[node.id]))
+        await asyncio.wait([machine.died])
+    finally:
+        _overlaid[node.id] -= 1
+        if not _overlaid[node.id]:
+            del _overlaid[node.id]
 
 
 async def load(
@@ -80,6 +108,8 @@ async def load(
                 await Debugger().apply(guest.kernel, guest.may_debug)
             elif machine.driver.miscomputes(machine.platform.vmm):
                 runtime.notify(advice.MISCOMPUTES)
+            if machine.files.overlay:
+                machine.tasks.spawn(_share_with_later_copies(machine))
             return guest
 
     try:
