@@ -20,10 +20,10 @@ from kernels import Running, hold, settle
 from steps import Bench
 
 from zeish_kernel import magics, settings
-from zeish_kernel.fork.pool import prepare_memory
 from zeish_kernel.kernel import origins, templates
 from zeish_kernel.kernel.kernel import ask
 from zeish_kernel.kernel.message import execute_request
+from zeish_kernel.kernel.origins import prepare_memory
 from zeish_kernel.kernel.session import Session
 from zeish_kernel.machine import choice
 from zeish_kernel.machine.machine import Machine

@@ -14,6 +14,7 @@ from pathlib import Path
 import agents
 import continuing
 import data_folders
+import density
 import e2b_clients
 import host_share
 import neighbours
@@ -47,6 +48,7 @@ PARTS = (
     "saving",
     "forks",
     "clones",
+    "density",
     "disk",
     "history",
     "space",
@@ -132,6 +134,7 @@ def main() -> None:
             "saving": lambda: [steps.saving(bench, size, args.repeats) for size in args.sizes],
             "forks": lambda: steps.forks(bench, args.clones),
             "clones": lambda: steps.clones(bench, args.clones),
+            "density": lambda: density.measure(bench),
             "transfer": lambda: steps.transfer(bench, args.transfer),
             "data": lambda: data_folders.measure(bench, args.transfer),
             "files": lambda: project_files.measure(bench),

@@ -114,6 +114,8 @@ def _space(vmm: str) -> list[Target]:
         "further snapshot's size, 2 GiB on disk": 32,
         "kept clone's size, 2 GiB on disk": 32,
         "an idle clone's private memory, 512 MiB held": 60 if vmm == "qemu" else 25,
+        "a clone, after a cell and an idle minute: in all": 25,
+        "a new sandbox, after a cell and an idle minute: in all": 25,
         "relay memory": 60,
     }
     return [

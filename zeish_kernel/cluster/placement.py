@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from zeish_kernel.errors import RequestRefused
-from zeish_kernel.fork.pool import LocalRunner, Runner, prepare_memory
+from zeish_kernel.fork.pool import LocalRunner, Runner
+from zeish_kernel.kernel.origins import prepare_memory
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace

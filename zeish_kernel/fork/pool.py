@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -15,11 +14,9 @@ from zeish_kernel.fork.clone import Clone, OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.runtime import Runtime
-from zeish_kernel.store import memory_files
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
 
-_MANY = 4
 MAX_TASKS = 10_000
 MAX_RETURNED = 1 << 30
 """What all of a fork's values and outputs may take on the host."""
@@ -51,13 +48,6 @@ class Watcher:
 def clone_share(memory: int) -> int:
     """The host memory to count on for a clone. It shares all that it doesn't write, and few write much."""
     return max(256 << 20, memory // 8)
-
-
-async def prepare_memory(runtime: Runtime, node: Node, clones: int) -> None:
-    """Give a pinned node a memory file of its own, if it will have so many clones that their sharing pays for it."""
-    if clones >= _MANY and node.memory:
-        with contextlib.suppress(OSError):  # without room, each clone copies the snapshot's scattered pages
-            await runtime.store.call(memory_files.prepare, runtime.store, node)
 
 
 class LocalRunner:

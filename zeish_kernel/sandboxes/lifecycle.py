@@ -13,9 +13,9 @@ from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import InvalidArgumentException, TemplateException, retyped
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.errors import SnapshotNotFound
-from zeish_kernel.fork.pool import prepare_memory
 from zeish_kernel.images import catalog
 from zeish_kernel.images.build.recipes import BUILT_IN
+from zeish_kernel.kernel.origins import prepare_memory
 from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.sandboxes import metrics, snapshots

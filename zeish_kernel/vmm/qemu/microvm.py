@@ -106,7 +106,8 @@ class Microvm(Driver):
                 ("-chardev", "file,id=console,path=/dev/fdset/1,append=on"),
                 ("-serial", "chardev:console"),
             ]
-        ram = f"memory-backend-file,id=ram,size={hardware.memory},mem-path={memory},share=off"
+        # If the host merged equal pages, a guest could time its writes to learn what another holds.
+        ram = f"memory-backend-file,id=ram,size={hardware.memory},mem-path={memory},share=off,merge=off"
         options: list[Sequence[str]] = [
             ("-machine", machine),
             self.cpu_options(),
