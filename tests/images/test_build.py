@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -12,8 +13,9 @@ from zeish_kernel.base import kvm
 from zeish_kernel.base.progress import quiet
 from zeish_kernel.errors import HostError, ImageError, SettingsError
 from zeish_kernel.images import catalog, linux
-from zeish_kernel.images.build import bubblewrap, env_setup
+from zeish_kernel.images.build import bubblewrap, builder, env_setup
 from zeish_kernel.images.build.build_env import INPUTS
+from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.tree import Tree
 from zeish_kernel.indexes import host
 
@@ -133,6 +135,21 @@ def test_an_image_that_cant_work_says_why(empty_home, tiny, tmp_path, python, op
     with pytest.raises(ImageError, match=why):
         zeish_image("build", "broken", "--from", base, *options)
     assert catalog.listing(empty_home) == []
+
+
+@pytest.mark.parametrize("in_machine", [False, pytest.param(True, marks=[pytest.mark.vm, pytest.mark.full])])
+def test_a_stop_ends_a_silent_step(home, tiny, tmp_path, in_machine):
+    stop, lines = threading.Event(), []
+
+    def progress(line):
+        lines.append(line)
+        if ": Linux" in line:
+            stop.set()
+
+    recipe = Recipe(str(layout(tmp_path / "oci", tiny)), run=("busybox uname -sr; busybox sleep 3600",))
+    with pytest.raises(ImageError, match="was stopped"):
+        builder.build(home, None, recipe, progress, in_machine=in_machine, stop=stop)
+    assert lines[-1].endswith(linux.ensure(home).release if in_machine else os.uname().release)
 
 
 def test_an_unknown_builder_is_refused(empty_home, tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ from typing import IO, Any
 import zstandard
 
 from zeish_kernel.errors import ImageError
+from zeish_kernel.images import stopping
 
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
@@ -41,6 +42,7 @@ class Extent:
             stream.seek(self.offset)
             left = self.size
             while left:
+                stopping.check()
                 chunk = stream.read(min(left, 1 << 20))
                 if not chunk:
                     raise ImageError("A layer ends in the middle of a file", "fetch or save the image again")

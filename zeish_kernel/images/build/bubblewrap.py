@@ -16,7 +16,7 @@ from typing import IO
 from zeish_kernel.base import apparmor
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images import folders
+from zeish_kernel.images import folders, stopping
 from zeish_kernel.images.build import seccomp
 from zeish_kernel.images.build.build_env import INPUTS, BuildEnv, Serve
 from zeish_kernel.images.programs import last_words
@@ -112,6 +112,7 @@ class Bubblewrap(BuildEnv):
             stack.callback(_await_namespace, info)
             stack.enter_context(process)
             stack.callback(process.kill)
+            stack.enter_context(stopping.watching(process))
             theirs.close()
             for fd in socket.recv_fds(ours, 1, 1)[1]:
                 stack.enter_context(self._serve(stack.enter_context(socket.socket(fileno=fd))))

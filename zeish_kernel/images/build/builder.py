@@ -1,6 +1,7 @@
 """A build from start to end. Until its last moment the catalog is untouched, so a failure leaves nothing."""
 
 import stat
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.errors import HostError, ImageError
-from zeish_kernel.images import catalog, squashfs
+from zeish_kernel.images import catalog, squashfs, stopping
 from zeish_kernel.images.build import env_setup, recipes, steps
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.debian import bootstrap
@@ -38,25 +39,39 @@ def ensure(home: Home, name: str, progress: Progress = quiet) -> Image:
     return catalog.find(home, name)
 
 
-def build(home: Home, name: str, recipe: Recipe, progress: Progress = quiet) -> Image:
-    """Build an image and point `name` at it."""
-    catalog.check_name(name)
+def build(
+    home: Home,
+    name: str | None,
+    recipe: Recipe,
+    progress: Progress = quiet,
+    *,
+    in_machine: bool = False,
+    stop: threading.Event | None = None,
+) -> Image:
+    """Build an image and point `name` at it. One with no name lasts while a snapshot uses it.
+
+    With `in_machine` the image's code runs only in a VM. Setting `stop` soon ends the build with an error.
+    """
+    if name is not None:
+        catalog.check_name(name)
     squashfs.packer()
     plan = steps.plan(recipe, progress)
     try:
-        with scratch(home) as folder:
-            image = _build(home, name, plan, folder, progress)
+        with stopping.by(stop), scratch(home) as folder:
+            image = _build(home, name, plan, folder, progress, in_machine)
         if name == "default":
             catalog.announce_older_default(home)  # there is nothing to announce any more
         return image
     except OSError as error:
         raise HostError(
-            f"Building image {name} failed ({error})",
+            f"Building {f'image {name}' if name else 'the image'} failed ({error})",
             f"check that its inputs can be read, and that {home.path} has room",
         ) from error
 
 
-def _build(home: Home, name: str, plan: steps.Plan, folder: Path, progress: Progress) -> Image:
+def _build(
+    home: Home, name: str | None, plan: steps.Plan, folder: Path, progress: Progress, in_machine: bool
+) -> Image:
     debian = None
     if plan.recipe.base is None:
         debian = bootstrap.prepare(home, recipes.DEBIAN_PACKAGES, folder, progress)
@@ -67,7 +82,7 @@ def _build(home: Home, name: str, plan: steps.Plan, folder: Path, progress: Prog
     _prepare(base, workdir)
     indexes = host.read(plan.recipe.project.channels.indexes() if plan.recipe.project else ())
     with closing(
-        env_setup.open_one(home, base.tree, _ENV | base.env, indexes, folder, progress)
+        env_setup.open_one(home, base.tree, _ENV | base.env, indexes, folder, progress, in_machine=in_machine)
     ) as build_env:
         build_env.workdir = workdir or "/"
         if debian:
@@ -78,6 +93,7 @@ def _build(home: Home, name: str, plan: steps.Plan, folder: Path, progress: Prog
     _check_user(base.user, tree.read("etc/passwd"))
     packed = folder / "image.squashfs"
     squashfs.write(tree, packed)
+    stopping.check()
     return catalog.adopt(
         home, packed, python=python, env=build_env.image_env, workdir=workdir, user=base.user, name=name
     )

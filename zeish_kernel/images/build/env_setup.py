@@ -27,7 +27,14 @@ Acquire::https::CaInfo "{_CA}";
 
 
 def open_one(
-    home: Home, tree: Tree, env: Mapping[str, str], host: HostIndexes, folder: Path, progress: Progress
+    home: Home,
+    tree: Tree,
+    env: Mapping[str, str],
+    host: HostIndexes,
+    folder: Path,
+    progress: Progress,
+    *,
+    in_machine: bool = False,
 ) -> BuildEnv:
     """A build environment whose root is `tree`. The caller closes it."""
     pip = {
@@ -37,7 +44,7 @@ def open_one(
     (folder / "apt.conf").write_text(_APT_CONF)
     (folder / "ca.pem").write_text(authorities.with_public(host.authorities()))
     build_env: BuildEnv
-    if _needs_vm(progress):
+    if in_machine or _needs_vm(progress):
         build_env = Vm(tree, folder, linux.ensure(home, progress), serve, progress)
     else:
         build_env = bubblewrap.Bubblewrap(tree, folder, serve, progress)

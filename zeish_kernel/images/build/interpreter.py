@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from zeish_kernel.errors import ImageError
+from zeish_kernel.images.build import system_packages
 from zeish_kernel.images.build.build_env import BuildEnv
 from zeish_kernel.images.programs import last_words
 
@@ -82,7 +83,9 @@ class Interpreter:
 
 
 def find(build_env: BuildEnv, wanted: str | None) -> Interpreter:
-    """The Python at `wanted`, or else the first on the image's PATH."""
+    """The Python at `wanted`, or else the first on the image's PATH. An image with none gets its distribution's."""
+    if not wanted:
+        system_packages.supply_python(build_env)
     for program in [wanted] if wanted else ["python3", "python"]:
         status, output = build_env.attempt([program, "-c", _PROBE])
         if status == 0:
@@ -91,7 +94,7 @@ def find(build_env: BuildEnv, wanted: str | None) -> Interpreter:
         raise ImageError(f"{wanted} doesn't run in the image ({last_words(output)})", "correct --python")
     raise ImageError(
         f"The image has no working Python on its PATH ({last_words(output)})",
-        "add one with `--apt python3`, name one with --python, or start from an image that has one",
+        "name one with --python, or start from an image that has a Python or a package manager",
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
-from zeish_kernel.images.build import interpreter, project, requirements
+from zeish_kernel.images.build import interpreter, project, requirements, system_packages
 from zeish_kernel.images.build.build_env import BuildEnv
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.build.requirements import Requirements
@@ -17,13 +17,6 @@ from zeish_kernel.images.build.wheels import Pip
 _OLDEST_IPYKERNEL, _UNKNOWN_IPYKERNEL = (6, 29), (8,)
 _KERNEL_NEEDS = {"ipykernel": "ipykernel>=6.29,<8", "cloudpickle": "cloudpickle"}
 _APT_NAME = re.compile(r"[a-z0-9][\w+.:~=/*-]*")
-_APT = """
-command -v apt-get > /dev/null || { echo 'the image has no apt-get'; exit 127; }
-apt-get update
-apt-get install --yes --no-install-recommends "$@"
-apt-get clean
-rm -rf /var/lib/apt/lists/*
-"""
 # The root is read-only under each machine, so every new one would compile these again.
 _COMPILE = """
 import compileall, os, sys
@@ -56,11 +49,7 @@ def plan(recipe: Recipe, progress: Progress) -> Plan:
 def carry_out(home: Home, build_env: BuildEnv, plan: Plan, wanted_python: str | None, folder: Path) -> str:
     """Run every step. Returns the guest path of a Python that can run a kernel."""
     if plan.recipe.apt:
-        build_env.run(
-            "Installing Debian packages",
-            ["/bin/sh", "-ec", _APT, "sh", *plan.recipe.apt],
-            "check the names, or use --run for another package manager",
-        )
+        system_packages.install_with_apt(build_env, plan.recipe.apt)
     if plan.pip_runs:
         python, pip = _with_pip(home, build_env, wanted_python, folder)
         if (theirs := plan.mirrored_version) and theirs != python.version[:2]:

@@ -21,6 +21,7 @@ from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
+from zeish_kernel.images import stopping
 from zeish_kernel.images.build.build_env import INPUTS, BuildEnv, Serve
 from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.records import Linux
@@ -105,6 +106,7 @@ class Vm(BuildEnv):
             self._lines = stack.enter_context(self._port.makefile("rb"))
             qemu = stack.enter_context(_start(self._folder, linux, far_end, use_kvm=use_kvm))
             stack.callback(qemu.kill)
+            stack.enter_context(stopping.watching(qemu))
             far_end.close()
             self._port.settimeout(patience(40) if use_kvm else _BOOT_SECONDS)
             self._require("true")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import ImageError
+from zeish_kernel.images import stopping
 from zeish_kernel.images.build.build_env import INPUTS, BuildEnv
 from zeish_kernel.images.build.interpreter import Interpreter
 from zeish_kernel.images.build.requirements import Requirements
@@ -77,9 +78,12 @@ class Pip:
         command += ["--disable-pip-version-check", "--dest", str(target), *_arguments(wanted, str(target))]
         env = {"PIP_CACHE_DIR": str(self._home.folder("cache", "pip")), **os.environ}
         lines = []
-        with subprocess.Popen(
-            command, cwd=target, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
+        with (
+            subprocess.Popen(
+                command, cwd=target, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            ) as process,
+            stopping.watching(process),
+        ):
             assert process.stdout
             for line in process.stdout:
                 lines.append(line)

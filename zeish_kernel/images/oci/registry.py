@@ -7,6 +7,7 @@ from pathlib import Path
 from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
+from zeish_kernel.images import stopping
 from zeish_kernel.images.programs import last_words
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3})(:\d+)?/")
@@ -41,14 +42,17 @@ def pull(reference: str, layout: Path, blobs: Path, progress: Progress) -> None:
     command += [f"docker://{source}", f"oci:{layout.name}:pulled"]
     progress(f"Pulling {reference}")
     last = ""
-    with subprocess.Popen(
-        command,
-        cwd=layout.parent,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as process:
+    with (
+        subprocess.Popen(
+            command,
+            cwd=layout.parent,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process,
+        stopping.watching(process),
+    ):
         assert process.stdout
         for last in process.stdout:
             if last.startswith("Copying"):

@@ -51,6 +51,8 @@ def _pull(reference: str, blobs: Path, folder: Path, progress: Progress) -> Base
 
 def _local(reference: str) -> tuple[Path, str | None] | None:
     """The path and the tag in `[TRANSPORT:]PATH[:TAG]`, or None for a registry's reference."""
+    if reference.startswith("docker://"):
+        return None
     rest = next(
         (reference.removeprefix(each) for each in _TRANSPORTS if reference.startswith(each)), reference
     )
