@@ -92,7 +92,7 @@ def test_its_settings_outlast_a_fork_a_snapshot_a_pause_and_a_boot(name, server)
         with killing(Sandbox.create(saved)) as copy:
             check(copy)
         assert Sandbox.delete_snapshot(saved)
-        (clone,) = box.fork(1)
+        (clone,) = box.fork(count=1)
         with killing(Sandbox.connect(clone.sandbox_id)) as clone:
             check(clone)
         assert Template.delete(name) and not Template.exists(name)
