@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from images.conftest import slim  # noqa: F401
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import StoreFull

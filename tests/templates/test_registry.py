@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 from e2b import Template
 from e2b_code_interpreter import Sandbox
-from images.conftest import slim  # noqa: F401
 from images.making import entry, layer, layout, serving
 from server.running import Server
 
@@ -138,7 +137,7 @@ async def test_no_more_is_fetched_than_there_is_room_for_or_than_was_announced(p
 @pytest.mark.full
 def test_a_pulled_base_runs_and_goes_with_its_last_template(
     template, home, slim, registry, tmp_path, monkeypatch
-):  # noqa: F811
+):
     layout(tmp_path / "oci", slim, config=["--config.env=GREETING=hello"])
     before = catalog.files(home), catalog.listing(home)
     with Server("--name", tmp_path.parent.name, "--network", ",".join(registry.network)) as server:

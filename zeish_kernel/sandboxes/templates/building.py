@@ -81,7 +81,7 @@ async def start(host: Host, name: str, build_id: str, plan: Plan) -> None:
         run = _Run(host, template.name, replace(build), plan)
         host.templates.running[build_id] = run.log
         task = host.building[build_id] = asyncio.create_task(run.to_its_end())
-        task.add_done_callback(lambda _: host.building.pop(build_id))
+        task.add_done_callback(lambda _: (host.building.pop(build_id), host.templates.running.pop(build_id)))
 
     await to_the_end(begin())
 
@@ -92,8 +92,7 @@ async def delete(host: Host, name: str) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-    await host.templates.remove(name)
-    await storage.trim(host)
+    await storage.trim(host, await host.templates.remove(name))
 
 
 class _Run:
@@ -120,29 +119,29 @@ class _Run:
         await storage.trim(self._host)
 
     async def _record(self, error: str) -> None:
-        shelf, ended = self._host.templates, self._build
+        shelf, build = self._host.templates, replace(self._build, finished_at=records.now())
         if not error:
             try:
-                await self._publish(replace(ended, status="ready", finished_at=records.now()))
-            except ZeishError as failure:
-                error = f"Saving the template failed. {failure}"
+                await self._publish(replace(build, status="ready"))
+            except (ZeishError, OSError) as failure:
+                error = f"Saving the template failed. {as_error(failure)}"
+        self.log.say(error or f"Template {self._name} is ready.", "error" if error else "info")
         try:
-            self.log.say(error or f"Template {self._name} is ready.", "error" if error else "info")
             if error:
-                await self._publish(replace(ended, status="error", finished_at=records.now(), error=error))
-            await shelf.keep_log(ended.id, self.log.lines)
-        except ZeishError as failure:  # its client must still hear that it has ended
+                build.status, build.error = "error", error
+                await self._store.call(names.drop, self._store, shelf.ref(self._name, build.id))
+                await self._publish(build)
+            await shelf.keep_log(build.id, self.log.lines)
+        except (ZeishError, OSError) as failure:  # its client must still hear that it has ended
             log.warning("The end of a build of template %s wasn't written. %s", self._name, failure)
-            if error and (template := (await shelf.all()).get(self._name)):
-                template.builds[ended.id] = replace(ended, status="error", error=error)
-        finally:
-            del shelf.running[ended.id]
+            if error and (template := (await shelf.all()).get(self._name)) and build.id in template.builds:
+                template.builds[build.id] = build
 
     async def _publish(self, build: Build) -> None:
+        steps = zip(self._keys[1:], self._plan.steps, strict=False)
+        cached = [one for key, step in steps if step.is_cached for one in (key, step.files) if one]
         async with self._host.templates.changing(self._name) as template:
-            template.builds[build.id] = build
-            if build.status == "ready":
-                template.assign(build.id, build.wanted_tags, build.created_at)
+            template.end(build, [*self._keys[:1], *cached])
 
     async def _carry_out(self) -> None:
         host, plan, build = self._host, self._plan, self._build
@@ -158,7 +157,7 @@ class _Run:
                 self.log.say(f"{'CACHED ' * (number < done)}[{number}/{len(plan.steps)}] {step}")
                 if number >= done:
                     await steps.take(step, storage.upload_file(host, step.files))
-                    if step.kind in ("RUN", "COPY"):  # the others take less time than a snapshot
+                    if step.is_cached:
                         await self._cache(session, number)
             build.step, self._doing = "finalize", "Finishing the template"
             self.log.say(self._doing)
@@ -180,13 +179,13 @@ class _Run:
     async def _first_machine(self, stack: contextlib.AsyncExitStack) -> tuple[Session, int]:
         """With how many of the plan's states, of which the base is the first, it has behind it."""
         store, base = self._store, self._plan.base
-        self.log.say(f"FROM {base.text if isinstance(base, Reference) else base}")
+        self.log.say(f"FROM {base.text[:500]}")
         if disk := await self._base_disk():
             await stack.enter_async_context(store.releasing(disk))
             platform = disk.manifest.platform
             source = platform.image if isinstance(base, Reference) else disk.id
         else:
-            self._origin.settings["image"] = base
+            self._origin.settings["image"] = base.text
             source = (await choice.platform(self._runtime())).image
         build, chosen = self._build, self._host.settings(self._origin)
         size = build.cpu_count, build.memory_mb, build.disk_mb
@@ -224,10 +223,15 @@ class _Run:
                     await choice.platform(self._runtime()), image=image.id, image_name=image.name
                 )
                 return await store.acquire(blank_disk.create, store, platform)
-        if await host.templates.has(base):
-            return await host.templates.pin(base)
-        if re.fullmatch(r"[0-9a-f]{32}", base):
-            return await snapshots.pin(host, base)
-        if base in catalog.BUILT_IN or catalog.exists(store.home, base):
-            return None
-        raise TemplateException(f"No template, snapshot or image is called {base[:130]!r}", "build it first")
+        name = base.text
+        if not base.is_image and await host.templates.has(name):
+            return await host.templates.pin(name)
+        if not base.is_image and re.fullmatch(r"[0-9a-f]{32}", name):
+            return await snapshots.pin(host, name)
+        if catalog.is_unbuilt(store.home, name):
+            self.log.say(f"The server builds its image {name} first, once. That takes some minutes.")
+        elif not catalog.exists(store.home, name):
+            raise TemplateException(
+                f"No template, snapshot or image is called {name[:130]!r}", "build it first"
+            )
+        return None

@@ -51,6 +51,11 @@ class Step:
             return "a mode in octal, such as 0755"
         return ""
 
+    @property
+    def is_cached(self) -> bool:
+        """The others take less time than a snapshot."""
+        return self.kind in ("RUN", "COPY")
+
     def argument(self, place: int) -> str:
         return self.args[place] if place < len(self.args) else ""
 
@@ -70,9 +75,17 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Named:
+    """One of the tenant's templates or snapshots, or else one of the server's images."""
+
+    text: str
+    is_image: bool = False
+    """A template of that name doesn't count."""
+
+
+@dataclass(frozen=True)
 class Plan:
-    base: str | Reference
-    """A text names one of the tenant's templates or snapshots, or one of the server's images."""
+    base: Named | Reference
     steps: list[Step]
     start: str = ""
     ready: str = ""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -21,7 +22,7 @@ from zeish_kernel.network.judge import Judge
 from zeish_kernel.network.policy import Policy
 
 # E2B's ready commands use these. An image that can't get them is still of use.
-_TOOLS = """: Adding sudo, bash, curl, ss and pgrep, if they are missing
+_TOOLS = """\
 for each in sudo bash curl ss pgrep; do command -v $each > /dev/null || missing=1; done
 [ -n "$missing" ] || exit 0
 set -- sudo bash curl ca-certificates
@@ -40,6 +41,10 @@ def _tell(**facts: str) -> None:
     sys.stdout.flush()
 
 
+def _progress(text: str) -> None:
+    _tell(progress=re.sub(r"^Running `[^`]*`", "Adding tools", text))
+
+
 def _end_with_the_server() -> None:
     os.read(0, 1)
     os.killpg(0, signal.SIGKILL)
@@ -54,7 +59,7 @@ def main(folder: str, *network: str) -> None:
     recipe = Recipe(f"oci:{Path(folder) / 'layout'}", run=(_TOOLS, unique))
     try:
         home = Home(Path(folder) / "home")
-        _tell(image=builder.build(home, None, recipe, lambda text: _tell(progress=text), in_machine=True).id)
+        _tell(image=builder.build(home, None, recipe, _progress, in_machine=True).id)
     except ZeishError as error:
         _tell(cause=error.cause.replace(folder, ""), cure="use another image")
 

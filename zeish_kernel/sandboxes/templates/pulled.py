@@ -82,7 +82,7 @@ async def _prepare(folder: Path, chosen: Settings, log: Log, what: str, most: in
     try:
         await first(listen(), watch())
     finally:
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError):  # its group has its pip and its QEMU
             os.killpg(process.pid, signal.SIGKILL)
         await to_the_end(process.wait())
     if "image" not in last:

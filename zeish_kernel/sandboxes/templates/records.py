@@ -14,6 +14,7 @@ DEFAULT_TAG = "default"
 FORMAT = 1
 _MOST_TAGS = 100
 _PAST_BUILDS = 20
+_MOST_CACHED = 200
 _ID = r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RESERVED = (*catalog.BUILT_IN, "tags", "aliases")
 
@@ -55,6 +56,8 @@ class Template:
     """Oldest first."""
     build_count: int = 0
     tags: dict[str, Tag] = field(default_factory=dict)
+    cached: list[str] = field(default_factory=list)
+    """The steps and the uploads that its last builds used, which go with it."""
     format: int = FORMAT
 
     def tags_of(self, build_id: str) -> list[str]:
@@ -65,10 +68,12 @@ class Template:
             raise NotFoundException(f"Template {self.name} has no such build", "list its builds")
         return self.builds[build_id]
 
-    def tagged(self, tag: str) -> Build:
+    def has_tag(self, tag: str) -> bool:
         """A build's id does for a tag."""
-        tag = tag or DEFAULT_TAG
-        if tag in self.tags or self.tags_of(tag):
+        return (tag or DEFAULT_TAG) in self.tags or bool(self.tags_of(tag))
+
+    def tagged(self, tag: str) -> Build:
+        if self.has_tag(tag := tag or DEFAULT_TAG):
             return self.builds[self.tags[tag].build if tag in self.tags else tag]
         cure = f"add one of :{', :'.join(list(self.tags)[-8:])}" if self.tags else "build it"
         raise NotFoundException(
@@ -85,6 +90,12 @@ class Template:
             del self.builds[old.id]
         self.builds[build.id] = build
         self.build_count += 1
+
+    def end(self, build: Build, cached: list[str]) -> None:
+        self.builds[self.build(build.id).id] = build
+        self.cached = [*dict.fromkeys([*cached, *self.cached])][:_MOST_CACHED]
+        if build.status == "ready":
+            self.assign(build.id, build.wanted_tags, build.created_at)
 
     def assign(self, build_id: str, tags: list[str], since: datetime) -> None:
         """Whoever asked later keeps a tag, even if a slower build ends after that."""

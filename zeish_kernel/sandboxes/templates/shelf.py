@@ -164,8 +164,8 @@ class Shelf:
             for folder in path.parents[:4]:  # they may be new too
                 fsync(folder)
 
-    async def remove(self, name: str) -> None:
-        """Sandboxes that were made from it go on."""
+    async def remove(self, name: str) -> set[str]:
+        """Returns what no other template has cached. Sandboxes that were made from it go on."""
 
         def erase(template: Template) -> None:
             names.drop_scope(self._store, self.ref(template.name, "").scope)
@@ -178,6 +178,7 @@ class Shelf:
         async with self._lock:
             template = templates.pop((await self.get(name)).name)
             await to_the_end(self._store.call(erase, template))
+        return set(template.cached).difference(*(other.cached for other in templates.values()))
 
     def _log_file(self, build_id: str) -> Path:
         return self.folder("logs") / f"{build_id}.json"

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 from zeish_kernel.api.exceptions import NotEnoughSpaceException
@@ -96,11 +96,16 @@ async def store_upload(host: Host, digest: str, chunks: AsyncIterator[bytes]) ->
         draft.unlink(missing_ok=True)
 
 
-async def trim(host: Host) -> None:
-    """Free what no template needs. The caches keep no more than the room that is left beside them."""
+async def trim(host: Host, unwanted: Collection[str] = ()) -> None:
+    """Free what no template needs. The caches keep no more than the room that is left beside them.
+
+    `unwanted` are steps and uploads that go in any case.
+    """
     from zeish_kernel.store import gc
 
     store, shelf, left = host.store, host.templates, 0.0
+    for key in unwanted:
+        await store.call(names.drop, store, step_ref(host, key))
     with contextlib.suppress(StoreFull):
         left = await host.room_to_store()
     if left:
@@ -108,21 +113,23 @@ async def trim(host: Host) -> None:
         await store.call(gc.evict, store, shelf.cache_scope, gc.Budget(_CACHED_STEPS, most))
     else:
         await store.call(names.drop_scope, store, shelf.cache_scope)
-    builds = [build for template in (await shelf.all()).values() for build in template.builds.values()]
-    begun = [build.created_at.timestamp() for build in builds if not build.finished_at]
-    needed_since = min([time.time(), *(at for at in begun if at > time.time() - 3 * UPLOAD_SECONDS)]) - 1
-    await asyncio.to_thread(_trim_uploads, shelf.folder("uploads"), min(left, _CACHED_UPLOADS), needed_since)
+    builds = (build for template in (await shelf.all()).values() for build in template.builds.values())
+    begun = [build.created_at.timestamp() for build in builds if build.status in ("waiting", "building")]
+    needed_since = min([time.time(), *(at - 1 for at in begun if at > time.time() - 3 * UPLOAD_SECONDS)])
+    most_uploads = min(left, _CACHED_UPLOADS)
+    await asyncio.to_thread(_trim_uploads, shelf.folder("uploads"), most_uploads, needed_since, unwanted)
     await asyncio.to_thread(gc.collect, store)
     if not shelf.pulling.locked():
         async with shelf.pulling:
             await store.call(_remove_unused_images, host)
 
 
-def _trim_uploads(folder: Path, most: float, needed_since: float) -> None:
+def _trim_uploads(folder: Path, most: float, needed_since: float, unwanted: Collection[str]) -> None:
     with contextlib.suppress(FileNotFoundError):  # another build is doing the same
         for path in sorted(folder.glob("*.tar"), key=os.path.getmtime, reverse=True):
             facts = path.stat()
-            if (most := most - facts.st_blocks * 512) < 0 and facts.st_mtime < needed_since:
+            most -= facts.st_blocks * 512
+            if (most < 0 or path.stem in unwanted) and facts.st_mtime < needed_since:
                 path.unlink()
 
 

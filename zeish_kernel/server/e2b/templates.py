@@ -13,7 +13,7 @@ from zeish_kernel.images import catalog
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.sandboxes.templates import building, records, storage
 from zeish_kernel.sandboxes.templates.log import Line
-from zeish_kernel.sandboxes.templates.plan import DIGEST, MOST_STEPS, Plan, Reference, Step
+from zeish_kernel.sandboxes.templates.plan import DIGEST, MOST_STEPS, Named, Plan, Reference, Step
 from zeish_kernel.sandboxes.templates.records import Build, Template
 from zeish_kernel.sandboxes.templates.registry import Place
 from zeish_kernel.server.e2b import control, options
@@ -27,9 +27,10 @@ _OWN_IMAGES = ("e2bdev/base", "e2bdev/code-interpreter")
 _SYNONYMS = {"ADD": "COPY", "ARG": "ENV"}
 _LEVELS = ("debug", "info", "warn", "error")
 _PAGE = 1000
+_MOST_TEXT = 1 << 20
 _Size = Annotated[int, Field(ge=0, le=1 << 30)]
 _Tags = Annotated[list[ops.Name], Field(max_length=100)]
-_Text = Annotated[str, Field(max_length=1 << 20)]
+_Text = Annotated[str, Field(max_length=_MOST_TEXT)]
 
 
 class _Body(BaseModel):
@@ -132,31 +133,42 @@ class Upload(Route):
         await storage.store_upload(self.host, self.path_kwargs["digest"], self.inflow.chunks())
 
 
-async def _base(request: Control, given: _Start) -> str | Reference:
+def _is_image(request: Control, name: str) -> bool:
+    return name in catalog.BUILT_IN or catalog.exists(request.host.store.home, name)
+
+
+async def _base(request: Control, given: _Start) -> Named | Reference:
     if bool(given.fromImage) == bool(given.fromTemplate):
         raise InvalidArgumentException("A build needs one base", "give `fromImage` or `fromTemplate`")
     if given.fromTemplate:
-        return str(await control.template_named(request.host, given.fromTemplate))
+        return Named(str(await control.template_named(request.host, given.fromTemplate)))
     image, login = given.fromImage.strip(), given.fromImageRegistry
     if login and login.type != "registry":
         raise unsupported(f"from_{login.type}_registry", "give `from_image` the registry's user and password")
-    if image in catalog.BUILT_IN or catalog.exists(request.host.store.home, image):
-        return image
+    if _is_image(request, image):
+        return Named(image, is_image=True)
+    name, tag = records.split(image)
+    own = (await request.host.templates.all()).get(name)
+    # A template that is called after its base would otherwise be built on its own last build.
+    if own and own.has_tag(tag) and name != request.path_kwargs["id"]:
+        return Named(image)
     if (place := Place.of(image)).registry == "docker.io" and place.path in _OWN_IMAGES:
-        return options.TEMPLATES["base"]
+        return Named(options.TEMPLATES["base"], is_image=True)
     return Reference(image, (login.username, login.password) if login else None)
 
 
 async def start_build(request: Control) -> None:
     given = _read(request, _Start)
+    text = "\0".join([given.startCmd, given.readyCmd, *("\0".join(step.args) for step in given.steps)])
+    if len(text) > _MOST_TEXT:
+        raise InvalidArgumentException("The steps have over 1 MiB of text", "put it in files, and copy those")
     steps = [
         Step(
             _SYNONYMS.get(kind := step.type.upper(), kind), step.args, step.filesHash or "", bool(step.force)
         )
         for step in given.steps
     ]
-    texts = [given.startCmd, given.readyCmd, *(arg for step in steps for arg in step.args)]
-    if request.service.credentials.holds_secret("\0".join(texts)):
+    if request.service.credentials.holds_secret(text):
         raise InvalidArgumentException(
             "The template holds the server's key or a token, which must not enter a guest", "leave it out"
         )
@@ -264,11 +276,10 @@ async def find_name(request: Control) -> None:
     host, text = request.host, request.path_kwargs["id"]
     name, tag = records.split(text)
     if await host.templates.has(text):
-        if tag:
-            (await host.templates.get(name)).tagged(tag)
-    elif not (found := str(await control.template_named(host, text))) or not (
-        found != text or found in catalog.BUILT_IN or catalog.exists(host.store.home, found)
-    ):
+        exists = not tag or (await host.templates.get(name)).has_tag(tag)
+    else:  # E2B's default templates and snapshots' names lead to something else
+        exists = _is_image(request, text) or await control.template_named(host, text) != text
+    if not exists:
         raise NotFoundException(f"Template {text[:130]!r} not found", "build it")
     request.reply({"templateID": name, "public": False})
 
