@@ -8,7 +8,7 @@ import httpx
 import pytest
 from e2b import Template, wait_for_file, wait_for_port
 from e2b_code_interpreter import Sandbox
-from server.running import KEY, Server, until
+from server.running import KEY, Server, bearer, until
 
 import zeish_kernel
 
@@ -57,7 +57,7 @@ def test_a_sandbox_has_its_templates_files_settings_and_running_server(name, ser
         .set_envs({"GREETING": "hello", "PATH": "/opt/own:$PATH", "TZ": "Asia/Tokyo"})
         .set_user("app")
         .set_workdir("/srv/app")
-        .copy("site", "www")
+        .copy("site", "www", mode=0o750)
         .run_cmd('echo "$GREETING from $(whoami)" | tee made')
         .set_start_cmd("exec python -m http.server -d www 8123", wait_for_port(8123))
     )
@@ -71,6 +71,8 @@ def test_a_sandbox_has_its_templates_files_settings_and_running_server(name, ser
             run = one.commands.run("curl -s localhost:8123; echo; whoami; pwd; echo ${PATH%%:*} $TZ")
             assert run.stdout.split() == ["served", "app", "/srv/app", "/opt/own", "Asia/Tokyo"]
             assert printed(one, WHO) == "app True /srv/app hello"
+        copied = box.files.get_info("www/index.html")
+        assert (copied.owner, copied.mode) == ("app", 0o750)
         box.files.write("new", "")
         assert (
             box.files.read("made") == "hello from app\n" and box.files.get_info("/srv/app/new").owner == "app"
@@ -201,16 +203,42 @@ def test_a_restart_keeps_templates_and_fails_the_build_that_it_cut(template, mon
         until(lambda: "on" in [entry.message for entry in Template.get_build_status(info).log_entries], 300)
         if is_killed:
             server.kill()
-    with serving(f"other-{realm}"):
-        assert not Template.exists("kept") and not Template.list().next_items()
-        with pytest.raises(e2b.BuildException, match="not found"):
-            Template.get_build_status(info)
     with serving(realm):
         status = Template.get_build_status(info)
         assert status.status.value == "error" and "server stopped" in status.reason.message
         with Sandbox.create("kept") as box:
             assert box.commands.run("echo $V").stdout == "1\n"
         assert Template.delete("kept")
+
+
+@pytest.mark.full
+def test_a_tenant_has_its_own_templates_cache_and_quota(name, server, tmp_path):
+    def tenant(*quota):
+        return {"api_key": server.keys("add", f"t{os.urandom(4).hex()}", *quota).split()[-1]}
+
+    def usage(key):
+        return server.http.get("/usage", headers=bearer(key["api_key"])).json()
+
+    steps = base().run_cmd(f"echo {name}")
+    info = Template.build(steps, name)
+    other = tenant("--storage", "150M", "--memory", "2G")
+    assert not Template.exists(name, **other) and not Template.list(**other).next_items()
+    assert not Template.delete(name, **other)
+    with pytest.raises(e2b.BuildException, match="not found"):
+        Template.get_build_status(info, **other)
+    with pytest.raises(e2b.SandboxException, match="No template"):
+        Sandbox.create(name, **other)
+    with pytest.raises(e2b.BuildException, match="of memory together"):
+        build(steps, name, memory_mb=3072, **other)
+    assert name in build(steps, name, **other)  # it ran, and didn't come from the cache
+    with pytest.raises(e2b.BuildException, match="may store 150 MiB"):
+        build(base().run_cmd("head -c 200M /dev/urandom > big"), name, **other)
+    (tmp_path / "big").write_bytes(os.urandom(160 << 20))
+    with pytest.raises(e2b.FileUploadException, match="507"):
+        build(base(tmp_path).copy("big", "big", gzip=False), name, **other)
+    (tmp_path / "big").unlink()
+    assert Template.exists(name, **other) and Template.delete(name, **other) and Template.exists(name)
+    assert usage(other)["storage"] < 1 << 20
 
 
 def test_what_cant_be_honoured_is_refused_by_name(name, server):

@@ -140,7 +140,7 @@ def test_a_pulled_base_runs_and_goes_with_its_last_template(
 ):
     layout(tmp_path / "oci", slim, config=["--config.env=GREETING=hello"])
     before = catalog.files(home), catalog.listing(home)
-    with Server("--name", tmp_path.parent.name, "--network", ",".join(registry.network)) as server:
+    with Server("--network", ",".join(registry.network)) as server:
         for name, value in server.e2b_env.items():
             monkeypatch.setenv(name, value)
         lines = []

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zeish_kernel.api.exceptions import NotEnoughSpaceException, NotFoundException
+from zeish_kernel.api.exceptions import NotFoundException
 from zeish_kernel.errors import StoreFull
 from zeish_kernel.sandboxes.templates import records, storage
 from zeish_kernel.sandboxes.templates.log import Log, Output
@@ -74,7 +74,7 @@ async def test_a_change_that_fails_leaves_the_record_and_another_realm_sees_none
 
 async def test_an_upload_past_the_quota_leaves_nothing(tenant):
     tenant.quota = 1 << 20
-    with pytest.raises(NotEnoughSpaceException, match="The upload takes more"):
+    with pytest.raises(StoreFull):
         await storage.store_upload(tenant, "a" * 64, chunks(2 << 20))
     assert not list(tenant.templates.folder("uploads").iterdir())
 
@@ -87,7 +87,5 @@ async def test_uploads_give_way_to_the_quota_unless_a_build_waits_for_them(tenan
         template.add(build())
     assert storage.claim_upload(tenant, "b" * 64)
     tenant.quota = 3 << 19
-    with pytest.raises(StoreFull):
-        await tenant.room_to_store()
-    assert await storage.room(tenant) > 0
+    assert await storage.give_way(tenant) and await tenant.room_to_store() > 0
     assert [storage.claim_upload(tenant, digest * 64) for digest in "ab"] == [False, True]

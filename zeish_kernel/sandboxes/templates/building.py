@@ -62,7 +62,7 @@ async def request(
         )
     tags = records.checked_tags(tags) or [records.DEFAULT_TAG]
     build = Build(str(uuid.uuid4()), tags, vcpus, memory >> 20, chosen.disk >> 20, free_disk_mb)
-    await storage.room(host)
+    await host.room_to_store()
     async with host.templates.changing(name, create=True) as template:
         template.add(build)
     return build
@@ -146,7 +146,7 @@ class _Run:
     async def _carry_out(self) -> None:
         host, plan, build = self._host, self._plan, self._build
         async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(host.room_for(1))
+            stack.enter_context(host.room_for(1, build.memory_mb << 20))
             session, done = await self._first_machine(stack)
             steps = Steps(session, self.log)
             if not done:
@@ -162,16 +162,13 @@ class _Run:
             build.step, self._doing = "finalize", "Finishing the template"
             self.log.say(self._doing)
             await steps.finish(plan, build.free_disk_mb << 20)
-            await storage.room(host)
             await session.pause(self._save)
-        await storage.room(host)
 
     async def _save(self, save: Callable[[Ref], Awaitable[object]]) -> None:
         await save(self._host.templates.ref(self._name, self._build.id))
         await self._store.call(self._store.sync)
 
     async def _cache(self, session: Session, number: int) -> None:
-        await storage.room(self._host)
         async with session.frozen(Turn.WAIT) as node:
             ref = storage.step_ref(self._host, self._keys[number])
             await self._store.call(names.add, self._store, ref, node.id)

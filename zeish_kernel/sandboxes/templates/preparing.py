@@ -61,7 +61,8 @@ def main(folder: str, *network: str) -> None:
         home = Home(Path(folder) / "home")
         _tell(image=builder.build(home, None, recipe, _progress, in_machine=True).id)
     except ZeishError as error:
-        _tell(cause=error.cause.replace(folder, ""), cure="use another image")
+        cure = "use an image with Python 3.10 or later, or one whose package mirrors the server can reach"
+        _tell(cause=error.cause.replace(folder, ""), cure=cure)
 
 
 if __name__ == "__main__":

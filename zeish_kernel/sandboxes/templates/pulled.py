@@ -39,7 +39,7 @@ async def image(host: Host, chosen: Settings, reference: Reference, log: Log, *,
     if not again and (earlier := sorted(marks.glob(f"{key}-*"), key=os.path.getmtime)):
         with contextlib.suppress(ImageError):  # `zeish gc` has removed it
             return catalog.by_id(home, earlier[-1].name.partition("-")[2])
-    most, stack = await storage.most_for_one(host), contextlib.ExitStack()
+    most, stack = int(min(await host.room_to_store(), storage.largest(host))), contextlib.ExitStack()
     try:
         folder = await to_the_end(asyncio.to_thread(stack.enter_context, scratch(home)))
         await Pull(host, chosen.network, reference, log).into(folder / "layout", most)
@@ -47,7 +47,7 @@ async def image(host: Host, chosen: Settings, reference: Reference, log: Log, *,
         (folder / "home").mkdir()
         (folder / "home" / "linux").symlink_to(home.folder("linux"))
         made = await _prepare(folder, chosen, log, reference.text, most)
-        if made.root.stat().st_size > (most := await storage.most_for_one(host)):
+        if made.root.stat().st_size > (most := int(min(await host.room_to_store(), most))):
             raise storage.too_large(reference.text, most)
         (marks / f"{key}-{made.id}").touch()
         adopt = partial(catalog.adopt, python=made.python, env=made.env, workdir=made.workdir, user=made.user)

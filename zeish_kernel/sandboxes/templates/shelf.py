@@ -18,8 +18,9 @@ from zeish_kernel.api.exceptions import (
     retyped,
 )
 from zeish_kernel.api.operations import adapter
-from zeish_kernel.base.files import fsync
+from zeish_kernel.base.files import fsync, publish
 from zeish_kernel.base.tasks import log, to_the_end
+from zeish_kernel.errors import ZeishError
 from zeish_kernel.images import catalog
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.templates import records
@@ -30,7 +31,7 @@ from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
 
-INTERRUPTED = "The server stopped during the build: start it again, and it goes on from its cached steps."
+INTERRUPTED = "The server stopped the build: start it again, and it goes on from its cached steps."
 _MOST_TEMPLATES = 1000
 _KEPT_LOGS = 100
 
@@ -51,14 +52,14 @@ class Shelf:
     def folder(self, part: str) -> Path:
         return self._store.home.folder("templates", self._realm, part)
 
-    def _files(self, part: str, pattern: str = "*") -> list[Path]:
+    def files(self, part: str, pattern: str = "*") -> list[Path]:
         return list((self._store.home.path / "templates" / self._realm / part).glob(pattern))
 
     def stored_bytes(self) -> int:
         """Of its uploads, logs, records and pulled images. Its snapshots are in the store. This blocks."""
         images, total = catalog.files(self._store.home), 0
-        pulled = (images.get(mark.name.partition("-")[2]) for mark in self._files("images"))
-        for path in (*self._files("."), *self._files(".", "*/*"), *filter(None, pulled)):
+        pulled = (images.get(mark.name.partition("-")[2]) for mark in self.files("images"))
+        for path in (*self.files("."), *self.files(".", "*/*"), *filter(None, pulled)):
             with contextlib.suppress(FileNotFoundError):
                 total += path.stat().st_blocks * 512
         return total
@@ -75,10 +76,10 @@ class Shelf:
         return self._templates
 
     def _load(self) -> dict[str, Template]:
-        for draft in self._files(".", "*/*.draft"):
+        for draft in self.files(".", "*/*.draft"):
             draft.unlink()
         found = {}
-        for path in self._files("records", "*.json"):
+        for path in self.files("records", "*.json"):
             try:
                 if (data := json.loads(path.read_bytes()))["format"] != records.FORMAT:
                     raise SandboxException(
@@ -91,6 +92,7 @@ class Shelf:
             for build in template.builds.values():
                 if build.status == "building":
                     build.status, build.error = "error", INTERRUPTED
+                if build.status != "waiting" and not template.is_kept(build):  # a kill may have left it
                     self._let_go(template, build)
         return found
 
@@ -153,15 +155,15 @@ class Shelf:
                 await self._store.call(self._let_go, new, build)
 
     def _let_go(self, template: Template, build: Build) -> None:
-        names.drop(self._store, self.ref(template.name, build.id))
+        try:
+            names.drop(self._store, self.ref(template.name, build.id))
+        except ZeishError as error:  # it only takes space, until the next start
+            log.warning("The snapshot of an earlier build wasn't removed. %s", error)
 
     def _write(self, path: Path, content: bytes) -> None:
-        draft = path.with_suffix(".draft")
         with self._store.needing_room():
-            draft.write_bytes(content)
-            fsync(draft)
-            draft.replace(path)
-            for folder in path.parents[:4]:  # they may be new too
+            publish(path, content)
+            for folder in path.parents[1:4]:  # they may be new too
                 fsync(folder)
 
     async def remove(self, name: str) -> set[str]:
@@ -187,7 +189,7 @@ class Shelf:
         def write() -> None:
             self._write(self._log_file(build_id), adapter(list[Line]).dump_json(lines))
             with contextlib.suppress(FileNotFoundError):  # another build is doing the same
-                for old in sorted(self._files("logs", "*.json"), key=os.path.getmtime)[:-_KEPT_LOGS]:
+                for old in sorted(self.files("logs", "*.json"), key=os.path.getmtime)[:-_KEPT_LOGS]:
                     old.unlink()
 
         await self._store.call(write)

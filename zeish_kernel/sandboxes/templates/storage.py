@@ -46,18 +46,9 @@ def claim_upload(host: Host, digest: str) -> bool:
     return True
 
 
-async def room(host: Host) -> float:
-    """What the tenant may still store, once its caches have made way."""
-    try:
-        return await host.room_to_store()
-    except StoreFull:
-        await trim(host)
-        return await host.room_to_store()
-
-
-async def most_for_one(host: Host) -> int:
-    """Of an upload or a pulled image. More wouldn't fit a machine's disk either."""
-    return int(min(await room(host), host.settings(Origin("", "", {}, 0)).disk))
+def largest(host: Host) -> int:
+    """Of an upload or a pulled image. More wouldn't fit a machine's disk."""
+    return host.settings(Origin("", "", {}, 0)).disk
 
 
 def too_large(what: str, most: int) -> NotEnoughSpaceException:
@@ -67,8 +58,8 @@ def too_large(what: str, most: int) -> NotEnoughSpaceException:
     )
 
 
-async def receive(host: Host, chunks: AsyncIterator[bytes], path: Path, most: int, what: str) -> int:
-    """Write a file that counts towards the tenant's storage as it grows. Returns its size."""
+async def receive(host: Host, chunks: AsyncIterator[bytes], path: Path, most: int, what: str) -> None:
+    """Write a file, for as long as the tenant has room."""
     batch, size = bytearray(), 0
     with host.store.needing_room(), path.open("wb") as file:
         async for chunk in chunks:
@@ -80,7 +71,6 @@ async def receive(host: Host, chunks: AsyncIterator[bytes], path: Path, most: in
                 batch = bytearray()
                 await host.room_to_store()
         await asyncio.to_thread(file.write, batch)
-    return size
 
 
 async def store_upload(host: Host, digest: str, chunks: AsyncIterator[bytes]) -> None:
@@ -89,8 +79,9 @@ async def store_upload(host: Host, digest: str, chunks: AsyncIterator[bytes]) ->
     path = upload_file(host, digest)
     draft = path.with_name(f"{new_id()}.draft")
     try:
-        await receive(host, chunks, draft, await most_for_one(host), "The upload")
+        await receive(host, chunks, draft, largest(host), "The upload")
         await asyncio.to_thread(fsync, draft)
+        await host.room_to_store()
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -103,40 +94,58 @@ async def trim(host: Host, unwanted: Collection[str] = ()) -> None:
     """
     from zeish_kernel.store import gc
 
-    store, shelf, left = host.store, host.templates, 0.0
+    store, left = host.store, 0
     for key in unwanted:
         await store.call(names.drop, store, step_ref(host, key))
     with contextlib.suppress(StoreFull):
-        left = await host.room_to_store()
-    if left:
-        most = int(min(left, host.settings(Origin("", "", {}, 0)).snapshot_quota))
-        await store.call(gc.evict, store, shelf.cache_scope, gc.Budget(_CACHED_STEPS, most))
-    else:
-        await store.call(names.drop_scope, store, shelf.cache_scope)
-    builds = (build for template in (await shelf.all()).values() for build in template.builds.values())
+        left = int(min(await host.room_to_store(), largest(host)))
+    await store.call(gc.evict, store, host.templates.cache_scope, gc.Budget(_CACHED_STEPS, left))
+    await _trim_uploads(host, min(left, _CACHED_UPLOADS), unwanted)
+    await _collect(host)
+
+
+async def give_way(host: Host) -> bool:
+    """Empty the caches, for a tenant that needs their room. Returns whether they held anything."""
+    store, scope = host.store, host.templates.cache_scope
+    if had_steps := bool(await store.call(names.reachable, store, scope, templates=False)):
+        await store.call(names.drop_scope, store, scope)
+        await _collect(host)
+    return await _trim_uploads(host, 0) or had_steps
+
+
+async def _trim_uploads(host: Host, most: int, unwanted: Collection[str] = ()) -> bool:
+    """Those that a build may be waiting for stay. Returns whether any went."""
+    builds = (build for one in (await host.templates.all()).values() for build in one.builds.values())
     begun = [build.created_at.timestamp() for build in builds if build.status in ("waiting", "building")]
     needed_since = min([time.time(), *(at - 1 for at in begun if at > time.time() - 3 * UPLOAD_SECONDS)])
-    most_uploads = min(left, _CACHED_UPLOADS)
-    await asyncio.to_thread(_trim_uploads, shelf.folder("uploads"), most_uploads, needed_since, unwanted)
-    await asyncio.to_thread(gc.collect, store)
-    if not shelf.pulling.locked():
-        async with shelf.pulling:
-            await store.call(_remove_unused_images, host)
+
+    def remove() -> bool:
+        used, removed = 0, False
+        with contextlib.suppress(FileNotFoundError):  # another request is doing the same
+            for path in sorted(host.templates.files("uploads", "*.tar"), key=os.path.getmtime, reverse=True):
+                facts = path.stat()
+                used += facts.st_blocks * 512
+                if (used > most or path.stem in unwanted) and facts.st_mtime < needed_since:
+                    path.unlink()
+                    removed = True
+        return removed
+
+    return await asyncio.to_thread(remove)
 
 
-def _trim_uploads(folder: Path, most: float, needed_since: float, unwanted: Collection[str]) -> None:
-    with contextlib.suppress(FileNotFoundError):  # another build is doing the same
-        for path in sorted(folder.glob("*.tar"), key=os.path.getmtime, reverse=True):
-            facts = path.stat()
-            most -= facts.st_blocks * 512
-            if (most < 0 or path.stem in unwanted) and facts.st_mtime < needed_since:
-                path.unlink()
+async def _collect(host: Host) -> None:
+    from zeish_kernel.store import gc
+
+    await asyncio.to_thread(gc.collect, host.store)
+    if not host.templates.pulling.locked():
+        async with host.templates.pulling:
+            await host.store.call(_remove_unused_images, host)
 
 
 def _remove_unused_images(host: Host) -> None:
     from zeish_kernel.store import gc
 
-    if not (marks := list(host.templates.folder("images").iterdir())):
+    if not (marks := host.templates.files("images")):
         return
     with locked(host.store.folder / "gc.lock"):
         used, files = gc.images_in_use(host.store), catalog.files(host.store.home)
