@@ -17,3 +17,10 @@ def resolve(path: str, cwd: str, *, creating: bool = False) -> str:
     if not creating:
         os.stat(head)
     return os.path.join(os.path.realpath(head), *parts[cut:])
+
+
+def make_folders(path: str, owner: tuple[int, int]) -> None:
+    if not os.path.isdir(path):
+        make_folders(os.path.dirname(path), owner)
+        os.makedirs(path, exist_ok=True)
+        os.chown(path, *owner)

@@ -193,4 +193,4 @@ def test_requests_of_the_wrong_shape_are_told_so(boxes, http):
         last = http.post("/process.Process/Start", content=body, headers=streamed).content
         assert last[0] == 2 and json.loads(last[5:])["error"]["code"] == "invalid_argument"
     assert http.get("/api/v1/health", headers={"Host": "01-gpu.lab.example"}).is_success
-    assert "zeish image build" in http.post("/v3/templates", headers=headers).text
+    assert "newer client" in http.post("/templates/old/builds/1", headers=headers).text

@@ -43,6 +43,7 @@ from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.box import CURES, Box, new_info, paused
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
+from zeish_kernel.sandboxes.templates.shelf import Shelf
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.settings.secrets import Secret, masked
 from zeish_kernel.store.records import Node
@@ -96,6 +97,7 @@ class Host(Allowance):
         """The start of its scopes' names. It lists no other realm's snapshots or paused sandboxes."""
         self.store = home if isinstance(home, Store) else Store(home, lazy=True)
         self.paused = PausedSandboxes(self.store, realm)
+        self.templates = Shelf(self.store, realm)
         self.spares = spares or Spares(self.store)
         self.boxes: dict[str, Box] = {}
         self.kernels: dict[str, Box] = {}
@@ -105,7 +107,7 @@ class Host(Allowance):
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.stopping = False
         self.building: dict[str, asyncio.Task[None]] = {}
-        """Builds of images that go on after the request that needed them."""
+        """Builds of images and templates that go on after the request that needed them."""
         self.last_logs: OrderedDict[str, list[LogEntry]] = OrderedDict()
         """Those of the sandboxes that ended last."""
         self.paused_secrets: dict[str, tuple[datetime | None, tuple[Secret, ...]]] = {}

@@ -36,7 +36,8 @@ def _templates(host: Host) -> dict[str, r.TemplateInfo]:
 
 @handles(ops.ListTemplates)
 async def list_templates(host: Host, operation: ops.ListTemplates) -> ops.Page[r.TemplateInfo]:
-    return page(operation, _templates(host))
+    own = {name: r.TemplateInfo(name, True) for name, one in (await host.templates.all()).items() if one.tags}
+    return page(operation, _templates(host) | own)
 
 
 def settings_of(host: Host, origin: Origin, node: Node | None) -> Settings:
@@ -93,6 +94,8 @@ async def create_from(host: Host, operation: ops.CreateSandbox, origin: Origin) 
             except SnapshotNotFound as error:
                 raise retyped(error, TemplateException) from None
             await stack.enter_async_context(host.store.releasing(node))
+        elif template and await host.templates.has(template):
+            template, node = await stack.enter_async_context(host.templates.starting(template, origin))
         elif template:
             origin.settings["image"] = template
         chosen = settings_of(host, origin, node)
@@ -100,7 +103,7 @@ async def create_from(host: Host, operation: ops.CreateSandbox, origin: Origin) 
         origin.scope = chosen.snapshot_scope or origin.scope
         if not node and chosen.image not in BUILT_IN and chosen.image not in _templates(host):
             raise TemplateException(
-                f"No image or snapshot is called {chosen.image!r}",
+                f"No template, image or snapshot is called {chosen.image!r}",
                 f"use a `snapshot_id`, or one of {', '.join(sorted(_templates(host)))}",
             )
         memory = node.manifest.platform.hardware.memory if node else chosen.memory

@@ -21,6 +21,7 @@ from zeish_kernel.sandboxes import Host
 from zeish_kernel.sandboxes.host import handles
 from zeish_kernel.sandboxes.log import KEY
 from zeish_kernel.sandboxes.origin import Origin
+from zeish_kernel.sandboxes.templates.storage import give_way
 from zeish_kernel.server.keys import DEFAULT_TENANT, Quota
 from zeish_kernel.server.limits import Limits
 from zeish_kernel.settings import Settings
@@ -118,10 +119,14 @@ class ServerHost(Host):
 
     def stored(self, *beside: str | None) -> dict[str, int]:
         """As `saved.sizes` has it. This blocks."""
-        return saved.sizes(self.store, [self.scopes, f"remote{self.suffix}-*"], *beside)
+        sizes = saved.sizes(self.store, [self.scopes, f"remote{self.suffix}-*"], *beside)
+        sizes[""] += self.templates.stored_bytes()
+        return sizes
 
     async def _room_after(self, size: int, *beneath: str | None) -> int:
         used = sum((await self.store.call(self.stored, *beneath)).values())
+        if used + size >= self.storage and await give_way(self):
+            used = sum((await self.store.call(self.stored, *beneath)).values())
         if (left := self.storage - used - size) <= 0:
             needed = f", and this needs {format_size(size)} more" * bool(size)
             raise StoreFull(
@@ -147,6 +152,8 @@ class ServerHost(Host):
         """It has lost its last key. What it runs is saved, and ends."""
         self._putting_away += 1
         try:
+            for build in self.templates.running:
+                self.building[build].cancel()
             for kernel in self.kernels.values():
                 if kernel.shut_down:
                     kernel.shut_down()

@@ -13,7 +13,7 @@ import select
 import socket
 import subprocess
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from zeish_guest import local
 from zeish_guest.sandboxd import processes
@@ -33,6 +33,7 @@ class Recipe:
     preload: list[str]
     env: dict[str, str]
     """The variables that Python or the usual modules read as they start. The rest are set after the fork."""
+    user: str = field(default_factory=lambda: processes.defaults.user)
 
     @classmethod
     def of(cls, python: list[str], preload: list[str], env: dict[str, str]) -> Recipe:

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
-from zeish_guest import bulk
+from zeish_guest import bulk, paths
 from zeish_guest.sandboxd import processes
 from zeish_guest.sandboxd.calls import Call, Refused, service
 
@@ -39,13 +39,6 @@ def _refuse_parent(path: str) -> None:
 
 def _owner(call: Call) -> tuple[int, int]:
     return processes.identify(call.args.get("user") or processes.defaults.user)[:2]
-
-
-def _make_folders(path: str, owner: tuple[int, int]) -> None:
-    if not os.path.isdir(path):
-        _make_folders(os.path.dirname(path), owner)
-        os.makedirs(path, exist_ok=True)
-        os.chown(path, *owner)
 
 
 def _target_type(link: str) -> str | None:
@@ -123,7 +116,7 @@ def write(call: Call) -> dict[str, Any]:
     draft = os.path.join(os.path.dirname(path), f".zeish-{os.urandom(6).hex()}{'~' * bool(old)}")
     try:
         with _naming_a_full_disk():
-            _make_folders(os.path.dirname(path), owner)
+            paths.make_folders(os.path.dirname(path), owner)
             with open(draft, "xb", buffering=0) as file:
                 bulk.write(file.fileno(), call.pieces())
         os.chown(draft, *((old.st_uid, old.st_gid) if old and not call.args.get("user") else owner))
@@ -162,7 +155,7 @@ def info(call: Call) -> dict[str, Any]:
 def make_dir(call: Call) -> dict[str, Any]:
     missing = not os.path.isdir(path := _path(call, creating=True))
     with _naming_a_full_disk():
-        _make_folders(path, _owner(call))
+        paths.make_folders(path, _owner(call))
     return {"done": missing}
 
 
@@ -186,7 +179,7 @@ def rename(call: Call) -> dict[str, Any]:
     old, new = _path(call, "old_path"), _path(call, "new_path", creating=True)
     os.lstat(old)
     with _naming_a_full_disk():
-        _make_folders(os.path.dirname(new), _owner(call))
+        paths.make_folders(os.path.dirname(new), _owner(call))
         try:
             os.replace(old, new)
         except OSError as error:

@@ -3,7 +3,9 @@
 import asyncio
 import ipaddress
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import partial
 
 from zeish_kernel.base.addresses import Address, address, endpoint, is_public
@@ -17,6 +19,8 @@ from zeish_kernel.indexes.host import HostIndexes
 from zeish_kernel.indexes.index import Index
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
+narrowed: ContextVar[Callable[[str, int], Awaitable[object]] | None] = ContextVar("narrowed", default=None)
+"""A caller's own check of each host and port, which may raise Refused."""
 
 
 class Proxy:
@@ -26,6 +30,7 @@ class Proxy:
         self._host = host
         self._mirrors = {index.endpoint for index in host.indexes}
         self._progress = progress
+        self._check = narrowed.get()
 
     def serve(self, listener: socket.socket) -> AbstractContextManager[None]:
         """Answer on `listener`. At the end every connection is cut."""
@@ -36,6 +41,8 @@ class Proxy:
             names = self._host.local_origin(index), *[index.recorded] * index.is_disguised
             return (host, port) in map(endpoint, names)
 
+        if self._check:
+            await self._check(host, port)
         if indexes := list(filter(stands_for, self._host.guarded)):
             return Route([], answer=partial(self._answer, indexes))
         upstream = upstream_for(self._host.proxies, scheme, host, port)

@@ -172,6 +172,7 @@ class _Run:
         async with session.frozen(Turn.WAIT) as node:
             ref = storage.step_ref(self._host, self._keys[number])
             await self._store.call(names.add, self._store, ref, node.id)
+        await self._host.room_to_store()  # a cache that has outgrown the quota is emptied
 
     async def _first_machine(self, stack: contextlib.AsyncExitStack) -> tuple[Session, int]:
         """With how many of the plan's states, of which the base is the first, it has behind it."""

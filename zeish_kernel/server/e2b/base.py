@@ -26,6 +26,7 @@ from zeish_kernel.api.exceptions import (
 )
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.errors import ZeishError
+from zeish_kernel.sandboxes.templates import defaults
 from zeish_kernel.sdk.handle import Handle
 from zeish_kernel.server.api import ANY_SIZE, Inflow, NoSuchMethod
 from zeish_kernel.server.base import Handler
@@ -185,6 +186,7 @@ class SandboxRoute(Route):
     tokens: tuple[str, ...] = (ACCESS,)
     """The headers of the tokens that open it."""
     sandbox_id = ""
+    _template = defaults.Defaults()
 
     def authenticate(self) -> object:
         self.sandbox_id = addressee(self.request)[0]
@@ -225,7 +227,8 @@ class SandboxRoute(Route):
     async def user(self, named: str | None) -> str | None:
         """E2B's programs expect `user`. An image that has no such account runs them as its own user."""
         await self.require_running()
-        if named or not self._knows_homes:
+        self._template = await defaults.of(self.host.box(self.sandbox_id).machine)
+        if named or self._template.has_user or not self._knows_homes:
             return named or None
         machine, known = self.host.box(self.sandbox_id).machine, self.service.default_users
         if machine not in known:
@@ -248,6 +251,7 @@ class SandboxRoute(Route):
             isinstance(path, str)
             and user not in (None, _USER)
             and self._knows_homes
+            and not self._template.has_workdir
             and not path.startswith(("/", "~"))
         ):
             return f"~/{path}"

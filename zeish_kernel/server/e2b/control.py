@@ -147,7 +147,9 @@ async def _snapshot_id(host: Host, name: str) -> str | None:
     return next((one.snapshot_id for one in reversed(found) if name in (one.snapshot_id, *one.names)), None)
 
 
-async def _template(host: Host, name: object) -> object:
+async def template_named(host: Host, name: object) -> object:
+    if isinstance(name, str) and await host.templates.has(name):
+        return name
     if not isinstance(name, str) or name in catalog.BUILT_IN or catalog.exists(host.store.home, name):
         return name
     return options.TEMPLATES.get(name) or await _snapshot_id(host, name) or name
@@ -180,7 +182,7 @@ async def create(request: Control) -> None:
     given, host = request.given, request.host
     if request.request.path == "/sandboxes" and given.get("allow_internet_access") is True:
         del given["allow_internet_access"]  # the clients of that route send it unasked
-    operation = options.creation(given, await _template(host, given.get("templateID")))
+    operation = options.creation(given, await template_named(host, given.get("templateID")))
     if operation.public_ports is None:
         operation.public_ports = request.service.limits.public_traffic == "default"
     if key := request.request.headers.get("Idempotency-Key"):
@@ -199,7 +201,7 @@ async def list_sandboxes(request: Control) -> None:
     states = "running" if request.request.path == "/sandboxes" else "running,paused"
     states = ",".join(request.get_query_arguments("state")) or states
     since = request.query("startedAfter", lambda text: datetime.fromisoformat(text).timestamp()) or 0
-    template = await _template(request.host, request.query("template"))
+    template = await template_named(request.host, request.query("template"))
     listing = ops.ListSandboxes(limit=1000, metadata=request.query("metadata", _pairs) or [])
     wanted = {
         f"{info.started_at.timestamp():.6f}-{info.sandbox_id}": info
@@ -340,11 +342,10 @@ async def list_snapshots(request: Control) -> None:
     )
 
 
-@_at("DELETE /templates/(?P<id>[^/]+)")
 async def delete_snapshot(request: Control) -> None:
     found = await _snapshot_id(request.host, request.path_kwargs["id"])
     if not found or not (await request.host.call(ops.DeleteSnapshot(snapshot_id=found))).done:
-        raise NotFoundException("There is no such snapshot", "list the snapshots to see theirs")
+        raise NotFoundException("There is no such template or snapshot", "list them to see their names")
     request.reply(None, 204)
 
 
@@ -357,5 +358,5 @@ class Absent(Control):
     async def answer(self) -> None:
         part = self.path_kwargs["part"]
         raise unsupported(
-            part, "make an image with `zeish image build`" if part == "templates" else "do without"
+            part, "use `Template.build` of a newer client" if part == "templates" else "do without"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from zeish_kernel.server.e2b import control, filesystem, process  # noqa: F401  # they register their methods
+from zeish_kernel.server.e2b import control, filesystem, process, templates  # noqa: F401  # they register their methods
 from zeish_kernel.server.e2b.base import Health
 from zeish_kernel.server.e2b.interpreter import Contexts, Execute
 from zeish_kernel.server.e2b.ports import ForAGuestsPort, Port
@@ -23,6 +23,7 @@ def rules() -> list[Any]:
         ("/health", Health),
         ("/files", Files),
         (r"/(?P<name>(?:process\.Process|filesystem\.Filesystem)/\w+)", Rpc),
+        *templates.RULES,
         *((path, control.Control, {"actions": actions}) for path, actions in control.ROUTES.items()),
         (
             r"(?:/v\d)?/(?:sandboxes/[^/]+/)?(?P<part>templates|volumes|secrets|paused-retention).*",
