@@ -225,4 +225,5 @@ async def test_a_placeholder_is_filled_from_a_folder_whose_rename_the_machine_ha
     kernel = await plain_kernel()
     version = kernel.project.view["a/in.csv"].version
     (root / "a").rename(root / "b")
-    assert kernel.workspace.host.find("a/in.csv", version).source == "b/in.csv"
+    host = kernel.workspace.host
+    assert (await host.run(lambda _: host.find("a/in.csv", version))).source == "b/in.csv"

@@ -49,11 +49,12 @@ class Sandboxd:
     """If not, a restart boots again, which gives today's sandboxd and today's CPU."""
     knows_homes = True
     """Whether its file calls read `~` and a user."""
+    has_volumes = True
 
     @staticmethod
     def of(abilities: Container[str]) -> Sandboxd:
         if "tree.begin" in abilities:
-            return Sandboxd()
+            return Sandboxd() if "volume.begin" in abilities else _Third()
         return _Second() if "kernels.start" in abilities else _First(abilities)
 
     def check(self, service: str, args: dict[str, Any] | None = None) -> None:
@@ -71,7 +72,13 @@ class Sandboxd:
         return ""
 
 
-class _Second(Sandboxd):
+class _Third(Sandboxd):
+    """That of the builds between 0.1.0 and 0.2.0."""
+
+    has_volumes = False
+
+
+class _Second(_Third):
     """That of 0.1.0."""
 
     has_workspace = is_current = False

@@ -12,6 +12,12 @@ async def before(box: Box) -> Machine:
     return box.machine
 
 
+async def before_copy(box: Box) -> None:
+    """What a background process has written so far is this sandbox's change, and not each copy's too."""
+    if box.origin.volume_mounts:
+        await box.live.workspace.catch_up(box.machine, both_ways=True)
+
+
 async def after(box: Box, machine: Machine) -> None:
     try:
         await box.session.workspace.sync(machine)

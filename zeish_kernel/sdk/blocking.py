@@ -17,6 +17,7 @@ from zeish_kernel.sdk.handle import AsyncPaginator
 from zeish_kernel.sdk.misuse import explains_class_calls, not_created
 from zeish_kernel.sdk.sandbox import AsyncSandbox
 from zeish_kernel.sdk.terminals import AsyncPty
+from zeish_kernel.sdk.volumes import AsyncVolume
 from zeish_kernel.sdk.watching import AsyncWatchHandle
 
 P = ParamSpec("P")
@@ -154,6 +155,34 @@ class Desktop(Twin[AsyncDesktop]):
     scroll = method(AsyncDesktop.scroll)
     type = method(AsyncDesktop.type)
     key = method(AsyncDesktop.key)
+
+
+def _volume(finding: Coroutine[Any, Any, AsyncVolume]) -> Volume:
+    return Volume(finish(finding))
+
+
+class Volume(Twin[AsyncVolume]):
+    """Get one from `create` or `connect`. A path starts at its root."""
+
+    def __init__(self, twin: AsyncVolume) -> None:
+        super().__init__(twin)
+        self.volume_id, self.name = twin.volume_id, twin.name
+        vars(self).update(list=self.list_files, get_info=self.get_file_info)
+
+    create = _function(AsyncVolume.create, _volume)
+    connect = _function(AsyncVolume.connect, _volume)
+    get_info = _function(AsyncVolume.get_info, finish)
+    list = _function(AsyncVolume.list, finish)
+    destroy = _function(AsyncVolume.destroy, finish)
+
+    read_file = method(AsyncVolume.read_file)
+    write_file = method(AsyncVolume.write_file)
+    list_files = method(AsyncVolume.list_files)
+    get_file_info = method(AsyncVolume.get_file_info)
+    exists = method(AsyncVolume.exists)
+    make_dir = method(AsyncVolume.make_dir)
+    update_metadata = method(AsyncVolume.update_metadata)
+    remove = method(AsyncVolume.remove)
 
 
 def _sandbox(starting: Coroutine[Any, Any, AsyncSandbox]) -> Sandbox:

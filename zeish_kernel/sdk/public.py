@@ -41,16 +41,27 @@ from zeish_kernel.api.records import (
     SandboxState,
     SnapshotInfo,
     Variable,
+    VolumeMount,
 )
-from zeish_kernel.sdk.blocking import CommandHandle, Sandbox
+from zeish_kernel.api.volumes import (
+    VolumeEntryStat,
+    VolumeException,
+    VolumeFileType,
+    VolumeInfo,
+    VolumeNotFoundException,
+    VolumePathNotFoundException,
+)
+from zeish_kernel.sdk.blocking import CommandHandle, Sandbox, Volume
 from zeish_kernel.sdk.commands import AsyncCommandHandle
 from zeish_kernel.sdk.network import ALL_TRAFFIC
 from zeish_kernel.sdk.sandbox import AsyncSandbox
+from zeish_kernel.sdk.volumes import AsyncVolume
 
 __all__ = [
     "ALL_TRAFFIC",
     "AsyncCommandHandle",
     "AsyncSandbox",
+    "AsyncVolume",
     "AuthenticationException",
     "CapacityException",
     "Chart",
@@ -90,5 +101,13 @@ __all__ = [
     "TemplateException",
     "TimeoutException",
     "Variable",
+    "Volume",
+    "VolumeEntryStat",
+    "VolumeException",
+    "VolumeFileType",
+    "VolumeInfo",
+    "VolumeMount",
+    "VolumeNotFoundException",
+    "VolumePathNotFoundException",
     "WentBackWarning",
 ]

@@ -34,11 +34,19 @@ def _id_of(context: r.Context | str) -> str:
     return context.id if isinstance(context, r.Context) else context
 
 
+def _by_name(mounts: Mapping[Any, Any]) -> object:
+    """What is of another type is left for the operation to refuse."""
+    if not isinstance(mounts, Mapping):
+        return mounts
+    return {str(path): getattr(volume, "name", volume) for path, volume in mounts.items()}
+
+
 def creation(
     timeout: float | None,
     metadata: dict[str, str] | None = None,
     lifecycle: r.Lifecycle | Mapping[str, Any] | None = None,
     allow_internet_access: bool | None = None,
+    volume_mounts: Mapping[Any, Any] | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """The arguments of `create`, as its operation takes them."""
@@ -50,6 +58,7 @@ def creation(
         "metadata": metadata or {},
         "settings": {name: value for name, value in settings.items() if value is not None},
         "lifecycle": lifecycles.record(lifecycle),
+        "volume_mounts": _by_name(volume_mounts or {}),
     }
 
 
@@ -86,6 +95,7 @@ class AsyncSandbox:
         secrets: Mapping[str, Any] | None = None,
         allow_internet_access: bool | None = None,
         lifecycle: r.Lifecycle | Mapping[str, Any] | None = None,
+        volume_mounts: Mapping[Any, Any] | None = None,
         secure: bool | None = None,
         api_url: str | None = None,
         api_key: str | None = None,
@@ -94,10 +104,18 @@ class AsyncSandbox:
     ) -> AsyncSandbox:
         """Start from an image or a snapshot's id. It is killed after `timeout`: 300 s, or never with 0.
 
+        `volume_mounts` has a `Volume`, or its name, for each path.
         `secure` changes nothing: no sandbox is reached without a key or a token.
         """
         arguments = creation(
-            timeout, metadata, lifecycle, allow_internet_access, envs=envs, secrets=secrets, **settings
+            timeout,
+            metadata,
+            lifecycle,
+            allow_internet_access,
+            volume_mounts,
+            envs=envs,
+            secrets=secrets,
+            **settings,
         )
         return await cls._start(
             backend_for(api_url, api_key), ops.CreateSandbox(template=template, **arguments)

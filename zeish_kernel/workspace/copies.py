@@ -11,13 +11,13 @@ from zeish_kernel.base.fields import Answer
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.workspace import inbound, outbound, reports, review, rules
-from zeish_kernel.workspace.entries import Change, Entry
+from zeish_kernel.workspace.entries import LEAST_CHARGE, Change, Entry
 from zeish_kernel.workspace.file_sync import FileSync
 from zeish_kernel.workspace.landing import Landing
 from zeish_kernel.workspace.layout import DOWNLOADS
 from zeish_kernel.workspace.parties import Guest, Say
 from zeish_kernel.workspace.peer import Peer
-from zeish_kernel.workspace.project import LEAST_CHARGE, MOST_ENTRIES, Project
+from zeish_kernel.workspace.project import MOST_ENTRIES, Project
 from zeish_kernel.workspace.rules import shown
 from zeish_kernel.workspace.transfer import Offer
 

@@ -11,6 +11,10 @@ from zeish_guest.workspace.content import Patch
 
 DELETED = 0
 """The mode of a held deletion."""
+LEAST_CHARGE = 4096
+"""What an entry counts as towards a quota, however small it is."""
+MOST_ID = (1 << 32) - 2
+"""Of a user or a group."""
 
 
 class Entry(NamedTuple):
@@ -36,6 +40,8 @@ class Entry(NamedTuple):
     stamp: str = ""
     place: str = ""
     """For one in an output folder: the path that it stands for."""
+    owner: tuple[int, int] | None = None
+    """Its uid and gid, which only a volume keeps."""
 
     @property
     def is_file(self) -> bool:
@@ -56,13 +62,16 @@ class Change(NamedTuple):
     """It is still the same file, so a program that has it open must see this."""
 
 
-def without_content(mode: int, target: str = "") -> Entry:
+def without_content(mode: int, target: str = "", owner: tuple[int, int] | None = None) -> Entry:
     """A folder or a link, whose version says all of it."""
-    return Entry(mode, target=target, version=f"l{target}" if target else f"d{mode:o}" if mode else "")
+    folder = "d{:o}:{}:{}".format(mode, *owner) if owner else f"d{mode:o}"
+    return Entry(mode, target=target, version=f"l{target}" if target else folder if mode else "", owner=owner)
 
 
 def folder_of(version: str) -> Entry | None:
-    return without_content(int(version[1:], 8)) if re.fullmatch("d40[0-7]{3}", version) else None
+    if not (found := re.fullmatch("d(40[0-7]{3})(?::([0-9]{1,9}):([0-9]{1,9}))?", version)):
+        return None
+    return without_content(int(found[1], 8), "", (int(found[2]), int(found[3])) if found[2] else None)
 
 
 def entry_of(version: str, by: str) -> Entry | None:

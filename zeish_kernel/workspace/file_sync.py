@@ -36,7 +36,8 @@ class FileSync:
         self._current: Rounds | None = None
         self._following: asyncio.Task[None] | None = None
         self._replaced: set[Guest] = set()
-        self._told: set[tuple[str, str]] = set()
+        self.told: set[tuple[str, str]] = set()
+        """The paths and the reasons that it doesn't say again."""
 
     def of(self, machine: Guest) -> tuple[Rounds, LazyFiles]:
         if machine not in self._machines:
@@ -48,7 +49,7 @@ class FileSync:
         old, keeps_outputs = self._current, self.host.keeps_outputs
         if old and (reason in ("new", "resume", "wake") or (reason == "restore" and keeps_outputs)):
             await self._part_with(old.peer.machine)
-        peer = Peer(self.host, machine, reason, lambda text: self.say(text), self._told)
+        peer = Peer(self.host, machine, reason, lambda text: self.say(text), self.told)
         rounds, lazy_files = self._machines[machine] = Rounds(peer), LazyFiles(peer, self.lock)
         machine.died.add_done_callback(lambda _: self._forget(machine))
         lazy_files.serve(_CLONE_GRACE if reason == "clone" else 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import errno
 import filecmp
@@ -12,24 +13,30 @@ import posixpath
 import shutil
 import tempfile
 import time
+import zlib
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from zeish_guest.workspace import content
-from zeish_guest.workspace.tree import ancestors
-from zeish_kernel.workspace import beneath, earlier, kinds, policy, released, svg
+from zeish_guest.workspace.tree import ancestors, join, name_of, parent
+from zeish_kernel.base.sizes import format_size
+from zeish_kernel.base.tasks import to_the_end
+from zeish_kernel.workspace import beneath, earlier, kinds, policy, released, rules, svg
 from zeish_kernel.workspace.data_folders import DataFolders
 from zeish_kernel.workspace.entries import Change, Entry, grown_from, version_of
 from zeish_kernel.workspace.landing import Landing
 from zeish_kernel.workspace.layout import OUT, Layout
 from zeish_kernel.workspace.ledger import Ledger
 from zeish_kernel.workspace.parties import User
-from zeish_kernel.workspace.project import Project
+from zeish_kernel.workspace.project import MOST_ENTRIES, Project
 from zeish_kernel.workspace.renames import Renames
 
+T = TypeVar("T")
 _LARGEST_MERGED = 64 << 20
 _MOST_NEWS = 10_000
+_LONGEST_STEM = 240
 
 
 @dataclass
@@ -43,20 +50,20 @@ class Landed:
 class HostTree:
     """One for each kernel. Its methods block, and need `current` around them."""
 
+    unkept_bits = 0o022
+    """Of a folder's mode: those that a guest can't give it."""
+    conflict = (
+        "Changed both here and on the host: {}. The host's version keeps the name, and the kernel's is {}."
+    )
+    objection = staticmethod(rules.objection)
+
     def __init__(self, user: User, layout: Layout, owner: str = "") -> None:
         """The writes of one `owner` are those that its undos take back."""
         self.owner = owner
         self.epoch = time.time_ns()
         """When its machine was started or restored."""
-        data = DataFolders(user)
-        elsewhere = (
-            path for path in (user.home.path.resolve(), *data.real) if path.is_relative_to(layout.root)
-        )
-        never = {path.relative_to(layout.root).as_posix() for path in elsewhere}
-        if user.settings.env_file and user.settings.masked_envs:
-            never.add(os.path.relpath(layout.root / user.settings.env_file, layout.root).replace(os.sep, "/"))
         self.ledger = Ledger(user.home, layout.root)
-        self.project = Project(layout, user.settings, self.ledger, data.guest_path, never)
+        self.project = self._make_project(user, layout)
         self.conflicts: dict[str, str] = {}
         """Those that the user hasn't been told of: where the kernel's version of each path is now."""
         self.news: dict[str, bool] = {}
@@ -65,6 +72,25 @@ class HostTree:
         self._renames = Renames(self.project, user.notebook)
         self._home: User | None = user
         self._spent: set[tuple[str, str]] = set()
+
+    def _make_project(self, user: User, layout: Layout) -> Project:
+        data = DataFolders(user)
+        elsewhere = (
+            path for path in (user.home.path.resolve(), *data.real) if path.is_relative_to(layout.root)
+        )
+        never = {path.relative_to(layout.root).as_posix() for path in elsewhere}
+        if user.settings.env_file and user.settings.masked_envs:
+            never.add(os.path.relpath(layout.root / user.settings.env_file, layout.root).replace(os.sep, "/"))
+        return Project(layout, user.settings, self.ledger, data.guest_path, never)
+
+    async def run(self, work: Callable[[Project], T]) -> T:
+        """In a thread, and within `current`."""
+
+        def locked() -> T:
+            with self.current() as project:
+                return work(project)
+
+        return await to_the_end(asyncio.to_thread(locked))
 
     @contextlib.contextmanager
     def current(self) -> Iterator[Project]:
@@ -98,6 +124,20 @@ class HostTree:
 
     def begin_epoch(self) -> None:
         self.epoch, self._spent = time.time_ns(), set()
+
+    async def measure(self) -> None:
+        """Before a machine's changes are weighed against the `room`."""
+
+    def room(self) -> tuple[float, int, str]:
+        """How many more bytes and entries a machine may write, and what to say of those past that."""
+        project, quota = self.project, self.project.settings.workspace_quota
+        full = f"past the {format_size(quota)} of `workspace_quota`, or too many files: raise it, or delete outputs"
+        return quota - project.written[project.layout.out], MOST_ENTRIES * 9 // 10 - len(project.own), full
+
+    def frees(self, old: Entry) -> bool:
+        """Whether its bytes go back to the `room` once it is replaced."""
+        in_place = self.project.settings.workspace in ("sync", "direct")
+        return old.by == self.project.layout.out and (old.made or in_place)
 
     def land(self, changes: Mapping[str, Change], given: Mapping[str, str], unsent: Container[str]) -> Landed:
         """Land or hold each change. `given` are the reasons that only its history shows.
@@ -178,13 +218,13 @@ class HostTree:
             {path: why[path] for path in changes if path not in landing.failed}, landing.failed, landing.kept
         )
 
-    def beside(self, path: str) -> str:
+    def beside(self, path: str, taken: Container[str] = ()) -> str:
         """A free name for the kernel's version."""
-        (stem, suffix), project = posixpath.splitext(path), self.project
+        stem, suffix = posixpath.splitext(path)
+        if len(raw := os.fsencode(name_of(path))) > _LONGEST_STEM:
+            stem, suffix = join(parent(path), f"{name_of(path)[:40]}-{zlib.crc32(raw):x}"), suffix[:10]
         names = (f"{stem}.guest-{number}{suffix}" for number in itertools.count(1))
-        return next(
-            n for n in names if n not in project.view and not os.path.lexists(project.layout.root / n)
-        )
+        return next(name for name in names if name not in taken and not self.project.has(name))
 
     def _mend(self, changed: set[str]) -> None:
         """Where the user has changed the project under a held change, the user's shows, and the other moves aside.
@@ -263,14 +303,10 @@ class HostTree:
         return entry if entry and entry.is_file else None
 
     def find(self, path: str, version: str) -> Entry | None:
-        """The content for a placeholder: its own version, wherever that is now, or else the present one.
-
-        This takes the lock itself.
-        """
-        with self.current() as project:
-            moved = (entry for entry in project.view.values() if entry.version == version)
-            entry = self.exact(path, version) or next(moved, None) or project.view.get(path)
-            return entry if entry and entry.is_file else None
+        """The content for a placeholder: its own version, wherever that is now, or else the present one."""
+        moved = (entry for entry in self.project.view.values() if entry.version == version)
+        entry = self.exact(path, version) or next(moved, None) or self.project.view.get(path)
+        return entry if entry and entry.is_file else None
 
     def close(self) -> None:
         try:

@@ -7,8 +7,8 @@ import contextlib
 import errno
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from typing import IO, Any
 
 from zeish_guest.workspace import content
 from zeish_guest.workspace.content import BLOCK, SMALL
@@ -93,6 +93,8 @@ def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[St
     steps, sources = list[Step](), set[str]()
     for path, entry in sorted((path, entry) for path, entry in due.items() if entry):
         step = {"path": path, "version": entry.version, "mode": entry.mode & 0o777, "mtime": entry.mtime}
+        if entry.owner:
+            step["owner"] = entry.owner
         if entry.is_folder:
             step["op"] = "gate" if path in later else "folder"
         elif entry.target:
@@ -261,6 +263,12 @@ def _arrived(
             (peer.gates.add if step["op"] == "gate" else peer.gates.discard)(path)
 
 
+@contextlib.asynccontextmanager
+async def _reading(peer: Peer, entry: Entry) -> AsyncIterator[tuple[IO[bytes], int]]:
+    with contextlib.ExitStack() as stack:
+        yield await to_the_end(asyncio.to_thread(stack.enter_context, peer.host.project.reading(entry)))
+
+
 async def _patch(
     peer: Peer, step: dict[str, Any], entry: Entry, progress: Say, failed: dict[str, str]
 ) -> bool:
@@ -277,7 +285,7 @@ async def _patch(
             _arrived(peer, [step], Answer((await channel.receive()).data).table("failed"), failed)
 
         try:
-            with peer.host.project.reading(entry) as (file, size):
+            async with _reading(peer, entry) as (file, size):
                 pieces = content.pieces(file, size, theirs)
                 while piece := await asyncio.to_thread(next, pieces, None):
                     await channel.send({"offset": piece[0]}, piece[1])
@@ -292,12 +300,12 @@ async def fill(
     peer: Peer, key: str, path: str, version: str, progress: Say, turn: Callable[[], Awaitable[None]]
 ) -> None:
     """Send a placeholder its content. The guest names the file, so that must be one that enters."""
-    if not (entry := await asyncio.to_thread(peer.host.find, path, version)):
+    if not (entry := await peer.on_host(lambda _: peer.host.find(path, version))):
         raise FileNotFoundError(errno.ENOENT, "it is no longer in the workspace")
     meter = Meter(progress, f"Copying {shown(path)} in", entry.size)
     with peer.machine.open("tree.fill") as channel:
         await channel.send({"key": key})
-        with peer.host.project.reading(entry) as (file, _):
+        async with _reading(peer, entry) as (file, _):
             while piece := await asyncio.to_thread(file.read, BLOCK):
                 await channel.send({}, piece)
                 meter.add(len(piece))

@@ -78,15 +78,17 @@ class Outbound:
         """Something waits that can go without any news from the guest."""
         self.has_merged = False
         """A file has got the host's lines, and so is no longer as it was listed."""
+        self.was_overtaken = False
 
     async def take(self, reply: Answer, progress: Say, *, asked: bool) -> set[str]:
         """Returns the changes that are still to come out. Unless it is `asked`, what is still being written waits."""
         peer = self._peer
-        offer = Offer.of(reply, self._host.project.layout.out)
+        offer = Offer.of(reply, self._host.project.layout.out, self._host.objection)
         skipped = {path: _STAYS.get(why, _STAYS["special"]) for path, why in reply.table("skipped").items()}
         skipped |= {path: why for path, why in offer.refused.items() if parent(path) not in offer.refused}
         await peer.agree({path: peer.base.get(path, "") for path in offer.refused}, "listed")
-        left, self.is_deferring, self.has_merged = set(offer.changes), False, False
+        left = set(offer.changes)
+        self.is_deferring = self.has_merged = self.was_overtaken = False
         if left:
             with content.spool(self._host.project.scratch) as spool:
                 await self._take(offer, left, skipped, spool, progress, asked)
@@ -103,6 +105,7 @@ class Outbound:
         asked: bool,
     ) -> None:
         peer, transfer = self._peer, Transfer(self._peer, offer, skipped)
+        await self._host.measure()
         await peer.in_round(transfer.plan)
         for path in [
             path for path, top in transfer.conflicts.items() if path == top and offer.was.get(path) == path
@@ -134,6 +137,7 @@ class Outbound:
         if transfer.changes or transfer.versions:
             await to_the_end(land())  # an interrupt must not part the host's files from the base
         self._held.update(transfer.held)
+        self.was_overtaken = transfer.was_overtaken
 
     def tell_of_held(self) -> None:
         """Only once a cell has ended, as a temporary file is gone by then."""

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from zeish_guest import wire
 from zeish_guest.workspace.tree import ancestors, renamed
 from zeish_kernel.base.fields import Answer
-from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.link import Reply
 from zeish_kernel.workspace import reports
 from zeish_kernel.workspace.host_tree import HostTree
@@ -98,11 +97,7 @@ class Peer:
         return Answer((await self.call("changes")).data)
 
     async def on_host(self, work: Callable[[Project], T]) -> T:
-        def locked() -> T:
-            with self.host.current() as project:
-                return work(project)
-
-        return await to_the_end(asyncio.to_thread(locked))
+        return await self.host.run(work)
 
     async def in_round(self, work: Callable[[Project], T]) -> T:
         """For work that compares the two sides. It isn't begun if that raises `Overtaken`."""

@@ -20,14 +20,13 @@ from zeish_kernel.base.file_identity import identity
 from zeish_kernel.errors import RequestRefused
 from zeish_kernel.settings import Settings
 from zeish_kernel.workspace import beneath, kinds, rules
-from zeish_kernel.workspace.entries import DELETED, Entry, stamp_of, version_of, without_content
+from zeish_kernel.workspace.entries import DELETED, LEAST_CHARGE, Entry, stamp_of, version_of, without_content
 from zeish_kernel.workspace.kinds import Bundles
 from zeish_kernel.workspace.layout import EARLIER, OURS, OUT, Layout, split_output
 from zeish_kernel.workspace.ledger import Ledger
 
 MOST_ENTRIES = 200_000
 CLAIM = f"{OURS}/notebook"
-LEAST_CHARGE = 4096
 _LARGEST_HASHED = 1 << 30
 _IMPLIED = without_content(stat.S_IFDIR | 0o755)
 _KINDS = (DELETED, stat.S_IFDIR, stat.S_IFLNK)
@@ -216,6 +215,15 @@ class Project:
                 yield settled
             if before and before != stamps():
                 raise sqlite.busy()
+
+    def has(self, path: str) -> bool:
+        """Anything there, whether or not it enters."""
+        return path in self.view or os.path.lexists(self.layout.root / path)
+
+    def is_locked(self, path: str) -> bool:
+        """By a program of the user's. A database takes a change in a transaction, and so doesn't count."""
+        full = f"{self.tree.root}/{path}"
+        return content.is_locked(full) and not sqlite.is_database(full)
 
     def stamp(self, path: str, status: os.stat_result) -> str:
         """A new folder may get a deleted one's inode, so its birth counts too."""

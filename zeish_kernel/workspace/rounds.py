@@ -23,6 +23,8 @@ from zeish_kernel.workspace.transfer import Offer
 
 _MOST_BEGINNINGS = 4
 """A program that keeps renaming folders must not keep a round from ending."""
+_MOST_RACES = 16
+"""Nor must another writer that keeps changing the same files."""
 
 
 class Rounds:
@@ -64,6 +66,10 @@ class Rounds:
             self.unsent = await self.outbound.take(reply, progress, asked=asked)
             self._tell_of_outside(reply.each("outside", str))
             if self.outbound.has_merged:
+                self.unsent = await self.outbound.take(await peer.changes(), progress, asked=asked)
+            for _ in range(_MOST_RACES if asked else 0):
+                if not self.outbound.was_overtaken:
+                    break
                 self.unsent = await self.outbound.take(await peer.changes(), progress, asked=asked)
             if (out := self._adopted) and not self.unsent:
                 self._adopted = ""
@@ -153,10 +159,8 @@ class Rounds:
         name = project.layout.from_notebook
         conflicts, self._host.conflicts = self._host.conflicts, {}
         if conflicts:
-            peer.say(
-                f"Changed both here and on the host: {reports.some(conflicts, name)}. The host's version keeps "
-                f"the name, and the kernel's is {reports.some(conflicts.values(), name)}."
-            )
+            names = reports.some(conflicts, name), reports.some(conflicts.values(), name)
+            peer.say(self._host.conflict.format(*names))
         reasons = {
             **dict.fromkeys(
                 peer.left_out,

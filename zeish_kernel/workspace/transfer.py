@@ -6,19 +6,26 @@ import errno
 import io
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from zeish_guest.workspace import content, sqlite
+from zeish_guest.workspace import content
 from zeish_guest.workspace.content import SMALL, Patch
 from zeish_guest.workspace.tree import ancestors, parent
 from zeish_kernel.base.fields import Answer
-from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import GuestError
 from zeish_kernel.workspace import rules
-from zeish_kernel.workspace.entries import Change, Entry, entry_of, version_of, without_content
+from zeish_kernel.workspace.entries import (
+    LEAST_CHARGE,
+    MOST_ID,
+    Change,
+    Entry,
+    entry_of,
+    version_of,
+    without_content,
+)
 from zeish_kernel.workspace.peer import STALE, Peer
-from zeish_kernel.workspace.project import LEAST_CHARGE, MOST_ENTRIES, Project
+from zeish_kernel.workspace.project import Project
 from zeish_kernel.workspace.reconcile import Outcome, reconcile
 
 _TO_COME = Patch(io.BytesIO())
@@ -26,6 +33,13 @@ _TO_COME = Patch(io.BytesIO())
 
 def nonsense() -> GuestError:
     return GuestError("The guest sent something else than the files it offered", cure="restart the kernel")
+
+
+def _owner(ids: list[object]) -> tuple[int, int] | None:
+    match ids:
+        case [int(uid), int(gid)] if min(uid, gid) >= 0 and max(uid, gid) <= MOST_ID:
+            return int(uid), int(gid)
+    return None
 
 
 @dataclass
@@ -38,25 +52,28 @@ class Offer:
     refused: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, answer: Answer, by: str) -> Offer:
+    def of(cls, answer: Answer, by: str, objection: Callable[[str], str | None] = rules.objection) -> Offer:
         offer = cls()
         for row in answer.each("changes", list):
             match row:
-                case [str(path), int(mode), int(size), int(mtime), str(target), str(was)] if (
+                case [str(path), int(mode), int(size), int(mtime), str(target), str(was), *ids] if (
                     0 <= size < 1 << 50
                 ):
                     kind, mode = mode & 0o170000, mode & 0o170777
                 case _:
                     raise nonsense()
-            if why := rules.objection(path):
+            owner = _owner(ids)
+            if why := objection(path):
                 offer.refused[path] = why
             elif kind == stat.S_IFREG:
-                offer.changes[path] = Entry(mode, size, max(0, min(mtime, 1 << 62)), "", "", by, True)
+                offer.changes[path] = Entry(
+                    mode, size, max(0, min(mtime, 1 << 62)), "", "", by, True, owner=owner
+                )
                 offer.was[path] = was
             elif kind == stat.S_IFDIR or (
                 kind == stat.S_IFLNK and 0 < len(target) < 2000 and target.isprintable()
             ):
-                entry = without_content(mode, target if kind == stat.S_IFLNK else "")
+                entry = without_content(mode, target if kind == stat.S_IFLNK else "", owner)
                 offer.changes[path] = entry._replace(by=by, made=True)
             elif kind:
                 offer.refused[path] = "a link that can't be used"
@@ -82,6 +99,8 @@ class Transfer:
         self.versions: dict[str, str] = {}
         """What the base is to say of those that are settled."""
         self.held: list[str] = []
+        self.was_overtaken = False
+        """Another writer has changed one of its paths on the host since the plan."""
         self._expected: dict[str, str] = {}
         self._given: dict[str, str] = {}
         self._moved = set(offer.was.values())
@@ -136,7 +155,8 @@ class Transfer:
     def _change(self, project: Project, path: str, entry: Entry | None) -> Change:
         own = project.own.get(path)
         if not entry or not entry.is_file:
-            is_alike = entry and own and own.target == entry.target and not (own.mode ^ entry.mode) & ~0o022
+            is_alike = entry and own and (own.target, own.owner) == (entry.target, entry.owner)
+            is_alike = is_alike and entry and own and not (own.mode ^ entry.mode) & ~self._host.unkept_bits
             return Change(own if is_alike and path not in self.conflicts else entry)
         was, again = self._offer.was[path], self._peer.again.get(path, "")
         if again and re.fullmatch(rf"{entry.size:x}\.{entry.mtime:x}\.[0-9a-f.-]{{1,80}}", again):
@@ -157,23 +177,18 @@ class Transfer:
         return Change(entry, _TO_COME, basis if is_of_use and is_whole else None, was == path)
 
     def _hold_to_quota(self, project: Project) -> None:
-        out, quota = project.layout.out, project.settings.workspace_quota
-        in_place = project.settings.workspace in ("sync", "direct")
-        room, places, costs = quota - project.written[out], MOST_ENTRIES - len(project.own), {}
+        (room, places, full), costs = self._host.room(), {}
         for path, (entry, *_) in self.changes.items():
             old = project.view.get(path) if path not in self.conflicts else None
             costs[path] = max(entry.size, LEAST_CHARGE) if entry else 0
-            costs[path] -= (
-                max(old.size, LEAST_CHARGE) if old and old.by == out and (old.made or in_place) else 0
-            )
+            costs[path] -= max(old.size, LEAST_CHARGE) if old and self._host.frees(old) else 0
         over = set()
         for path in sorted(costs, key=costs.__getitem__):
             places -= path not in project.view
-            if costs[path] > max(room, 0) or (places < MOST_ENTRIES // 10 and path not in project.view):
+            if costs[path] > max(room, 0) or (places < 0 and path not in project.view):
                 over.add(path)
             else:
                 room -= costs[path]
-        full = f"past the {format_size(quota)} of `workspace_quota`, or too many files: raise it, or delete outputs"
         self._skipped |= dict.fromkeys(over, full)
         self.leave(over)
 
@@ -211,14 +226,14 @@ class Transfer:
     def land(self, project: Project, patches: Mapping[str, Patch]) -> dict[str, str]:
         """Returns what the base is to say."""
         view, own = project.view, project.own
-        self.leave(
-            {
-                path
-                for path, change in self.changes.items()
-                if version_of(view.get(path)) != self._expected[path]
-                or (change.basis and change.basis.stamp and own.get(change.basis.source) != change.basis)
-            }
-        )
+        overtaken = {
+            path
+            for path, change in self.changes.items()
+            if version_of(view.get(path)) != self._expected[path]
+            or (change.basis and change.basis.stamp and own.get(change.basis.source) != change.basis)
+        }
+        self.was_overtaken = bool(overtaken)
+        self.leave(overtaken)
         changes, names, aside = {}, {}, dict[str, str]()
         for path, change in self.changes.items():
             if path in patches:
@@ -229,7 +244,7 @@ class Transfer:
                     continue
                 name, version = self._peer.beside.get(top, ("", ""))
                 is_free = name and version_of(view.get(name)) == version
-                aside[top] = aside.get(top) or (name if is_free else self._host.beside(top))
+                aside[top] = aside.get(top) or (name if is_free else self._host.beside(top, self.changes))
                 change = change._replace(same=False)
             elif self._is_as(change, own.get(path), exactly=True):
                 change = Change(own[path])
@@ -243,6 +258,7 @@ class Transfer:
         for path, name in names.items():
             if error := landed.failed.get(name):
                 self.versions.pop(path, None)
+                self.was_overtaken |= error.errno == errno.EBUSY
                 if error.errno != errno.EBUSY:
                     self._skipped[path] = f"on the host: {error.strerror}"
             elif name == path:
@@ -264,17 +280,15 @@ class Transfer:
             patch and (patch.pieces or patch.size != entry.size)
         ):
             return False
-        return not exactly or (new.mtime, new.mode) == (entry.mtime, entry.mode)
+        return not exactly or (new.mtime, new.mode, new.owner) == (entry.mtime, entry.mode, entry.owner)
 
     def _examine(self, project: Project, path: str, name: str, change: Change) -> None:
         """Finds the reasons to hold it that its name doesn't show."""
         entry, own, was = change.entry, project.own.get(name), self._offer.was.get(path)
         if not entry or not entry.is_file or entry is own:
             return
-        if own and own.is_file:
-            full = f"{project.tree.root}/{name}"
-            if content.is_locked(full) and not sqlite.is_database(full):
-                self._given[name] = "locked"
+        if own and own.is_file and project.is_locked(name):
+            self._given[name] = "locked"
         source = project.own.get(was) if was and was != path and not self._offer.changes.get(was) else None
         is_users = (source and not source.made) or any(
             project.held[one].why == "renamed" for one in (name, was) if one in project.held

@@ -181,6 +181,9 @@ class Workspace:
         if self._sync:
             await self._sync.of(machine)[1].fetch_all(wanted=True)
 
+    async def finish_clone(self, clone: Guest) -> None:
+        """Its body has ended. Its files stay in it, unless they are in a volume."""
+
     async def collect(self, clone: Guest, globs: list[str], index: int, say: Say) -> None:
         from zeish_kernel.workspace import copies
 

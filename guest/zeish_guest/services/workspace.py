@@ -1,4 +1,4 @@
-"""Offers the workspace's calls."""
+"""Offers the workspace's calls, and the same for each volume that the last wake named."""
 
 from __future__ import annotations
 
@@ -14,28 +14,37 @@ from zeish_guest.sandboxd import contexts, processes
 from zeish_guest.sandboxd.calls import Call, Refused, hub, on_wake, service
 from zeish_guest.sandboxd.kernel import Kernel
 from zeish_guest.sandboxd.processes import defaults
-from zeish_guest.workspace import recovery, renames
+from zeish_guest.workspace import mounts, recovery, renames
 from zeish_guest.workspace.calls import Calls
 from zeish_guest.workspace.record import BARE, FOLDER
 from zeish_guest.workspace.replica import Replica
-from zeish_guest.workspace.waiters import waiters
 
 _BUSY_SECONDS = 2
 _starting = threading.Lock()
 _started: list[Calls] = []
+_volumes: dict[str, Calls] = {}
 _filtered: set[int] = set()
+
+
+def _trees() -> list[Calls]:
+    return [*_started, *_volumes.values()]
+
+
+def _prepare() -> tuple[int, int]:
+    """For any tree. Returns who owns what arrives with no owner."""
+    if not os.path.isdir(BARE):
+        os.mkdir(BARE)
+        linux.bind("/", BARE)
+    hub.no_files_to_send = lambda: all(calls.has_nothing_to_send() for calls in _trees())
+    return processes.identify(defaults.user)[:2]
 
 
 def start(*, booted: bool = True) -> Calls:
     with _starting:
         if not _started:
-            if not os.path.isdir(BARE):
-                os.mkdir(BARE)
-                linux.bind("/", BARE)
-            replica = Replica(BARE, FOLDER, processes.identify(defaults.user)[:2])
+            replica = Replica(BARE, BARE + FOLDER, _prepare())
             recovery.take_up(replica, booted=booted)
             _started.append(Calls(replica, processes.environment()["HOME"]))
-            hub.no_files_to_send = _started[0].has_nothing_to_send
         return _started[0]
 
 
@@ -45,20 +54,33 @@ def is_started() -> bool:
 
 @on_wake
 def _woke(args: dict[str, Any]) -> None:
-    waiters.expect_host(bool(args.get("workspace")))
     if os.path.exists(FOLDER):  # after a boot, placeholders would read as zeros
-        start()
+        start().replica.waiters.expect_host(bool(args.get("workspace")))
+    wanted: dict[str, str] = args.get("volumes", {})
+    for key in _volumes.keys() - wanted.keys():
+        mounts.unmount(_volumes.pop(key).replica)
+    mounts.delete_all_but(set(wanted))
+    for key in wanted.keys() - _volumes.keys():
+        try:
+            _volumes[key] = mounts.mount(key, wanted[key], _prepare())
+        except OSError as error:
+            cause = f"No volume can be mounted at {wanted[key]} ({error.strerror})"
+            raise Refused(f"{cause}: choose a folder, or a path that is free.", "ValueError") from None
+
+
+def _has_gates() -> bool:
+    return any(calls.replica.gates for calls in _trees())
 
 
 def let_gates_be_renamed() -> None:
     """What sandboxd starts has its filter, but a kernel that is running or was forked needs its own."""
-    if not (gates := _started and _started[0].replica.gates):
+    if not _has_gates():
         return
 
     def stop_renames(pid: int, kernel: Kernel | None) -> None:
         with contextlib.suppress(OSError, Refused):
             fd = kernel.ask({"op": "stop_renames"}, [])[0]["fd"] if kernel else renames.stop_here()
-            renames.serve(pid, fd, lambda: gates)
+            renames.serve(pid, fd, _has_gates)
 
     kernels = (context.running for context in list(contexts.by_id.values()))
     for kernel in (None, *(kernel for kernel in kernels if kernel and kernel.has_agent)):
@@ -68,18 +90,20 @@ def let_gates_be_renamed() -> None:
             asking.join(_BUSY_SECONDS)
 
 
-def _serve(name: str, call: Call) -> dict[str, Any] | None:
+def _serve(name: str, of_volume: bool, call: Call) -> dict[str, Any] | None:
     if name == "find":
         kernel = contexts.running()
         call.args["cwd"] = os.readlink(f"/proc/{kernel.pid}/cwd") if kernel else defaults.cwd
-    answer: dict[str, Any] | None = getattr(start(), f"do_{name}")(call)
+    calls = _volumes[call.args["volume"]] if of_volume else start()
+    answer: dict[str, Any] | None = getattr(calls, f"do_{name}")(call)
     if name == "apply":
         let_gates_be_renamed()
     return answer
 
 
 for _name in (name[3:] for name in vars(Calls) if name.startswith("do_")):
-    service(f"tree.{_name}")(functools.partial(_serve, _name))
+    service(f"tree.{_name}")(functools.partial(_serve, _name, False))
+    service(f"volume.{_name}")(functools.partial(_serve, _name, True))
 
 
 @service("tree.rehearse")

@@ -18,7 +18,6 @@ from zeish_guest.workspace.outside import Outside
 from zeish_guest.workspace.record import INODE
 from zeish_guest.workspace.replica import Replica, Step
 from zeish_guest.workspace.tree import CACHES, is_environment
-from zeish_guest.workspace.waiters import waiters
 
 Answer = dict[str, Any]
 _POLL_SECONDS = 0.6
@@ -31,15 +30,17 @@ class Calls:
     """`do_NAME` serves `tree.NAME`."""
 
     def __init__(self, replica: Replica, home: str) -> None:
+        """Without a `home`, nothing is said of writes outside the tree."""
         self.replica, self._home = replica, home
+        self._has_begun = False
         self._outside: Outside | None = None
 
     def has_nothing_to_send(self) -> bool:
         """It never waits."""
-        if not self._outside or not self.replica.lock.acquire(blocking=False):
+        if not self._has_begun or not self.replica.lock.acquire(blocking=False):
             return False
         try:
-            return self.replica.changes.none() and not self._outside.has_news()
+            return self.replica.changes.none() and not (self._outside and self._outside.has_news())
         finally:
             self.replica.lock.release()
 
@@ -54,7 +55,7 @@ class Calls:
                 replica.begin(args["root"], args["now"])
             if self._outside:
                 self._outside.close()
-            self._outside = Outside(replica.root, self._home)
+            self._outside, self._has_begun = Outside(replica.root, self._home) if self._home else None, True
             base = {path: row[0] for path, row in record.base.items()}
             answer = {**record.facts, "base": base, "gates": list(replica.gates), "booted": replica.booted}
             replica.agree({"versions": {}, "facts": args["facts"]})
@@ -158,7 +159,7 @@ class Calls:
                 return {"failed": replica.apply([({**step, "patch": True}, patch)])}
 
     def do_wants(self, call: Call) -> None:
-        waiters.report(call)
+        self.replica.waiters.report(call)
 
     def do_pending(self, call: Call) -> Answer:
         with self.replica.lock:
@@ -172,7 +173,7 @@ class Calls:
         return {}
 
     def do_deny(self, call: Call) -> Answer:
-        waiters.release(call.args["key"], errno.EIO)
+        self.replica.waiters.release(call.args["key"], errno.EIO)
         return {}
 
     def do_find(self, call: Call) -> Answer:

@@ -10,7 +10,7 @@ from typing import Any
 
 from zeish_guest import linux
 from zeish_guest.workspace import content, sqlite, writers
-from zeish_guest.workspace.record import CTIME, INODE, MODE, MTIME, SIZE, WORD, Record, Stamp
+from zeish_guest.workspace.record import CTIME, INODE, MODE, MTIME, OWNER, SIZE, WORD, Record, Stamp
 from zeish_guest.workspace.tree import CACHES, Tree, is_environment, name_of, parent
 from zeish_guest.workspace.writers import Access
 
@@ -19,9 +19,11 @@ UNKNOWN: Stamp = [0, 0, 0, 0, 0, ""]
 
 
 class Changes:
-    def __init__(self, record: Record, top: str, stand_in: Callable[[int, Stamp], Stamp]) -> None:
+    def __init__(
+        self, record: Record, top: str, stand_in: Callable[[int, Stamp], Stamp], is_volume: bool
+    ) -> None:
         """`top` is the root on the bare filesystem. `stand_in` gives the stamp of a placeholder."""
-        self._record, self._top, self._stand_in = record, top, stand_in
+        self._record, self._top, self._stand_in, self._is_volume = record, top, stand_in, is_volume
         self.tree = Tree(top, self._describe)
         self.tree.on_folder = self._watch_opens
         self._opens = linux.Inotify(linux.OPEN)
@@ -33,21 +35,26 @@ class Changes:
         self.skipped: dict[str, str] = {}
         """What stays in the machine, and why, until the host has heard."""
         self.has_news = False
-        self._skipped_ever = {".git"}  # where the host's is mounted
+        self._skipped_ever = set() if is_volume else {".git"}  # where the host's is mounted
 
     def _watch_opens(self, folder: str) -> None:
         with contextlib.suppress(OSError):
             self._opens.watch(f"{self._top}/{folder}", "")
 
+    def _owner(self, status: os.stat_result) -> list[int]:
+        return [status.st_uid, status.st_gid] if self._is_volume else []
+
     def _describe(self, path: str, status: os.stat_result, log: str) -> Stamp | None:
-        mode, full = status.st_mode, f"{self._top}/{path}"
+        mode, full, owner = status.st_mode, f"{self._top}/{path}", self._owner(status)
         if stat.S_ISREG(mode):
-            stamp = [mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, log]
+            stamp = [mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, log, *owner]
             return self._stand_in(status.st_ino, stamp) if status.st_nlink > 1 else stamp
         if stat.S_ISLNK(mode):
-            return [mode, 0, 0, 0, 0, os.readlink(full)]
+            return [mode, 0, 0, 0, 0, os.readlink(full), *owner]
         if not stat.S_ISDIR(mode):
             why = "special"
+        elif self._is_volume:
+            return [mode, 0, 0, 0, 0, "", *owner]
         elif name_of(path) in CACHES:
             return None
         elif name_of(path) == ".git":
@@ -72,7 +79,7 @@ class Changes:
                 with contextlib.suppress(FileNotFoundError):
                     log = os.lstat(full + sqlite.WAL)
             if stat.S_ISDIR(status.st_mode):
-                return [status.st_mode, 0, 0, 0, 0, ""]
+                return [status.st_mode, 0, 0, 0, 0, "", *self._owner(status)]
             return self._describe(path, status, sqlite.log_word(log))
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -121,18 +128,18 @@ class Changes:
             self.judge(path)
 
     def listing(self) -> list[list[Any]]:
-        """Each change: its path, mode, size, mtime and target, whether it is the same file, and where it was."""
+        """Each change: its path, mode, size, mtime and target, where the same file was, and any owner."""
         self.listed = {path: self.tree.entries.get(path) for path in self.dirty}
         was = {stamp[INODE]: path for path in self.dirty if (stamp := self.agreed(path))}
         self.has_news, rows = False, []
         for path, now in self.listed.items():
-            mode, size, mtime, _, inode, word = now or UNKNOWN
+            mode, size, mtime, _, inode, word = (now or UNKNOWN)[:OWNER]
             if word and stat.S_ISREG(mode):
                 size, word = size + int(word.partition("-")[0], 16), ""
             old = was.get(inode, "") if inode else ""
             # A new file may have got a deleted one's inode.
             is_same = old == path or path in self.writers or (self.agreed(old) or UNKNOWN)[MTIME] == mtime
-            rows.append([path, mode, size, mtime, word, old if is_same else ""])
+            rows.append([path, mode, size, mtime, word, old if is_same else "", *(now or UNKNOWN)[OWNER:]])
         return rows
 
     def read(self, path: str, theirs: content.Sums, scratch: str) -> Iterator[tuple[int, bytes]]:

@@ -15,7 +15,7 @@ import struct
 import threading
 
 from zeish_guest import linux
-from zeish_guest.workspace.waiters import Waiter, waiters
+from zeish_guest.workspace.waiters import Waiter, Waiters
 
 _REQUEST = struct.Struct("IIQQIII")  # length, opcode, unique, node, uid, gid, pid
 _INIT = 26
@@ -24,8 +24,8 @@ _DETACH = 2
 
 
 class Gate:
-    def __init__(self, folder: str, key: str) -> None:
-        self._key = key
+    def __init__(self, folder: str, key: str, waiters: Waiters) -> None:
+        self._key, self._waiters = key, waiters
         self._lock = threading.Lock()
         self._lifted = False
         self._device = os.open("/dev/fuse", os.O_RDWR)
@@ -46,7 +46,7 @@ class Gate:
     def rename(self, key: str) -> None:
         """Whoever waits walks the path again."""
         with self._lock:
-            waiters.release(self._key)
+            self._waiters.release(self._key)
             self._key = key
 
     def lift(self) -> None:
@@ -54,7 +54,7 @@ class Gate:
             linux.call("umount2", f"/proc/self/fd/{self._mount}", _DETACH)
         with self._lock:
             self._lifted = True
-            waiters.release(self._key)
+            self._waiters.release(self._key)
         os.close(self._mount)
 
     def _serve(self) -> None:
@@ -63,7 +63,7 @@ class Gate:
                 _, opcode, unique, _, _, _, pid = _REQUEST.unpack_from(os.read(self._device, 1 << 14))
                 self._handle(opcode, unique, pid)
         with self._lock:
-            waiters.release(self._key)
+            self._waiters.release(self._key)
             os.close(self._device)
 
     def _handle(self, opcode: int, unique: int, pid: int) -> None:
@@ -74,7 +74,7 @@ class Gate:
                 if self._lifted:
                     self._send_back(unique, 0)
                 else:
-                    waiters.add(Waiter(self._key, [], pid, functools.partial(self._send_back, unique)))
+                    self._waiters.add(Waiter(self._key, [], pid, functools.partial(self._send_back, unique)))
 
     def _send_back(self, unique: int, error: int) -> None:
         self._reply(unique, error or errno.ESTALE)

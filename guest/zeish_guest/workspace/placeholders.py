@@ -17,7 +17,7 @@ from typing import IO, Any
 from zeish_guest import linux
 from zeish_guest.workspace.changes import Changes
 from zeish_guest.workspace.record import BARE, CTIME, INODE, MTIME, SIZE, Record, Stamp
-from zeish_guest.workspace.waiters import Waiter, waiters
+from zeish_guest.workspace.waiters import Waiter, Waiters
 
 _INIT = 0x1 | 0x4 | 0x10 | 0x20  # close on exec, permission events, unlimited queue, unlimited marks
 _ADD, _REMOVE, _IGNORE_MOUNT = 0x1, 0x2, 0x1 | 0x10 | 0x20 | 0x40
@@ -46,8 +46,8 @@ def _write_inside(fd: int, at: int, data: memoryview) -> bool:
 class Placeholders:
     """Each has a second name in a folder of ours, by which it is found wherever the user has moved it."""
 
-    def __init__(self, record: Record, folder: str, lock: threading.RLock) -> None:
-        self._record, self._folder, self._lock = record, folder, lock
+    def __init__(self, record: Record, folder: str, lock: threading.RLock, waiters: Waiters) -> None:
+        self._record, self._folder, self._lock, self._waiters = record, folder, lock, waiters
         self._filling: dict[str, os.stat_result] = {}
 
     def _path(self, key: str) -> str:
@@ -87,7 +87,7 @@ class Placeholders:
         with self._lock:
             if not (row := self._record.placeholders.get(key)):
                 return
-            if (before := os.lstat(self._path(key))).st_nlink < 2 and not waiters.wanted(key):
+            if (before := os.lstat(self._path(key))).st_nlink < 2 and not self._waiters.wanted(key):
                 return self.drop(key)
             self._filling[key], is_whole = before, False
         try:
@@ -144,7 +144,7 @@ class Placeholders:
                 with contextlib.suppress(FileNotFoundError):
                     self._mark(_REMOVE, self._path(key))
                     os.unlink(self._path(key))
-            waiters.release(key, error)
+            self._waiters.release(key, error)
 
     def _listen(self, group: int) -> None:
         while True:
@@ -156,7 +156,7 @@ class Placeholders:
                 key, answer = str(os.fstat(fd).st_ino), functools.partial(self._answer, fd)
                 with self._lock:
                     if placeholder := self._record.placeholders.get(key):
-                        waiters.add(Waiter(key, placeholder[:2], pid, answer))
+                        self._waiters.add(Waiter(key, placeholder[:2], pid, answer))
                     else:
                         answer(0)
 

@@ -13,8 +13,11 @@ BARE = f"{local.RUN}/bare"
 """The root filesystem again, where no gate stands and opening a placeholder doesn't wait."""
 FOLDER = "/var/lib/zeish/workspace"
 Stamp = list[Any]
-"""What differs once an entry has changed: its mode, size, mtime, ctime and inode, and a link's target or a log."""
-MODE, SIZE, MTIME, CTIME, INODE, WORD = range(6)
+"""What differs once an entry has changed: its mode, size, mtime, ctime and inode, and a link's target or a log.
+
+In a volume, its owner and its group follow.
+"""
+MODE, SIZE, MTIME, CTIME, INODE, WORD, OWNER = range(7)
 _TABLES = ("facts", "base", "placeholders", "gates", "arrived")
 
 
@@ -30,7 +33,7 @@ def read(journal: str) -> dict[str, dict[str, Any]]:
 
 
 class Record:
-    def __init__(self, folder: str = FOLDER) -> None:
+    def __init__(self, folder: str) -> None:
         self._journal = f"{folder}/journal-2"
         tables = read(self._journal)
         self.facts: dict[str, Any] = tables.get("facts", {})

@@ -18,8 +18,9 @@ from zeish_guest.workspace.changes import UNKNOWN, Changes
 from zeish_guest.workspace.content import Patch
 from zeish_guest.workspace.gates import Gate
 from zeish_guest.workspace.placeholders import Placeholders
-from zeish_guest.workspace.record import INODE, MODE, MTIME, SIZE, Record, Stamp
+from zeish_guest.workspace.record import INODE, MODE, MTIME, SIZE, WORD, Record, Stamp
 from zeish_guest.workspace.tree import CACHES, join, parent, renamed
+from zeish_guest.workspace.waiters import Waiters
 
 Step = dict[str, Any]
 
@@ -29,13 +30,14 @@ class Replica:
 
     changes: Changes
 
-    def __init__(self, bare: str, folder: str, owner: tuple[int, int]) -> None:
-        """`bare` is put before each path, and `folder` is for its own files."""
-        self.bare, self.scratch, self._owner = bare, bare + folder, owner
+    def __init__(self, bare: str, scratch: str, owner: tuple[int, int], *, is_volume: bool = False) -> None:
+        """`bare` is put before each path, and `scratch` is for its own files. A volume lists all, with its owner."""
+        self.bare, self.scratch, self._owner, self._is_volume = bare, scratch, owner, is_volume
         os.makedirs(self.scratch, exist_ok=True)
         self.lock = threading.RLock()
-        self.record = Record(folder)
-        self.placeholders = Placeholders(self.record, self.scratch, self.lock)
+        self.record = Record(scratch)
+        self.waiters = Waiters()
+        self.placeholders = Placeholders(self.record, self.scratch, self.lock, self.waiters)
         self.gates: dict[str, Gate] = {}
         self.booted = False
         """Its disk may have lost the last that was written to it."""
@@ -46,7 +48,9 @@ class Replica:
 
     def open_tree(self) -> None:
         self._make_folder(self.bare + self.root)
-        self.changes = Changes(self.record, self.bare + self.root, self.placeholders.stand_in)
+        self.changes = Changes(
+            self.record, self.bare + self.root, self.placeholders.stand_in, self._is_volume
+        )
         self.changes.look()
         for path in self.record.base:
             self.changes.judge(path)
@@ -136,7 +140,7 @@ class Replica:
         if op == "append":
             return self._append(step, full, patch)
         if op in ("folder", "gate") and now and stat.S_ISDIR(now[MODE]):
-            os.chmod(full, step["mode"])
+            self._set_rights(full, step)
             return changes.stamp(path, full)
         if now != changes.agreed(path):
             changes.tree.suspect(path)
@@ -177,7 +181,7 @@ class Replica:
         else:
             with open(full, "r+b") as file:
                 patch.write_to(file.fileno())
-        os.chmod(full, step["mode"])
+        self._set_rights(full, step)
         os.utime(full, ns=(step["mtime"], step["mtime"]))
 
     def _append(self, step: Step, full: str, patch: Patch) -> Stamp:
@@ -189,13 +193,13 @@ class Replica:
             if content.sums(file, step["size"]) != step["sums"]:
                 raise sqlite.busy()
             file.write(step["text"].encode(errors="surrogateescape"))
-        return [*(self.changes.agreed(step["path"]) or UNKNOWN)[:-1], "appended"]
+        return [*(self.changes.agreed(step["path"]) or UNKNOWN)[:WORD], "appended"]
 
     def _replace(self, step: Step, full: str, patch: Patch, now: Stamp | None) -> None:
         op, path = step["op"], step["path"]
         if now and stat.S_ISDIR(now[MODE]):
             self.lift(path)
-            for cache in CACHES:
+            for cache in () if self._is_volume else CACHES:
                 shutil.rmtree(f"{full}/{cache}", ignore_errors=True)
             os.rmdir(full)
         elif now:
@@ -207,7 +211,7 @@ class Replica:
             os.mkdir(full)
             self._finish(full, step)
             if op == "gate":
-                self.gates[path] = Gate(f"{self.root}/{path}", f"{path}/")
+                self.gates[path] = Gate(f"{self.root}/{path}", f"{path}/", self.waiters)
                 self.record.set("gates", path, True)
         elif op == "move":
             source = join(self.bare + self.root, step["from"])
@@ -215,7 +219,7 @@ class Replica:
                 raise sqlite.busy()
             for end in ("", *(journal[len(source) :] for journal in sqlite.journals_of(source))):
                 os.rename(source + end, full + end)
-            os.chmod(full, step["mode"])
+            self._set_rights(full, step)
             self.changes.agree(step["from"], "", None)
             if row := self.record.placeholders.get(key := str(os.lstat(full).st_ino)):
                 self.record.set("placeholders", key, [path, step["version"], row[2]])
@@ -240,7 +244,8 @@ class Replica:
 
     def _create(self, step: Step, full: str, patch: Patch) -> None:
         if step["op"] == "link":
-            return os.symlink(step["target"], full)
+            os.symlink(step["target"], full)
+            return os.lchown(full, *step["owner"]) if "owner" in step else None
         is_placeholder = step["op"] == "placeholder"
         with self.placeholders.made(full, step) if is_placeholder else contextlib.nullcontext(full) as made:
             fd = os.open(made, os.O_WRONLY | os.O_CREAT | os.O_EXCL, step["mode"])
@@ -255,8 +260,14 @@ class Replica:
     def _finish(self, file: str | int, step: Step) -> None:
         if isinstance(file, str) or step["mode"] & 0o022:
             os.chmod(file, step["mode"])
-        if self._owner != (0, 0):
-            os.chown(file, *self._owner)
+        if any(owner := step.get("owner", self._owner)):
+            os.chown(file, *owner)
+
+    @staticmethod
+    def _set_rights(full: str, step: Step) -> None:
+        os.chmod(full, step["mode"])
+        if "owner" in step:
+            os.chown(full, *step["owner"])
 
     def _make_folder(self, full: str) -> None:
         if not os.path.isdir(full):

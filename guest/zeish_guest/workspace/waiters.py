@@ -33,6 +33,8 @@ class Waiter:
 
 
 class Waiters:
+    """Those of one tree."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._waiting: list[Waiter] = []
@@ -75,6 +77,3 @@ class Waiters:
             for waiter in news:
                 call.send({"key": waiter.key, "source": waiter.source})
                 waiter.told = call
-
-
-waiters = Waiters()

@@ -1,0 +1,50 @@
+"""A volume's tree in this machine. It lies in a folder of ours, and is bound to the path that the sandbox chose.
+
+Being a mount, it hides what lay at that path, can't be moved away, and lets no placeholder be renamed out of it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+
+from zeish_guest import linux
+from zeish_guest.workspace import recovery
+from zeish_guest.workspace.calls import Calls
+from zeish_guest.workspace.record import BARE
+from zeish_guest.workspace.replica import Replica
+
+FOLDER = "/var/lib/zeish/volumes"
+_DETACH = 2
+
+
+def mount(key: str, path: str, owner: tuple[int, int]) -> Calls:
+    """After a boot it goes on from what the disk has under that key."""
+    replica = Replica(f"{BARE}{FOLDER}/{key}/tree", f"{BARE}{FOLDER}/{key}/own", owner, is_volume=True)
+    recovery.take_up(replica, booted=True)
+    if not replica.record.facts:
+        replica.begin(os.path.realpath(path), 0)
+        os.chmod(replica.bare + replica.root, 0o777)
+    os.makedirs(replica.root, exist_ok=True)
+    linux.bind(f"{FOLDER}/{key}/tree{replica.root}", replica.root)
+    return Calls(replica, "")
+
+
+def unmount(replica: Replica) -> None:
+    replica.waiters.expect_host(False)
+    with replica.lock:
+        for path in list(replica.gates):
+            replica.lift(path)
+        replica.changes.close()
+    with contextlib.suppress(OSError):  # the user has unmounted it
+        linux.call("umount2", replica.root, _DETACH)
+
+
+def delete_all_but(keys: set[str]) -> None:
+    """Their keys are free at once, though their files take longer."""
+    for name in set(os.listdir(FOLDER)) - keys if os.path.isdir(FOLDER) else ():
+        os.rename(f"{FOLDER}/{name}", gone := tempfile.mkdtemp(dir=FOLDER))
+        threading.Thread(target=shutil.rmtree, args=(gone, True), daemon=True).start()
