@@ -67,12 +67,13 @@ class _Silent:
 class PlainGuest:
     """A workspace's `Guest`. Its tree is `folder`. `lies` has a function, by service, that changes its answers."""
 
-    def __init__(self, disk, *, booted=False):
+    def __init__(self, disk, *, booted=False, is_volume=False):
         self.disk, self.folder, self.lies, self.sent = disk, disk / "root", {}, 0
+        self.is_volume = is_volume
         self.tasks, self.died = Tasks(), asyncio.get_running_loop().create_future()
-        self.replica = Replica("", str(disk / "own"), (os.getuid(), os.getgid()))
+        self.replica = Replica("", str(disk / "own"), (os.getuid(), os.getgid()), is_volume=is_volume)
         recovery.take_up(self.replica, booted=booted)
-        self._calls = Calls(self.replica, "/nowhere")
+        self._calls = Calls(self.replica, "" if is_volume else "/nowhere")
 
     def _serve(self, name, call):
         call.args |= {"root": str(self.folder)} if name == "begin" else {}
@@ -87,7 +88,7 @@ class PlainGuest:
         return getattr(self._calls, f"do_{name}")(call)
 
     def open(self, service, limit=0):
-        name = service.removeprefix("tree.")
+        name = service.removeprefix("volume." if self.is_volume else "tree.")
         is_silent = name in ("watch", "wants", "data.serve")
         return contextlib.nullcontext(
             _Silent() if is_silent else _Channel(lambda call: self._serve(name, call))
@@ -110,7 +111,7 @@ class PlainGuest:
             (disk / "own").mkdir()
             facts = {**self.replica.record.facts, "root": str(disk / "root")}
             (disk / "own/journal-2").write_text(json.dumps({"facts": facts, "base": base}))
-        return PlainGuest(disk)
+        return PlainGuest(disk, is_volume=self.is_volume)
 
     async def stop(self):
         if not self.died.done():

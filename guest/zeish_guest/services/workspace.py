@@ -23,6 +23,8 @@ _BUSY_SECONDS = 2
 _starting = threading.Lock()
 _started: list[Calls] = []
 _volumes: dict[str, Calls] = {}
+_unmounted: dict[str, str] = {}
+"""Why each of the others couldn't be mounted. A wake that fails would be taken for its template's fault."""
 _filtered: set[int] = set()
 
 
@@ -64,8 +66,7 @@ def _woke(args: dict[str, Any]) -> None:
         try:
             _volumes[key] = mounts.mount(key, wanted[key], _prepare())
         except OSError as error:
-            cause = f"No volume can be mounted at {wanted[key]} ({error.strerror})"
-            raise Refused(f"{cause}: choose a folder, or a path that is free.", "ValueError") from None
+            _unmounted[key] = str(error.strerror)
 
 
 def _has_gates() -> bool:
@@ -94,6 +95,8 @@ def _serve(name: str, of_volume: bool, call: Call) -> dict[str, Any] | None:
     if name == "find":
         kernel = contexts.running()
         call.args["cwd"] = os.readlink(f"/proc/{kernel.pid}/cwd") if kernel else defaults.cwd
+    if of_volume and call.args["volume"] not in _volumes:
+        raise Refused(_unmounted[call.args["volume"]], "NotMounted")
     calls = _volumes[call.args["volume"]] if of_volume else start()
     answer: dict[str, Any] | None = getattr(calls, f"do_{name}")(call)
     if name == "apply":

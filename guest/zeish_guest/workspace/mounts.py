@@ -6,8 +6,10 @@ Being a mount, it hides what lay at that path, can't be moved away, and lets no 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
+import sys
 import tempfile
 import threading
 
@@ -16,6 +18,7 @@ from zeish_guest.workspace import recovery
 from zeish_guest.workspace.calls import Calls
 from zeish_guest.workspace.record import BARE
 from zeish_guest.workspace.replica import Replica
+from zeish_guest.workspace.tree import within
 
 FOLDER = "/var/lib/zeish/volumes"
 _DETACH = 2
@@ -23,10 +26,13 @@ _DETACH = 2
 
 def mount(key: str, path: str, owner: tuple[int, int]) -> Calls:
     """After a boot it goes on from what the disk has under that key."""
+    root, pythons = os.path.realpath(path), (sys.executable, os.__file__, f"{sys.prefix}/lib")
+    if any(within(os.path.realpath(one), root) for one in pythons):
+        raise OSError(errno.EBUSY, "the machine's Python is there")
     replica = Replica(f"{BARE}{FOLDER}/{key}/tree", f"{BARE}{FOLDER}/{key}/own", owner, is_volume=True)
     recovery.take_up(replica, booted=True)
     if not replica.record.facts:
-        replica.begin(os.path.realpath(path), 0)
+        replica.begin(root, 0)
         os.chmod(replica.bare + replica.root, 0o777)
     os.makedirs(replica.root, exist_ok=True)
     linux.bind(f"{FOLDER}/{key}/tree{replica.root}", replica.root)

@@ -30,7 +30,7 @@ FULL = (
 )
 _SEEN_AS = {
     # Another writer has changed a folder since the plan.
-    **dict.fromkeys((errno.ENOTEMPTY, errno.ENOENT, errno.ENOTDIR), stored.failure(errno.EBUSY)),
+    **dict.fromkeys((errno.ENOTEMPTY, errno.ENOTDIR), stored.failure(errno.EBUSY)),
     **dict.fromkeys((errno.EDQUOT, errno.ENOSPC), OSError(errno.EDQUOT, FULL)),
 }
 

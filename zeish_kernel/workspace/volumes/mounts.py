@@ -68,6 +68,18 @@ class _Mount:
         service = service.replace("tree.", "volume.")
         return await self._machine.call(service, (args or {}) | self._key, *blobs, **options)
 
+    async def begin(self) -> None:
+        try:
+            await self.call("tree.ping")
+        except GuestError as error:
+            if error.kind != "NotMounted":
+                raise
+            raise RequestRefused(
+                f"No volume can be mounted at {self.sync.host.project.layout.guest_root} ({error.cause})",
+                "choose a folder, or a path that is free",
+            ) from None
+        await self.sync.attach(self, "wake")
+
     async def round(self, *, both_ways: bool) -> str:
         """Returns what of the machine's isn't in the volume, if anything."""
         sync, layout = self.sync, self.sync.host.project.layout
@@ -137,7 +149,7 @@ class WithVolumes(Workspace):
         for path, volume in self._mounted.items():
             sync = FileSync(HostSide(self._user, self._volumes, volume, path), lambda text: self._say(text))
             mounts.append(mount := _Mount(machine, _key(path, volume), sync))
-            await sync.attach(mount, "wake")
+            await mount.begin()
 
     def _forget(self, machine: Guest) -> None:
         for mount in self._mounts.pop(machine):

@@ -14,6 +14,7 @@ import os
 import shutil
 import sqlite3
 import stat
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -262,7 +263,7 @@ class Volume:
         try:
             with db:
                 yield
-                if self._bytes > most or self._entries > MOST_ENTRIES:
+                if self._bytes > most:
                     raise failure(errno.EDQUOT)
                 db.execute("UPDATE totals SET bytes = ?, entries = ?", (self._bytes, self._entries))
                 db.executemany("DELETE FROM small WHERE content = ?", zip(self._unused()))
@@ -308,10 +309,12 @@ class Volume:
         return name
 
     def put(self, path: str, entry: Entry | None) -> None:
-        """None removes. An entry is `versioned`. If it raises, the tree is as it was."""
+        """None removes. An entry is `versioned`, and a missing folder above it is made, for the same owner."""
         old, above = self.get(path), self.get(parent(path))
-        if entry and not (above and above.is_folder):
-            raise failure(errno.ENOTDIR if above else errno.ENOENT)
+        if entry and not above:
+            self.put(parent(path), versioned(ROOT._replace(mtime=time.time_ns(), owner=entry.owner or USER)))
+        elif entry and above and not above.is_folder:
+            raise failure(errno.ENOTDIR)
         if old and old.is_folder and not (entry and entry.is_folder) and any(self.below(path, 1)):
             raise failure(errno.ENOTEMPTY)
         if entry:
@@ -322,4 +325,6 @@ class Volume:
         self._changed[path] = self.get(path)
         self._bytes += charge(entry) - charge(old)
         self._entries += bool(entry) - bool(old)
+        if entry and not old and self._entries > MOST_ENTRIES:
+            raise failure(errno.EDQUOT)
         self._spare.add(content_of(old) if old else "")
