@@ -20,11 +20,11 @@ def volume(e2b_env, server, monkeypatch):
 def test_any_user_works_in_a_volume_that_outlives_its_sandbox(volume):
     volume.write_file("/in/a.txt", io.BytesIO(b"1\n"))
     with Sandbox.create("default", volume_mounts={"/mnt/data": volume}) as box:
-        box.commands.run("cd /mnt/data; echo 2 >> in/a.txt; mkdir out; whoami > out/who", user="nobody")
+        box.commands.run("echo 2 >> in/a.txt; mkdir out; whoami > out/who", user="nobody", cwd="/mnt/data")
         assert box.get_info().volume_mounts == [{"name": volume.name, "path": "/mnt/data"}]
     assert [one.path for one in volume.list("/", depth=2)] == ["/in", "/in/a.txt", "/out", "/out/who"]
     with Sandbox.create("default", volume_mounts={"/data": volume.name}) as box:
-        box.commands.run("cat /data/in/a.txt >> /data/out/who", user="nobody")
+        box.commands.run("cat /data/in/a.txt >> /data/out/who", user="nobody", cwd="/")
         box.files.write("/data/out/b.txt", "b", user="nobody")
     assert volume.read_file("out/who") == "nobody\n1\n2\n" and volume.get_info("out/b.txt").uid == 65534
     with pytest.raises(VolumeException, match="force"):
@@ -57,3 +57,16 @@ def test_a_token_opens_one_volume_and_is_never_sent_to_e2b(volume, server, monke
     monkeypatch.delenv("E2B_VOLUME_API_URL")
     port = server.url.rpartition(":")[2]
     assert Volume.connect(volume.volume_id)._get_volume_config().api_url == f"https://api.localhost:{port}"
+
+
+def test_a_tenant_has_its_own_volumes_within_its_storage(volume, server):
+    key = server.keys("add", "small", "--storage", "2M")
+    assert not Volume.list(api_key=key) and not Volume.destroy(volume.volume_id, api_key=key)
+    with pytest.raises(SandboxException, match="no volume called"):
+        Sandbox.create("default", volume_mounts={"/data": volume.name}, api_key=key)
+    own = Volume.create(volume.name, api_key=key)
+    own.write_file("fits", bytes(1 << 20))
+    with pytest.raises(VolumeException, match="storage is used up"):
+        own.write_file("more", bytes(8 << 20))
+    assert server.http.get("/usage", headers=bearer(key)).json()["storage"] == (1 << 20) + (64 << 10)
+    assert not volume.exists("fits") and Volume.destroy(own.volume_id, api_key=key)

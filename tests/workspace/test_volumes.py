@@ -123,6 +123,12 @@ async def mount(tenant, disks, monkeypatch, open_in_guest):
         await box.guest.stop()
 
 
+def has_all(tree, contents):
+    """Each one's last write, since lines may have been merged."""
+    kept = [one for one in tree.values() if isinstance(one, bytes)]
+    return all(any(content[content.rindex(b"<") :] in one for one in kept) for content in contents)
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ZEISH_TEST_SEEDS", 4))))
 async def test_machines_and_the_volume_have_the_tree_of_a_plain_folder(tenant, mount, disks, tmp_path, seed):
     (plain := tmp_path / "plain").mkdir()
@@ -146,7 +152,7 @@ async def test_machines_and_the_volume_have_the_tree_of_a_plain_folder(tenant, m
                 written |= {content for content in tree_of(one.folder).values() if isinstance(content, bytes)}
             written -= set(tree_of(plain).values())
             await asyncio.gather(*(one.sync() for one in boxes))
-            assert written <= set((await tenant.tree()).values())
+            assert has_all(await tenant.tree(), written)
         elif step == "client" and (path := model.path()) not in tree_of(plain) and "/" not in path:
             await tenant.write(path, content := b"<%d>" % next(model.numbers))
             (plain / path).write_bytes(content)
@@ -165,7 +171,7 @@ async def test_machines_and_the_volume_have_the_tree_of_a_plain_folder(tenant, m
         if step == "all_at_once":
             model.take_from(box.folder)
         assert all(one.is_out for one in boxes)
-        assert await tenant.tree() == tree_of(plain) and written <= set(tree_of(plain).values())
+        assert await tenant.tree() == tree_of(plain) and has_all(tree_of(plain), written)
         for one in boxes:
             assert tree_of(one.folder, times=True) == tree_of(box.folder, times=True)
             assert tree_of(one.folder) == tree_of(plain)
@@ -192,15 +198,19 @@ async def test_of_two_writers_the_first_keeps_the_name_and_the_other_is_told(ten
     assert sorted(tree.values()) == [b"1", b"1", b"2", b"2", b"=", b"taken"]
 
 
-async def test_lines_that_two_add_to_an_open_log_are_merged(tenant, mount, open_in_guest):
-    await tenant.write("run.log", b"0\n")
-    one, two = await mount(), await mount()
-    open_in_guest["run.log"] = 1
-    for number, box in enumerate((one, two), 1):
-        with (box.folder / "run.log").open("a") as log:
-            log.write(f"{number}\n")
-    assert await one.sync() + await two.sync() == ""
-    assert await tenant.tree() == {"run.log": b"0\n2\n1\n"}
+async def test_lines_that_several_keep_adding_to_a_log_are_merged(tenant, mount):
+    await tenant.write("run.log", b"start\n")
+    boxes, lines = [await mount() for _ in range(3)], [b"start"]
+    for turn in range(4):
+        for number, box in enumerate(boxes):
+            lines.append(b"%d of %d" % (turn, number))
+            with (box.folder / "run.log").open("ab") as log:
+                log.write(lines[-1] + b"\n")
+        assert await asyncio.gather(*(box.sync() for box in boxes)) == [""] * 3
+        assert sorted((await tenant.tree())["run.log"].splitlines()) == sorted(lines)
+    tree = await tenant.tree()
+    for box in boxes:
+        assert not await box.sync() and tree_of(box.folder) == tree and len(tree) == 1
 
 
 async def test_a_restore_first_takes_the_old_machines_files_out(tenant, mount, disks):
@@ -283,6 +293,9 @@ async def test_writers_at_once_share_one_quota_and_one_bound_on_files(tenant, mo
         (box.folder / f"f{number}").write_bytes(b"x" * 60_000)
     await asyncio.gather(*(box.sync() for box in boxes))
     assert len(await tenant.tree()) == 1
+    with tenant.volumes.use.arrival(tenant.quota) as count, pytest.raises(NotEnoughSpaceException):
+        count(30_000)
+        await tenant.write("upload", b"x" * 30_000)
     monkeypatch.setattr(stored, "MOST_ENTRIES", 3)
     with pytest.raises(NotEnoughSpaceException, match="3 files"):
         await tenant.write("a/b/c", b"")

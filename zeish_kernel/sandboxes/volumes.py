@@ -200,25 +200,23 @@ async def write_file(host: Host, operation: v.WriteVolumeFile) -> v.VolumeEntryS
     def land() -> Entry:
         old = replaced()
         entry = _with_rights(old if old and old.is_file else _FILE, operation)
-        with volume.changing(ceiling + size):  # which the use has as arriving too
+        with volume.changing(ceiling):
             _make_folders(volume, [*ancestors(path)], _FOLDER._replace(owner=entry.owner))
             content = volume.keep(draft)
             volume.put(path, stored.versioned(entry._replace(size=size, mtime=time.time_ns()), content))
         return _existing(volume, path)
 
     async with _opened(host, operation) as (volume, path):
-        freed, ceiling = stored.charge(await volume.run(replaced)), await volumes.ceiling()
+        most = stored.charge(await volume.run(replaced)) + await volumes.ceiling()
         try:
-            with draft.open("wb") as file:
+            with volumes.use.arrival(most) as count, draft.open("wb") as file:
                 async for chunk in operation.body:
-                    size += len(chunk)
-                    volumes.use.arriving += len(chunk)
-                    if size > freed and volumes.use.total - freed > ceiling:
-                        raise stored.failure(errno.EDQUOT)
-                    await to_the_end(asyncio.to_thread(file.write, chunk))
-            return _stat(await volume.run(land))
+                    count(len(chunk))
+                    size += await to_the_end(asyncio.to_thread(file.write, chunk))
+                file.flush()
+                ceiling = await volumes.ceiling()
+                return _stat(await volume.run(land))
         finally:
-            volumes.use.arriving -= size
             await to_the_end(asyncio.to_thread(draft.unlink, missing_ok=True))
 
 

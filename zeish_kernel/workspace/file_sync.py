@@ -26,18 +26,18 @@ _RESTS_PER_TRY = 8
 
 
 class FileSync:
-    def __init__(self, host: HostTree, say: Say) -> None:
+    def __init__(self, host: HostTree, say: Say, lock: asyncio.Lock | None = None) -> None:
         self.host = host
         self.say = say
         """Shows a line in the last cell's context."""
-        self.lock = asyncio.Lock()
+        self.lock = lock or asyncio.Lock()
         """Held for a round."""
         self._machines: dict[Guest, tuple[Rounds, LazyFiles]] = {}
         self._current: Rounds | None = None
         self._following: asyncio.Task[None] | None = None
         self._replaced: set[Guest] = set()
-        self.told: set[tuple[str, str]] = set()
-        """The paths and the reasons that it doesn't say again."""
+        self.told: set[int] = set()
+        """A hash of each path and reason that it doesn't say again."""
 
     def of(self, machine: Guest) -> tuple[Rounds, LazyFiles]:
         if machine not in self._machines:

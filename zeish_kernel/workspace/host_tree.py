@@ -17,7 +17,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from zeish_guest.workspace import content
 from zeish_guest.workspace.tree import ancestors, join, name_of, parent
@@ -56,6 +56,11 @@ class HostTree:
         "Changed both here and on the host: {}. The host's version keeps the name, and the kernel's is {}."
     )
     objection = staticmethod(rules.objection)
+    shows_progress = True
+    adds_lines = False
+    """Whether lines go in by an append even where the machine has added none."""
+    open_files: contextlib.AbstractAsyncContextManager[object] = contextlib.nullcontext()
+    """Held for as long as a file is being sent."""
 
     def __init__(self, user: User, layout: Layout, owner: str = "") -> None:
         """The writes of one `owner` are those that its undos take back."""
@@ -133,6 +138,10 @@ class HostTree:
         project, quota = self.project, self.project.settings.workspace_quota
         full = f"past the {format_size(quota)} of `workspace_quota`, or too many files: raise it, or delete outputs"
         return quota - project.written[project.layout.out], MOST_ENTRIES * 9 // 10 - len(project.own), full
+
+    def spool(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """For a machine's files, until they land."""
+        return content.spool(self.project.scratch)
 
     def frees(self, old: Entry) -> bool:
         """Whether its bytes go back to the `room` once it is replaced."""

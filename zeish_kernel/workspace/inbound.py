@@ -77,6 +77,11 @@ def _due(peer: Peer, project: Project, paths: Collection[str]) -> dict[str, Entr
     return due
 
 
+def _step(path: str, entry: Entry) -> dict[str, Any]:
+    step = {"path": path, "version": entry.version, "mode": entry.mode & 0o777, "mtime": entry.mtime}
+    return {**step, "owner": entry.owner} if entry.owner else step
+
+
 def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[Step]:
     """Removals come first. A folder that a file is still to be moved out of is removed or replaced last."""
 
@@ -92,9 +97,7 @@ def _steps(peer: Peer, due: Due, later: Collection[str], budget: int) -> list[St
     gone = {moved(base[p]): p for p, entry in due.items() if not entry and base.get(p, "").count(".") > 2}
     steps, sources = list[Step](), set[str]()
     for path, entry in sorted((path, entry) for path, entry in due.items() if entry):
-        step = {"path": path, "version": entry.version, "mode": entry.mode & 0o777, "mtime": entry.mtime}
-        if entry.owner:
-            step["owner"] = entry.owner
+        step = _step(path, entry)
         if entry.is_folder:
             step["op"] = "gate" if path in later else "folder"
         elif entry.target:
@@ -182,7 +185,7 @@ async def upload(peer: Peer, paths: Collection[str], progress: Say) -> None:
 
 
 async def append(peer: Peer, path: str, entry: Entry) -> bool:
-    """Where both sides have added lines to a file that is open in the machine, give it the host's too."""
+    """Add the lines that the host has added to a file. A machine takes a project's only while it has that open."""
 
     def load() -> dict[str, Any]:
         with peer.host.project.reading(entry) as (file, _):
@@ -190,14 +193,7 @@ async def append(peer: Peer, path: str, entry: Entry) -> bool:
                 content.sums(file, size),
                 file.read(entry.size - size).decode(errors="surrogateescape"),
             )
-        return {
-            "op": "append",
-            "path": path,
-            "version": entry.version,
-            "size": size,
-            "sums": sums,
-            "text": text,
-        }
+        return {**_step(path, entry), "op": "append", "size": size, "sums": sums, "text": text}
 
     size = grown_from(peer.base.get(path, ""), entry)
     if size and kinds.is_lines(path) and entry.size - size <= _WITH_CONTENT:
@@ -230,6 +226,8 @@ async def _send(
 
     rest = []
     for step, entry in steps:
+        if entry and step.get("same") and peer.host.adds_lines and await append(peer, step["path"], entry):
+            continue
         has_old = entry and step["op"] == "placeholder" and step["path"] in peer.base
         if not (entry and has_old and await _patch(peer, step, entry, progress, failed)):
             rest.append((step, entry))
@@ -265,7 +263,7 @@ def _arrived(
 
 @contextlib.asynccontextmanager
 async def _reading(peer: Peer, entry: Entry) -> AsyncIterator[tuple[IO[bytes], int]]:
-    with contextlib.ExitStack() as stack:
+    async with peer.host.open_files, contextlib.AsyncExitStack() as stack:
         yield await to_the_end(asyncio.to_thread(stack.enter_context, peer.host.project.reading(entry)))
 
 

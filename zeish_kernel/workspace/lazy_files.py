@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from zeish_kernel.base.fields import Answer
+from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.workspace import inbound
 from zeish_kernel.workspace.peer import Peer
@@ -121,6 +122,8 @@ class LazyFiles:
             if transfer.wanted:
                 peer.say(text)
 
+        progress = say if peer.host.shows_progress else log.debug
+
         async def turn() -> None:
             while not (transfer.wanted or self._idle):
                 self._stirred.clear()
@@ -136,10 +139,10 @@ class LazyFiles:
             await turn()
             if key.endswith("/"):
                 await peer.begin()
-                return await inbound.open_gate(peer, key[:-1], say, turn_between_rounds)
+                return await inbound.open_gate(peer, key[:-1], progress, turn_between_rounds)
             while True:
                 try:
-                    return await inbound.fill(peer, key, path, version, say, turn)
+                    return await inbound.fill(peer, key, path, version, progress, turn)
                 except OSError as error:
                     if error.errno != errno.EBUSY or not transfer.wanted:
                         raise

@@ -90,7 +90,8 @@ class Outbound:
         left = set(offer.changes)
         self.is_deferring = self.has_merged = self.was_overtaken = False
         if left:
-            with content.spool(self._host.project.scratch) as spool:
+            await self._host.measure()
+            with self._host.spool() as spool:
                 await self._take(offer, left, skipped, spool, progress, asked)
         peer.tell(skipped, lambda names, why: f"Not copied out: {names} ({why}).")
         return left
@@ -105,7 +106,6 @@ class Outbound:
         asked: bool,
     ) -> None:
         peer, transfer = self._peer, Transfer(self._peer, offer, skipped)
-        await self._host.measure()
         await peer.in_round(transfer.plan)
         for path in [
             path for path, top in transfer.conflicts.items() if path == top and offer.was.get(path) == path

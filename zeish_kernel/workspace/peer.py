@@ -27,9 +27,7 @@ class Overtaken(Exception):
 
 
 class Peer:
-    def __init__(
-        self, host: HostTree, machine: Guest, reason: str, say: Say, told: set[tuple[str, str]]
-    ) -> None:
+    def __init__(self, host: HostTree, machine: Guest, reason: str, say: Say, told: set[int]) -> None:
         """`reason` is as for `Workspace.attach`. `told` is what its kernel has said already."""
         self.host, self.machine, self.reason, self.say = host, machine, reason, say
         self.facts: Answer | None = None
@@ -138,8 +136,8 @@ class Peer:
 
     def tell(self, reasons: Mapping[str, str], sentence: Callable[[str, str], str]) -> None:
         """Say each reason once for a path. `sentence` gets the names, as a cell would write them, and the reason."""
-        news = {path: why for path, why in reasons.items() if (path, why) not in self._told}
+        news = {path: why for path, why in reasons.items() if hash((path, why)) not in self._told}
         if len(self._told) < _MOST_TOLD:
-            self._told.update(item for item in news.items() if len(item[0]) <= 4096)
+            self._told.update(map(hash, news.items()))
             for why, paths in reports.by_reason(news):
                 self.say(sentence(reports.some(paths, self.host.project.layout.from_notebook), why))

@@ -65,10 +65,8 @@ class Rounds:
         if self.leads:
             self.unsent = await self.outbound.take(reply, progress, asked=asked)
             self._tell_of_outside(reply.each("outside", str))
-            if self.outbound.has_merged:
-                self.unsent = await self.outbound.take(await peer.changes(), progress, asked=asked)
-            for _ in range(_MOST_RACES if asked else 0):
-                if not self.outbound.was_overtaken:
+            for _ in range(_MOST_RACES if asked else 1):
+                if not (self.outbound.has_merged or self.outbound.was_overtaken):
                     break
                 self.unsent = await self.outbound.take(await peer.changes(), progress, asked=asked)
             if (out := self._adopted) and not self.unsent:

@@ -138,7 +138,7 @@ class Replica:
         op, path, changes = step["op"], step["path"], self.changes
         now = changes.stamp(path, full)
         if op == "append":
-            return self._append(step, full, patch)
+            return self._insert(step, full, now) if self._is_volume else self._append(step, full)
         if op in ("folder", "gate") and now and stat.S_ISDIR(now[MODE]):
             self._set_rights(full, step)
             return changes.stamp(path, full)
@@ -184,7 +184,7 @@ class Replica:
         self._set_rights(full, step)
         os.utime(full, ns=(step["mtime"], step["mtime"]))
 
-    def _append(self, step: Step, full: str, patch: Patch) -> Stamp:
+    def _append(self, step: Step, full: str) -> Stamp:
         """Both sides have added to a log that is open here. The host's lines go after this machine's."""
         if step["path"] not in self.changes.writers:
             raise sqlite.busy()
@@ -193,7 +193,34 @@ class Replica:
             if content.sums(file, step["size"]) != step["sums"]:
                 raise sqlite.busy()
             file.write(step["text"].encode(errors="surrogateescape"))
-        return [*(self.changes.agreed(step["path"]) or UNKNOWN)[:WORD], "appended"]
+        return self._appended(step["path"])
+
+    def _appended(self, path: str) -> Stamp:
+        return [*(self.changes.agreed(path) or UNKNOWN)[:WORD], "appended"]
+
+    def _insert(self, step: Step, full: str, now: Stamp | None) -> Stamp:
+        """A volume's new lines go before this machine's, so that its file only grows, and all others can follow.
+
+        Their room is made by an append, so no line that a program adds meanwhile is written over.
+        """
+        path, size, text = step["path"], step["size"], step["text"].encode(errors="surrogateescape")
+        if not (now and stat.S_ISREG(now[MODE]) and now[SIZE] >= size and self.keeps_file(path, True)):
+            raise sqlite.busy()
+        is_clean = now == self.changes.agreed(path)
+        with open(full, "r+b") as file, open(full, "ab", buffering=0) as end:
+            if content.sums(file, size) != step["sums"]:
+                raise sqlite.busy()
+            if (written := end.write(text)) < len(text):
+                end.truncate(end.tell() - written)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if own := file.read(end.tell() - len(text) - size):
+                file.seek(size)
+                file.write(text + own)
+        if is_clean:
+            self._set_rights(full, step)
+            os.utime(full, ns=(step["mtime"], step["mtime"]))
+        now = self.changes.stamp(path, full)
+        return now if is_clean and now and now[SIZE] == size + len(text) else self._appended(path)
 
     def _replace(self, step: Step, full: str, patch: Patch, now: Stamp | None) -> None:
         op, path = step["op"], step["path"]

@@ -14,7 +14,8 @@ from zeish_kernel.api import volumes as v
 from zeish_kernel.api.exceptions import AuthenticationException
 from zeish_kernel.kernel.message import Json
 from zeish_kernel.server.api import NoSuchMethod
-from zeish_kernel.server.e2b.base import Route, as_object
+from zeish_kernel.server.bodies import as_object
+from zeish_kernel.server.e2b.base import Route
 from zeish_kernel.server.e2b.control import Control
 
 _PURPOSE = "volume"
@@ -36,6 +37,7 @@ def _summary(info: v.VolumeInfo) -> Json:
 
 def _access(request: Control, info: v.VolumeInfo) -> Json:
     """Without the domain, a client that has no E2B_VOLUME_API_URL would send the token and the files to E2B."""
+    request.ids = (info.volume_id,)
     return {**_summary(info), "token": request.lasting(_PURPOSE, info.volume_id), "domain": request.domain}
 
 

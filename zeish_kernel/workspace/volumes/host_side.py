@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import tempfile
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from zeish_guest.workspace.tree import join
-from zeish_kernel.errors import MachineError
+from zeish_kernel.errors import HostError, MachineError
 from zeish_kernel.settings import Settings
 from zeish_kernel.workspace.entries import Change, Entry
 from zeish_kernel.workspace.host_tree import HostTree, Landed
@@ -45,6 +46,21 @@ class _Place(Layout):
 
     def from_notebook(self, path: str) -> str:
         return join(self.mounted_at, path)
+
+
+class _Spool(tempfile.SpooledTemporaryFile[bytes]):
+    def __init__(self, scratch: str, count: Callable[[int], None]) -> None:
+        super().__init__(1 << 20, dir=scratch)
+        self._count = count
+
+    def write(self, data: Any) -> int:
+        try:
+            self._count(len(data))
+            return super().write(data)
+        except OSError as error:
+            raise HostError(
+                f"Its files found no room on the host ({error.strerror})", "delete files or snapshots"
+            ) from None
 
 
 class _NoBundles(Bundles):
@@ -84,7 +100,7 @@ class _Listing(Project):
 
 class HostSide(HostTree):
     project: _Listing
-    unkept_bits = 0
+    unkept_bits, shows_progress, adds_lines = 0, False, True
     conflict = "Another writer has changed {} too. Its version keeps the name, and this sandbox's is {}."
     objection = staticmethod(stored.objection)
 
@@ -109,6 +125,16 @@ class HostSide(HostTree):
 
     def room(self) -> tuple[float, int, str]:
         return self._ceiling - self._volumes.use.total, stored.MOST_ENTRIES - len(self.project.view), FULL
+
+    @contextlib.contextmanager
+    def spool(self) -> Iterator[IO[bytes]]:
+        """What comes may be to replace all that the volume has."""
+        use = self._volumes.use
+        with (
+            use.arrival(self._ceiling + use.by_volume.get(self._volume.id, 0)) as count,
+            _Spool(self.project.scratch, count) as spool,
+        ):
+            yield spool
 
     def frees(self, old: Entry) -> bool:
         return True

@@ -23,8 +23,9 @@ from zeish_kernel.workspace.volumes.volume import Volume
 from zeish_kernel.workspace.volumes.volumes import Volumes
 from zeish_kernel.workspace.workspace import Workspace
 
-_LONGEST_ROUND = 900
+_LONGEST_WAIT = 900
 """A guest that lets its files trickle must not put off its own kill for ever."""
+_MOST_OPEN, _MOST_LINES = 4, 30
 
 
 def _key(path: str, volume: Volume) -> str:
@@ -53,9 +54,15 @@ class _Addressed:
 class _Mount:
     """The `Guest` whose tree is one volume of a machine."""
 
-    def __init__(self, machine: Guest, key: str, sync: FileSync) -> None:
-        self.tasks, self.died, self.sync = machine.tasks, machine.died, sync
-        self._machine, self._key = machine, {"volume": key}
+    def __init__(self, machine: Guest, key: str, host: HostSide, say: Say, lock: asyncio.Lock) -> None:
+        self.tasks, self.died = machine.tasks, machine.died
+        self.sync = FileSync(host, self._tell, lock)
+        self._machine, self._key, self._say = machine, {"volume": key}, say
+        self._was_full = False
+
+    def _tell(self, text: str) -> None:
+        self._was_full |= FULL in text
+        self._say(text)
 
     @contextlib.contextmanager
     def open(self, service: str, limit: int = CALL_LIMIT) -> Iterator[Stream]:
@@ -80,13 +87,14 @@ class _Mount:
             ) from None
         await self.sync.attach(self, "wake")
 
-    async def round(self, *, both_ways: bool) -> str:
+    async def round(self, deadline: float, both_ways: bool) -> str:
         """Returns what of the machine's isn't in the volume, if anything."""
         sync, layout = self.sync, self.sync.host.project.layout
-        if both_ways:  # each call that is refused a write says so
-            sync.told -= {told for told in sync.told if FULL in told[1]}
+        if both_ways and self._was_full:  # each call says that a write is still refused
+            self._was_full = False
+            sync.told.clear()
         try:
-            async with asyncio.timeout(patience(_LONGEST_ROUND)):
+            async with asyncio.timeout_at(deadline):
                 if await sync.sync(self, log.debug, if_host_has_news=not both_ways):
                     return ""
             return reports.some(sync.of(self)[0].unsent, layout.from_notebook)
@@ -114,6 +122,12 @@ class WithVolumes(Workspace):
         self._unsent = ""
         """What the volumes lacked of that one when its last call ended. A pause keeps it, and so is no loss."""
         self._say: Say = user.notify
+        self._lines = 0
+
+    def _tell(self, text: str) -> None:
+        """Lines pile up while nobody calls."""
+        self._lines += 1
+        self._say(text if self._lines <= _MOST_LINES else "More such lines about its volumes are left out.")
 
     @property
     def in_use(self) -> bool:
@@ -146,9 +160,11 @@ class WithVolumes(Workspace):
         self._own = self._own or machine
         mounts = self._mounts[machine] = []
         machine.died.add_done_callback(lambda _: self._forget(machine))
+        # However many it has, they take only a few of the host's descriptors and threads.
+        lock, open_files = asyncio.Lock(), asyncio.Semaphore(_MOST_OPEN)
         for path, volume in self._mounted.items():
-            sync = FileSync(HostSide(self._user, self._volumes, volume, path), lambda text: self._say(text))
-            mounts.append(mount := _Mount(machine, _key(path, volume), sync))
+            (host := HostSide(self._user, self._volumes, volume, path)).open_files = open_files
+            mounts.append(mount := _Mount(machine, _key(path, volume), host, self._tell, lock))
             await mount.begin()
 
     def _forget(self, machine: Guest) -> None:
@@ -158,8 +174,9 @@ class WithVolumes(Workspace):
     async def _rounds(self, machine: Guest, *, both_ways: bool) -> str:
         if machine not in self._mounts:
             raise machine.died.result()
+        self._lines, deadline = 0, asyncio.get_running_loop().time() + patience(_LONGEST_WAIT)
         return ", ".join(
-            filter(None, [await one.round(both_ways=both_ways) for one in self._mounts[machine]])
+            filter(None, [await one.round(deadline, both_ways) for one in self._mounts[machine]])
         )
 
     async def catch_up(self, machine: Guest, say: Say | None = None, *, both_ways: bool = False) -> None:

@@ -17,7 +17,6 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -56,16 +55,32 @@ class VolumeGone(HostError):
     pass
 
 
-@dataclass
 class Use:
-    """What some volumes take between them. Each key is written by one thread at a time."""
+    """What some volumes take between them."""
 
-    by_volume: dict[str, int]
-    arriving: int = 0
+    def __init__(self) -> None:
+        self.by_volume: dict[str, int] = {}
+        self._arriving = 0
 
     @property
     def total(self) -> int:
-        return self.arriving + sum(list(self.by_volume.values()))
+        return sum(list(self.by_volume.values()))
+
+    @contextlib.contextmanager
+    def arrival(self, most: float) -> Iterator[Callable[[int], None]]:
+        """Counts a transfer's bytes as they come. It raises once all transfers and the `total` pass `most`."""
+        own = 0
+
+        def count(size: int) -> None:
+            nonlocal own
+            own, self._arriving = own + size, self._arriving + size
+            if size and self.total + self._arriving > most:
+                raise failure(errno.EDQUOT)
+
+        try:
+            yield count
+        finally:
+            self._arriving -= own
 
 
 def objection(path: str) -> str | None:
@@ -258,19 +273,19 @@ class Volume:
         """Around the methods below. All of it is on the disk at the end, or none. `ceiling` bounds the `Use`."""
         db, self._changed = self._db, {}
         self._bytes, self._entries = db.execute("SELECT * FROM totals").fetchone()
-        most = self._bytes + max(0, ceiling - self._use.total)
+        before = self._bytes
         self._mark(_UNFINISHED)
         try:
             with db:
                 yield
-                if self._bytes > most:
+                self._use.by_volume[self.id] = self._bytes
+                if self._bytes > before and self._use.total > ceiling:
                     raise failure(errno.EDQUOT)
                 db.execute("UPDATE totals SET bytes = ?, entries = ?", (self._bytes, self._entries))
                 db.executemany("DELETE FROM small WHERE content = ?", zip(self._unused()))
                 fsync(self.folder / _LARGE)
-            self._use.by_volume[self.id] = self._bytes
         except BaseException:
-            self._changed = {}
+            self._changed, self._use.by_volume[self.id] = {}, before
             raise
         finally:
             changed, self._changed, mark = self._changed, {}, self._finish()

@@ -28,7 +28,7 @@ class Volumes:
         self.store, self._realm, self._room = store, realm, room
         self._folder = store.home.path / "volumes" / realm
         self._open: WeakValueDictionary[str, Volume] = WeakValueDictionary()
-        self.use = Use({})
+        self.use = Use()
         self._is_counted = False
         self._turn = asyncio.Lock()
 
@@ -49,7 +49,7 @@ class Volumes:
         return self.open(volume_id, name) if name else None
 
     async def stored(self) -> int:
-        """The bytes that they take, with the uploads under way. Only its first call reads the disk."""
+        """The bytes that they take. Only its first call reads the disk."""
 
         def count() -> None:
             for volume_id, name in self._names().items():
