@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zeish_guest.workspace.tree import within
 from zeish_kernel.api.exceptions import InvalidArgumentException
@@ -15,9 +15,7 @@ from zeish_kernel.base.tasks import log
 from zeish_kernel.runtime import Runtime
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.workspace import Workspace
-
-if TYPE_CHECKING:
-    from zeish_kernel.sandboxes.host import Host
+from zeish_kernel.workspace.volumes.volumes import Volumes
 
 _NOT_IN = ("/dev", "/proc", "/run", "/sys", "/var/lib/zeish", "/var/run")
 _NOT_AT = (
@@ -48,9 +46,9 @@ def _checked(given: str, others: list[str]) -> str:
     )
 
 
-async def chosen(host: Host, asked: Mapping[str, str]) -> list[VolumeMount]:
+async def chosen(volumes: Volumes, asked: Mapping[str, str]) -> list[VolumeMount]:
     """`asked` has a volume's name for each path."""
-    ids = {name: one for one, name in (await host.volumes.names()).items()} if asked else {}
+    ids = {name: one for one, name in (await volumes.names()).items()} if asked else {}
     mounts: list[VolumeMount] = []
     for given, name in asked.items():
         path = _checked(given, [mount.path for mount in mounts])
@@ -60,7 +58,13 @@ async def chosen(host: Host, asked: Mapping[str, str]) -> list[VolumeMount]:
     return mounts
 
 
-def workspace(host: Host, runtime: Runtime, origin: Origin, **options: Any) -> Workspace:
+def workspace(
+    volumes: Volumes,
+    last_logs: Mapping[str, list[LogEntry]],
+    runtime: Runtime,
+    origin: Origin,
+    **options: Any,
+) -> Workspace:
     """`options` are those of a `Workspace`."""
     if not origin.volume_mounts:
         return Workspace(runtime, **options)
@@ -68,7 +72,7 @@ def workspace(host: Host, runtime: Runtime, origin: Origin, **options: Any) -> W
 
     def on_loss(text: str) -> None:
         log.warning("Sandbox %s: %s", runtime.identity, text)
-        host.last_logs.get(runtime.identity, []).append(LogEntry(datetime.now(UTC), "state", text))
+        last_logs.get(runtime.identity, []).append(LogEntry(datetime.now(UTC), "state", text))
 
-    mounted = {one.path: host.volumes.open(one.volume_id, one.name) for one in origin.volume_mounts}
-    return WithVolumes(runtime, host.volumes, mounted, on_loss, **options)
+    mounted = {one.path: volumes.open(one.volume_id, one.name) for one in origin.volume_mounts}
+    return WithVolumes(runtime, volumes, mounted, on_loss, **options)

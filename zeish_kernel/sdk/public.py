@@ -16,6 +16,7 @@ from zeish_kernel.api.exceptions import (
     SandboxNotRunningException,
     TemplateException,
     TimeoutException,
+    WentBackException,
     WentBackWarning,
 )
 from zeish_kernel.api.records import (
@@ -109,5 +110,6 @@ __all__ = [
     "VolumeMount",
     "VolumeNotFoundException",
     "VolumePathNotFoundException",
+    "WentBackException",
     "WentBackWarning",
 ]

@@ -258,8 +258,8 @@ class Transfer:
         for path, name in names.items():
             if error := landed.failed.get(name):
                 self.versions.pop(path, None)
-                self.was_overtaken |= error.errno == errno.EBUSY
-                if error.errno != errno.EBUSY:
+                self.was_overtaken |= error.errno == errno.ESTALE
+                if error.errno not in (errno.EBUSY, errno.ESTALE):
                     self._skipped[path] = f"on the host: {error.strerror}"
             elif name == path:
                 self._peer.again.pop(path, None)

@@ -31,7 +31,7 @@ FULL = (
 )
 _SEEN_AS = {
     # Another writer has changed a folder since the plan.
-    **dict.fromkeys((errno.ENOTEMPTY, errno.ENOTDIR), stored.failure(errno.EBUSY)),
+    **dict.fromkeys((errno.ENOTEMPTY, errno.ENOTDIR), stored.failure(errno.ESTALE)),
     **dict.fromkeys((errno.EDQUOT, errno.ENOSPC), OSError(errno.EDQUOT, FULL)),
 }
 
