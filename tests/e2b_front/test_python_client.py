@@ -146,7 +146,6 @@ def test_listing_forks_snapshots_pauses_and_metrics(box):
         ({"network": {"deny_out": ["192.0.2.1"]}}, "Single addresses"),
         ({"network": {"allow_out": ["10.1.0.0/16"]}}, "doesn't admit '10.1.0.0/16'"),
         ({"network": {"mask_request_host": "x"}}, "maskRequestHost"),
-        ({"volume_mounts": {"/v": "name"}}, "volumeMounts"),
         ({"lifecycle": {"paused_retention": 60}}, "pausedRetentionSeconds"),
         ({"memory_mb": 1 << 19}, "`memory` up to"),
     ],

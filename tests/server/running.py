@@ -43,7 +43,12 @@ class Server:
         self.url = self.process.stdout.readline().split()[-1]
         self.access = {"api_url": self.url, "api_key": KEY}
         self.env = {"ZEISH_API_URL": self.url, "ZEISH_API_KEY": KEY}
-        self.e2b_env = {"E2B_API_URL": self.url, "E2B_SANDBOX_URL": self.url, "E2B_API_KEY": KEY}
+        self.e2b_env = {
+            "E2B_API_URL": self.url,
+            "E2B_SANDBOX_URL": self.url,
+            "E2B_VOLUME_API_URL": self.url,
+            "E2B_API_KEY": KEY,
+        }
         self._status = 0
         self.http = httpx.Client(
             base_url=f"{self.url}/api/v1",

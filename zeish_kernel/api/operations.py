@@ -146,6 +146,7 @@ class CreateSandbox(Operation[r.SandboxInfo]):
     public_ports: bool | None = Field(
         default=None, description="Whether a server opens its ports to all who know its host name."
     )
+    volume_mounts: dict[Path, Name] = Field(default={}, max_length=16, description="Names, by path.")
 
 
 @at("GET /sandboxes", Page[r.SandboxInfo])

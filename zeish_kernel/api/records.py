@@ -280,6 +280,13 @@ class Lifecycle:
 
 
 @dataclass
+class VolumeMount:
+    name: str
+    path: str
+    volume_id: str
+
+
+@dataclass
 class SandboxInfo:
     sandbox_id: str
     template_id: str
@@ -294,6 +301,7 @@ class SandboxInfo:
     """The time of its last pause, if it ended with no kill after that, and so lost what it had done since."""
     lifecycle: Lifecycle = field(default_factory=Lifecycle)
     disk_mb: int = 0
+    volume_mounts: list[VolumeMount] = field(default_factory=list)
 
     @property
     def went_back_note(self) -> str:

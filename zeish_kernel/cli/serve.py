@@ -173,9 +173,8 @@ async def _serve(args: argparse.Namespace, home: Home, key: str) -> None:
     def announce() -> None:
         say(f"Serving on {url}")
         # The key itself stays out of whatever keeps this output.
-        tell(
-            f'For E2B\'s clients: export E2B_API_URL={url} E2B_SANDBOX_URL={url} E2B_API_KEY="$ZEISH_API_KEY"'
-        )
+        urls = " ".join(f"E2B_{part}_URL={url}" for part in ("API", "SANDBOX", "VOLUME_API"))
+        tell(f'For E2B\'s clients: export {urls} E2B_API_KEY="$ZEISH_API_KEY"')
 
     asyncio.get_running_loop().call_soon(announce)  # by then a SIGTERM is handled
     await app.serve(service, listeners, tls)

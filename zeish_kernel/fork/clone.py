@@ -158,6 +158,7 @@ class Clone:
 
     async def _harvest(self, guest: Guest) -> None:
         task, outcome, machine = self._task, self.outcome, guest.machine
+        await self._workspace.finish_clone(machine)
         if task.wants_value and not outcome.execution.error:
             try:
                 reply = await machine.call("kernel.ask", {"op": "value"}, limit=wire.MAX_MESSAGE, seconds=600)

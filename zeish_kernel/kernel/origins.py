@@ -49,7 +49,7 @@ async def _wake_args(machine: Machine, workspace: Workspace, reason: str) -> dic
     env = await variables(machine)
     identity = sha256(machine.runtime.identity.encode(errors="replace")).hexdigest()[:32]
     args = {"reason": reason, "env": env, "identity": identity, **workspace.wake_args(reason)}
-    if reason == "new" and not workspace.in_use:
+    if reason == "new" and not args.get("workspace"):
         workdir = catalog.by_id(machine.runtime.home, machine.platform.image).workdir
         args["cwd"] = workdir if workdir.strip("/") else args["cwd"]
     return args

@@ -15,6 +15,7 @@ from zeish_kernel.sandboxes import (  # noqa: F401
     secrets,
     snapshots,
     variables,
+    volumes,
 )
 from zeish_kernel.sandboxes.host import Host
 

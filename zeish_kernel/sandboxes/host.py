@@ -40,6 +40,7 @@ from zeish_kernel.kernel.session import Session
 from zeish_kernel.kernel.spares import Spares
 from zeish_kernel.machine.choice import check_host
 from zeish_kernel.runtime import Runtime
+from zeish_kernel.sandboxes import mounting
 from zeish_kernel.sandboxes.box import CURES, Box, new_info, paused
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
@@ -48,7 +49,7 @@ from zeish_kernel.settings import Settings, load
 from zeish_kernel.settings.secrets import Secret, masked
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
-from zeish_kernel.workspace import Workspace
+from zeish_kernel.workspace.volumes.volumes import Volumes
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -99,7 +100,10 @@ class Host(Allowance):
         self.paused = PausedSandboxes(self.store, realm)
         self.templates = Shelf(self.store, realm)
         self.spares = spares or Spares(self.store)
+        self.volumes = Volumes(self.store, realm, self.room_to_store)
         self.boxes: dict[str, Box] = {}
+        self.ending: dict[str, Box] = {}
+        """Those that have been killed, while their last files come out."""
         self.kernels: dict[str, Box] = {}
         """Notebooks' sessions. They aren't listed, and take only the operations of `_FOR_KERNELS`."""
         self._listener: Listener | None = None
@@ -234,7 +238,9 @@ class Host(Allowance):
             node = await bring_home(runtime, node)
         runtime.identity, runtime.allowance = sandbox_id, self
         branch = (origin.branch.notebook, origin.branch.name) if origin.branch else None
-        workspace = Workspace(runtime, branch=branch, is_fork=origin.is_fork)
+        workspace = mounting.workspace(
+            self.volumes, self.last_logs, runtime, origin, branch=branch, is_fork=origin.is_fork
+        )
         # An owner's next process may go on from before its last writes, which are no mistake.
         workspace.owner, workspace.start_rewinds = origin.owner, not origin.owner or sandbox_id in self.boxes
         session = Session(
@@ -329,6 +335,7 @@ class Host(Allowance):
         return True
 
     async def _destroy(self, box: Box) -> None:
+        self.ending[box.info.sandbox_id] = box
         try:
             await box.log_traffic()
             if box.info.sandbox_id in self.last_logs:
@@ -336,7 +343,10 @@ class Host(Allowance):
             if box.last_pause:
                 await self.store.call(self.paused.remove, box.last_pause)
         finally:
-            await box.session.shutdown()
+            try:
+                await box.session.shutdown()
+            finally:
+                del self.ending[box.info.sandbox_id]
 
     async def remove(self, box: Box, ending: str = "") -> None:
         """End its machine. What a pause has saved of it stays."""

@@ -18,7 +18,7 @@ from zeish_kernel.images.build.recipes import BUILT_IN
 from zeish_kernel.kernel.origins import prepare_memory
 from zeish_kernel.kernel.owner import Turn
 from zeish_kernel.network.policy import Policy
-from zeish_kernel.sandboxes import metrics, snapshots
+from zeish_kernel.sandboxes import metrics, mounting, snapshots, syncing
 from zeish_kernel.sandboxes.box import Box, new_info
 from zeish_kernel.sandboxes.host import Host, handles, page
 from zeish_kernel.sandboxes.origin import Origin
@@ -59,6 +59,7 @@ async def start(
 ) -> Box:
     box = Box(info, origin, await host.start(info.sandbox_id, origin, chosen, node, boot=boot))
     box.hide(host.hidden)
+    info.volume_mounts = origin.volume_mounts
     return box
 
 
@@ -87,6 +88,7 @@ async def create_from(host: Host, operation: ops.CreateSandbox, origin: Origin) 
         raise InvalidArgumentException(
             "`auto_resume` wakes what a timeout has paused with its memory", 'give `on_timeout="pause"` too'
         )
+    origin.volume_mounts = await mounting.chosen(host.volumes, operation.volume_mounts)
     async with contextlib.AsyncExitStack() as stack:
         if template and re.fullmatch(r"[0-9a-f]{32}", template):
             try:
@@ -132,6 +134,7 @@ async def clone(host: Host, operation: ops.CloneSandbox) -> list[r.SandboxInfo]:
                 await start(host, info, replace(parent.origin, is_fork=True), session.runtime.settings, node)
             )
 
+    await syncing.before_copy(parent)
     with host.room_for(operation.count, operation.count * parent.machine.platform.hardware.memory):
         try:
             async with session.frozen(Turn.WAIT) as node, asyncio.TaskGroup() as group:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from zeish_kernel.api.records import VolumeMount
 from zeish_kernel.settings import Settings, secrets
 
 
@@ -32,6 +33,7 @@ class Origin:
     """As for `CreateHere`."""
     branch: Branch | None = None
     public_ports: bool = False
+    volume_mounts: list[VolumeMount] = field(default_factory=list)
 
     def take_secrets(self, chosen: Settings) -> None:
         """From then on the values are in `secrets` alone, which a pause leaves out."""

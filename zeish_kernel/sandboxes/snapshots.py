@@ -14,7 +14,7 @@ from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.cluster import kept
 from zeish_kernel.errors import SnapshotError, SnapshotNotFound
 from zeish_kernel.kernel.owner import Turn
-from zeish_kernel.sandboxes import branch
+from zeish_kernel.sandboxes import branch, syncing
 from zeish_kernel.sandboxes.box import Box
 from zeish_kernel.sandboxes.host import Host, handles, page
 from zeish_kernel.sandboxes.paused import Paused
@@ -78,6 +78,7 @@ async def create(host: Host, operation: ops.CreateSnapshot) -> r.SnapshotInfo:
         Ref(session.timeline.scope, "held"),
         *(Ref(session.timeline.scope, "name", name) for name in named),
     ]
+    await syncing.before_copy(box)
     node = await session.snapshot(Turn.WAIT, refs)
     if host.pauses_on_stop or box.info.lifecycle.on_timeout == "pause":
         await to_the_end(_keep_as_way_back(host, box, node))

@@ -70,6 +70,10 @@ async def _chunks(data: Data, caller: asyncio.AbstractEventLoop | None) -> Async
             yield bytes(view[start : start + _CHUNK])
 
 
+def chunks_of(data: Data) -> AsyncIterator[bytes]:
+    return _chunks(data, None if engine.is_blocking.get() else asyncio.get_running_loop())
+
+
 async def _compressed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     deflater = zlib.compressobj(wbits=zlib.MAX_WBITS | 16)
     async for chunk in chunks:
@@ -88,6 +92,15 @@ async def whole(chunks: engine.Stream[bytes]) -> bytearray:
     return data
 
 
+async def read_as(format: str, chunks: engine.Stream[bytes]) -> Any:
+    if format not in ("text", "bytes", "stream"):
+        raise InvalidArgumentException(f"`format` can't be {format!r}", "use text, bytes or stream")
+    if format == "stream":
+        return await chunks.begin()
+    data = await whole(chunks)
+    return data.decode(errors="replace") if format == "text" else data
+
+
 class AsyncFiles:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
@@ -96,13 +109,7 @@ class AsyncFiles:
         self, path: GuestPath, format: Literal["text", "bytes", "stream"] = "text", user: str | None = None
     ) -> Any:
         """By `format`: a `str` or a `bytearray` of up to 1 GiB, or a `stream` of `bytes` in bounded memory."""
-        if format not in ("text", "bytes", "stream"):
-            raise InvalidArgumentException(f"`format` can't be {format!r}", "use text, bytes or stream")
-        chunks = self._handle.stream(ops.ReadFile, path=os.fspath(path), user=user)
-        if format == "stream":
-            return await chunks.begin()
-        data = await whole(chunks)
-        return data.decode(errors="replace") if format == "text" else data
+        return await read_as(format, self._handle.stream(ops.ReadFile, path=os.fspath(path), user=user))
 
     async def write(
         self,
@@ -125,7 +132,7 @@ class AsyncFiles:
         operation = self._handle.make(
             ops.WriteFile, path=os.fspath(path), user=user, metadata=pairs, gzip=gzip
         )
-        chunks = _chunks(data, None if engine.is_blocking.get() else asyncio.get_running_loop())
+        chunks = chunks_of(data)
         operation.feed(_compressed(chunks) if gzip else chunks)
         return await engine.run(self._handle.backend.call(operation))
 

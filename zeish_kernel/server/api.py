@@ -213,7 +213,11 @@ class Api(Handler):
 
 def takes_idempotency_key(kind: Kind) -> bool:
     """A token would be stale when it was replayed, and a map's results are too large to keep."""
-    return kind.needs == "key" and kind.method != "GET" and kind not in (ops.IssueToken, ops.MapCode)
+    return (
+        kind.needs == "key"
+        and kind.method not in ("GET", "PUT")
+        and kind not in (ops.IssueToken, ops.MapCode)
+    )
 
 
 class Socket(Handler, WebSocketHandler):

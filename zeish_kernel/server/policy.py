@@ -69,17 +69,19 @@ class ServerHost(Host):
 
     @property
     def machines(self) -> int:
-        return self._reserved + sum(box.session.running for box in self.boxes.values())
+        return self._reserved + len(self.ending) + sum(box.session.running for box in self.boxes.values())
 
     @property
     def memory(self) -> int:
         """A kernel has reserved what its settings ask for, and a restore may have given it more."""
         reserved = {name: box.session.runtime.settings.memory or 0 for name, box in self.kernels.items()}
-        return self._reserved_memory + sum(
+        ending = sum(box.info.memory_mb << 20 for box in self.ending.values())
+        running = sum(
             max(0, box.session.machine.platform.hardware.memory - reserved.get(name, 0))
             for name, box in (self.boxes | self.kernels).items()
             if box.session.running
         )
+        return self._reserved_memory + ending + running
 
     @property
     def quota(self) -> Quota:
@@ -117,16 +119,18 @@ class ServerHost(Host):
     def storage(self) -> int:
         return self.quota.storage or self._shared.base.snapshot_quota
 
-    def stored(self, *beside: str | None) -> dict[str, int]:
-        """As `saved.sizes` has it. This blocks."""
-        sizes = saved.sizes(self.store, [self.scopes, f"remote{self.suffix}-*"], *beside)
-        sizes[""] += self.templates.stored_bytes()
+    async def stored(self, *beside: str | None) -> dict[str, int]:
+        """As `saved.sizes` has it, with its templates' files and its volumes under the empty id."""
+        sizes = await self.store.call(
+            saved.sizes, self.store, [self.scopes, f"remote{self.suffix}-*"], *beside
+        )
+        sizes[""] += await self.store.call(self.templates.stored_bytes) + await self.volumes.stored()
         return sizes
 
     async def _room_after(self, size: int, *beneath: str | None) -> int:
-        used = sum((await self.store.call(self.stored, *beneath)).values())
+        used = sum((await self.stored(*beneath)).values())
         if used + size >= self.storage and await give_way(self):
-            used = sum((await self.store.call(self.stored, *beneath)).values())
+            used = sum((await self.stored(*beneath)).values())
         if (left := self.storage - used - size) <= 0:
             needed = f", and this needs {format_size(size)} more" * bool(size)
             raise StoreFull(
@@ -216,7 +220,7 @@ class ServerHost(Host):
 
 @handles(ops.GetUsage)
 async def usage(host: ServerHost, operation: ops.GetUsage) -> r.Usage:
-    sizes, quota = await host.store.call(host.stored), host.quota
+    sizes, quota = await host.stored(), host.quota
     machines = host.machines, min(quota.machines or host.capacity, host.capacity)
     storage = sum(sizes.values()), host.storage
     snapshots = {snapshot: size for snapshot, size in sizes.items() if snapshot}

@@ -120,6 +120,7 @@ def _summary(info: r.SandboxInfo) -> Json:
         "memoryMB": info.memory_mb,
         "diskSizeMB": info.disk_mb,
         "metadata": info.metadata,
+        "volumeMounts": [{"name": one.name, "path": one.path} for one in info.volume_mounts],
         "lifecycle": {"onTimeout": info.lifecycle.on_timeout, "autoResume": info.lifecycle.auto_resume},
         "pausedRetentionSeconds": None,
         "expiresAt": None,

@@ -36,11 +36,20 @@ def network(given: Json, allow_internet_access: object) -> list[str] | None:
     return sdk_network.entries(lists, None if allow_internet_access is None else bool(allow_internet_access))
 
 
+def _mounts(given: Any) -> Any:
+    """What isn't a name for each of several paths is left for the operation to refuse."""
+    try:
+        mounts = {one["path"]: one["name"] for one in given}
+    except (TypeError, KeyError):
+        return [given]
+    return mounts if len(mounts) == len(given) else given
+
+
 def creation(given: Json, template: Any) -> ops.CreateSandbox:
     """`secure` changes nothing, as every sandbox has its tokens. For `mcp`, the client itself runs a command."""
     refuse_others(
         given,
-        *("templateID", "timeout", "metadata", "secure", "mcp", "memoryMB", *_SETTINGS),
+        *("templateID", "timeout", "metadata", "secure", "mcp", "memoryMB", "volumeMounts", *_SETTINGS),
         *("autoPause", "autoPauseMemory", "autoResume", "network", "allow_internet_access"),
     )
     settings = {ours: given[theirs] for theirs, ours in _SETTINGS.items() if given.get(theirs)}
@@ -63,4 +72,5 @@ def creation(given: Json, template: Any) -> ops.CreateSandbox:
         settings=settings,
         lifecycle=lifecycle,
         public_ports=field_of(given, "network").get("allowPublicTraffic"),
+        volume_mounts=_mounts(given.get("volumeMounts") or []),
     )

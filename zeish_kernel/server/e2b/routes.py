@@ -10,6 +10,7 @@ from zeish_kernel.server.e2b.interpreter import Contexts, Execute
 from zeish_kernel.server.e2b.ports import ForAGuestsPort, Port
 from zeish_kernel.server.e2b.rpc import Rpc
 from zeish_kernel.server.e2b.transfers import Files
+from zeish_kernel.server.e2b.volumes import RULES as VOLUMES
 
 
 def rules() -> list[Any]:
@@ -22,11 +23,12 @@ def rules() -> list[Any]:
         ("/contexts/(?P<id>[^/]+)/restart", Contexts, {"methods": ("POST",)}),
         ("/health", Health),
         ("/files", Files),
+        *VOLUMES,
         (r"/(?P<name>(?:process\.Process|filesystem\.Filesystem)/\w+)", Rpc),
         *templates.RULES,
         *((path, control.Control, {"actions": actions}) for path, actions in control.ROUTES.items()),
         (
-            r"(?:/v\d)?/(?:sandboxes/[^/]+/)?(?P<part>templates|volumes|secrets|paused-retention).*",
+            r"(?:/v\d)?/(?:sandboxes/[^/]+/)?(?P<part>templates|secrets|paused-retention).*",
             control.Absent,
         ),
     ]
