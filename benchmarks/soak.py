@@ -136,7 +136,7 @@ def main() -> None:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.send_signal(signal.SIGTERM)
             counts["restarts"] += 1
-    subprocess.run([*serving.ZEISH, "check"], check=True)
+    subprocess.run([*serving.ZEISH, "check"], check=True, stderr=subprocess.DEVNULL)
     print(f"Nothing was lost: {dict(counts)}. The server's peak memory was {peak:.0f} MiB.")
 
 
