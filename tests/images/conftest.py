@@ -4,10 +4,10 @@ import re
 import shutil
 
 import pytest
-from images.making import layout, zeish_image
+from images.making import entry, layer, layout, zeish_image
 
 from zeish_kernel.base.home import Home
-from zeish_kernel.images import squashfs
+from zeish_kernel.images import linux, squashfs
 from zeish_kernel.images.build import builder
 
 BULK = (
@@ -23,6 +23,20 @@ def empty_home(tmp_path, monkeypatch):
     """A home with nothing in it, which the command line uses too."""
     monkeypatch.setenv("ZEISH_HOME", str(tmp_path / "home"))
     return Home()
+
+
+@pytest.fixture(scope="session")
+def tiny(home, tmp_path_factory):
+    """A layer with a static shell and no Python."""
+    files = [entry("bin/busybox", linux.ensure(home).busybox.read_bytes(), mode=0o755)]
+    files += [entry(f"bin/{name}", link="busybox") for name in ("sh", "ls", "wget")]
+    files += [entry(name) for name in ("dev", "proc")] + [entry("tmp", mode=0o1777)]
+    return layer(tmp_path_factory.mktemp("tiny") / "tiny.tar", *files)
+
+
+@pytest.fixture(params=["bubblewrap", pytest.param("vm", marks=[pytest.mark.vm, pytest.mark.full])])
+def each_builder(request, monkeypatch):
+    monkeypatch.setenv("ZEISH_IMAGE_BUILDER", request.param)
 
 
 @pytest.fixture(scope="session")

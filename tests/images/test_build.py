@@ -26,15 +26,6 @@ exec {} "$@"
 """
 
 
-@pytest.fixture(scope="module")
-def tiny(home, tmp_path_factory):
-    """A layer with a shell and no Python."""
-    files = [entry("bin/busybox", linux.ensure(home).busybox.read_bytes(), mode=0o755)]
-    files += [entry(f"bin/{name}", link="busybox") for name in ("sh", "ls", "wget")]
-    files += [entry(name) for name in ("dev", "proc", "tmp")]
-    return layer(tmp_path_factory.mktemp("tiny") / "tiny.tar", *files)
-
-
 @pytest.fixture(
     scope="module", params=["bubblewrap", pytest.param("vm", marks=[pytest.mark.vm, pytest.mark.full])]
 )
@@ -55,8 +46,9 @@ def site(request, home, tiny, tmp_path_factory):
                 patch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
                 patch.setattr(kvm, "obstacle", lambda: None)
             patch.setenv("PIP_INDEX_URL", mirror.url.replace("//", "//me:hunter2@"))
-            build_env = env_setup.open_one(home, tree, PATH, host.read(), folder, (steps := []).append)
+            build_env = env_setup.open_one(home, tree, host.read(), folder, (steps := []).append)
         with closing(build_env):
+            build_env.set_env(PATH)
             assert any("(KVM is busy). It is tried without" in step for step in steps) == (
                 request.param == "vm"
             )
@@ -70,7 +62,7 @@ def test_a_host_with_neither_namespaces_nor_qemu_is_told_what_to_install(home, t
     (tmp_path / "apt-get").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(HostError, match=r"forbidden.*has no QEMU: run .*apt-get install .* qemu-system-x86`"):
-        env_setup.open_one(home, Tree(), PATH, host.read(), tmp_path, quiet)
+        env_setup.open_one(home, Tree(), host.read(), tmp_path, quiet)
 
 
 def test_a_step_sees_no_host_file_or_secret(site, monkeypatch):
@@ -106,6 +98,7 @@ def test_what_steps_write_is_kept_and_what_they_leave_running_is_not(site):
     tree = site.build_env.finish()
     assert (tree.read("tmp/copy"), tree.read("owned")) == (b"served", b"after\n")
     assert (tree.get("owned").uid, tree.get("owned").gid) == (1000, 100)
+    assert (tree.get("tmp/copy").uid, tree.get("tmp/copy").gid) == (5, 5)
     assert tree.get(INPUTS) is None
 
 

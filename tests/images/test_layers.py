@@ -137,15 +137,11 @@ def test_squashfs_keeps_owners_modes_times_and_hard_links(tmp_path):
     assert "drwxr-xr-x 0/0" in next(line for line in listing.splitlines() if line.endswith("squashfs-root"))
 
 
-def test_a_folder_keeps_owners_and_gives_new_files_their_folders(tmp_path):
-    tree = stack(tmp_path, AWKWARD)
-    folders.write(tree, tmp_path / "root")
-    before = described(tree)
-    (tmp_path / "root/home/ada").chmod(0o700)
-    (tmp_path / "root/home/ada/new").write_text("new")
-    after = described(folders.read(tmp_path / "root", tree))
-
-    assert after.pop("home/ada/new")[2:4] == (1000, 100)
-    assert after.pop("home/ada")[:4] == (stat.S_IFDIR, 0o700, 1000, 100)
-    del before["home/ada"]
-    assert after == before
+def test_a_folder_gives_back_what_was_written(tmp_path):
+    tree, owners = stack(tmp_path, AWKWARD), {}
+    folders.write(tree, tmp_path / "root", owners)
+    listing = folders.listing(tmp_path / "root", owners)
+    with folders.read(tmp_path / "root", sorted(listing), owners) as again:
+        assert described(again) == described(tree)
+    assert listing["su"][0] == listing["su again"][0]
+    assert stat.S_IMODE((tmp_path / "root/home/ada").stat().st_mode) == 0o500

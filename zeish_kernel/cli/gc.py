@@ -10,7 +10,7 @@ from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.cli.output import print_json, say
-from zeish_kernel.images import catalog
+from zeish_kernel.images import catalog, step_cache
 from zeish_kernel.kernel import handover
 from zeish_kernel.store import cold, gc, limit, memory_files, names, step_files
 from zeish_kernel.store.store import RESERVE, Store
@@ -20,6 +20,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--automatic", action="store_true", help="also drop what %%undo and --keep have kept")
     parser.add_argument(
         "--templates", action="store_true", help="also drop the templates; each is rebuilt on use"
+    )
+    parser.add_argument(
+        "--build-cache", action="store_true", help="also drop every cached step of a Dockerfile"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -42,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
     (home.path / "store" / "reserve").unlink(missing_ok=True)
     if shutil.disk_usage(home.folder()).free < RESERVE // 4:
         memory_files.delete_idle(home)
+    step_cache.trim(home, 0 if args.build_cache else step_cache.MOST_BYTES)
     with Store(home) as store:
         store.mirror.audit()
         swept = handover.sweep(store)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 import time
 from pathlib import Path
 
@@ -17,12 +18,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     build = actions.add_parser("build", help="build an image, or build it again")
     build.add_argument("name", metavar="NAME", help="what the `image` setting will call it")
-    build.add_argument(
+    base = build.add_mutually_exclusive_group()
+    base.add_argument(
         "--from",
         dest="base",
         metavar="REF",
         help="one of your images, a registry's, an OCI layout or a saved image (default: default)",
     )
+    base.add_argument(
+        "--dockerfile",
+        type=Path,
+        metavar="FILE",
+        help="start from this Dockerfile; its folder is the context",
+    )
+    build.add_argument(
+        "--build-arg",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a value for the Dockerfile's ARG",
+    )
+    build.add_argument(
+        "--target", metavar="STAGE", help="the Dockerfile's stage to build (default: the last)"
+    )
+    build.add_argument("--no-cache", action="store_true", help="run every step of the Dockerfile again")
     for option, metavar, text in (
         ("--apt", "PACKAGE", "Debian packages to install"),
         ("--pip", "SPEC", "Python packages to install"),
@@ -59,13 +78,19 @@ def run(args: argparse.Namespace) -> int:
 
 def _build(home: Home, args: argparse.Namespace) -> None:
     from zeish_kernel.images.build import builder, recipes, requirements
+    from zeish_kernel.images.dockerfile import reading
 
     if args.without and args.from_env is None:
         raise ImageError("--without only leaves packages out of --from-env", "add that, or drop it")
+    base = args.base
+    if args.dockerfile:
+        base = reading.read(
+            args.dockerfile, _build_arguments(args.build_arg), args.target, reuse=not args.no_cache
+        )
+    elif args.build_arg or args.target or args.no_cache:
+        raise ImageError("--build-arg, --target and --no-cache are for a Dockerfile", "add --dockerfile FILE")
     # Options add to a built-in recipe, so that `build default --pip x` is the default image and x.
-    start = (
-        recipes.Recipe(args.base) if args.base else recipes.BUILT_IN.get(args.name, recipes.Recipe("default"))
-    )
+    start = recipes.Recipe(base) if base else recipes.BUILT_IN.get(args.name, recipes.Recipe("default"))
     recipe = dataclasses.replace(
         start,
         apt=(*start.apt, *args.apt),
@@ -80,6 +105,14 @@ def _build(home: Home, args: argparse.Namespace) -> None:
         image = builder.build(home, args.name, recipe, progress)
     say(f"Built image {image.name} ({image.id[:12]}, {image.root.stat().st_size >> 20} MiB).")
     say(f"`zeish install --image {image.name}` adds its kernel to Jupyter.")
+
+
+def _build_arguments(options: list[str]) -> dict[str, str]:
+    """As with Docker, a bare name takes its value from the environment, if that has one."""
+    pairs = (option.partition("=") for option in options)
+    return {
+        name: value if has else os.environ[name] for name, has, value in pairs if has or name in os.environ
+    }
 
 
 def _list(home: Home, args: argparse.Namespace) -> None:

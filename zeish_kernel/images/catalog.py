@@ -150,6 +150,19 @@ def adopt(
     return image
 
 
+def point(home: Home, name: str | None, id: str) -> Image | None:
+    """Move a name to an image, if that is still here and whole."""
+    with locked(home.folder("images") / "lock"):
+        settings = stored.load(_root_file(home, id).with_suffix(".json")) if _ID.fullmatch(id) else None
+        if settings is None or not is_intact(home, id):
+            return None
+        if name is None:
+            return by_id(home, id)
+        del settings["name"]
+        stored.save(_name_file(home, name), {"id": id, **settings})
+        return find(home, name)
+
+
 def collect(home: Home, keep: set[str]) -> int:
     """Delete the images that have no name and whose id is not in `keep`. Returns the bytes freed."""
     from zeish_kernel.images.scratch import sweep

@@ -1,6 +1,5 @@
 """Working folders for builds. One that a killed build left is removed by the next."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import OwnedFolder, abandoned
+from zeish_kernel.images.folders import unlock
 
 
 @contextmanager
@@ -17,19 +17,11 @@ def scratch(home: Home) -> Iterator[Path]:
     try:
         yield folder.path
     finally:
-        _unlock(folder.path)
+        unlock(folder.path)
         folder.remove()
 
 
 def sweep(home: Home) -> None:
     for folder in abandoned(home.folder("images", "scratch")):
-        _unlock(folder)
+        unlock(folder)
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _unlock(folder: Path) -> None:
-    """Images hold read-only folders, which a user who isn't root can't empty."""
-    for parent, children, _ in os.walk(folder):
-        for child in children:
-            if not os.path.islink(path := os.path.join(parent, child)):
-                os.chmod(path, 0o700)

@@ -6,14 +6,16 @@ File contents stay in the layers' files until the tree is written out.
 
 from __future__ import annotations
 
+import bz2
 import gzip
 import lzma
 import shutil
 import stat
 import tarfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -71,15 +73,15 @@ class Node:
 
 
 class Tree:
-    def __init__(self) -> None:
-        self.root = Node(stat.S_IFDIR)
+    def __init__(self, root: Node | None = None) -> None:
+        self.root = root or Node(stat.S_IFDIR)
 
-    def apply(self, layer: Path) -> None:
-        """Stack an uncompressed tar on top. It must stay in place while the tree is in use."""
+    def apply(self, layer: Path, *, several: bool = False) -> None:
+        """Stack an uncompressed tar on top, or `several` in one file. It must stay while the tree is in use."""
         if not layer.stat().st_size:  # as some builders write a step that changed nothing
             return
         try:
-            with tarfile.open(layer, "r:") as archive:
+            with tarfile.open(layer, "r:", ignore_zeros=several) as archive:
                 members = [(_parts(member.name), member) for member in archive]
                 # Whiteouts hide lower layers only, wherever they stand in this one.
                 for parts, _ in members:
@@ -122,6 +124,32 @@ class Tree:
             return self._resolve(parts)
         folder = self._resolve(parts[:-1])
         return folder.children.get(parts[-1]) if folder else None
+
+    def real(self, path: str) -> str:
+        """The relative path with no link in it that this one leads to, whether or not anything is there."""
+        trail = self._trail(path.split("/"))
+        if trail is None:
+            raise ImageError(f"{path!r} lies under something that is no folder", "correct the path")
+        return "/".join(name for name, _ in trail[1:])
+
+    def part(self, paths: Iterable[str]) -> Tree:
+        """A layer with those of these real paths that exist, and the folders above them."""
+        part = Tree()
+        for path in paths:
+            ours, theirs = self.root, part.root
+            for name in _parts(path):
+                if name not in ours.children:
+                    break
+                ours = ours.children[name]
+                if name not in theirs.children:
+                    theirs.children[name] = replace(ours, children={}) if ours.is_folder else ours
+                theirs = theirs.children[name]
+        return part
+
+    def hide(self, path: str) -> None:
+        """Make this layer delete what lower ones have there."""
+        folder, _, name = path.rpartition("/")
+        self.put(f"{folder}/{_WHITEOUT}{name}", Node(stat.S_IFREG, 0))
 
     def read(self, path: str) -> bytes | None:
         node = self.get(path)
@@ -168,33 +196,45 @@ class Tree:
             folder.children.pop(parts[-1].removeprefix(_WHITEOUT), None)
 
     def _resolve(self, parts: list[str], *, make: bool = False) -> Node | None:
-        """Follow a path as a process chrooted in the tree would."""
-        trail, pending, links = [self.root], parts[::-1], 0
+        trail = self._trail(parts)
+        if trail is None:
+            return None
+        for (_, folder), (name, node) in pairwise(trail):
+            if name not in folder.children:
+                if not make:
+                    return None
+                folder.children[name] = node
+        return trail[-1][1]
+
+    def _trail(self, parts: list[str]) -> list[tuple[str, Node]] | None:
+        """Follow a path as a process chrooted in the tree would. A new folder stands in for what is missing."""
+        trail, pending, links = [("", self.root)], parts[::-1], 0
         while pending:
-            part = pending.pop()
-            if not trail[-1].is_folder or len(trail) > _MAX_DEPTH:
+            part, folder = pending.pop(), trail[-1][1]
+            if not folder.is_folder or len(trail) > _MAX_DEPTH:
                 return None
             if part == "..":
                 trail = trail[:-1] or trail
             elif part not in ("", "."):
-                node = trail[-1].children.get(part)
-                if node is None:
-                    if not make:
-                        return None
-                    node = trail[-1].children[part] = Node(stat.S_IFDIR)
+                node = folder.children.get(part) or Node(stat.S_IFDIR)
                 if node.kind != stat.S_IFLNK:
-                    trail.append(node)
+                    trail.append((part, node))
                     continue
                 if (links := links + 1) > _MAX_LINKS:
                     return None
                 if node.target.startswith("/"):
-                    trail = [self.root]
+                    trail = trail[:1]
                 pending += node.target.split("/")[::-1]
-        return trail[-1]
+        return trail
+
+
+def lineage(path: str) -> list[str]:
+    """`a`, `a/b` and `a/b/c` for the last of those."""
+    return list(accumulate(_parts(path), "{}/{}".format))
 
 
 def decompress(source: IO[bytes], out: Path) -> None:
-    """Write a seekable gzip, zstd, xz or plain stream to `out`, going by its first bytes."""
+    """Write a seekable gzip, zstd, xz, bzip2 or plain stream to `out`, going by its first bytes."""
     magic = source.read(6)
     source.seek(0)
     reader: Any = source
@@ -202,6 +242,8 @@ def decompress(source: IO[bytes], out: Path) -> None:
         reader = gzip.GzipFile(fileobj=source)
     elif magic.startswith(b"\x28\xb5\x2f\xfd") or magic[1:4] == b"\x2a\x4d\x18":
         reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True, closefd=False)
+    elif magic.startswith(b"BZh"):
+        reader = bz2.BZ2File(source)
     elif magic == b"\xfd7zXZ\0":
         reader = lzma.LZMAFile(source)  # noqa: SIM115 (it owns nothing but `source`)
     try:

@@ -1,32 +1,30 @@
 """A build from start to end. Until its last moment the catalog is untouched, so a failure leaves nothing."""
 
 import stat
+import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked
 from zeish_kernel.base.progress import Progress, quiet
-from zeish_kernel.errors import HostError, ImageError
-from zeish_kernel.images import catalog, squashfs, stopping
-from zeish_kernel.images.build import env_setup, recipes, steps
+from zeish_kernel.base.version import VERSION
+from zeish_kernel.errors import HostError
+from zeish_kernel.images import accounts, catalog, squashfs, step_cache, stopping
+from zeish_kernel.images.build import env_setup, recipes, runtime, steps
+from zeish_kernel.images.build.build_env import BuildEnv
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.debian import bootstrap
+from zeish_kernel.images.dockerfile import stages
 from zeish_kernel.images.oci import sources
 from zeish_kernel.images.oci.sources import Base
 from zeish_kernel.images.records import Image
 from zeish_kernel.images.scratch import scratch
-from zeish_kernel.images.tree import Node
+from zeish_kernel.images.step_cache import StepCache
+from zeish_kernel.images.tree import Node, Tree
 from zeish_kernel.indexes import host
-
-_ENV = {
-    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    "LANG": "C.UTF-8",
-    # The machine is the user's own environment, so `%pip install` may change its system Python.
-    "PIP_BREAK_SYSTEM_PACKAGES": "1",
-    "PIP_ROOT_USER_ACTION": "ignore",
-}
 
 
 def ensure(home: Home, name: str, progress: Progress = quiet) -> Image:
@@ -72,25 +70,71 @@ def build(
 def _build(
     home: Home, name: str | None, plan: steps.Plan, folder: Path, progress: Progress, in_machine: bool
 ) -> Image:
-    debian = None
-    if plan.recipe.base is None:
+    recipe = plan.recipe
+    indexes = host.read(recipe.project.channels.indexes() if recipe.project else ())
+
+    def open_env(tree: Tree) -> BuildEnv:
+        return env_setup.open_one(home, tree, indexes, folder, progress, in_machine=in_machine)
+
+    def finish(base: Base, debian: bootstrap.Bootstrap | None = None) -> Image:
+        return _finish(home, name, plan, base, debian, open_env, folder, progress)
+
+    if recipe.base is None:
         debian = bootstrap.prepare(home, recipes.DEBIAN_PACKAGES, folder, progress)
-        base = Base(debian.tree)
-    else:
-        base = _load(home, plan.recipe.base, folder, progress)
+        return finish(Base(debian.tree), debian)
+    if isinstance(recipe.base, str):
+        return finish(_load(home, recipe.base, folder, progress))
+
+    def load(reference: str) -> Base:
+        # A path would reach beyond the context.
+        return _load(
+            home, reference if _is_ours(home, reference) else f"docker://{reference}", folder, progress
+        )
+
+    cache = StepCache(home, folder, reuse=recipe.base.reuse)
+    try:
+        base = stages.Build(recipe.base, cache, indexes, load, open_env, progress).carry_out()
+        if recipe != Recipe(recipe.base, python=recipe.python):
+            return finish(base)
+        key = step_cache.key(
+            VERSION, base.key, base.env, base.workdir, base.user, recipe.python or base.python
+        )
+        if (file := cache.find(key)) and (
+            image := catalog.point(home, name, file.read_text(errors="replace"))
+        ):
+            return image
+        image = finish(base)
+        (file := cache.draft()).write_text(image.id)
+        cache.keep(key, file)
+        return image
+    finally:
+        step_cache.trim(home)
+
+
+def _finish(
+    home: Home,
+    name: str | None,
+    plan: steps.Plan,
+    base: Base,
+    debian: bootstrap.Bootstrap | None,
+    open_env: Callable[[Tree], BuildEnv],
+    folder: Path,
+    progress: Progress,
+) -> Image:
+    """Run the recipe's steps on a base, and pack the result."""
     workdir = f"/{base.workdir.lstrip('/')}" if base.workdir else ""
-    _prepare(base, workdir)
-    indexes = host.read(plan.recipe.project.channels.indexes() if plan.recipe.project else ())
-    with closing(
-        env_setup.open_one(home, base.tree, _ENV | base.env, indexes, folder, progress, in_machine=in_machine)
-    ) as build_env:
-        build_env.workdir = workdir or "/"
+    runtime.add_folders(base.tree)
+    if base.tree.get(workdir) is None:
+        base.tree.put(workdir, Node(stat.S_IFDIR))
+    with closing(open_env(base.tree)) as build_env:
+        build_env.workdir, build_env.image_env = workdir or "/", runtime.ENV | base.env
+        build_env.set_env(build_env.image_env | {"HOME": accounts.ROOT.home})
         if debian:
             debian.configure(build_env)
         python = steps.carry_out(home, build_env, plan, plan.recipe.python or base.python, folder)
         progress("Packing the image")
         tree = build_env.finish()
-    _check_user(base.user, tree.read("etc/passwd"))
+    accounts.find(tree, base.user)
     packed = folder / "image.squashfs"
     squashfs.write(tree, packed)
     stopping.check()
@@ -99,28 +143,16 @@ def _build(
     )
 
 
-def _load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
-    if reference not in catalog.BUILT_IN and not catalog.exists(home, reference):
+def _is_ours(home: Home, reference: str) -> bool:
+    return reference in catalog.BUILT_IN or catalog.exists(home, reference)
+
+
+def _load(home: Home, reference: str, scratch_folder: Path, progress: Progress) -> Base:
+    folder = Path(tempfile.mkdtemp(dir=scratch_folder))
+    if not _is_ours(home, reference):
         return sources.load(home, reference, folder, progress)
     image = ensure(home, reference, progress)
     progress(f"Unpacking image {reference}")
-    return Base(squashfs.read(image.root, folder), image.env, image.workdir, image.user, image.python)
-
-
-def _prepare(base: Base, workdir: str) -> None:
-    """Add the folders that a container runtime would."""
-    # Mount points are made anew: bubblewrap would follow a link here while it still sees the host.
-    for name in ("dev", "proc", "sys"):
-        base.tree.root.children[name] = Node(stat.S_IFDIR)
-    for path, mode in (("tmp", 0o1777), ("root", 0o700), ("run", 0o755), ("etc", 0o755), (workdir, 0o755)):
-        if base.tree.get(path) is None:
-            base.tree.put(path, Node(stat.S_IFDIR, mode))
-
-
-def _check_user(user: str, passwd: bytes | None) -> None:
-    name = user.partition(":")[0]
-    known = {line.partition(":")[0] for line in (passwd or b"").decode(errors="replace").splitlines()}
-    if name not in {"", "root", *known} and not name.isdecimal():
-        raise ImageError(
-            f"The image's USER {name!r} is not in its /etc/passwd", "add it with --run 'useradd ...'"
-        )
+    return Base(
+        squashfs.read(image.root, folder), image.env, image.workdir, image.user, image.python, image.id
+    )

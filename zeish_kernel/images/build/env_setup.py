@@ -1,7 +1,7 @@
 """Choosing a build environment, and giving its steps what they need to reach the host's package mirrors."""
 
 import os
-from collections.abc import Mapping
+import tempfile
 from pathlib import Path
 
 from zeish_kernel.base import authorities, host_packages
@@ -18,7 +18,13 @@ from zeish_kernel.images.tree import Tree
 from zeish_kernel.indexes.host import HostIndexes
 
 _CA = f"{INPUTS}/ca.pem"
-_CA_VARIABLES = (*authorities.VARIABLES, "PIP_CERT", "GIT_SSL_CAINFO", "MAMBA_SSL_VERIFY")
+_CA_VARIABLES = (
+    *authorities.VARIABLES,
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "MAMBA_SSL_VERIFY",
+    "NODE_EXTRA_CA_CERTS",
+)
 _APT_CONF = f"""
 APT::Sandbox::User "root";
 Acquire::http::Pipeline-Depth "0";
@@ -29,7 +35,6 @@ Acquire::https::CaInfo "{_CA}";
 def open_one(
     home: Home,
     tree: Tree,
-    env: Mapping[str, str],
     host: HostIndexes,
     folder: Path,
     progress: Progress,
@@ -44,19 +49,18 @@ def open_one(
     (folder / "apt.conf").write_text(_APT_CONF)
     (folder / "ca.pem").write_text(authorities.with_public(host.authorities()))
     build_env: BuildEnv
+    own = Path(tempfile.mkdtemp(dir=folder))
     if in_machine or _needs_vm(progress):
-        build_env = Vm(tree, folder, linux.ensure(home, progress), serve, progress)
+        build_env = Vm(tree, own, linux.ensure(home, progress), serve, progress)
     else:
-        build_env = bubblewrap.Bubblewrap(tree, folder, serve, progress)
+        build_env = bubblewrap.Bubblewrap(tree, own, serve, progress)
     proxies = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-    build_env.indexes, build_env.image_env = host, dict(env)
-    build_env.env = {
-        **pip,
-        **env,
+    build_env.indexes = host
+    build_env.defaults = pip
+    build_env.overrides = {
         **dict.fromkeys(_CA_VARIABLES, _CA),
         **dict.fromkeys(proxies, f"http://{build_env.proxy}"),
         "no_proxy": "localhost,127.0.0.1",
-        "HOME": "/root",
         "APT_CONFIG": f"{INPUTS}/apt.conf",
         "DEBIAN_FRONTEND": "noninteractive",
         "PIP_NO_CACHE_DIR": "1",

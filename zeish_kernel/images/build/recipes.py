@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zeish_kernel.images.build.project import ProjectPlan
+from zeish_kernel.images.dockerfile.reading import Dockerfile
 
 
 @dataclass(frozen=True)
 class Recipe:
     """The steps run in the order of the fields."""
 
-    base: str | None
-    """What `--from` takes. None starts from Debian's packages."""
+    base: str | Dockerfile | None
+    """What `--from` or `--dockerfile` takes. None starts from Debian's packages."""
     apt: tuple[str, ...] = ()
     mirror: str | None = None
     """A host Python whose packages to install at the same versions, but for those in `without`."""
@@ -73,7 +74,7 @@ _INTERPRETER = Recipe(
     apt=("sudo", "gcc", "libc6-dev", "make", "jq", "nodejs", "npm", "r-cran-irkernel"),
     pip=("bash_kernel", "deno", "e2b-charts"),
     run=(
-        "rm -r /home/user && mkdir /home/user && useradd --no-create-home --shell /bin/bash user",
+        "rm -r /home/user && useradd --no-create-home --shell /bin/bash user && install -d -o user -g user /home/user",
         "echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/user && chmod 440 /etc/sudoers.d/user",
         "rm /usr/bin/xdg-open",  # it comes with R, and Pillow's `show` would use it in place of the cell's output
         "python -m bash_kernel.install --prefix /usr/local",

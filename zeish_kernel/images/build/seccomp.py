@@ -1,24 +1,19 @@
-"""The system call filter for steps under bubblewrap.
+"""The system call filter for steps under bubblewrap. It also picks the calls that stop for the tracer of owners."""
 
-The namespace holds one user, so the kernel refuses to give a file or a process to any other, and
-dpkg stops at that. The filter answers those calls with success, and does nothing.
-"""
+import socket
 
-from zeish_kernel.base.seccomp import ABSENT, EQUAL, answer, assemble, by_argument, by_number
+from zeish_kernel.base.seccomp import (
+    ABSENT,
+    ALLOW,
+    ANY_BIT,
+    EQUAL,
+    ONLY_IF_TRACED,
+    assemble,
+    by_argument,
+    by_number,
+)
+from zeish_kernel.images.owners import calls
 
-_PRETENDED = {
-    "chown": 92,
-    "fchown": 93,
-    "lchown": 94,
-    "fchownat": 260,
-    "setuid": 105,
-    "setgid": 106,
-    "setreuid": 113,
-    "setregid": 114,
-    "setgroups": 116,
-    "setresuid": 117,
-    "setresgid": 119,
-}
 # No namespace hides the user's keyrings, and an install needs none of the rest.
 _REFUSED = {
     "add_key": 248,
@@ -28,11 +23,20 @@ _REFUSED = {
     "bpf": 321,
     "userfaultfd": 323,
     "io_uring_setup": 425,
+    "openat2": 437,  # a filter can't see its flags, and programs fall back on openat
 }
 _SOCKET, _AF_VSOCK = 41, 40
 
 
 def program() -> bytes:
-    rules = by_number(_PRETENDED.values(), answer(0)) + by_number(_REFUSED.values(), ABSENT)
+    rules = by_number(_REFUSED.values(), ABSENT)
     # A network namespace doesn't hold vsock in.
-    return assemble(rules + by_argument(_SOCKET, 0, EQUAL, _AF_VSOCK, ABSENT))
+    rules += by_argument(_SOCKET, 0, EQUAL, _AF_VSOCK, ABSENT)
+    for call, index, test, value in (
+        (calls.OPEN, 1, ANY_BIT, calls.WRITING),
+        (calls.OPENAT, 2, ANY_BIT, calls.WRITING),
+        (calls.PRCTL, 0, EQUAL, calls.SET_KEEPCAPS),
+        (calls.GETSOCKOPT, 2, EQUAL, socket.SO_PEERCRED),
+    ):
+        rules += by_argument(call, index, test, value, ONLY_IF_TRACED, ALLOW)
+    return assemble(rules + by_number(calls.Calls({}, {}).handlers, ONLY_IF_TRACED))

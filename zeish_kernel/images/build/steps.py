@@ -18,11 +18,18 @@ _OLDEST_IPYKERNEL, _UNKNOWN_IPYKERNEL = (6, 29), (8,)
 _KERNEL_NEEDS = {"ipykernel": "ipykernel>=6.29,<8", "cloudpickle": "cloudpickle"}
 _APT_NAME = re.compile(r"[a-z0-9][\w+.:~=/*-]*")
 # The root is read-only under each machine, so every new one would compile these again.
+# In a user's environment, what root has added would keep that user from upgrading a package.
 _COMPILE = """
-import compileall, os, sys
+import compileall, os, site, sys
 for folder in sys.path:
     if os.path.isdir(folder) and folder != os.getcwd():
         compileall.compile_dir(folder, quiet=2, workers=0)
+        owner = os.stat(folder)
+        for parent, _, names in os.walk(folder) if owner.st_uid else ():
+            if folder in site.getsitepackages() or parent.endswith("/__pycache__"):
+                for path in [parent, *(os.path.join(parent, name) for name in names)]:
+                    if not os.lstat(path).st_uid:
+                        os.lchown(path, owner.st_uid, owner.st_gid)
 """
 
 

@@ -12,8 +12,10 @@ import socket
 import stat
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from zeish_kernel.base import cpio, emulation, kvm, landlock, microvm, vmm_filter
@@ -22,16 +24,18 @@ from zeish_kernel.base.programs import require
 from zeish_kernel.base.progress import Progress
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images import stopping
-from zeish_kernel.images.build.build_env import INPUTS, BuildEnv, Serve
+from zeish_kernel.images.build.build_env import INPUTS, MOUNTED, BuildEnv, Serve
+from zeish_kernel.images.folders import Listing
 from zeish_kernel.images.programs import last_words
 from zeish_kernel.images.records import Linux
 from zeish_kernel.images.tree import Extent, Node, Tree
 
 _DISK = 32 << 30
 _BOOT_SECONDS = 300
+_LARGEST_LISTING = 256 << 20
 
 _INIT = """#!/busybox sh
-/busybox mkdir -p /bin /dev /proc /sys /work /inputs
+/busybox mkdir -p /bin /dev /etc /proc /sys /work /inputs
 /busybox --install -s /bin
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
@@ -43,13 +47,18 @@ exec sh <> $port >&0 2>&0
 _SET_UP = """
 for disk in /sys/block/vd*; do ln -s /dev/${disk##*/} /$(cat $disk/serial); done
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
-mount -t ext4 -o nobarrier,noinit_itable /scratch /work; mkdir /work/root /work/inputs
+mount -t ext4 -o nobarrier,noinit_itable /scratch /work; mkdir /work/inputs
 """
 _MOUNT = f"""
-mount -t tmpfs dev /work/root/dev; cd /work/root/dev; mkdir shm pts /work/root{INPUTS}
+mount -t tmpfs dev /work/root/dev; cd /work/root/dev; mkdir -m 1777 shm; mkdir pts /work/root{INPUTS}
 cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty .
 ln -s /proc/self/fd fd; ln -s fd/0 stdin; ln -s fd/1 stdout; ln -s fd/2 stderr; ln -s pts/ptmx ptmx
 mount -t devpts pts pts; mount -o bind /work/inputs /work/root{INPUTS}; mount -t proc proc ../proc
+"""
+# busybox's xargs must read from a pipe: the applets that it runs move a file's offset.
+_LIST = r"""
+find . -xdev -mindepth 1 \( -type d -o -type f -o -type l -o -type p \) -print0 > /work/names
+cat /work/names | xargs -0r stat -c '%i %z'; cat /work/names
 """
 # QEMU runs this for each of the guest's connections, with the connection as its standard input and output.
 _FORWARD = """
@@ -70,9 +79,7 @@ class Vm(BuildEnv):
     proxy = "10.0.2.100:3128"
 
     def __init__(self, tree: Tree, folder: Path, linux: Linux, serve: Serve, progress: Progress) -> None:
-        super().__init__(progress)
-        self._before = tree
-        self._folder = folder
+        super().__init__(tree, folder, progress)
         self._mailbox = folder / "mailbox"
         for disk in (self._mailbox, folder / "scratch"):
             with disk.open("wb") as stream:
@@ -95,7 +102,7 @@ class Vm(BuildEnv):
                 stack.enter_context(self._boot(linux, use_kvm=False))
             self._port.settimeout(None)
             self._require(_SET_UP)
-            self._post(tree, "/work/root")
+            self.add(tree)
             self._require(_MOUNT)
             self._stack = stack.pop_all()
 
@@ -116,42 +123,92 @@ class Vm(BuildEnv):
         parcel = Tree()
         for name, file in files.items():
             parcel.put(name, Node(stat.S_IFREG, 0o644, content=Extent(file, 0, file.stat().st_size)))
-        self._post(parcel, "/work/inputs")
+        self._put("inputs", parcel)
 
-    def execute(self, argv: list[str], on_line: Callable[[bytes], None]) -> int:
-        # nsenter can change both root and folder. The pid namespace ends what the step leaves running.
-        enter = ["/bin/nsenter", "-F", "-r/work/root", f"-w/work/root{self.workdir}", "--"]
+    def _execute(self, argv: list[str], on_line: Callable[[bytes], None]) -> int:
+        # Only `su` sets a list of groups. It stays root, so that nsenter can change both root and folder.
+        groups = "".join(f"g{gid}:x:{gid}:step\n" for gid in self.user.groups)
+        script = [
+            f"echo step:x:0:{self.user.gid}::/:/bin/sh > /etc/passwd",
+            f"printf %s '{groups}' > /etc/group",
+        ]
+        script += ["chmod 666 /proc/self/fd/1", "mount -t proc proc /work/root/proc"]
+        for area, target, writable in self._mounts:
+            point = shlex.quote(f"/work/root{target}")
+            script.append(f"mount -o bind /work/{area}/{MOUNTED} {point}")
+            script += [f"mount -o remount,bind,ro {point}"] * (not writable)
+        script.append("""su step -c 'exec "$@"' -- sh "$@"; exit $?""")
+        enter = [
+            "/bin/nsenter",
+            "-F",
+            "-r/work/root",
+            f"-w/work/root{self.workdir}",
+            f"-S{self.user.uid}",
+            "--",
+        ]
         env = ["/bin/env", "-i", *(f"{key}={value}" for key, value in self.env.items())]
-        mount = "mount -t proc proc /work/root/proc"
-        step = ["unshare", "-mpf", "sh", "-c", f'{mount}; "$@"; exit $?', "sh", *env, *enter, *argv]
+        # The pid namespace ends what the step leaves running.
+        step = ["unshare", "-mpf", "sh", "-ec", "\n".join(script), "sh", *env, *enter, *argv]
         return self._shell(shlex.join(step), on_line)
 
-    def finish(self) -> Tree:
-        self._require("cd /work/root; umount -l dev proc; tar -cf /mailbox --numeric-owner .; sync")
-        # The guest has run the image's code, so its tar is read as a stranger's, once it can't change.
-        self.close()
-        tree = Tree()
-        tree.apply(self._mailbox)
-        for path, old in self._before.walk():
-            if old.xattrs and (node := tree.get(path, follow=False)) and node.mtime == old.mtime:
-                node.xattrs = old.xattrs
-        return tree
+    def _put(self, area: str, layer: Tree) -> None:
+        with self._mailbox.open("r+b") as stream:
+            layer.write_tar(stream)
+            source = _from_mailbox(stream.tell())
+        self._require(f"mkdir -p /work/{area}; {source} | tar -x --numeric-owner -C /work/{area}")
+
+    def _list(self, area: str) -> Listing:
+        with self._collect(f"cd /work/{area}{_LIST}", _LARGEST_LISTING) as file:
+            # No stamp holds a slash, and each name starts with one.
+            stamps, _, names = file.read_bytes().partition(b"./")
+        try:
+            pairs = zip(
+                (b"\0./" + names).split(b"\0./")[1:] if names else [], stamps.splitlines(), strict=True
+            )
+            return {os.fsdecode(name.rstrip(b"\0")): (int(stamp.split()[0]), stamp) for name, stamp in pairs}
+        except (ValueError, IndexError):
+            raise ImageError(
+                "The build's machine gave no usable list of files", "try the build again"
+            ) from None
+
+    @contextmanager
+    def _fetch(self, area: str, paths: list[str]) -> Iterator[Tree]:
+        with self._mailbox.open("r+b") as stream:
+            size = stream.write(b"".join(os.fsencode(f"./{path}\0") for path in paths))
+        self._require(f"{_from_mailbox(size)} > /work/names")
+        pack = f"cd /work/{area}; cat /work/names | xargs -0r tar -c --no-recursion --numeric-owner -f -"
+        with self._collect(pack, _DISK) as file:
+            tree = Tree()
+            tree.apply(file, several=True)
+            yield tree
+
+    def _remove(self, area: str, path: str) -> None:
+        self._require(shlex.join(["rm", "-rf", f"/work/{area}/{path}"]))
 
     def close(self) -> None:
         self._stack.close()
 
-    def _post(self, tree: Tree, target: str) -> None:
-        with self._mailbox.open("r+b") as stream:
-            tree.write_tar(stream)
-            # busybox's tar reads on past the archive's end, to the end of the disk.
-            source = f"dd if=/mailbox bs=1M count={stream.tell()} iflag=count_bytes status=none"
-        self._require(f"blockdev --flushbufs /mailbox; {source} | tar -x --numeric-owner -C {target}")
+    @contextmanager
+    def _collect(self, script: str, most: int) -> Iterator[Path]:
+        """What a script prints. The guest has run the image's code, so this is a copy that it can't change."""
+        size = self._require(
+            f"set -o pipefail; ({script}) | tee /mailbox | wc -c; blockdev --flushbufs /mailbox"
+        )
+        if not size.isdecimal() or len(size) > 20 or int(size) > most:
+            raise ImageError(f"The build's machine has too many files ({size})", "make a smaller image")
+        # QEMU may write in its own folder.
+        with tempfile.NamedTemporaryFile(dir=self._folder.parent) as copy:
+            copy.writelines(Extent(self._mailbox, 0, int(size)).chunks())
+            copy.flush()
+            yield Path(copy.name)
 
-    def _require(self, script: str) -> None:
-        output: list[bytes] = []
+    def _require(self, script: str) -> str:
+        """Returns the last line that it printed."""
+        output: deque[bytes] = deque(maxlen=20)
         if self._shell(shlex.join(["sh", "-ec", script]), output.append):
             why = last_words(b"".join(output), 3)
             raise ImageError(f"The build's machine failed ({why})", "check the free disk space")
+        return last_words(b"".join(output))
 
     def _shell(self, command: str, on_line: Callable[[bytes], None]) -> int:
         mark = secrets.token_hex(8)
@@ -167,6 +224,11 @@ class Vm(BuildEnv):
             pass  # The console says more than the socket can.
         why = last_words((self._folder / "console").read_bytes()[-4096:], 3)
         raise ImageError(f"The build's machine stopped ({why})", "check the host's free memory and disk")
+
+
+def _from_mailbox(size: int) -> str:
+    """A command that prints what the host wrote. busybox's tar would read on to the end of the disk."""
+    return f"blockdev --flushbufs /mailbox; dd if=/mailbox bs=1M count={size} iflag=count_bytes status=none"
 
 
 def _listen(folder: Path) -> socket.socket:

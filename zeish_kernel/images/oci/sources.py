@@ -22,6 +22,8 @@ class Base:
     workdir: str = ""
     user: str = ""
     python: str | None = None
+    key: str = ""
+    """Bases with the same key have the same files."""
 
 
 def load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
@@ -77,4 +79,5 @@ def _flatten(manifest: manifests.Manifest, folder: Path, progress: Progress) -> 
         packed.unlink()
         files.check(Extent(plain, 0, plain.stat().st_size), layer.diff_id)
         tree.apply(plain)
-    return Base(tree, manifest.env, manifest.workdir, manifest.user)
+    key = " ".join(layer.diff_id for layer in manifest.layers)
+    return Base(tree, manifest.env, manifest.workdir, manifest.user, key=key)

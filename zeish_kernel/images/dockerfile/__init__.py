@@ -1,0 +1,1 @@
+"""A Dockerfile as the base of an image."""
