@@ -59,19 +59,26 @@ def obstacle() -> str | None:
         return "bubblewrap is not installed"
     output: list[bytes] = []
     trial = ["--ro-bind", "/", "/", *_MOUNTS, "--", "/bin/sh", "-c", "cd /dev/shm; : > file; chown 1 file"]
-    failed = _confined(trial, ROOT, {}, lambda _: nullcontext(), output.append)
+    failed = _confined(
+        trial, seccomp.program(shows_owners=True), ROOT, {}, lambda _: nullcontext(), output.append
+    )
     return last_words(b"".join(output)) if failed else None
 
 
 def _confined(
-    options: list[str], user: Account, owners: Owners, serve: Serve, on_line: Callable[[bytes], None]
+    options: list[str],
+    filter: bytes,
+    user: Account,
+    owners: Owners,
+    serve: Serve,
+    on_line: Callable[[bytes], None],
 ) -> int:
     """Run the inner bubblewrap under the tracer, and bring `owners` up to date."""
     program = shutil.which("bwrap") or "bwrap"
     with ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
         rules, state, info = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
-        rules.write(seccomp.program())
+        rules.write(filter)
         state.write(marshal.dumps((user.uid, user.gid, user.groups, owners)))
         rules.seek(0)
         state.seek(0)
@@ -145,7 +152,8 @@ class Bubblewrap(BuildEnv):
             options += ["--bind" if writable else "--ro-bind", str(self._folder / area / MOUNTED), target]
         options += ["--chdir", self.workdir, "--clearenv"]
         options += [word for pair in self.env.items() for word in ("--setenv", *pair)]
-        return _confined([*options, "--", *argv], self.user, self._owners, self._serve, on_line)
+        filter = seccomp.program(shows_owners=self._shows_owners)
+        return _confined([*options, "--", *argv], filter, self.user, self._owners, self._serve, on_line)
 
     def _put(self, area: str, layer: Tree) -> None:
         folders.write(layer, self._folder / area, self._owners)

@@ -62,6 +62,7 @@ class BuildEnv(ABC):
         """The variables that the image keeps. `env` has those of the build besides."""
         self.workdir = "/"
         self._folder = folder
+        self._shows_owners = True
         self._listing: Listing | None = None
         self._mounts: list[tuple[str, str, bool]] = []
         """Each one's area, its real target, and whether it is writable."""
@@ -154,6 +155,15 @@ class BuildEnv(ABC):
                 self._export(area, {}, self._list(area), mount.save_to)
             self._remove(area, MOUNTED)
         self._mounts = []
+
+    @contextmanager
+    def owners_unseen(self) -> Iterator[None]:
+        """For our own steps that look at many files and at no owner. `stat` is then faster, and may say root."""
+        self._shows_owners = False
+        try:
+            yield
+        finally:
+            self._shows_owners = True
 
     def _mark(self) -> Listing:
         if self._listing is None:

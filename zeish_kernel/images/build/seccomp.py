@@ -28,7 +28,7 @@ _REFUSED = {
 _SOCKET, _AF_VSOCK = 41, 40
 
 
-def program() -> bytes:
+def program(*, shows_owners: bool) -> bytes:
     rules = by_number(_REFUSED.values(), ABSENT)
     # A network namespace doesn't hold vsock in.
     rules += by_argument(_SOCKET, 0, EQUAL, _AF_VSOCK, ABSENT)
@@ -39,4 +39,5 @@ def program() -> bytes:
         (calls.GETSOCKOPT, 2, EQUAL, socket.SO_PEERCRED),
     ):
         rules += by_argument(call, index, test, value, ONLY_IF_TRACED, ALLOW)
-    return assemble(rules + by_number(calls.Calls({}, {}).handlers, ONLY_IF_TRACED))
+    traced = [call for call in calls.Calls({}, {}).handlers if shows_owners or call not in calls.STATS]
+    return assemble(rules + by_number(traced, ONLY_IF_TRACED))

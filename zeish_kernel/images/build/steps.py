@@ -18,18 +18,22 @@ _OLDEST_IPYKERNEL, _UNKNOWN_IPYKERNEL = (6, 29), (8,)
 _KERNEL_NEEDS = {"ipykernel": "ipykernel>=6.29,<8", "cloudpickle": "cloudpickle"}
 _APT_NAME = re.compile(r"[a-z0-9][\w+.:~=/*-]*")
 # The root is read-only under each machine, so every new one would compile these again.
-# In a user's environment, what root has added would keep that user from upgrading a package.
 _COMPILE = """
-import compileall, os, site, sys
+import compileall, os, sys
 for folder in sys.path:
     if os.path.isdir(folder) and folder != os.getcwd():
         compileall.compile_dir(folder, quiet=2, workers=0)
-        owner = os.stat(folder)
-        for parent, _, names in os.walk(folder) if owner.st_uid else ():
-            if folder in site.getsitepackages() or parent.endswith("/__pycache__"):
-                for path in [parent, *(os.path.join(parent, name) for name in names)]:
-                    if not os.lstat(path).st_uid:
-                        os.lchown(path, owner.st_uid, owner.st_gid)
+"""
+# What root has added to a user's environment would keep that user from upgrading a package.
+_HAND_OVER = """
+import os, site, sys
+for folder in filter(os.path.isdir, sys.path):
+    owner = os.stat(folder)
+    for parent, _, names in os.walk(folder) if owner.st_uid else ():
+        if folder in site.getsitepackages() or parent.endswith("/__pycache__"):
+            for path in [parent, *(os.path.join(parent, name) for name in names)]:
+                if not os.lstat(path).st_uid:
+                    os.lchown(path, owner.st_uid, owner.st_gid)
 """
 
 
@@ -86,14 +90,16 @@ def carry_out(home: Home, build_env: BuildEnv, plan: Plan, wanted_python: str | 
     python, pip = _with_pip(home, build_env, wanted_python, folder)
     if missing := kernel_needs(python, build_env.progress):
         pip.install(Requirements(missing))
-    build_env.run(
-        "Compiling Python files", [python.path, "-Wignore", "-c", _COMPILE], "repair the image's Python"
-    )
+    with build_env.owners_unseen():
+        build_env.run(
+            "Compiling Python files", [python.path, "-Wignore", "-c", _COMPILE], "repair the image's Python"
+        )
     build_env.run(
         "Checking that ipykernel loads",
         [python.path, "-c", "import ipykernel.kernelapp, cloudpickle"],
         "add the library that it lacks with --apt or --run, or a working version with --pip",
     )
+    build_env.run("Setting the packages' owner", [python.path, "-c", _HAND_OVER], "repair the image's Python")
     return python.path
 
 

@@ -55,6 +55,15 @@ cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty .
 ln -s /proc/self/fd fd; ln -s fd/0 stdin; ln -s fd/1 stdout; ln -s fd/2 stderr; ln -s pts/ptmx ptmx
 mount -t devpts pts pts; mount -o bind /work/inputs /work/root{INPUTS}; mount -t proc proc ../proc
 """
+# Only `su` sets a list of groups. It stays root, so that nsenter can change both root and folder.
+# Given a bare name, nsenter would run busybox's program of that name in place of the image's.
+_STEP = """
+echo step:x:0:{gid}::/:/bin/sh > /etc/passwd; printf %s '{groups}' > /etc/group
+chmod 666 /proc/self/fd/1; mount -t proc proc /work/root/proc
+{mounts}
+program=$({enter} which -- "$0") || {{ echo "$0: not found"; exit 127; }}
+su step -c 'exec "$@"' -- sh {enter} "$program" "$@"; exit $?
+"""
 # busybox's xargs must read from a pipe: the applets that it runs move a file's offset.
 _LIST = r"""
 find . -xdev -mindepth 1 \( -type d -o -type f -o -type l -o -type p \) -print0 > /work/names
@@ -126,30 +135,21 @@ class Vm(BuildEnv):
         self._put("inputs", parcel)
 
     def _execute(self, argv: list[str], on_line: Callable[[bytes], None]) -> int:
-        # Only `su` sets a list of groups. It stays root, so that nsenter can change both root and folder.
-        groups = "".join(f"g{gid}:x:{gid}:step\n" for gid in self.user.groups)
-        script = [
-            f"echo step:x:0:{self.user.gid}::/:/bin/sh > /etc/passwd",
-            f"printf %s '{groups}' > /etc/group",
-        ]
-        script += ["chmod 666 /proc/self/fd/1", "mount -t proc proc /work/root/proc"]
+        mounts = []
         for area, target, writable in self._mounts:
             point = shlex.quote(f"/work/root{target}")
-            script.append(f"mount -o bind /work/{area}/{MOUNTED} {point}")
-            script += [f"mount -o remount,bind,ro {point}"] * (not writable)
-        script.append("""su step -c 'exec "$@"' -- sh "$@"; exit $?""")
-        enter = [
-            "/bin/nsenter",
-            "-F",
-            "-r/work/root",
-            f"-w/work/root{self.workdir}",
-            f"-S{self.user.uid}",
-            "--",
-        ]
-        env = ["/bin/env", "-i", *(f"{key}={value}" for key, value in self.env.items())]
+            mounts.append(f"mount -o bind /work/{area}/{MOUNTED} {point}")
+            mounts += [f"mount -o remount,bind,ro {point}"] * (not writable)
+        enter = ["/bin/env", "-i", *(f"{key}={value}" for key, value in self.env.items())]
+        enter += ["/bin/nsenter", "-F", "-r/work/root", f"-w/work/root{self.workdir}", f"-S{self.user.uid}"]
+        script = _STEP.format(
+            gid=self.user.gid,
+            groups="".join(f"g{gid}:x:{gid}:step\n" for gid in self.user.groups),
+            mounts="\n".join(mounts),
+            enter=shlex.join([*enter, "--"]),
+        )
         # The pid namespace ends what the step leaves running.
-        step = ["unshare", "-mpf", "sh", "-ec", "\n".join(script), "sh", *env, *enter, *argv]
-        return self._shell(shlex.join(step), on_line)
+        return self._shell(shlex.join(["unshare", "-mpf", "sh", "-ec", script, *argv]), on_line)
 
     def _put(self, area: str, layer: Tree) -> None:
         with self._mailbox.open("r+b") as stream:

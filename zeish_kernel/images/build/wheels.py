@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
@@ -44,13 +45,14 @@ class Pip:
         self._build_env.give({**wanted.files, **{file.name: file for file in lists.iterdir()}})
         command = [self._python.path, "-m", "pip", "install", "--no-compile", "--find-links", _WHEELS]
         command += _arguments(wanted, INPUTS)
-        if self._fetch_for(wanted):
+        if only_wheels := self._fetch_for(wanted):
             command.append("--no-index")
         version = ".".join(map(str, self._python.version[:2]))
         cure = (
             f"check that those versions exist for Python {version}, and use --apt for any compiler they need"
         )
-        self._build_env.run("Installing Python packages", command, cure)
+        with self._build_env.owners_unseen() if only_wheels else nullcontext():
+            self._build_env.run("Installing Python packages", command, cure)
 
     def _fetch_for(self, wanted: Requirements) -> bool:
         """Download what the host safely can. Returns whether that was everything."""

@@ -25,6 +25,7 @@ Place = tuple[int | None, int | None]
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 OPEN, OPENAT, PRCTL, GETSOCKOPT, SET_KEEPCAPS = 2, 257, 157, 55, 8
+STATS = (4, 5, 6, 262, 332)
 _NOFOLLOW, _EACCESS = 0x100, 0x200
 _MOST_GROUPS = 65536
 _PATH: Place = (None, 0)
