@@ -56,7 +56,8 @@ def build(home, empty_home, tiny, folder, tmp_path):
         def open_env(tree):
             return env_setup.open_one(home, tree, indexes, scratch, progress)
 
-        return stages.Build(file, cache, indexes, load, open_env, progress).carry_out()
+        with stages.Build(file, cache, indexes, load, open_env, progress).carried_out() as (base, _):
+            return base
 
     build.lines = []
     return build
@@ -212,7 +213,9 @@ def test_a_step_runs_again_only_if_it_or_an_earlier_one_has_changed(build, folde
     files = list(empty_home.folder("images", "steps").iterdir())
     assert max(file.stat().st_size for file in files) < 10_000
     # What followed a layer that is gone can't follow the one that is made in its place.
-    next(file for file in files if file.read_bytes().startswith(b"1\0")).unlink()
+    for file in files:
+        if file.read_bytes().startswith(b"1\0"):
+            file.unlink()
     assert ran() == "123"
 
 
@@ -351,6 +354,7 @@ def test_what_cant_be_honoured_is_refused_by_reading_alone(folder, lines, why):
         ("FROM tiny", {"target": "x"}, "has no stage 'x'"),
         ("FROM tiny\nUSER bob\nRUN true", {}, "line 3: The user 'bob' is not in"),
         ("FROM tiny\nCOPY --chmod=rw Dockerfile /", {}, "line 2: 'rw' is no mode"),
+        ("FROM tiny\nRUN touch /bin/.wh.sh", {}, "line 2: An image can't hold 'bin/.wh.sh'"),
         ("FROM tiny\nWORKDIR /bin/sh", {}, "line 2: /bin/busybox is not a folder"),
         ("FROM tiny\nCOPY Dockerfile Dockerfile /x", {}, "line 2: Several files"),
     ],

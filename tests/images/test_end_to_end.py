@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from contextlib import contextmanager
 
 import pytest
 from images.making import entry, layer, layout, tool, wheel, zeish_image
@@ -63,15 +64,56 @@ def test_the_image_holds_what_was_asked_and_nothing_of_the_build(built, tmp_path
     (tmp_path / "base.pseudo").unlink()
 
 
-@pytest.fixture
-def kernel(built, tmp_path):
+DOCKERFILE = """FROM first
+USER root
+RUN apt-get purge --yes --auto-remove 'python3*' && rm -rf /usr/local/lib/python3* && ! command -v python3
+ARG WHO
+RUN useradd -m $WHO
+USER $WHO
+WORKDIR /home/$WHO/app
+COPY --chown=$WHO Dockerfile .
+RUN id -un > made
+"""
+
+
+@pytest.mark.vm
+def test_a_dockerfile_with_no_python_runs_a_kernel_and_is_built_once(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("ZEISH_HOME", str(built.path))
+    (tmp_path / "Dockerfile").write_text(DOCKERFILE)
+    for name in ("third", "again"):
+        zeish_image("build", name, "--dockerfile", tmp_path / "Dockerfile", "--build-arg", "WHO=bob")
+    assert catalog.find(built, "third").id == catalog.find(built, "again").id
+    with started(built, tmp_path, image="third") as kernel:
+        kernel.run("import pathlib; app = pathlib.Path.home() / 'app'")
+        assert kernel.value("[file.owner() for file in (app, *app.iterdir())]") == ["bob"] * 3
+        assert kernel.value("(app / 'made').read_text()") == "bob\n"
+
+
+def test_what_a_build_adds_to_a_users_packages_is_that_users(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("ZEISH_HOME", str(built.path))
+    script = "cd /usr/local/lib/python3*/dist-packages; chown ada . /srv/app; touch added.py"
+    zeish_image("build", "owned", "--from", "first", "--run", script)
+    tree = squashfs.read(catalog.find(built, "owned").root, tmp_path)
+    owners = [node.uid for path, node in tree.walk() if "/added." in path]
+    assert (owners, tree.get("srv/app").uid, tree.get("srv/app/here").uid) == ([1000, 1000], 1000, 0)
+    (tmp_path / "base.pseudo").unlink()
+
+
+@contextmanager
+def started(built, tmp_path, **settings):
     """The shared fixture would first warm the default image's template, which this has no use for."""
-    settings = {"image": "second", "autosnapshot": "off", "preload": "pandas"}
+    settings = {"autosnapshot": "off", **settings}
     kernel = NotebookKernel(tmp_path, "test.ipynb", {"ZEISH_HOME": str(built.path)}, settings, {})
     try:
         yield kernel.start()
     finally:
         kernel.stop()
+
+
+@pytest.fixture
+def kernel(built, tmp_path):
+    with started(built, tmp_path, image="second", preload="pandas") as kernel:
+        yield kernel
 
 
 @pytest.mark.vm

@@ -262,3 +262,26 @@ class Limited(Files):
 def test_a_rate_limit_is_named_as_one(load, tmp_path):
     with serving(tmp_path, Limited) as server, pytest.raises(ImageError, match="limits pulls, so wait"):
         load(f"127.0.0.1:{server.server_port}/app")
+
+
+def test_a_dockerfiles_base_gives_its_shell_and_is_never_a_path(registry, made, empty_home, tmp_path):
+    def load(name):
+        return sources.for_dockerfile(empty_home, name, Path(tempfile.mkdtemp(dir=tmp_path)), quiet)
+
+    def buildah(*argv):
+        return tool(
+            "buildah", "--root", tmp_path / "r", "--runroot", tmp_path / "rr", "--storage-driver=vfs", *argv
+        )
+
+    (tmp_path / "config.json").write_text("{}")
+    container = buildah("from", "scratch").strip()
+    commit = ("commit", "--format=docker", "--tls-verify=false", f"--creds={LOGIN}", container)
+    buildah("config", "--shell=/bin/bash -c", container)
+    buildah(*commit, f"docker://{registry.host}/public/shell")
+    assert load(f"{registry.host}/public/shell").shell == ("/bin/bash", "-c")
+    buildah("config", "--onbuild=RUN true", container)
+    buildah(*commit, f"docker://{registry.host}/public/triggers")
+    with pytest.raises(ImageError, match="has ONBUILD steps"):
+        load(f"{registry.host}/public/triggers")
+    with pytest.raises(ImageError, match="invalid"):
+        load(str(made))

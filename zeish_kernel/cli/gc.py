@@ -45,8 +45,8 @@ def run(args: argparse.Namespace) -> int:
     (home.path / "store" / "reserve").unlink(missing_ok=True)
     if shutil.disk_usage(home.folder()).free < RESERVE // 4:
         memory_files.delete_idle(home)
-    step_cache.trim(home, 0 if args.build_cache else step_cache.MOST_BYTES)
     with Store(home) as store:
+        step_cache.trim(home, 0 if args.build_cache else step_cache.MOST_BYTES)
         store.mirror.audit()
         swept = handover.sweep(store)
         kinds = ["auto", "ended", "kept"] * args.automatic + ["template"] * args.templates

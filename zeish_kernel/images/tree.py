@@ -228,6 +228,11 @@ class Tree:
         return trail
 
 
+def check_storable(path: str) -> None:
+    if path.rpartition("/")[2].startswith(_WHITEOUT):
+        raise ImageError(f"An image can't hold {path!r}, as `{_WHITEOUT}` marks a deletion", "rename it")
+
+
 def lineage(path: str) -> list[str]:
     """`a`, `a/b` and `a/b/c` for the last of those."""
     return list(accumulate(_parts(path), "{}/{}".format))

@@ -107,7 +107,12 @@ def _confined(
             on_line(line)
         status = process.wait()
         state.seek(0)
-        now = marshal.loads(state.read())[-1]
+        try:
+            now = marshal.loads(state.read())[-1]
+        except EOFError:
+            raise ImageError(
+                "A step's owners couldn't be saved", f"make room in {tempfile.gettempdir()}"
+            ) from None
         owners.clear()
         owners.update(now)
         return status

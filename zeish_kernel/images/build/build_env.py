@@ -15,7 +15,7 @@ from zeish_kernel.errors import ImageError
 from zeish_kernel.images.accounts import ROOT
 from zeish_kernel.images.folders import Listing
 from zeish_kernel.images.programs import last_words
-from zeish_kernel.images.tree import Node, Tree, lineage
+from zeish_kernel.images.tree import Node, Tree, check_storable, lineage
 from zeish_kernel.indexes.host import HostIndexes
 
 INPUTS = "/dev/.build"
@@ -177,6 +177,7 @@ class BuildEnv(ABC):
         wanted = {*changed, *(each for folder in folders for each in lineage(folder) if each in after)}
         first_names: dict[Hashable, str] = {}
         for path in sorted(wanted):
+            check_storable(path)
             first_names.setdefault(after[path][0], path)
         with self._fetch(area, list(first_names.values())) as layer, file.open("wb") as out:
             for path in wanted:

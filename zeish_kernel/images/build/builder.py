@@ -5,6 +5,8 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
@@ -18,6 +20,7 @@ from zeish_kernel.images.build.build_env import BuildEnv
 from zeish_kernel.images.build.recipes import Recipe
 from zeish_kernel.images.debian import bootstrap
 from zeish_kernel.images.dockerfile import stages
+from zeish_kernel.images.dockerfile.reading import Dockerfile
 from zeish_kernel.images.oci import sources
 from zeish_kernel.images.oci.sources import Base
 from zeish_kernel.images.records import Image
@@ -56,7 +59,7 @@ def build(
     plan = steps.plan(recipe, progress)
     try:
         with stopping.by(stop), scratch(home) as folder:
-            image = _build(home, name, plan, folder, progress, in_machine)
+            image = _Build(home, name, plan, folder, progress, in_machine).carry_out()
         if name == "default":
             catalog.announce_older_default(home)  # there is nothing to announce any more
         return image
@@ -67,92 +70,91 @@ def build(
         ) from error
 
 
-def _build(
-    home: Home, name: str | None, plan: steps.Plan, folder: Path, progress: Progress, in_machine: bool
-) -> Image:
-    recipe = plan.recipe
-    indexes = host.read(recipe.project.channels.indexes() if recipe.project else ())
+@dataclass
+class _Build:
+    home: Home
+    name: str | None
+    plan: steps.Plan
+    folder: Path
+    progress: Progress
+    in_machine: bool
 
-    def open_env(tree: Tree) -> BuildEnv:
-        return env_setup.open_one(home, tree, indexes, folder, progress, in_machine=in_machine)
+    @cached_property
+    def _indexes(self) -> host.HostIndexes:
+        project = self.plan.recipe.project
+        return host.read(project.channels.indexes() if project else ())
 
-    def finish(base: Base, debian: bootstrap.Bootstrap | None = None) -> Image:
-        return _finish(home, name, plan, base, debian, open_env, folder, progress)
+    def carry_out(self) -> Image:
+        start = self.plan.recipe.base
+        if start is None:
+            debian = bootstrap.prepare(self.home, recipes.DEBIAN_PACKAGES, self.folder, self.progress)
+            return self._finish(Base(debian.tree), debian=debian)
+        if isinstance(start, str):
+            return self._finish(self._load(sources.load, start))
+        try:
+            return self._from_dockerfile(start)
+        finally:
+            step_cache.trim(self.home)
 
-    if recipe.base is None:
-        debian = bootstrap.prepare(home, recipes.DEBIAN_PACKAGES, folder, progress)
-        return finish(Base(debian.tree), debian)
-    if isinstance(recipe.base, str):
-        return finish(_load(home, recipe.base, folder, progress))
-
-    def load(reference: str) -> Base:
-        # A path would reach beyond the context.
-        return _load(
-            home, reference if _is_ours(home, reference) else f"docker://{reference}", folder, progress
-        )
-
-    cache = StepCache(home, folder, reuse=recipe.base.reuse)
-    try:
-        base = stages.Build(recipe.base, cache, indexes, load, open_env, progress).carry_out()
-        if recipe != Recipe(recipe.base, python=recipe.python):
-            return finish(base)
-        key = step_cache.key(
-            VERSION, base.key, base.env, base.workdir, base.user, recipe.python or base.python
-        )
-        if (file := cache.find(key)) and (
-            image := catalog.point(home, name, file.read_text(errors="replace"))
-        ):
+    def _from_dockerfile(self, file: Dockerfile) -> Image:
+        recipe, cache = self.plan.recipe, StepCache(self.home, self.folder, reuse=file.reuse)
+        load = partial(self._load, sources.for_dockerfile)
+        build = stages.Build(file, cache, self._indexes, load, self._open_env, self.progress)
+        with build.carried_out() as (base, build_env):
+            if recipe != Recipe(file, python=recipe.python):
+                return self._finish(base, build_env)
+            key = step_cache.key(
+                VERSION, base.key, base.env, base.workdir, base.user, recipe.python or base.python
+            )
+            last = cache.find(key)
+            image = last and catalog.point(self.home, self.name, last.read_text(errors="replace"))
+            if not image:
+                image = self._finish(base, build_env)
+                (draft := cache.draft()).write_text(image.id)
+                cache.keep(key, draft)
             return image
-        image = finish(base)
-        (file := cache.draft()).write_text(image.id)
-        cache.keep(key, file)
-        return image
-    finally:
-        step_cache.trim(home)
 
+    def _load(self, otherwise: Callable[[Home, str, Path, Progress], Base], reference: str) -> Base:
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        if reference not in catalog.BUILT_IN and not catalog.exists(self.home, reference):
+            return otherwise(self.home, reference, folder, self.progress)
+        image = ensure(self.home, reference, self.progress)
+        self.progress(f"Unpacking image {reference}")
+        return Base(
+            squashfs.read(image.root, folder), image.env, image.workdir, image.user, image.python, image.id
+        )
 
-def _finish(
-    home: Home,
-    name: str | None,
-    plan: steps.Plan,
-    base: Base,
-    debian: bootstrap.Bootstrap | None,
-    open_env: Callable[[Tree], BuildEnv],
-    folder: Path,
-    progress: Progress,
-) -> Image:
-    """Run the recipe's steps on a base, and pack the result."""
-    workdir = f"/{base.workdir.lstrip('/')}" if base.workdir else ""
-    runtime.add_folders(base.tree)
-    if base.tree.get(workdir) is None:
-        base.tree.put(workdir, Node(stat.S_IFDIR))
-    with closing(open_env(base.tree)) as build_env:
-        build_env.workdir, build_env.image_env = workdir or "/", runtime.ENV | base.env
-        build_env.set_env(build_env.image_env | {"HOME": accounts.ROOT.home})
-        if debian:
-            debian.configure(build_env)
-        python = steps.carry_out(home, build_env, plan, plan.recipe.python or base.python, folder)
-        progress("Packing the image")
-        tree = build_env.finish()
-    accounts.find(tree, base.user)
-    packed = folder / "image.squashfs"
-    squashfs.write(tree, packed)
-    stopping.check()
-    return catalog.adopt(
-        home, packed, python=python, env=build_env.image_env, workdir=workdir, user=base.user, name=name
-    )
+    def _open_env(self, tree: Tree) -> BuildEnv:
+        return env_setup.open_one(
+            self.home, tree, self._indexes, self.folder, self.progress, in_machine=self.in_machine
+        )
 
-
-def _is_ours(home: Home, reference: str) -> bool:
-    return reference in catalog.BUILT_IN or catalog.exists(home, reference)
-
-
-def _load(home: Home, reference: str, scratch_folder: Path, progress: Progress) -> Base:
-    folder = Path(tempfile.mkdtemp(dir=scratch_folder))
-    if not _is_ours(home, reference):
-        return sources.load(home, reference, folder, progress)
-    image = ensure(home, reference, progress)
-    progress(f"Unpacking image {reference}")
-    return Base(
-        squashfs.read(image.root, folder), image.env, image.workdir, image.user, image.python, image.id
-    )
+    def _finish(
+        self, base: Base, build_env: BuildEnv | None = None, debian: bootstrap.Bootstrap | None = None
+    ) -> Image:
+        """Run the recipe's steps on a base, and pack the result."""
+        workdir = f"/{base.workdir.lstrip('/')}" if base.workdir else ""
+        made = runtime.add_folders(base.tree)
+        if base.tree.get(workdir) is None:
+            made.append(base.tree.real(workdir))
+            base.tree.put(made[-1], Node(stat.S_IFDIR))
+        if build_env and made:
+            build_env.add(base.tree.part(made))
+        with closing(build_env or self._open_env(base.tree)) as build_env:
+            build_env.user, build_env.workdir = accounts.ROOT, workdir or "/"
+            build_env.image_env = runtime.ENV | base.env
+            build_env.set_env(build_env.image_env | {"HOME": accounts.ROOT.home})
+            if debian:
+                debian.configure(build_env)
+            wanted = self.plan.recipe.python or base.python
+            python = steps.carry_out(self.home, build_env, self.plan, wanted, self.folder)
+            self.progress("Packing the image")
+            tree = build_env.finish()
+        accounts.find(tree, base.user)
+        packed = self.folder / "image.squashfs"
+        squashfs.write(tree, packed)
+        stopping.check()
+        env = build_env.image_env
+        return catalog.adopt(
+            self.home, packed, python=python, env=env, workdir=workdir, user=base.user, name=self.name
+        )

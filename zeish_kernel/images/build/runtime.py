@@ -2,6 +2,7 @@
 
 import stat
 
+from zeish_kernel.images.accounts import Account
 from zeish_kernel.images.build.build_env import SYSTEM_FOLDERS
 from zeish_kernel.images.tree import Node, Tree
 
@@ -33,10 +34,10 @@ def add_folders(tree: Tree) -> list[str]:
     return list(made)
 
 
-def lent_files(tree: Tree) -> dict[str, tuple[str, int]]:
+def lent_files(tree: Tree, user: Account) -> dict[str, tuple[str, int]]:
     """The text and mode of files that a RUN sees and the image doesn't keep."""
     files = {"/etc/hosts": (_HOSTS, 0o644)}
-    if tree.get("etc/sudoers.d"):
+    if user.uid and tree.get("etc/sudoers.d"):
         # A step's only network is the proxy that its variables name.
         files["/etc/sudoers.d/zeish-build"] = _SUDO, 0o440
     return files

@@ -12,7 +12,7 @@ from e2b_dockerfile_utils import PatternMatcher
 
 from zeish_kernel.errors import ImageError
 from zeish_kernel.images.build.build_env import SYSTEM_FOLDERS
-from zeish_kernel.images.tree import Node, Tree, decompress, lineage
+from zeish_kernel.images.tree import Node, Tree, check_storable, decompress, lineage
 
 _CLAUSE = re.compile(r"([ugoa]*)([-+=])([rwxXst]*)")
 _WHO = {"u": 0o4700, "g": 0o2070, "o": 0o1007, "a": 0o7777}
@@ -87,8 +87,7 @@ class Copy:
             return
         if (old := self.tree.get(path, follow=False)) and old.is_folder and not node.is_folder:
             raise ImageError(f"A file can't replace the folder /{path}", "remove that first")
-        if posixpath.basename(path).startswith(".wh."):
-            raise ImageError(f"An image can't hold /{path}, as `.wh.` marks a deletion", "rename it")
+        check_storable(path)
         self.tree.put(path, node)
         self.written.append(path)
 

@@ -7,8 +7,8 @@ import hashlib
 import posixpath
 import stat
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -44,23 +44,31 @@ class Build:
     progress: Progress
     _made: "dict[Stage | str, _State]" = field(default_factory=dict)
 
-    def carry_out(self) -> Base:
+    @contextmanager
+    def carried_out(self) -> Iterator[tuple[Base, BuildEnv | None]]:
+        """The last stage, and where its steps ran if any did."""
         for stage in self.file.stages:
             with self.file.at(stage.start):
                 start = self.state_of(stage.base)
-            state = replace(start, tree=start.tree.part(path for path, _ in start.tree.walk()))
+            state = self._made[stage] = replace(
+                start, tree=start.tree.part(path for path, _ in start.tree.walk())
+            )
             with closing(_Runner(self, stage, state)) as runner:
                 for step in stage.steps:
                     with self.file.at(step):
                         runner.take(step)
-            self._made[stage] = state
-        return Base(state.tree, state.env, state.workdir, state.user, state.python, state.key)
+                if stage is self.file.stages[-1]:
+                    python = state.python if state.python and state.tree.get(state.python) else None
+                    base = Base(state.tree, state.env, state.workdir, state.user, python, state.key)
+                    yield base, runner.build_env
 
     def state_of(self, origin: Stage | str) -> "_State":
         if isinstance(origin, str) and origin not in self._made:
             base = Base(Tree()) if origin == "scratch" else self.load(origin)
             env = runtime.ENV | base.env
-            self._made[origin] = _State(base.tree, base.key, env, env, base.workdir, base.user, base.python)
+            self._made[origin] = _State(
+                base.tree, base.key, env, env, base.workdir, base.user, base.python, base.shell
+            )
         return self._made[origin]
 
 
@@ -75,7 +83,7 @@ class _State:
     workdir: str
     user: str
     python: str | None
-    shell: tuple[str, ...] = ("/bin/sh", "-c")
+    shell: tuple[str, ...]
 
 
 class _Runner:
@@ -84,13 +92,13 @@ class _Runner:
         self._cache = build.cache
         self._stage = stage
         self._state = state
-        self._build_env: BuildEnv | None = None
+        self.build_env: BuildEnv | None = None
         """Opened by the first RUN that the cache lacks."""
 
     def close(self) -> None:
-        if self._build_env:
-            self._build_env.close()
-        self._build_env = None
+        if self.build_env:
+            self.build_env.close()
+        self.build_env = None
 
     def take(self, step: Instruction) -> None:
         state = self._state
@@ -193,8 +201,8 @@ class _Runner:
         if not (file := self._cache.find(key := step_cache.key(state.key, _digest(layer)))):
             layer = _frozen(layer, file := self._cache.draft())
             self._cache.keep(key := step_cache.key(state.key, _digest(layer)), file)
-            if self._build_env:
-                self._build_env.add(layer)
+            if self.build_env:
+                self.build_env.add(layer)
             state.tree.apply(file)
             self._advance(key, file)
         else:
@@ -239,8 +247,8 @@ class _Runner:
         bound = [_frozen(tree, self._cache.draft()) for tree in bound]
         trees = iter(bound)
         mounts = [self._mount(each, next(trees) if each["type"] == "bind" else None) for each in options]
-        lent = runtime.lent_files(state.tree) | ({_SCRIPT: (script, 0o755)} if script else {})
-        build_env = self._build_env = self._build_env or self._build.open_env(state.tree)
+        lent = runtime.lent_files(state.tree, user) | ({_SCRIPT: (script, 0o755)} if script else {})
+        build_env = self.build_env = self.build_env or self._build.open_env(state.tree)
         build_env.user, build_env.workdir = user, state.workdir or "/"
         build_env.set_env({"HOME": user.home, **state.variables})
         if any(mount.save_to for mount in mounts):
@@ -297,7 +305,9 @@ class _Runner:
         tree = Tree()
         if file := self._cache.find(self._cache_key(options)):
             tree.apply(file)
-        return Mount(target, tree.root.children.get(MOUNTED, empty), writable, self._cache.draft())
+        kept = tree.root.children.get(MOUNTED)
+        # A step in a VM could leave a link here, and bubblewrap would follow it on the host.
+        return Mount(target, kept if kept and kept.is_folder else empty, writable, self._cache.draft())
 
 
 def _content(heredoc: DockerfileHeredoc) -> str:

@@ -30,16 +30,9 @@ _CURES = (
 
 def pull(reference: str, layout: Path, blobs: Path, progress: Progress) -> None:
     """Make an OCI layout whose blobs are in the shared folder `blobs`. Those already there aren't fetched."""
-    program = require("skopeo", "skopeo", f"{reference!r} is no local image or file, and pulling it")
-    command = [program, "--override-os", "linux", "--override-arch", "amd64", "copy", "--retry-times", "2"]
-    command += ["--remove-signatures", "--dest-shared-blob-dir", str(blobs)]
-    if _LOOPBACK.match(reference):
-        # As with Docker, a registry on this machine needs no certificate.
-        command.append("--src-tls-verify=false")
-    # skopeo refuses NAME:TAG@DIGEST, where the digest alone decides.
-    source = re.sub(r":[\w.-]+(@\w+:\w+)$", r"\1", reference)
+    command = _skopeo("copy", "--src-tls-verify=false", reference)
     # The layout's name is relative because skopeo would cut a path at its first colon.
-    command += [f"docker://{source}", f"oci:{layout.name}:pulled"]
+    command += ["--remove-signatures", "--dest-shared-blob-dir", str(blobs), f"oci:{layout.name}:pulled"]
     progress(f"Pulling {reference}")
     last = ""
     with (
@@ -58,6 +51,29 @@ def pull(reference: str, layout: Path, blobs: Path, progress: Progress) -> None:
             if last.startswith("Copying"):
                 progress(f"Pulling {reference}: {last_words(last)[:32]}")
     if process.returncode:
-        why = last_words(last.rpartition(' msg="')[2].rstrip('"\n').replace('\\"', "'"))
-        cure = next((cure for sign, cure in _CURES if re.search(sign, why)), "check its name and the network")
-        raise ImageError(f"Can't pull {reference} ({why})", cure)
+        raise _failure(reference, last)
+
+
+def config(reference: str) -> bytes:
+    """As the registry has it. `pull` converts it to OCI's format."""
+    command = [*_skopeo("inspect", "--tls-verify=false", reference), "--config", "--raw"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise _failure(reference, done.stderr.decode(errors="replace"))
+    return done.stdout
+
+
+def _skopeo(action: str, insecure: str, reference: str) -> list[str]:
+    program = require("skopeo", "skopeo", f"{reference!r} is no local image or file, and pulling it")
+    command = [program, "--override-os", "linux", "--override-arch", "amd64", action, "--retry-times", "2"]
+    if _LOOPBACK.match(reference):
+        # As with Docker, a registry on this machine needs no certificate.
+        command.append(insecure)
+    # skopeo refuses NAME:TAG@DIGEST, where the digest alone decides.
+    return [*command, "docker://" + re.sub(r":[\w.-]+(@\w+:\w+)$", r"\1", reference)]
+
+
+def _failure(reference: str, last: str) -> ImageError:
+    why = last_words(last.rpartition(' msg="')[2].rstrip('"\n').replace('\\"', "'"))
+    cure = next((cure for sign, cure in _CURES if re.search(sign, why)), "check its name and the network")
+    return ImageError(f"Can't pull {reference} ({why})", cure)

@@ -1,8 +1,9 @@
 """What `--from` names, other than one of our images, as a tree with its settings."""
 
+import json
 import os
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from zeish_kernel.base.home import Home
@@ -24,6 +25,7 @@ class Base:
     python: str | None = None
     key: str = ""
     """Bases with the same key have the same files."""
+    shell: tuple[str, ...] = ("/bin/sh", "-c")
 
 
 def load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
@@ -44,6 +46,24 @@ def load(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
             repaired.add(error.file)
             error.file.unlink()
             shutil.rmtree(folder / "layout")
+
+
+def for_dockerfile(home: Home, reference: str, folder: Path, progress: Progress) -> Base:
+    """Only a registry's image, with what Docker's format holds beyond OCI's."""
+    base = load(home, f"docker://{reference}", folder, progress)
+    try:
+        settings = json.loads(registry.config(reference)).get("config") or {}
+        triggers, shell = settings.get("OnBuild"), tuple(settings.get("Shell") or base.shell)
+        if "\0" in "".join(shell):
+            raise ValueError("a setting holds a NUL")
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ImageError(f"The image's manifest is malformed ({error!r})", "push it again") from error
+    if triggers:
+        raise ImageError(
+            f"{reference} has ONBUILD steps, which are not supported",
+            "write them out, on a base that has none",
+        )
+    return replace(base, shell=shell)
 
 
 def _pull(reference: str, blobs: Path, folder: Path, progress: Progress) -> Base:

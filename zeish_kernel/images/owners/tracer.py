@@ -34,30 +34,40 @@ def run(argv: list[str], identity: Identity, owners: Owners) -> int:
     return _Tracer(first, owners).follow()
 
 
+def _news() -> list[tuple[int, int]]:
+    """Of all the threads that wait, so that a busy one can't starve the rest. Empty once none is left."""
+    news = []
+    with suppress(ChildProcessError):
+        news.append(os.waitpid(-1, _ALL_THREADS))
+        while (more := os.waitpid(-1, _ALL_THREADS | os.WNOHANG))[0]:
+            news.append(more)
+    return news
+
+
 class _Tracer:
     def __init__(self, first: Thread, owners: Owners) -> None:
         self._first = first.id
         self._threads = {first.id: first}
         self._calls = Calls(owners, self._threads)
         self._waiting: dict[int, Then] = {}
+        self._early: set[int] = set()
 
     def follow(self) -> int:
         code = None
-        while True:
-            try:
-                id, state = os.waitpid(-1, _ALL_THREADS)
-            except ChildProcessError:
-                return code or 0
-            if not os.WIFSTOPPED(state):
-                self._threads.pop(id, None)
-                if id == self._first and code is None:
-                    code = os.waitstatus_to_exitcode(state)
-                continue
-            with suppress(ProcessLookupError):  # it was killed meanwhile
-                self._resume(self._threads.get(id) or self._meet(id), state >> 16, os.WSTOPSIG(state))
+        while news := _news():
+            for id, state in news:
+                if os.WIFSTOPPED(state):
+                    with suppress(ProcessLookupError, FileNotFoundError):  # it was killed meanwhile
+                        self._resume(self._threads.get(id) or self._meet(id), state >> 16, os.WSTOPSIG(state))
+                else:
+                    self._threads.pop(id, None)
+                    if id == self._first and code is None:
+                        code = os.waitstatus_to_exitcode(state)
+        return code or 0
 
     def _meet(self, id: int) -> Thread:
         """A new thread that has stopped before its parent, which therefore still has the same ids."""
+        self._early.add(id)
         fields = status(id)
         parent = self._threads.get(int(fields["PPid" if int(fields["Tgid"][0]) == id else "Tgid"][0]))
         return self._threads.setdefault(id, Thread(id, parent.identity if parent else Identity()))
@@ -78,8 +88,9 @@ class _Tracer:
             thread.trace(CONTINUE)
         elif event:
             child = thread.event_message()
-            # One that has ended already must not lend its ids to the next with its number.
-            if child not in self._threads and os.path.exists(f"/proc/{child}"):
+            if child in self._early:
+                self._early.remove(child)
+            else:
                 self._threads[child] = Thread(child, thread.identity)
             thread.trace(CONTINUE)
         else:
