@@ -127,7 +127,8 @@ def read(
         parsed = parse_dockerfile_ast(text)
     except ValueError as error:
         why = printable(str(error).removeprefix("Dockerfile parse error on "))[:200]
-        raise ImageError(f"{path.name}, {why}", "correct it") from None
+        cure = "end it with a line that holds its word and no space" if "heredoc" in why else "correct it"
+        raise ImageError(f"{path.name}, {why}", cure) from None
     for number, line in enumerate(text.split("\n", 3)[:3], 1):
         if other := _OTHER_SYNTAX.match(line):
             raise ImageError(f"{path.name}, line {number}: {_unsupported(f'syntax={other[2]}')}")
