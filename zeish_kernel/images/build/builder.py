@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -110,8 +110,10 @@ class _Build:
             image = last and catalog.point(self.home, self.name, last.read_text(errors="replace"))
             if not image:
                 image = self._finish(base, build_env)
-                (draft := cache.draft()).write_text(image.id)
-                cache.keep(key, draft)
+                # The same files may be in the catalog already, with other settings.
+                if replace(catalog.by_id(self.home, image.id), name=image.name) == image:
+                    (draft := cache.draft()).write_text(image.id)
+                    cache.keep(key, draft)
             return image
 
     def _load(self, otherwise: Callable[[Home, str, Path, Progress], Base], reference: str) -> Base:
