@@ -52,7 +52,7 @@ def test_the_sdks_methods(blocking):
         page("sdk", end="## Differences from E2B")
         + page("secrets")
         + page("agents")
-        + page("sdk-reference", end="## CommandHandle")
+        + page("sdk-reference", end="## Volume")
     )
     for call in shown(r"(?:\bbox\.|\bSandbox\.|^\| `(?!box\.))([a-z_.]+)\(", text):
         assert callable(functools.reduce(getattr, call.split("."), box))

@@ -25,7 +25,7 @@ def configure(call: Call) -> dict[str, Any]:
 
 
 def _give_homes() -> None:
-    """An image that is built without root can't give a folder to another user."""
+    """In an image that 0.1.0 built, every new folder is root's."""
     for account in pwd.getpwall():
         with contextlib.suppress(OSError):
             if account.pw_dir == f"/home/{account.pw_name}" and not os.stat(account.pw_dir).st_uid:
