@@ -11,11 +11,11 @@ from typing import Any
 from weakref import WeakSet
 
 from zeish_kernel.base import own_authority, time_zone
-from zeish_kernel.base.allowance import Allowance
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.progress import Progress, quiet
 from zeish_kernel.images.projects import Project
 from zeish_kernel.settings import Settings
+from zeish_kernel.store.allowance import Allowance
 from zeish_kernel.store.store import Store
 
 # What describes the frontend or the user's locale, and is no secret.

@@ -108,7 +108,7 @@ def test_a_sandboxs_secrets_change_and_a_pause_stores_none(template, api, home, 
             assert {f"KEY went to {plain.host}", f"NEW went to {api.host}"} <= set(log)
         (record,) = home.path.glob(f"paused/*/{box.sandbox_id}.json")
         assert not [value for value in (KEY, "second-value", "a-new-value") if value in record.read_text()]
-        with Server("--network", ",".join(network)) as server:
+        with Server("--name", server.name, "--network", ",".join(network)) as server:
             with pytest.raises(MissingSecretException, match="the value of KEY again"):
                 Sandbox.connect(box.sandbox_id, **server.access)
             with Sandbox.connect(box.sandbox_id, secrets={"KEY": "the-third-value"}, **server.access) as box:
@@ -161,7 +161,7 @@ def test_e2bs_rules_set_headers_on_the_host(template, api, monkeypatch):
         assert KEY not in box.commands.run(f"curl -s {api.url}/echo").stdout
         assert api.last["authorization"] == f"Bearer {KEY}"
         box.pause()
-    with Server("--network", api.host) as server:
+    with Server("--name", server.name, "--network", api.host) as server:
         for name, value in server.e2b_env.items():
             monkeypatch.setenv(name, value)
         with pytest.raises(e2b.SandboxException, match="authorization@localhost"):

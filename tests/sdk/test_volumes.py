@@ -174,6 +174,16 @@ def test_copies_and_pauses_follow_the_volume(volume):
 
 
 @pytest.mark.full
+def test_no_volume_hides_the_folder_of_a_running_process(volume):
+    with Sandbox.create() as box:
+        box.commands.run("mkdir /srv/data; cd /srv/data; exec sleep 7777", background=True, timeout=0)
+        saved = box.create_snapshot().snapshot_id
+    with pytest.raises(InvalidArgumentException, match="`sleep` is running there"):
+        Sandbox.create(saved, volume_mounts={"/srv/data": volume})
+    assert Sandbox.delete_snapshot(saved)
+
+
+@pytest.mark.full
 def test_a_timeout_takes_a_background_writers_last_files_out(volume):
     box = mounting(volume)
     box.run_code("kept = open('/mnt/data/buffered', 'w'); kept.write('at exit')")

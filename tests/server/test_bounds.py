@@ -65,6 +65,7 @@ def test_a_sandboxs_cells_share_one_bound_of_output_and_get_it_back(server):
         lambda: {"k" * 10**6: 1},
         lambda: {"settings": {"memory": "k" * 10**6}, "memoryMB": "k" * 10**6},
         lambda: {"settings": {"network": ["k" * 10**6]}},
+        lambda: {"settings": {"network": ["a.example"] * 20_000}},
     ],
 )
 def test_a_huge_mistake_gets_a_short_answer(server, path, body):

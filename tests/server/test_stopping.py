@@ -13,7 +13,7 @@ import psutil
 import pytest
 from server.running import Server, new_name, until
 
-from zeish_kernel import Sandbox, WentBackException
+from zeish_kernel import InvalidArgumentException, Sandbox, WentBackException
 
 pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
 AS_SYSTEMD = """
@@ -82,6 +82,30 @@ def test_a_wake_that_must_boot_holds_up_no_other(start):
         until(lambda: server.http.get("/usage").json()["machines"])
         assert doomed.kill() and quick.connect().run_code("1").text == "1" and not booting.done()
         assert booting.result().kill() and quick.kill()
+
+
+@pytest.mark.full
+def test_a_stop_costs_no_stuck_cell_its_variables_and_no_sandbox_its_life(start):
+    with ThreadPoolExecutor() as pool, start() as server:
+        stuck, brief = (Sandbox.create(timeout=0, network="internet", **server.access) for _ in range(2))
+        stuck.run_code("import ctypes; x = 1")
+        stuck.commands.run("mkfifo /tmp/pipe")
+        # It holds the GIL, and libc goes on waiting after a signal.
+        code = "ctypes.PyDLL(None).system(b'touch /tmp/began; cat /tmp/pipe'); x = 2"
+        running = pool.submit(stuck.run_code, code, timeout=0)
+        until(lambda: stuck.files.exists("/tmp/began"))
+        stuck.commands.run("pkill -STOP -x cat")  # or the interrupt would end it
+        brief.set_timeout(3)
+    assert running.exception()
+    with start("--network", "none"):
+        assert brief.run_code("1").text == "1" and brief.kill()
+        stuck.commands.run("pkill -KILL -x cat")
+        assert stuck.run_code("x").text in ("1", "2") and not stuck.get_info().went_back_to
+        stuck.pause()
+    with start("--max-memory", "1G"):
+        with pytest.raises(InvalidArgumentException, match="allows `memory` up to 1 GiB"):
+            stuck.connect()
+        assert stuck.kill()
 
 
 def test_systemd_takes_the_units_in_the_docs(tmp_path):

@@ -160,6 +160,37 @@ def test_storage_is_counted_for_the_tenant_before_it_is_taken(server):
         box.kill()
 
 
+@pytest.mark.full
+def test_a_pause_is_judged_as_replacing_the_last(server):
+    with Sandbox.create(timeout=0, **joined(server, "pauser")) as box:
+        box.run_code("import numpy as np; held = np.zeros(15 << 20); rng = np.random.default_rng()")
+        for _ in range(2):
+            box.run_code("rng.random(out=held);")
+            assert box.pause() and box.connect()
+
+
+@pytest.mark.full
+def test_a_kernels_history_gives_way_and_its_last_state_outlasts_its_key(server, launch):
+    access = joined(server, "writer")
+    settings = {"snapshot_scope": "writer", "autosnapshot": "every", "workspace": "none"}
+    kernel = launch(env={**server.env, "ZEISH_API_KEY": access["api_key"]}, resume="ask", **settings)
+    kernel.run("import numpy as np; held = np.zeros(4 << 20); rng = np.random.default_rng()")
+    for _ in range(4):
+        kernel.run("rng.random(out=held);")
+    assert usage(server, access)["storage"] > 120 << 20
+    with Sandbox.create(**access) as box:
+        box.run_code("import os; held = os.urandom(70 << 20)")
+        assert Sandbox.delete_snapshot(box.create_snapshot().snapshot_id, **access)
+    kernel.run("last = rng.random(30 << 20)")
+    server.keys("rm", "writer")
+    until(lambda: "zeish_machines 0.0" in server.http.get(f"{server.url}/metrics").text)
+    kernel.stop()
+    env = {**server.env, "ZEISH_API_KEY": joined(server, "writer", "--storage", "2G")["api_key"]}
+    kernel = launch(env=env, resume="always", **settings)
+    assert kernel.value("len(last)") == 30 << 20
+    kernel.stop()
+
+
 def test_a_client_narrows_its_network(template):
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         ports = [listener.getsockname()[1] for listener in (one, other)]

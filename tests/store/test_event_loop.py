@@ -14,8 +14,8 @@ ROOT = Path(__file__).parents[2]
 def test_no_source_outside_the_store_touches_the_database():
     sources = [file for folder in ("zeish_kernel", "provisioner") for file in (ROOT / folder).rglob("*.py")]
     using = {file for file in sources if re.search(r"import sqlite3|\.db\.\w+", file.read_text())}
-    # The ledger has a database of its own, on a client that has no store.
-    assert {file.parent.name for file in using - {ROOT / "zeish_kernel/workspace/ledger.py"}} == {"store"}
+    own = {ROOT / "zeish_kernel/workspace" / name for name in ("ledger.py", "volumes/volume.py")}  # databases
+    assert {file.parent.name for file in using - own} == {"store"}
 
 
 async def test_every_test_refuses_sql_on_an_event_loop(store):

@@ -34,6 +34,10 @@ class WakeSandbox(ops.ResumeSandbox):
     """For a caller that can't pass `went_back_to` on, so that the next call says it."""
 
 
+class PauseBusy(ops.PauseSandbox):
+    """It waits for no cell. Those that run go on after the wake."""
+
+
 class SavePresent(ops.OnSandbox[str]):
     """The id of a snapshot of a notebook's kernel."""
 

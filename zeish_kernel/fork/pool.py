@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-from zeish_kernel.base.allowance import Allowance
 from zeish_kernel.base.sizes import available_memory, format_size
 from zeish_kernel.fork.clone import Clone, OnOutput, Outcome, Task
 from zeish_kernel.kernel.execution import Execution, Failure
 from zeish_kernel.kernel.message import Message
 from zeish_kernel.runtime import Runtime
+from zeish_kernel.store.allowance import Allowance
 from zeish_kernel.store.records import Node
 from zeish_kernel.workspace import Workspace
 

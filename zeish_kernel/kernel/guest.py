@@ -86,6 +86,11 @@ class Guest:
 
     async def wake(self, args: dict[str, Any], *blobs: bytes) -> None:
         """Connect, and have a loaded machine leave the cell that it was saved in."""
+        if (
+            self.machine.node.manifest.moment.taken == "busy"
+        ):  # as from a sleep, which asks no kernel anything
+            await self._wake({**args, "reason": "wake"}, blobs)
+            return self.kernel.may_be_busy() if self.kernel else None
         if not self.machine.node.manifest.moment.hung or not self.kernel:
             return await self._wake(args, blobs)
         await self.machine.greet()

@@ -68,6 +68,13 @@ class MachineSlot:
             lambda: dataclasses.replace(self._moment(guest), hung=True), [ref]
         )
 
+    async def save_busy(self, ref: Ref) -> Node:
+        """While cells run that won't stop."""
+        guest = self.current
+        return await guest.machine.snapshot(
+            lambda: dataclasses.replace(self._moment(guest), taken="busy", cell="", hung=False), [ref]
+        )
+
     def replace(self, new: Guest, keep_as: tuple[str, Ref] | None) -> None:
         """With `keep_as`, the old machine becomes a snapshot with that id and reference, by the next `settle`."""
         old, cell = self.current, self._context.current

@@ -259,16 +259,21 @@ class Session:
             await transition.stoppable(stack.enter_async_context(self.contexts.fit_to_copy()))
             return await self.timeline.save(refs, message, exact=exact)
 
-    async def pause(self, commit: Callable[[Callable[[Ref], Awaitable[object]]], Awaitable[None]]) -> None:
-        """Once no cell runs, `commit` saves the machine with its argument, and records that. Then the session ends."""
+    async def pause(
+        self, commit: Callable[[Callable[[Ref], Awaitable[object]]], Awaitable[None]], *, busy: bool = False
+    ) -> None:
+        """Once no cell runs, or at once if it is `busy`, `commit` saves the machine with its argument.
+
+        When that has recorded it, the session ends.
+        """
 
         async def carry_out(transition: Transition) -> None:
             await self.workspace.catch_up(self.machine, both_ways=True)
-            await commit(lambda ref: self.timeline.save([ref]))
+            await commit(self._machines.save_busy if busy else lambda ref: self.timeline.save([ref]))
             self._is_paused = True
             self._end(KernelStopped("The sandbox has been paused."))
 
-        await self._owner.run(Turn.WAIT_FOR_ALL, carry_out)
+        await self._owner.run(Turn.HELD if busy else Turn.WAIT_FOR_ALL, carry_out)
 
     def _end(self, error: ZeishError) -> None:
         async def finish() -> None:

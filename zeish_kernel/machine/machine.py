@@ -334,7 +334,7 @@ class Machine:
         """A snapshot with no reference ends with its clones, and a template is nobody's."""
         if not refs or self.role == "template":
             return contextlib.nullcontext()
-        return self.runtime.allowance.storing(size, self.node.memory, self.node.disk)
+        return self.runtime.allowance.storing(size, self.node, refs)
 
     async def snapshot_takes_over(self, seconds: float) -> bool:
         """Whether the next is known to, from the memory that the guest has filled since the last."""

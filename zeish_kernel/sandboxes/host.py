@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import math
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -23,11 +23,10 @@ from zeish_kernel.api.exceptions import (
     WentBackException,
     translated,
 )
-from zeish_kernel.api.local import SavePresent, WakeSandbox
+from zeish_kernel.api.local import PauseBusy, SavePresent, WakeSandbox
 from zeish_kernel.api.operations import InSandbox, Listing, Operation, Page, PauseSandbox, ResumeSandbox
 from zeish_kernel.api.records import Lifecycle, LogEntry, SandboxState
 from zeish_kernel.api.shared_settings import SDK_DEFAULTS
-from zeish_kernel.base.allowance import Allowance
 from zeish_kernel.base.control import Listener, Target
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.home import Home
@@ -47,6 +46,7 @@ from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.sandboxes.templates.shelf import Shelf
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.settings.secrets import Secret, masked
+from zeish_kernel.store.allowance import Allowance
 from zeish_kernel.store.records import Node
 from zeish_kernel.store.store import Store
 from zeish_kernel.workspace.volumes.volumes import Volumes
@@ -110,6 +110,8 @@ class Host(Allowance):
         self.tasks = Tasks()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.stopping = False
+        self.is_out_of_reach = False
+        """No client can renew a `timeout` any more, so none runs out."""
         self.building: dict[str, asyncio.Task[None]] = {}
         """Builds of images and templates that go on after the request that needed them."""
         self.last_logs: OrderedDict[str, list[LogEntry]] = OrderedDict()
@@ -203,7 +205,8 @@ class Host(Allowance):
     def _explained(self, operation: Operation[Any], error: ZeishError) -> ZeishError:
         """A machine that was stopped under an operation is better explained by why it was."""
         ours = translated(error)
-        if ours is not error and (sandbox_id := getattr(operation, "sandbox_id", None)):
+        sandbox_id = None if isinstance(operation, ResumeSandbox) else getattr(operation, "sandbox_id", None)
+        if ours is not error and sandbox_id:
             try:
                 _ = self.box(sandbox_id).live
             except ZeishError as cause:
@@ -212,6 +215,10 @@ class Host(Allowance):
 
     def settings(self, origin: Origin) -> Settings:
         return load(Path(origin.folder), arguments=origin.settings, defaults=SDK_DEFAULTS, warn=log.warning)
+
+    def still_allowed(self, origin: Origin) -> Origin:
+        """A paused sandbox's, without what it may no longer have."""
+        return origin
 
     def box(self, sandbox_id: str) -> Box:
         if box := self.boxes.get(sandbox_id) or self.kernels.get(sandbox_id):
@@ -286,44 +293,65 @@ class Host(Allowance):
             box.expiry.cancel()
         box.info.end_at = datetime.now(UTC) + timedelta(seconds=seconds) if seconds else None
         if seconds:
-            box.expiry = asyncio.get_running_loop().call_later(
-                seconds, lambda: self.tasks.spawn(self._expire(box, seconds))
-            )
+            self._after(seconds, box, partial(self._expire, box, seconds))
+
+    def _after(self, seconds: float, box: Box, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        loop = asyncio.get_running_loop()
+        box.expiry = loop.call_later(seconds, lambda: self.is_out_of_reach or self.tasks.spawn(work()))
 
     async def _expire(self, box: Box, seconds: float) -> None:
         if box.info.lifecycle.on_timeout == "pause" and box.session.running:
-            if not await self._pause_now(box, box.info.lifecycle.keep_memory) and self._holds(box):
-                self.set_lifetime(box, _RETRY_SECONDS)
+            await self._pause_at_timeout(box, is_first=True)
         elif box.info.lifecycle.on_timeout == "pause" and box.last_pause:
             await self.remove(box)  # its machine has died, and its last pause is all that is left of it
             await self.store.call(self.paused.put, replace(box.last_pause, holder=""))
         else:
             await self.kill(box, f"was killed when its `timeout` of {seconds:g} s ran out")
 
+    async def _pause_at_timeout(self, box: Box, *, is_first: bool = False) -> None:
+        """What made the first try fail may last, so a later one interrupts no cell."""
+        if not box.session.running:
+            return await self._expire(box, _RETRY_SECONDS)
+        if is_first or not box.session.contexts.running_cells():
+            await self._pause_now(box, box.info.lifecycle.keep_memory, may_restart=True)
+        if self._holds(box):
+            box.info.end_at = datetime.now(UTC) + timedelta(seconds=_RETRY_SECONDS)
+            self._after(_RETRY_SECONDS, box, partial(self._pause_at_timeout, box))
+
     def _holds(self, box: Box) -> bool:
         return self.boxes.get(box.info.sandbox_id) is box
 
-    async def _pause_now(self, box: Box, keep_memory: bool = True) -> bool:
-        """Running cells are interrupted. One that ignores that costs its context's variables, and nothing more."""
-        contexts = box.session.contexts
-        pausing = asyncio.create_task(
-            self.call(PauseSandbox(sandbox_id=box.info.sandbox_id, keep_memory=keep_memory))
-        )
+    async def _pause_now(self, box: Box, keep_memory: bool = True, *, may_restart: bool = False) -> None:
+        """Running cells are interrupted. One that ignores that has its context restarted, or else is saved as it is."""
+        contexts, sandbox_id = box.session.contexts, box.info.sandbox_id
+        pausing = asyncio.create_task(self.call(PauseSandbox(sandbox_id=sandbox_id, keep_memory=keep_memory)))
         interrupted: list[Cell] = []
         while not pausing.done():
-            for name, cell in contexts.running_cells().items():
+            cells = contexts.running_cells()
+            stuck = [
+                one
+                for one in cells.values()
+                if one in interrupted and one.in_kernel and not one.serving.locked()
+            ]
+            if stuck and len(stuck) == len(cells) and not may_restart:
+                pausing.cancel()
+                await asyncio.wait([pausing])
+                await asyncio.wait(
+                    [pausing := asyncio.create_task(self.call(PauseBusy(sandbox_id=sandbox_id)))]
+                )
+                break
+            for name, cell in cells.items():
                 with contextlib.suppress(ZeishError):
-                    if cell in interrupted:
-                        box.log.add("state", f"Context {name} was restarted, as its cell held up the pause.")
-                        await contexts.restart(name)
-                    else:
+                    if cell not in interrupted:
                         contexts[name].interrupt()
                         interrupted.append(cell)
+                    elif may_restart:
+                        box.log.add("state", f"Context {name} was restarted, as its cell held up the pause.")
+                        await contexts.restart(name)
             await asyncio.wait([pausing], timeout=patience(_GRACE_SECONDS))
         if error := pausing.exception():
-            log.warning("Sandbox %s wasn't paused. %s", box.info.sandbox_id, error)
+            log.warning("Sandbox %s wasn't paused. %s", sandbox_id, error)
             box.log.add("state", f"It wasn't paused. {error}")
-        return not error
 
     async def kill(self, box: Box, ending: str) -> bool:
         """End it for good, with the snapshot of its last pause. False if it is no longer held here."""

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api import records as r
 from zeish_kernel.api.exceptions import SandboxException
-from zeish_kernel.api.local import WakeSandbox
+from zeish_kernel.api.local import PauseBusy, WakeSandbox
 from zeish_kernel.base.tasks import to_the_end
 from zeish_kernel.sandboxes import lifecycle, secrets, snapshots
 from zeish_kernel.sandboxes.box import Box
@@ -20,7 +20,7 @@ from zeish_kernel.store import names
 from zeish_kernel.store.records import Node, Ref
 
 
-@handles(ops.PauseSandbox)
+@handles(ops.PauseSandbox, PauseBusy)
 async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
     if host.paused.get(operation.sandbox_id):
         return r.Done(False)
@@ -30,7 +30,7 @@ async def pause(host: Host, operation: ops.PauseSandbox) -> r.Done:
         async with box.changing:
             await _save(host, box, operation.keep_memory is not False, save)
 
-    await box.live.pause(commit)
+    await box.live.pause(commit, busy=isinstance(operation, PauseBusy))
     await host.remove(box)
     return r.Done()
 
@@ -77,6 +77,7 @@ async def wake(host: Host, operation: ops.ResumeSandbox) -> r.SandboxInfo:
         async with host.turn(sandbox_id):
             if paused := host.paused.get(sandbox_id):
                 with host.room_for(1, paused.info.memory_mb << 20), host.paused.taking(sandbox_id) as record:
+                    record = replace(record, origin=host.still_allowed(record.origin))
                     record = replace(record, origin=secrets.to_wake(host, record, operation.secrets))
                     return await _wake(host, record, operation.timeout)
     box = host.box(sandbox_id)

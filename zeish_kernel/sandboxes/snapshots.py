@@ -21,6 +21,9 @@ from zeish_kernel.sandboxes.paused import Paused
 from zeish_kernel.store import names, saved
 from zeish_kernel.store.records import Node, Ref
 
+_TO_RENEW = 60
+"""The least that is left of a `timeout` after a restart, during which its client couldn't renew it."""
+
 
 def _scopes(host: Host) -> str:
     return "*" if host.trusts_caller else host.scopes
@@ -45,7 +48,9 @@ def draft_record(host: Host, box: Box, event: str, *, asked: bool) -> Paused:
     if box.has_to_tell:
         record.info.went_back_to = box.info.went_back_to
     if not asked:
-        record.seconds_left = max(1, (box.info.end_at - now).total_seconds()) if box.info.end_at else 0
+        record.seconds_left = (
+            max(_TO_RENEW, (box.info.end_at - now).total_seconds()) if box.info.end_at else 0
+        )
     return record
 
 

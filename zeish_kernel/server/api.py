@@ -182,8 +182,11 @@ class Api(Handler):
 
     def on_connection_close(self) -> None:
         super().on_connection_close()
-        if self._work and not self._work.cancel() and not self._work.cancelled():
-            self._work.exception()  # nobody is left to hear of it
+        if self._work:
+            self._work.cancel()
+            self._work.add_done_callback(
+                lambda work: work.cancelled() or work.exception()
+            )  # nobody is left to hear
 
     async def _answer(self, operation: ops.Operation[Any]) -> None:
         self.set_header("Content-Type", media_type(type(operation)))

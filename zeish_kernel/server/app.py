@@ -126,10 +126,14 @@ async def serve(service: Service, listeners: list[socket.socket], tls: ssl.SSLCo
     try:
         await stop.wait()
     finally:
+        for host in service.tenants.active():
+            host.is_out_of_reach = True
         await tasks.cancel()
         for listener in listeners:
             listener.close()
         await service.connections.drain(_DRAIN_SECONDS)
+        for host in service.tenants.active():
+            host.stopping = True  # what its kernels save now is never refused
         await service.sockets.cancel()
         await server.close_all_connections()
         await service.tenants.close()

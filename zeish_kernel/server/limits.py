@@ -6,8 +6,8 @@ import resource
 from dataclasses import dataclass
 from typing import Literal
 
-from zeish_kernel.base.allowance import Allowance
 from zeish_kernel.errors import HostError
+from zeish_kernel.store.allowance import Allowance
 
 MAX_JSON = 16 << 20
 MAX_VALUES = 25_000

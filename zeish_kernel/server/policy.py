@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from zeish_kernel.api import operations as ops
@@ -25,11 +25,13 @@ from zeish_kernel.sandboxes.templates.storage import give_way
 from zeish_kernel.server.keys import DEFAULT_TENANT, Quota
 from zeish_kernel.server.limits import Limits
 from zeish_kernel.settings import Settings
-from zeish_kernel.store import saved
+from zeish_kernel.store import limit, saved
+from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
 
 T = TypeVar("T")
 _NO_QUOTA = 1 << 42
+_MOST_ENTRIES = 1000
 
 
 @dataclass
@@ -58,6 +60,8 @@ class ServerHost(Host):
         """What sets its stored names apart from those of other tenants and servers."""
         super().__init__(shared.store, "api" + self.suffix, shared.spares)
         self.tenant = tenant
+        self._kernels = f"remote{self.suffix}-*"
+        """A glob of its remote kernels' scopes and keys."""
         self._shared, limits = shared, shared.limits
         self.hidden = (shared.own_key,)
         self.pauses_on_stop, self.capacity = limits.pauses_on_stop, limits.machines
@@ -119,37 +123,48 @@ class ServerHost(Host):
     def storage(self) -> int:
         return self.quota.storage or self._shared.base.snapshot_quota
 
-    async def stored(self, *beside: str | None) -> dict[str, int]:
+    async def stored(self, parent: Node | None = None, *, automatic: bool = True) -> dict[str, int]:
         """As `saved.sizes` has it, with its templates' files and its volumes under the empty id."""
-        sizes = await self.store.call(
-            saved.sizes, self.store, [self.scopes, f"remote{self.suffix}-*"], *beside
-        )
+        scopes = self.scopes, self._kernels
+        sizes = await self.store.call(saved.sizes, self.store, scopes, parent, automatic=automatic)
         sizes[""] += await self.store.call(self.templates.stored_bytes) + await self.volumes.stored()
         return sizes
 
-    async def _room_after(self, size: int, *beneath: str | None) -> int:
-        used = sum((await self.stored(*beneath)).values())
-        if used + size >= self.storage and await give_way(self):
-            used = sum((await self.stored(*beneath)).values())
-        if (left := self.storage - used - size) <= 0:
-            needed = f", and this needs {format_size(size)} more" * bool(size)
-            raise StoreFull(
-                f"This tenant may store {format_size(self.storage)}. It has {format_size(used)}{needed}",
-                "delete snapshots, paused sandboxes, templates or volumes, or ask for a larger quota",
-            )
-        return left
-
     async def room_to_store(self) -> float:
-        return await self._room_after(0)
+        """With that of its automatic snapshots, which the next call makes give way."""
+        await self._make_room()
+        return self.storage - sum((await self.stored(automatic=False)).values())
+
+    async def _make_room(
+        self, size: int = 0, parent: Node | None = None, replaced: Collection[str] = ()
+    ) -> None:
+        """For `size` more on that `parent`, which may make as much of the snapshots that are `replaced` needless."""
+        while True:
+            sizes = await self.stored(parent)
+            used, freed = sum(sizes.values()), min(size, sum(sizes.get(one, 0) for one in replaced))
+            if (lack := used + size - freed - self.storage) < 0:
+                return
+            if size - freed >= self.storage or not await self._give_way(lack):
+                needed = f", and this needs {format_size(size)} more" * bool(size)
+                raise StoreFull(
+                    f"This tenant may store {format_size(self.storage)}. It has {format_size(used)}{needed}",
+                    "delete snapshots, paused sandboxes, templates or volumes, or ask for a larger quota",
+                )
+
+    async def _give_way(self, lack: int) -> bool:
+        """Its builds' caches go first, and then its kernels' old undo history. Returns whether anything went."""
+        return await give_way(self) or await self.store.call(limit.give_way, self.store, self._kernels, lack)
 
     @contextlib.asynccontextmanager
-    async def storing(self, size: int, *beneath: str | None) -> AsyncIterator[None]:
-        """A pause that is the server's doing is never refused, since the sandbox would be lost."""
+    async def storing(self, size: int, parent: Node, refs: Sequence[Ref]) -> AsyncIterator[None]:
+        """A save that is the server's doing is never refused, since the machine would be lost."""
         if self.stopping or self._putting_away:
             yield
             return
+        pauses = (box.last_pause for box in self.boxes.values() if box.last_pause)
+        last = [pause.ref for pause in pauses if pause.other_ref in refs]
         async with self._storing:
-            await self._room_after(size, *beneath)
+            await self._make_room(size, parent, await self.store.call(saved.targets, self.store, last))
             yield
 
     async def put_away(self) -> None:
@@ -158,12 +173,23 @@ class ServerHost(Host):
         try:
             for build in self.templates.running:
                 self.building[build].cancel()
-            for kernel in self.kernels.values():
+            kernels = list(self.kernels.values())
+            for kernel in kernels:
                 if kernel.shut_down:
                     kernel.shut_down()
-            await self.pause_all()
+            await asyncio.gather(self.pause_all(), *(asyncio.shield(one.session.finished) for one in kernels))
         finally:
             self._putting_away -= 1
+
+    def still_allowed(self, origin: Origin) -> Origin:
+        """The server's `network` may have become narrower since the pause."""
+        if "network" not in origin.settings:
+            return origin
+        policy, kept = Policy.parse(self._shared.base.network), list[str]()
+        for entry in Settings(network=origin.settings["network"]).network:
+            with contextlib.suppress(SettingsError):
+                kept += policy.narrowed([entry])
+        return replace(origin, settings={**origin.settings, "network": kept or ["none"]})
 
     async def call(self, operation: ops.Operation[T]) -> T:
         if getattr(operation, "public_ports", None) and self._shared.limits.public_traffic == "never":
@@ -209,6 +235,8 @@ class ServerHost(Host):
                     "A server reads none of its own variables for `secrets`",
                     f"send the value of {secret.name}",
                 )
+        if len(chosen.network) > _MOST_ENTRIES:
+            raise SettingsError(f"`network` may have {_MOST_ENTRIES} entries", "use ranges and wildcards")
         try:
             chosen.network = Policy.parse(base.network).narrowed(chosen.network)
         except SettingsError as error:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
+
 from zeish_kernel.base.locks import is_held
 from zeish_kernel.store import gc, memory_files, undo_notes, usage
 from zeish_kernel.store.store import Store
@@ -31,6 +33,21 @@ def enforce(store: Store, setting: int | None) -> bool:
             return False
         gc.collect(store)
     return True
+
+
+def give_way(store: Store, scopes: str, wanted: int) -> bool:
+    """Drop the oldest automatic snapshots of a glob's scopes, for about so many bytes. Returns whether any went.
+
+    Each kernel keeps its ending, and its next %undo.
+    """
+    theirs = (item for item in _droppable(store, usage.items(store)) if fnmatchcase(item.scope, scopes))
+    dropped = False
+    for item in sorted(theirs, key=lambda item: item.used):
+        if wanted >= 0 and item.kind == "automatic" and not item.is_ending and _drop(store, item):
+            wanted, dropped = wanted - item.bytes, True
+    if dropped:
+        gc.collect(store)
+    return dropped
 
 
 def _droppable(store: Store, found: list[Item]) -> list[Item]:

@@ -56,7 +56,8 @@ class Platform:
 class Moment:
     """Where the Jupyter kernel was when a snapshot was taken."""
 
-    taken: Literal["cell", "idle", "template", "disk"] = "idle"
+    taken: Literal["cell", "idle", "template", "disk", "busy"] = "idle"
+    """A `busy` machine has a cell that ignores interrupts, and wakes with that still running."""
     """`disk` is a disk alone, to be booted."""
     cell: str = ""
     """For `cell`, the request inside which a copy wakes."""

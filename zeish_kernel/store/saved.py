@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from zeish_kernel.errors import SnapshotNotFound
-from zeish_kernel.store.records import Node
+from zeish_kernel.store.records import Node, Ref
 from zeish_kernel.store.store import Store
 
 _SAVED = "(kind IN ('name', 'kept') OR kind = 'held' AND name = '')"  # a paused sandbox's `held` has a name
+_FREE_TEMPLATES = 4
+"""Each size and each image has its own, so any number of them would be a way around a quota."""
 
 
 @dataclass
@@ -41,31 +43,53 @@ def listing(store: Store, scopes: str) -> list[Saved]:
     return list(found.values())
 
 
-def sizes(store: Store, scopes: Sequence[str], *beside: str | None) -> dict[str, int]:
-    """What the snapshots of any of these globs store beyond the templates, by id. A layer counts for the oldest.
+def sizes(
+    store: Store, scopes: Sequence[str], parent: Node | None = None, *, automatic: bool = True
+) -> dict[str, int]:
+    """What the snapshots of these globs store, by id, with the restarts whose keys match.
 
-    What the layers `beside` add to that is under the empty id.
+    A layer counts for the oldest, and the first few templates that they rest on for none.
+    What `parent` adds is under the empty id.
     """
     heads = "SELECT id, memory, disk FROM nodes JOIN refs ON node = id WHERE"
+    matches = " OR ".join(["CASE kind WHEN 'restart' THEN name ELSE scope END GLOB ?"] * len(scopes))
     with store.db.transaction() as db:
         layers = {row[0]: row[1:] for row in db.execute("SELECT id, parent, bytes FROM layers")}
-        templates = db.execute(f"{heads} kind = 'template'")
-        own = db.execute(f"{heads} {' OR '.join(['scope GLOB ?'] * len(scopes))} ORDER BY created", scopes)
+        templates = {memory: disk for _, memory, disk in db.execute(f"{heads} kind = 'template'")}
+        own = db.execute(
+            f"{heads} ({matches}) AND (? OR kind != 'auto') ORDER BY created", [*scopes, automatic]
+        )
+    free = _FREE_TEMPLATES
 
-    def claim(chains: Sequence[str | None]) -> int:
+    def claim(*chains: str | None) -> int:
+        nonlocal free
         total = 0
         for layer in chains:
             while layer in layers:
+                if free and layer in templates:
+                    free -= 1
+                    claim(templates.pop(layer), layer)
+                    break
                 layer, size = layers.pop(layer)
                 total += size
         return total
 
-    claim([layer for row in templates for layer in row[1:]])
     found: Counter[str] = Counter()
-    for node, *chains in own:
-        found[node] += claim(chains)
-    found[""] = claim(beside)
+    for node, memory, disk in own:
+        found[node] += claim(memory, disk)
+    found[""] = claim(parent.memory, parent.disk) if parent else 0
     return found
+
+
+def targets(store: Store, refs: Sequence[Ref]) -> list[str]:
+    """The ids of their snapshots, but for those that a program has saved too."""
+    query = f"""SELECT node FROM refs WHERE scope = ? AND kind = ? AND name = ?
+        AND node NOT IN (SELECT node FROM refs WHERE {_SAVED})"""
+    return [
+        node
+        for ref in refs
+        for (node,) in store.db.connection.execute(query, (ref.scope, ref.kind, ref.name))
+    ]
 
 
 def remove(store: Store, node_id: str, scopes: str) -> bool:

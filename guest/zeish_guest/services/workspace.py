@@ -62,9 +62,11 @@ def _woke(args: dict[str, Any]) -> None:
     for key in _volumes.keys() - wanted.keys():
         mounts.unmount(_volumes.pop(key).replica)
     mounts.delete_all_but(set(wanted))
+    kernels = (context.running for context in list(contexts.by_id.values()) if args.get("cwd"))
+    moving = {kernel.pid for kernel in kernels if kernel}
     for key in wanted.keys() - _volumes.keys():
         try:
-            _volumes[key] = mounts.mount(key, wanted[key], _prepare())
+            _volumes[key] = mounts.mount(key, wanted[key], _prepare(), moving)
         except OSError as error:
             _unmounted[key] = str(error.strerror)
 

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import glob
 import os
 import shutil
 import sys
 import tempfile
 import threading
+from collections.abc import Container
 
 from zeish_guest import linux
 from zeish_guest.workspace import recovery
@@ -24,11 +26,23 @@ FOLDER = "/var/lib/zeish/volumes"
 _DETACH = 2
 
 
-def mount(key: str, path: str, owner: tuple[int, int]) -> Calls:
+def _user_of(root: str, moving: Container[int]) -> str:
+    """A process that would go on writing where a mount at `root` would hide it. Those `moving` get another folder."""
+    for link in (*glob.glob("/proc/[0-9]*/cwd"), *glob.glob("/proc/[0-9]*/fd/*")):
+        pid = int(link.split("/")[2])
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", errors="replace") as name:
+            if within(os.readlink(link), root) and not (pid in moving and link.endswith("cwd")):
+                return name.read().strip()
+    return ""
+
+
+def mount(key: str, path: str, owner: tuple[int, int], moving: Container[int] = ()) -> Calls:
     """After a boot it goes on from what the disk has under that key."""
     root, pythons = os.path.realpath(path), (sys.executable, os.__file__, f"{sys.prefix}/lib")
     if any(within(os.path.realpath(one), root) for one in pythons):
         raise OSError(errno.EBUSY, "the machine's Python is there")
+    if os.path.isdir(root) and (name := _user_of(root, moving)):
+        raise OSError(errno.EBUSY, f"`{name}` is running there, and its writes would miss the volume")
     replica = Replica(f"{BARE}{FOLDER}/{key}/tree", f"{BARE}{FOLDER}/{key}/own", owner, is_volume=True)
     recovery.take_up(replica, booted=True)
     if not replica.record.facts:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from zeish_kernel.store.records import Node, Ref
 
 
 class Allowance:
     """As it stands it is that of a user's own process, where no neighbour needs protecting. A server's is less."""
 
     largest_message: float = math.inf
-    """The most that one message of a guest's may weigh. See `weight.py`."""
+    """The most that one message of a guest's may weigh. See `base/weight.py`."""
     connections = 128
     """How many of a guest's connections are carried at once."""
 
@@ -32,6 +34,6 @@ class Allowance:
             yield count
 
     @contextlib.asynccontextmanager
-    async def storing(self, size: int, *beneath: str | None) -> AsyncIterator[None]:
-        """The block publishes a snapshot of that size, on those layers. It raises `StoreFull` if that doesn't fit."""
+    async def storing(self, size: int, parent: Node, refs: Sequence[Ref]) -> AsyncIterator[None]:
+        """The block publishes a snapshot of that size. It raises `StoreFull` if that doesn't fit."""
         yield
