@@ -177,6 +177,7 @@ def test_copies_and_pauses_follow_the_volume(volume):
 def test_no_volume_hides_the_folder_of_a_running_process(volume):
     with Sandbox.create() as box:
         box.commands.run("mkdir /srv/data; cd /srv/data; exec sleep 7777", background=True, timeout=0)
+        box.commands.run("until pgrep -x sleep; do :; done")
         saved = box.create_snapshot().snapshot_id
     with pytest.raises(InvalidArgumentException, match="`sleep` is running there"):
         Sandbox.create(saved, volume_mounts={"/srv/data": volume})

@@ -186,7 +186,8 @@ def test_a_kernels_history_gives_way_and_its_last_state_outlasts_its_key(server,
     until(lambda: "zeish_machines 0.0" in server.http.get(f"{server.url}/metrics").text)
     kernel.stop()
     env = {**server.env, "ZEISH_API_KEY": joined(server, "writer", "--storage", "2G")["api_key"]}
-    kernel = launch(env=env, resume="always", **settings)
+    kernel = launch(env=env, resume="ask", **settings)
+    kernel.run("%resume")
     assert kernel.value("len(last)") == 30 << 20
     kernel.stop()
 
