@@ -1,12 +1,14 @@
 """What a sandbox that goes up to each of a server's bounds costs another.
 
-Its client is this file as a program. It reads as fast as it can, and keeps nothing.
+Its client is this file as a program. It reads as fast as it can, and keeps nothing. It would run on another host, so
+here it has the lowest priority.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import socket
 import statistics
 import subprocess
@@ -73,8 +75,12 @@ def measure(bench: Bench) -> None:
                     _flooding(access, loud.sandbox_id, port, kinds),
                 ):
                     for probe, times in _times(probes).items():
-                        bench.report.add(f"{probe} beside {name}", statistics.mean(times))
+                        bench.report.add(f"{probe} beside {name}", statistics.median(times))
+                        bench.report.add(f"the mean of {probe} beside {name}", statistics.mean(times))
                         bench.report.add(f"the longest {probe} beside {name}", max(times))
+                bench.report.add(
+                    f"the server's peak memory so far, after {name}", serving.peak_mib(server), "MiB"
+                )
         bench.report.add("the server's peak memory beside floods", serving.peak_mib(server), "MiB")
 
 
@@ -160,4 +166,5 @@ async def _flood(url: str, key: str, port: int, kinds: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    os.nice(19)
     asyncio.run(_flood(sys.argv[1], input(), int(sys.argv[2]), sys.argv[3:]))

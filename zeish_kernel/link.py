@@ -53,11 +53,11 @@ class Channel:
         self._wire.send(message)
         self._link.flush_soon()
 
-    async def send(self, data: dict[str, Any], *blobs: bytes) -> None:
-        """Queue a message, and wait while too much is queued. Raises if the channel has ended."""
+    async def send(self, data: dict[str, Any], *blobs: bytes, ahead: int = wire.WINDOW) -> None:
+        """Queue a message, and wait while more than `ahead` is queued. Raises if the channel has ended."""
         self.post(wire.encode(data, *blobs))
-        while self._wire.backlog > wire.WINDOW:
-            self._link.blocked.add(self)
+        while self._wire.backlog > ahead:
+            self._link.blocked[self] = ahead
             await self._wait()
         if self._wire.closed:
             self._raise_failure()
@@ -116,6 +116,7 @@ class Channel:
     def close(self, *, discard: bool = False) -> None:
         self._wire.close(discard=discard)
         self._link.forget(self._wire)
+        self._link.blocked.pop(self, None)
         self.wake()
 
     def __enter__(self) -> Channel:
@@ -140,7 +141,8 @@ class Link:
         self.wire.epoch = os.urandom(8).hex()
         self.abilities: frozenset[str] = frozenset()
         self.failure: MachineError | None = None
-        self.blocked: set[Channel] = set()
+        self.blocked: dict[Channel, int] = {}
+        """Each waits for its backlog to fall to that."""
         self._connect = connect
         self._resets = resets
         self._on_trouble = on_trouble
@@ -312,8 +314,9 @@ class Link:
         elif self._writing and not self._unsent:
             self._loop.remove_writer(self._socket)
         self._writing = bool(self._unsent)
-        while self.blocked:
-            self.blocked.pop().wake()
+        for channel in [one for one, ahead in self.blocked.items() if one.backlog <= ahead]:
+            del self.blocked[channel]
+            channel.wake()
 
     def close(self, failure: MachineError) -> None:
         """End the link for good. Whoever waits on a channel gets `failure`."""

@@ -5,7 +5,7 @@ import ctypes
 import gc
 import sys
 
-_M_ARENA_MAX = -8
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 def _call(name: str, *args: int) -> None:
@@ -17,6 +17,11 @@ def _call(name: str, *args: int) -> None:
 def use_one_arena() -> None:
     """Call before any thread starts. `trim` can't shrink the arenas that threads would get."""
     _call("mallopt", _M_ARENA_MAX, 1)
+
+
+def return_large_blocks() -> None:
+    """Or glibc keeps freed blocks of up to 32 MiB, once it has seen one of that size."""
+    _call("mallopt", _M_MMAP_THRESHOLD, 2 << 20)
 
 
 def trim() -> None:

@@ -195,6 +195,7 @@ def run(args: argparse.Namespace) -> int:
     logging.basicConfig(format="zeish: %(message)s")
     logging.getLogger("zeish").setLevel(logging.INFO)
     heap.use_one_arena()
+    heap.return_large_blocks()
     with sole_server(home, args.name):
         asyncio.run(_serve(args, home, key))
     return 0

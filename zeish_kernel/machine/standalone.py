@@ -71,7 +71,7 @@ class _Call(Channel):
         self._port, self._standalone, self._service, self._limit = port, standalone, service, limit
         self._buffer = bytearray()
 
-    async def send(self, data: dict[str, Any], *blobs: bytes) -> None:
+    async def send(self, data: dict[str, Any], *blobs: bytes, ahead: int = wire.WINDOW) -> None:
         if service := self._service:
             self._service = ""
             await self._standalone.start()

@@ -1,6 +1,6 @@
 """A guest's TCP connection, as it arrives over the link."""
 
-from zeish_kernel.base.proxy.streams import Client
+from zeish_kernel.base.proxy.streams import PIECE, Client
 from zeish_kernel.link import Channel
 
 
@@ -15,4 +15,4 @@ class GuestStream(Client):
         return b"".join((await self._channel.receive()).blobs)
 
     async def write(self, piece: bytes) -> None:
-        await self._channel.send({}, piece)
+        await self._channel.send({}, piece, ahead=PIECE)  # a guest may have many

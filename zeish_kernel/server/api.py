@@ -22,7 +22,8 @@ from zeish_kernel.server.limits import MAX_JSON
 
 Kind = type[ops.Operation[Any]]
 ANY_SIZE = 1 << 50
-_PIECE = 1 << 18
+_PIECE, _MOST_PARTS = 1 << 18, 500
+"""How much of an answer is written in one turn."""
 _IDS = ("sandbox_id", "snapshot_id", "volume_id")
 
 
@@ -161,9 +162,9 @@ class Api(Handler):
     async def _send(self, parts: Iterable[bytes]) -> None:
         """All but the last piece is flushed, and others get their turn between any two."""
         piece = bytearray()
-        for part in parts:
+        for count, part in enumerate(parts, 1):
             piece += part
-            if len(piece) >= _PIECE:
+            if len(piece) >= _PIECE or not count % _MOST_PARTS:
                 self.write(bytes(piece))
                 piece.clear()
                 await self.flush()

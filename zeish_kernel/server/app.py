@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import os
 import re
 import signal
 import socket
@@ -20,6 +21,8 @@ from zeish_kernel.api import frames
 from zeish_kernel.api import operations as ops
 from zeish_kernel.api.exceptions import AuthenticationException, SandboxException
 from zeish_kernel.api.records import SandboxState
+from zeish_kernel.base import heap
+from zeish_kernel.base.sizes import private_memory
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.sdk import sockets
 from zeish_kernel.server import openapi, page
@@ -33,6 +36,7 @@ from zeish_kernel.server.keys import DEFAULT_TENANT
 
 ROOT = "/api/v1"
 _DRAIN_SECONDS = 10
+_GROWTH = 32 << 20
 _THREADS = 256
 """They start as they are needed. With few, one sandbox's long work would hold up the others' short."""
 
@@ -111,6 +115,17 @@ async def _follow_keys(service: Service) -> None:
         await asyncio.sleep(1)
 
 
+async def _return_memory() -> None:
+    """A request that is cut short leaves its answer in a cycle, and large texts set off no collection."""
+    least = private_memory(os.getpid())
+    while True:
+        await asyncio.sleep(1)
+        if (now := private_memory(os.getpid())) > least + _GROWTH:
+            heap.trim()
+            least = private_memory(os.getpid())
+        least = min(least, now)
+
+
 async def serve(service: Service, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
     """Until SIGINT or SIGTERM, which pause or end every running sandbox."""
     stop, loop, tasks = asyncio.Event(), asyncio.get_running_loop(), Tasks()
@@ -121,6 +136,7 @@ async def serve(service: Service, listeners: list[socket.socket], tls: ssl.SSLCo
     for listener in listeners:
         tasks.spawn(service.connections.accept(listener, server, tls))
     tasks.spawn(_follow_keys(service))
+    tasks.spawn(_return_memory())
     service.tenants.start()
     gc.freeze()  # or each collection that a large answer sets off would walk all the modules too
     try:

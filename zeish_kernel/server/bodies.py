@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from zeish_kernel.api import records as r
@@ -15,7 +15,8 @@ from zeish_kernel.kernel.message import Json
 from zeish_kernel.server.limits import MAX_JSON, MAX_VALUES
 
 _LONGEST_SENTENCE = 2000
-_IN_PARTS = (r.CodeEvent, r.Execution, r.Logs, r.TimedOutCell)
+_IN_PARTS = (r.CodeEvent, r.Execution, r.Logs, r.TimedOutCell, r.OutputMessage, r.Result)
+_LONGEST_PART = 1 << 18
 
 
 class TooLarge(SandboxException):
@@ -53,7 +54,12 @@ def parts(value: Any, kind: Any = None) -> Iterator[bytes]:
             yield b'%b"%b":' % (b"," if number else b"{", field.name.encode())
             yield from parts(getattr(value, field.name))
         yield b"}"
-    elif isinstance(value, list) and value:
+    elif isinstance(value, str) and len(value) > _LONGEST_PART:
+        yield b'"'
+        for at in range(0, len(value), _LONGEST_PART):
+            yield adapter(str).dump_json(value[at : at + _LONGEST_PART])[1:-1]
+        yield b'"'
+    elif isinstance(value, list) and value and (isinstance(value[0], str) or is_dataclass(value[0])):
         for number, item in enumerate(value):
             yield b"," if number else b"["
             yield from parts(item)
