@@ -81,4 +81,8 @@ class Inotify:
                 pass
 
     def close(self) -> None:
-        os.close(self._fd)
+        """A thread that still has it must not read whatever gets its number next, such as a command's output."""
+        if (fd := self._fd) >= 0:
+            self._fd = -1
+            self._poller.unregister(fd)
+            os.close(fd)

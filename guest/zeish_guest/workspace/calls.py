@@ -86,6 +86,8 @@ class Calls:
         replica, polls = self.replica, 0
         while not call.ended and polls < _RETRIES:
             time.sleep(_POLL_SECONDS)
+            if call.ended:  # this may be a copy by now, which has unmounted the tree
+                break
             replica.record.flush()
             with replica.lock:
                 if not replica.changes.none():
