@@ -24,7 +24,7 @@ class Script:
     async def receive(self):
         return Reply({}, [self.pieces.pop(0) if self.pieces else b""])
 
-    async def send(self, data, piece):
+    async def send(self, data, piece, ahead):
         self.heard += piece
 
 
