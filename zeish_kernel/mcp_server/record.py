@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from zeish_kernel.api.operations import adapter
 from zeish_kernel.base.deadlines import patience
+from zeish_kernel.base.files import publish
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import RequestRefused
 
@@ -80,11 +81,7 @@ class RecordFile:
         return record
 
     def write(self, record: Record) -> None:
-        with (draft := self._path.with_suffix(".new")).open("wb") as file:
-            file.write(adapter(Record).dump_json(record))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
+        publish(self._path, adapter(Record).dump_json(record))
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)

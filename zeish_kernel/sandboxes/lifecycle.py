@@ -161,9 +161,8 @@ async def set_timeout(host: Host, operation: ops.SetTimeout) -> r.SandboxInfo:
 
 @handles(ops.ListSandboxes)
 async def list_sandboxes(host: Host, operation: ops.ListSandboxes) -> ops.Page[r.SandboxInfo]:
-    before = [
-        box.info for box in host.boxes.values()
-    ]  # one may be paused or woken while the records are read
+    # One may be paused or woken while the records are read.
+    before = [box.info for box in host.boxes.values()]
     paused = [record.info for record in await asyncio.to_thread(host.paused.all)]
     infos = {info.sandbox_id: info for info in (*before, *paused, *(box.info for box in host.boxes.values()))}
     wanted = {
