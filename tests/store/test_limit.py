@@ -7,7 +7,7 @@ import pytest
 from store_model import MEMORY, ModelMachine, content_of
 
 from zeish_kernel.machine import home_usage
-from zeish_kernel.store import gc, limit, memory_files, names, undo_notes, usage
+from zeish_kernel.store import gc, limit, memory_files, names, saved, undo_notes, usage
 from zeish_kernel.store import store as store_module
 from zeish_kernel.store.pages import PAGE
 from zeish_kernel.store.records import Ref
@@ -20,10 +20,10 @@ def save(store, *refs, machine=None):
     own.write(Random(0))
     own.memory[:] = os.urandom(MEMORY)
     own._dirty[PAGE] = set(range(MEMORY // PAGE))
-    saved = own.snapshot(*refs), own.content
+    made = own.snapshot(*refs), own.content
     if not machine:
         own.stop()
-    return saved
+    return made
 
 
 def enforce(store, most):
@@ -51,14 +51,54 @@ def test_the_oldest_of_all_notebooks_go_until_the_rest_fit(store, ended):
     assert usage.limited_bytes(usage.items(store)) == 4 * each
 
 
-def test_memory_files_go_first_and_templates_in_their_turn(store, ended):
-    old, newest = (ended(Ref("", "template", key))[0] for key in ("old", "new"))
+def test_memory_files_go_first_and_then_templates(store, ended):
     automatic, _ = ended(Ref("a", "auto"))
+    old, newest = (ended(Ref("", "template", key))[0] for key in ("old", "new"))
     memory_files.prepare(store, automatic)
     for left in ([old, newest, automatic], [newest, automatic], [newest], [newest]):
         assert enforce(store, usage.limited_bytes(usage.items(store)) - 1) == {node.id for node in left}
         assert not memory_files.layers(store)
     assert not limit.enforce(store, 1)
+
+
+def on_a_template(store, key, *refs):
+    """The template, and a snapshot that rests on it."""
+    with Store(store.home) as other:
+        machine = ModelMachine(other)
+        template, _ = save(other, Ref("", "template", key), machine=machine)
+        return template.id, save(other, *refs, machine=machine)[0].id
+
+
+def test_a_tenant_pushes_out_only_its_own_history(store, ended):
+    others = {ended(Ref(scope, "auto"))[0].id for scope in ("notebook", "remote@api:quiet@-1")}
+    each = usage.limited_bytes(usage.items(store))
+    held = [on_a_template(store, f"held-{size}", Ref("api@api:loud@-1", "held")) for size in range(4)]
+    odd = [on_a_template(store, f"odd-{size}", Ref(f"remote@api:loud@-{size}", "auto")) for size in range(4)]
+    assert usage.limited_bytes(usage.items(store)) == each
+    left = enforce(store, 3 * each)
+    assert left >= others.union(*held) and left.isdisjoint(odd[0])
+    assert all(usage.limited_bytes(usage.items(store), one) <= 3 * each for one in ("", "api:loud"))
+
+
+def test_only_the_tenant_that_is_over_the_limit_hears_so(store):
+    save(store, Ref("remote@api:loud@-1", "auto"))
+    assert limit.enforce(store, 1, "remote@api:quiet@-1") and not limit.enforce(
+        store, 1, "remote@api:loud@-2"
+    )
+
+
+def test_a_quota_counts_restarts_and_templates_past_the_first_four(store, ended):
+    def stored():
+        return sum(saved.sizes(store, ["api-*", "remote-*"]).values())
+
+    ended(Ref("", "restart", "remote@other@-1"))
+    assert stored() == 0
+    ended(Ref("", "restart", "remote-1"))
+    steps = [each := stored()]
+    for size in range(6):
+        on_a_template(store, str(size), Ref("api-1", "held"))
+        steps.append(stored())
+    assert [round(step / each) for step in steps] == [1, 2, 3, 4, 5, 7, 9]
 
 
 def test_a_limit_that_one_kernel_raises_holds_for_those_that_set_none(store):

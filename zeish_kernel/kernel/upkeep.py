@@ -87,7 +87,7 @@ class Upkeep:
                 known = self._undo_targets(), replaced, self.saving_since or time.time()
                 await asyncio.to_thread(self._tidy, scope, likely, *known)
                 # A move may have come meanwhile, so they are asked for again.
-                fits = await asyncio.to_thread(self._keep_to_limit, self._undo_targets())
+                fits = await asyncio.to_thread(self._keep_to_limit, scope, self._undo_targets())
                 self._told = ""
                 if not fits and not self._warned and self._settings.autosnapshot != "off":
                     self._warned = True
@@ -121,12 +121,12 @@ class Upkeep:
         finally:
             gc.collect(store)
 
-    def _keep_to_limit(self, undo_targets: list[str]) -> bool:
+    def _keep_to_limit(self, scope: str, undo_targets: list[str]) -> bool:
         """Returns whether the store is within it."""
         from zeish_kernel.store import limit
 
         self._note(undo_targets)
-        return limit.enforce(self._store, self._settings.store_limit)
+        return limit.enforce(self._store, self._settings.store_limit, scope)
 
     def _note(self, undo_targets: list[str]) -> None:
         undo_notes.write(self._store, self._id, undo_targets)

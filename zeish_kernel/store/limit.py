@@ -10,29 +10,37 @@ from zeish_kernel.store.store import Store
 from zeish_kernel.store.usage import Item
 
 _NEWEST = 2
+_CACHES = {usage.MEMORY_FILES: 0, "templates": 1}
 
 
-def enforce(store: Store, setting: int | None) -> bool:
-    """Drop the oldest until the rest fit. Returns False if they can't. Call it after a collection."""
+def enforce(store: Store, setting: int | None, scope: str = "") -> bool:
+    """Drop the oldest until the rest fit. False if those of `scope`'s tenant can't. Call it after a collection."""
     usage.note_limit(store, setting)
-    most = usage.limit(store, setting)
-    while (excess := usage.limited_bytes(found := usage.items(store)) - most) > 0:
+    most, stuck = usage.limit(store, setting), set[str]()
+    while True:
+        found = usage.items(store)
+        tenants = {tenant for item in found for tenant in item.tenants} - stuck
+        over = [tenant for tenant in tenants if usage.limited_bytes(found, tenant) > most]
         # Another collection may not have folded yet what was dropped for it, and then more would go than must.
-        if is_held(store.folder / "gc.lock"):
-            break
-        dropped = False
-        # A memory file is made again in seconds, and a snapshot never.
-        order = sorted(
-            _droppable(store, found), key=lambda item: (item.kind != usage.MEMORY_FILES, item.used)
-        )
-        for item in order:
-            if excess > 0 and not item.is_ending and _drop(store, item):
-                excess, dropped = excess - item.bytes, True
-        # Where a kernel ended goes last, and one at a time, since several may share what they take.
-        if not dropped and not any(_drop(store, item) for item in order if item.is_ending):
-            return False
-        gc.collect(store)
-    return True
+        if not over or is_held(store.folder / "gc.lock"):
+            return usage.tenant_of(scope) not in stuck
+        tenant = max(over)  # the home's user comes last, as the others may leave it templates
+        theirs = [item for item in _droppable(store, found) if tenant in item.tenants]
+        if _drop_some(store, theirs, usage.limited_bytes(found, tenant) - most):
+            gc.collect(store)
+        else:
+            stuck.add(tenant)
+
+
+def _drop_some(store: Store, found: list[Item], excess: int) -> bool:
+    dropped = False
+    # A memory file is made again in seconds, a template by a boot, and a snapshot never.
+    order = sorted(found, key=lambda item: (_CACHES.get(item.kind, len(_CACHES)), item.used))
+    for item in order:
+        if excess > 0 and not item.is_ending and _drop(store, item):
+            excess, dropped = excess - item.bytes, True
+    # Where a kernel ended goes last, and one at a time, since several may share what they take.
+    return dropped or any(_drop(store, item) for item in order if item.is_ending)
 
 
 def give_way(store: Store, scopes: str, wanted: int) -> bool:
@@ -65,7 +73,7 @@ def _droppable(store: Store, found: list[Item]) -> list[Item]:
     templates = sorted((item for item in found if item.kind == "templates"), key=lambda item: item.used)
     needed |= {node for (node,) in db.execute(query)} & {item.id for item in templates}
     needed.update(item.id for item in templates[-1:])
-    return [item for item in found if item.is_limited and item.id not in needed]
+    return [item for item in found if item.tenants and item.id not in needed]
 
 
 def _drop(store: Store, item: Item) -> bool:

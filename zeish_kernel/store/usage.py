@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from zeish_kernel.store import memory_files
 from zeish_kernel.store.store import Store
@@ -20,6 +22,7 @@ KINDS = {
 }
 """By the kind of reference, in the order in which they claim layers."""
 MEMORY_FILES, RUNNING = "memory files", "running"
+_TENANT = re.compile(r"(?:api|remote)@([^@]+)@-")
 _RAISED = "store_limit"
 _SHARE_OF_THE_DISK, _LEAST_LIMIT = 10, 2 << 30
 
@@ -37,11 +40,13 @@ class Item:
     owner: str = ""
     serial: int = 0
     is_ending: bool = False
+    tenants: set[str] = field(default_factory=set)
+    """Whose `store_limit` counts it."""
 
-    @property
-    def is_limited(self) -> bool:
-        """Whether `store_limit` counts it."""
-        return self.kind in ("templates", "automatic", MEMORY_FILES)
+
+def tenant_of(scope: str) -> str:
+    """Each tenant of a server has a `store_limit` to itself. The home's own user is the empty one."""
+    return match[1] if (match := _TENANT.match(scope)) else ""
 
 
 def items(store: Store) -> list[Item]:
@@ -56,6 +61,7 @@ def items(store: Store) -> list[Item]:
         for kind, scope, node, used, owner, serial in order
     ]
     found += [Item(RUNNING, "", node, 0) for (node,) in pinned]
+    _share_out([item for item in found if item.id in heads], heads, layers)
     for item in found:
         for layer in heads.get(item.id, ()):
             while layer in layers:
@@ -64,15 +70,31 @@ def items(store: Store) -> list[Item]:
     for layer in memory_files.layers(store):
         with contextlib.suppress(FileNotFoundError):
             stat = memory_files.cached_path(store, layer).stat()
-            is_mapped = stat.st_nlink > 1  # each machine has a link
-            found.append(
-                Item(RUNNING if is_mapped else MEMORY_FILES, "", layer, stat.st_blocks * 512, stat.st_atime)
-            )
+            found.append(item := Item(RUNNING, "", layer, stat.st_blocks * 512, stat.st_atime))
+            if stat.st_nlink == 1:  # each machine has a link
+                item.kind, item.tenants = MEMORY_FILES, {""}
     return found
 
 
-def limited_bytes(found: list[Item]) -> int:
-    return sum(item.bytes for item in found if item.is_limited)
+def _share_out(found: list[Item], heads: dict[str, Any], layers: dict[str, Any]) -> None:
+    """A template counts for those whose automatic snapshots rest on it, or for the home's user if nothing does."""
+    templates = {heads[item.id][0]: item for item in found if item.kind == "templates"}
+    idle = dict(templates)
+    for item in (item for item in found if item.kind != "templates"):
+        if item.kind == "automatic":
+            item.tenants = {tenant_of(item.scope)}
+        layer = heads[item.id][0]
+        while layer in layers and layer not in templates:
+            layer = layers[layer][0]
+        if template := templates.get(layer):
+            template.tenants |= item.tenants
+            idle.pop(layer, None)
+    for template in idle.values():
+        template.tenants = {""}
+
+
+def limited_bytes(found: list[Item], tenant: str = "") -> int:
+    return sum(item.bytes for item in found if tenant in item.tenants)
 
 
 def limit(store: Store, setting: int | None) -> int:
