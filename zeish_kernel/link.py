@@ -36,6 +36,13 @@ class Reply(NamedTuple):
     blobs: list[bytes]
 
 
+class Weighed(Reply):
+    """One on a server."""
+
+    weight: int
+    """The memory that its data takes."""
+
+
 class Channel:
     """An open channel. As a context manager it closes at once, which tells the guest to stop."""
 
@@ -100,7 +107,10 @@ class Channel:
                 cure="ask for less at a time",
             )
         await self._link.pace(heavy)
-        return Reply(wire.load_object(first), blobs)
+        if not heavy:
+            return Reply(wire.load_object(first), blobs)
+        (reply := Weighed(wire.load_object(first), blobs)).weight = heavy
+        return reply
 
     def _raise_failure(self) -> None:
         if error := self._wire.error:

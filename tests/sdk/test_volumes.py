@@ -13,6 +13,7 @@ from server.running import Server, until
 from zeish_kernel import (
     AsyncVolume,
     InvalidArgumentException,
+    NotEnoughSpaceException,
     Sandbox,
     Volume,
     VolumeException,
@@ -231,3 +232,23 @@ def test_a_volume_lies_beside_a_workspace_and_another_program_shares_it(template
             subprocess.run([sys.executable, "-c", code], check=True)
             box.commands.run("cp /mnt/data/out.csv .")
     assert (tmp_path / "out.csv").read_text() == "host!"
+
+
+@pytest.mark.full
+def test_the_volumes_of_a_sandbox_share_one_bound_on_files(template, monkeypatch):
+    monkeypatch.setattr("zeish_kernel.workspace.volumes.volume.MOST_ENTRIES", 3)
+    with new_volume() as one, new_volume() as other:
+        mounts = {"/mnt/data": one, "/mnt/other": other}
+        with Sandbox.create(timeout=0, volume_mounts=mounts) as box:
+            sh(box, "touch a b ../other/c")
+            assert "3 files" in box.commands.run("touch /mnt/other/d").stderr
+            with pytest.raises(NotEnoughSpaceException):
+                other.write_file("e", "")
+            sh(box, "rm a")
+            assert (set(files(one)), set(files(other))) == ({"b"}, {"c", "d"})
+            box.pause()
+            other.write_file("e", "")
+            with pytest.raises(InvalidArgumentException, match="these have 4"):
+                box.connect()
+            one.remove("b")
+            assert box.connect() and sh(box, "ls . ../other").split() == [".:", "../other:", "c", "d", "e"]

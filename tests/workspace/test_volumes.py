@@ -15,6 +15,7 @@ from zeish_kernel.api import volumes as v
 from zeish_kernel.api.exceptions import NotEnoughSpaceException
 from zeish_kernel.base.home import Home
 from zeish_kernel.errors import RequestRefused, StoreFull
+from zeish_kernel.link import Weighed
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.machine.sandboxd import Sandboxd
 from zeish_kernel.sandboxes import Host
@@ -300,6 +301,35 @@ async def test_writers_at_once_share_one_quota_and_one_bound_on_files(tenant, mo
     with pytest.raises(NotEnoughSpaceException, match="3 files"):
         await tenant.write("a/b/c", b"")
     assert len(await tenant.tree()) == 1
+
+
+async def test_a_long_path_counts_as_several_files(tenant, monkeypatch):
+    monkeypatch.setattr(stored, "MOST_ENTRIES", 3)
+    await tenant.write("a" * 255, b"")
+    await tenant.write(name := "é" * 127 + "x", b"")
+    with pytest.raises(NotEnoughSpaceException):
+        await tenant.write("b", b"")
+    await tenant.call(tenant.make(v.RemoveVolumeFile, name))
+    for name in "bc":
+        await tenant.write(name, b"")
+
+
+async def test_what_a_machine_says_of_its_volumes_is_bounded(tenant, mount, monkeypatch):
+    box, call = await mount(), PlainGuest.call
+
+    async def weighed(self, service, *args, **options):
+        (reply := Weighed(*await call(self, service, *args, **options))).weight = heavy
+        return reply
+
+    monkeypatch.setattr(PlainGuest, "call", weighed)
+    (box.folder / "f").write_text("1")
+    heavy = 193 << 20
+    assert "far too many files" in await box.sync() and not await tenant.tree()
+    heavy = 191 << 20
+    assert not await box.sync() and not await box.sync() and await tenant.tree() == {"f": b"1"}
+    for number in range(2000):  # its base now takes the rest
+        box.workspace._mounts[box.guest][0].sync.peers[0].record({f"{number:2000}": "?"})
+    assert "far too many files" in await box.sync()
 
 
 async def test_a_process_that_dies_in_a_change_leaves_the_old_tree_and_no_litter(tenant):

@@ -94,7 +94,7 @@ def _within_quota() -> Iterator[None]:
         if error.errno != errno.EDQUOT:
             raise
         raise NotEnoughSpaceException(
-            f"The storage is used up, or the volume has {stored.MOST_ENTRIES:,} files",
+            f"The storage is used up, or {stored.MOST_ENTRIES:,} files are in the volume and those mounted with it",
             "delete files or snapshots",
         ) from None
 

@@ -39,6 +39,10 @@ class FileSync:
         self.told: set[int] = set()
         """A hash of each path and reason that it doesn't say again."""
 
+    @property
+    def peers(self) -> list[Peer]:
+        return [rounds.peer for rounds, _ in self._machines.values()]
+
     def of(self, machine: Guest) -> tuple[Rounds, LazyFiles]:
         if machine not in self._machines:
             raise machine.died.result()

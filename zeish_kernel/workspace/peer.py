@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from zeish_guest import wire
 from zeish_guest.workspace.tree import ancestors, renamed
 from zeish_kernel.base.fields import Answer
+from zeish_kernel.base.weight import VALUE
 from zeish_kernel.link import Reply
 from zeish_kernel.workspace import reports
 from zeish_kernel.workspace.host_tree import HostTree
@@ -36,6 +38,8 @@ class Peer:
         self.root = ""
         self.base: dict[str, str] = {}
         """A copy of the machine's."""
+        self.growth = 0
+        """About how much memory that has gained since the machine told it."""
         self.gates: set[str] = set()
         self.pending: set[str] = set()
         """The paths that the host has changed since it last compared them."""
@@ -122,6 +126,7 @@ class Peer:
 
     def record(self, versions: Mapping[str, str]) -> None:
         for path, version in versions.items():
+            self.growth += (bool(version) - (path in self.base)) * (sys.getsizeof(path) + 2 * VALUE)
             if version:
                 self.base[path] = version
             else:

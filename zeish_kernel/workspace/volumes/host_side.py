@@ -26,7 +26,7 @@ from zeish_kernel.workspace.volumes.volumes import Volumes
 
 T = TypeVar("T")
 FULL = (
-    f"the storage is used up, or the volume has {stored.MOST_ENTRIES:,} files: "
+    f"the storage is used up, or a sandbox's volumes have {stored.MOST_ENTRIES:,} files: "
     "it follows once files or snapshots have been deleted"
 )
 _SEEN_AS = {
@@ -104,10 +104,13 @@ class HostSide(HostTree):
     conflict = "Another writer has changed {} too. Its version keeps the name, and this sandbox's is {}."
     objection = staticmethod(stored.objection)
 
-    def __init__(self, user: User, volumes: Volumes, volume: Volume, path: str) -> None:
+    def __init__(self, user: User, volumes: Volumes, mounted: Mapping[str, Volume], path: str) -> None:
+        """`mounted` is all that the machine has."""
+        volume, self._company = mounted[path], [*mounted.values()]
         self._volumes, self._volume, self._ceiling = volumes, volume, 0.0
         super().__init__(user, _Place(volume.folder, "", volume.name, False, mounted_at=path))
         volume.listeners.append(self.project.hear)
+        volume.company.append(self._company)
 
     def _make_project(self, user: User, layout: Layout) -> Project:
         return _Listing(self._volume, layout, self.ledger)
@@ -124,7 +127,7 @@ class HostSide(HostTree):
         self._ceiling = await self._volumes.ceiling()
 
     def room(self) -> tuple[float, int, str]:
-        return self._ceiling - self._volumes.use.total, stored.MOST_ENTRIES - len(self.project.view), FULL
+        return self._ceiling - self._volumes.use.total, self._volume.entries_left, FULL
 
     @contextlib.contextmanager
     def spool(self) -> Iterator[IO[bytes]]:
@@ -177,3 +180,4 @@ class HostSide(HostTree):
 
     def close(self) -> None:
         self._volume.listeners.remove(self.project.hear)
+        self._volume.company.remove(self._company)

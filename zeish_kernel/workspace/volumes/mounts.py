@@ -13,11 +13,12 @@ from zeish_guest.workspace.tree import within
 from zeish_kernel.base.deadlines import patience
 from zeish_kernel.base.tasks import log
 from zeish_kernel.errors import GuestError, HostError, RequestRefused
-from zeish_kernel.link import CALL_LIMIT, Reply
+from zeish_kernel.link import CALL_LIMIT, Reply, Weighed
 from zeish_kernel.machine.machine import Machine
 from zeish_kernel.workspace import reports
 from zeish_kernel.workspace.file_sync import FileSync
 from zeish_kernel.workspace.parties import Guest, Say, Stream, User
+from zeish_kernel.workspace.volumes import volume as stored
 from zeish_kernel.workspace.volumes.host_side import FULL, HostSide
 from zeish_kernel.workspace.volumes.volume import Volume
 from zeish_kernel.workspace.volumes.volumes import Volumes
@@ -26,6 +27,9 @@ from zeish_kernel.workspace.workspace import Workspace
 _LONGEST_WAIT = 900
 """A guest that lets its files trickle must not put off its own kill for ever."""
 _MOST_OPEN, _MOST_LINES = 4, 30
+_MOST_HELD = 192 << 20
+"""Of what one machine says of its volumes. That is twice what an honest one needs for `MOST_ENTRIES` new files."""
+_LISTINGS = ("volume.begin", "volume.changes")
 
 
 def _key(path: str, volume: Volume) -> str:
@@ -54,8 +58,13 @@ class _Addressed:
 class _Mount:
     """The `Guest` whose tree is one volume of a machine."""
 
-    def __init__(self, machine: Guest, key: str, host: HostSide, say: Say, lock: asyncio.Lock) -> None:
-        self.tasks, self.died = machine.tasks, machine.died
+    def __init__(
+        self, machine: Guest, key: str, host: HostSide, say: Say, lock: asyncio.Lock, mounts: list[_Mount]
+    ) -> None:
+        """`mounts` are all of the machine's."""
+        self.tasks, self.died, self._mounts = machine.tasks, machine.died, mounts
+        self._weights: dict[str, int] = {}
+        """Of its last listings, which the host keeps."""
         self.sync = FileSync(host, self._tell, lock)
         self._machine, self._key, self._say = machine, {"volume": key}, say
         self._was_full = False
@@ -73,7 +82,17 @@ class _Mount:
         self, service: str, args: dict[str, Any] | None = None, *blobs: bytes, **options: Any
     ) -> Reply:
         service = service.replace("tree.", "volume.")
-        return await self._machine.call(service, (args or {}) | self._key, *blobs, **options)
+        reply = await self._machine.call(service, (args or {}) | self._key, *blobs, **options)
+        if service in _LISTINGS and isinstance(reply, Weighed):
+            held = sum(mount.held for mount in self._mounts) - self._weights.get(service, 0)
+            if held + reply.weight > _MOST_HELD:
+                raise GuestError("The sandbox has far too many files in its volumes", cure="delete some")
+            self._weights[service] = reply.weight
+        return reply
+
+    @property
+    def held(self) -> int:
+        return sum(self._weights.values()) + sum(peer.growth for peer in self.sync.peers)
 
     async def begin(self) -> None:
         try:
@@ -157,15 +176,30 @@ class WithVolumes(Workspace):
         if reason != "clone" and self._own and self._own in self._mounts:
             await self._rounds(self._own, both_ways=True)
         await super().attach(machine, reason)
+        await self._check_count()
         self._own = self._own or machine
         mounts = self._mounts[machine] = []
         machine.died.add_done_callback(lambda _: self._forget(machine))
         # However many it has, they take only a few of the host's descriptors and threads.
         lock, open_files = asyncio.Lock(), asyncio.Semaphore(_MOST_OPEN)
         for path, volume in self._mounted.items():
-            (host := HostSide(self._user, self._volumes, volume, path)).open_files = open_files
-            mounts.append(mount := _Mount(machine, _key(path, volume), host, self._tell, lock))
+            (host := HostSide(self._user, self._volumes, self._mounted, path)).open_files = open_files
+            mounts.append(_Mount(machine, _key(path, volume), host, self._tell, lock, mounts))
+        for mount in mounts:
             await mount.begin()
+
+    async def _check_count(self) -> None:
+        """Once they are mounted, it is a write that is refused."""
+        if self._mounts or len(self._mounted) < 2:
+            return
+        for volume in self._mounted.values():
+            with contextlib.suppress(HostError):  # its first round says what is wrong
+                await volume.run(lambda: None)
+        if (count := sum(volume.count for volume in self._mounted.values())) > stored.MOST_ENTRIES:
+            raise RequestRefused(
+                f"A sandbox's volumes may have {stored.MOST_ENTRIES:,} files together, and these have {count:,}",
+                "mount fewer, or delete files from them",
+            )
 
     def _forget(self, machine: Guest) -> None:
         for mount in self._mounts.pop(machine):

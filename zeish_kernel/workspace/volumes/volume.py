@@ -16,7 +16,7 @@ import sqlite3
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -30,6 +30,7 @@ from zeish_kernel.workspace.entries import LEAST_CHARGE, Entry, without_content
 
 T = TypeVar("T")
 MOST_ENTRIES = 100_000
+"""Of a volume, and of all that one machine mounts, since the host has those in memory."""
 USER = 1000, 1000
 """The account `user` of E2B's images, and of ours."""
 ROOT = without_content(stat.S_IFDIR | 0o777, "", USER)
@@ -101,6 +102,12 @@ def charge(entry: Entry | None) -> int:
     return max(entry.size, LEAST_CHARGE) if entry else 0
 
 
+def count_of(entry: Entry | None, path: str) -> int:
+    """Toward `MOST_ENTRIES`. Python may spend four bytes on each character of a text that isn't ASCII."""
+    names = path + entry.target if entry else ""
+    return bool(entry) + len(names) // (256 if names.isascii() else 128)
+
+
 def content_of(entry: Entry) -> str:
     return entry.version.split(".")[2].partition("-")[0] if entry.is_file else ""
 
@@ -151,6 +158,10 @@ class Volume:
         """The whole tree, for as long as it has listeners."""
         self.listeners: list[Callable[[set[str]], None]] = []
         """Each hears of the paths that change."""
+        self.company: list[Collection[Volume]] = []
+        """For each of its mounts, all the volumes of that machine."""
+        self.count = 0
+        """Of its entries, as of the last `run`."""
         self._seen: bytes | None = None
         """The mark of the last change that the view has."""
         self._turn = asyncio.Lock()
@@ -210,6 +221,7 @@ class Volume:
         if (mark := (self.folder / _MARK).read_bytes()) == _UNFINISHED:
             self._spare.update(os.listdir(self.folder / _LARGE))
             mark = self._finish()
+        self._bytes, self.count = self._db.execute("SELECT * FROM totals").fetchone()
         if self.listeners and mark != self._seen:
             now = {entry.source: entry for entry in map(_entry, self._db.execute(_ENTRY))}
             paths = now.keys() | self.view.keys()
@@ -227,6 +239,10 @@ class Volume:
         for listener in list(self.listeners):
             listener(set(changed))
         self._seen = mark
+
+    @property
+    def entries_left(self) -> int:
+        return MOST_ENTRIES - max(sum(one.count for one in group) for group in ([self], *self.company))
 
     def stored(self) -> int:
         """This needs no `run`."""
@@ -272,20 +288,20 @@ class Volume:
     def changing(self, ceiling: float) -> Iterator[None]:
         """Around the methods below. All of it is on the disk at the end, or none. `ceiling` bounds the `Use`."""
         db, self._changed = self._db, {}
-        self._bytes, self._entries = db.execute("SELECT * FROM totals").fetchone()
-        before = self._bytes
+        before = self._bytes, self.count
         self._mark(_UNFINISHED)
         try:
             with db:
                 yield
                 self._use.by_volume[self.id] = self._bytes
-                if self._bytes > before and self._use.total > ceiling:
+                if self._bytes > before[0] and self._use.total > ceiling:
                     raise failure(errno.EDQUOT)
-                db.execute("UPDATE totals SET bytes = ?, entries = ?", (self._bytes, self._entries))
+                db.execute("UPDATE totals SET bytes = ?, entries = ?", (self._bytes, self.count))
                 db.executemany("DELETE FROM small WHERE content = ?", zip(self._unused()))
                 fsync(self.folder / _LARGE)
         except BaseException:
-            self._changed, self._use.by_volume[self.id] = {}, before
+            self._changed, (self._bytes, self.count) = {}, before
+            self._use.by_volume[self.id] = self._bytes
             raise
         finally:
             changed, self._changed, mark = self._changed, {}, self._finish()
@@ -339,7 +355,7 @@ class Volume:
             self._db.execute("DELETE FROM entries WHERE path = ?", (_raw(path),))
         self._changed[path] = self.get(path)
         self._bytes += charge(entry) - charge(old)
-        self._entries += bool(entry) - bool(old)
-        if entry and not old and self._entries > MOST_ENTRIES:
+        self.count += (growth := count_of(entry, path) - count_of(old, path))
+        if growth > 0 and self.entries_left < 0:
             raise failure(errno.EDQUOT)
         self._spare.add(content_of(old) if old else "")
