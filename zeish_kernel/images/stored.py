@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from zeish_kernel.base.files import fsync
+from zeish_kernel.base.files import publish
 from zeish_kernel.errors import ImageError
 
 FORMAT = 1
@@ -26,8 +26,5 @@ def load(path: Path) -> dict[str, Any] | None:
 
 
 def save(path: Path, record: dict[str, Any]) -> None:
-    """Publish by rename. Callers hold a lock, so the draft's name is theirs alone."""
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(json.dumps({"format": FORMAT, **record}, indent=1))
-    fsync(draft)
-    draft.replace(path)
+    """Callers hold a lock."""
+    publish(path, json.dumps({"format": FORMAT, **record}, indent=1).encode())
