@@ -10,7 +10,11 @@ from server.running import KEY, Server, until
 
 pytestmark = pytest.mark.full
 
-DEAF = "import signal; signal.signal(2, signal.SIG_IGN); print(flush=True)\nwhile True: pass"
+DEAF = """
+import os, signal, time
+signal.signal(2, signal.SIG_IGN); y = 2; print(flush=True)
+while not os.path.exists("/tmp/go"): time.sleep(0.1)
+"""
 
 
 def test_a_timeout_pauses_even_a_stuck_sandbox_and_the_next_request_wakes_it(e2b_env):
@@ -20,9 +24,11 @@ def test_a_timeout_pauses_even_a_stuck_sandbox_and_the_next_request_wakes_it(e2b
         box.run_code("x = 1")
         stuck = box.create_code_context()
         run = box.run_code(DEAF, context=stuck, on_stdout=lambda _: box.set_timeout(1))
-        assert "restarted" in run.error.value
+        assert "is paused" in run.error.value
         until(lambda: box.get_info().state == e2b.SandboxState.PAUSED)
         assert box.run_code("x").text == "1" and box.get_info().state == e2b.SandboxState.RUNNING
+        box.files.write("/tmp/go", "")
+        assert box.run_code("y", context=stuck).text == "2"
 
 
 def test_clients_go_on_after_a_stop_and_are_told_what_a_kill_cost(template):

@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 import pytest
 from server.running import until
 
-from zeish_kernel import InvalidArgumentException, Sandbox
+from zeish_kernel import InvalidArgumentException, Sandbox, SandboxException
+from zeish_kernel.errors import StoreFull
 from zeish_kernel.sandboxes.log import MAX_TEXT, Log
 
 
@@ -49,6 +50,37 @@ def test_a_sandbox_pauses_at_its_timeout_wakes_for_a_request_and_keeps_its_log(w
         "It was woken.",
         "It has been killed.",
     ]
+
+
+@pytest.mark.full
+def test_a_failed_pause_at_the_timeout_is_tried_again_and_interrupts_no_later_cell(template, monkeypatch):
+    def full(*args, **options):
+        raise StoreFull("The disk is full.")
+
+    monkeypatch.setattr("zeish_kernel.sandboxes.host._RETRY_SECONDS", 0.2)
+    with Sandbox.create(timeout=0, lifecycle={"on_timeout": "pause", "auto_resume": True}) as box:
+        with monkeypatch.context() as patch:
+            patch.setattr("zeish_kernel.sandboxes.snapshots.draft_record", full)
+            box.set_timeout(0.1)
+            until(lambda: any("wasn't paused" in entry.text for entry in box.get_logs()))
+            assert box.run_code("import time; time.sleep(3); x = 7; x").text == "7"
+        until(lambda: box.get_info().state == "paused")
+        assert box.run_code("x").text == "7"
+
+
+@pytest.mark.full
+def test_a_timeout_keeps_the_files_of_a_stuck_cell_without_its_memory(template):
+    stuck = (
+        "import signal, time; signal.signal(2, signal.SIG_IGN); open('kept', 'w').close(); print(flush=True)"
+    )
+    with Sandbox.create(timeout=0, lifecycle={"on_timeout": "pause", "keep_memory": False}) as box:
+        with pytest.raises(SandboxException, match="paused"):
+            box.run_code(f"{stuck}; time.sleep(9999)", timeout=0, on_stdout=lambda _: box.set_timeout(0.1))
+        until(lambda: box.get_info().state == "paused")
+        assert (
+            box.connect().run_code("import os; os.path.exists('kept'), 'time' in dir()").text
+            == "(True, False)"
+        )
 
 
 @pytest.mark.full

@@ -1,7 +1,9 @@
 """What one sandbox or one client may take of a server."""
 
+import base64
 import contextlib
 import json
+import pickle
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,10 +11,11 @@ import psutil
 import pytest
 from server.running import KEY, Server, bearer, until
 
-from zeish_kernel import Sandbox
+from zeish_kernel import CapacityException, Sandbox
 from zeish_kernel.server.limits import Descriptors
 
 pytestmark = pytest.mark.filterwarnings("ignore::zeish_kernel.EmulationWarning")
+NONE = base64.b64encode(pickle.dumps(None)).decode()
 RAW = """
 def display_raw(content):
     kernel = get_ipython().kernel
@@ -54,6 +57,66 @@ def test_a_sandboxs_cells_share_one_bound_of_output_and_get_it_back(server):
         box.files.write("/tmp/go", "")
         for whole in (first.result(), box.run_code(flood)):
             assert (sum(map(len, whole.logs.stdout)), whole.logs.stderr) == (40 << 20, [])
+
+
+def unread(server, method, path, secret=KEY, **body):
+    """A request whose client reads only the status."""
+    client = socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.connect(("127.0.0.1", int(server.url.rpartition(":")[2])))
+    text = json.dumps(body) if body else ""
+    head = f"{method} /api/v1{path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {secret}\r\n"
+    client.sendall(f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode())
+    return client, int(client.recv(12)[-3:])
+
+
+def token_of(server, box):
+    return server.http.post(f"/sandboxes/{box.sandbox_id}/token").json()["token"]
+
+
+def starts(server):
+    with contextlib.suppress(CapacityException), Sandbox.create(**server.access):
+        return True
+
+
+@pytest.mark.full
+def test_output_counts_until_its_client_has_read_it_even_after_a_timeout_or_a_kill(template):
+    flood = "import sys\nfor _ in range(60): sys.stdout.write('x' * (1 << 20)); sys.stdout.flush()"
+    hold = "\nopen('/tmp/flooded', 'w'); import time; time.sleep(9999)"
+    with Server() as server, contextlib.ExitStack() as clients:
+        with Sandbox.create(timeout=0, **server.access) as box:
+            path, code = f"/sandboxes/{box.sandbox_id}/code", flood + hold
+            client, status = unread(server, "POST", path, token_of(server, box), code=code, timeout=45)
+            assert status == 408 and box.files.exists("/tmp/flooded")
+            assert "is not kept" in box.run_code(flood).logs.stderr[0]
+            client.close()
+            until(lambda: not box.run_code(flood).logs.stderr)
+            for _ in range(2):
+                path = f"/sandboxes/{box.sandbox_id}/map"
+                client, status = unread(server, "POST", path, code=flood, items=[NONE])
+                assert clients.enter_context(client) and status == 200
+            path = f"/sandboxes/{box.sandbox_id}/code"
+            clients.enter_context(unread(server, "POST", path, token_of(server, box), code=flood)[0])
+        with pytest.raises(CapacityException, match="unread"):
+            Sandbox.create(**server.access)
+        clients.close()
+        until(lambda: starts(server))
+
+
+@pytest.mark.full
+def test_listings_that_nobody_reads_are_bounded(template):
+    with Server() as server, Sandbox.create(**server.access) as box, contextlib.ExitStack() as clients:
+        box.run_code(
+            "import os; os.makedirs(top := '/tmp/many' + 14 * ('/' + 'd' * 250))\n"
+            "for number in range(3000): open(f'{top}/{number}', 'w').close()"
+        )
+        path = f"/sandboxes/{box.sandbox_id}/files?path=/tmp/many&depth=20"
+        answers = [unread(server, "GET", path, token_of(server, box)) for _ in range(7)]
+        assert all(clients.enter_context(client) for client, _ in answers)
+        assert [status for _, status in answers] == [200] * 5 + [429] * 2
+        assert box.run_code("6 * 7").text == "42" and len(box.files.list("/tmp/many")) == 1
+        clients.close()
+        assert len(box.files.list("/tmp/many", depth=20)) == 3014
 
 
 @pytest.mark.parametrize("path", ["/api/v1/sandboxes", "/sandboxes"])
@@ -98,7 +161,7 @@ def test_with_few_descriptors_a_flood_of_connections_costs_only_its_sender(templ
         for box in (loud, louder):
             box.run_code(code)
         job = loud.commands.run("sleep 7777", background=True, timeout=0).pid
-        token = server.http.post(f"/sandboxes/{loud.sandbox_id}/token").json()["token"]
+        token = token_of(server, loud)
         request = f"GET /api/v1/sandboxes/{loud.sandbox_id}/commands/{job} HTTP/1.1\r\nHost: a\r\n"
         address = "127.0.0.1", int(server.url.rpartition(":")[2])
         clients = [stack.enter_context(socket.create_connection(address, 600)) for _ in range(250)]

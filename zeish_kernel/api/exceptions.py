@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Self
 
 from zeish_kernel import errors
@@ -66,12 +67,17 @@ class TimeoutException(SandboxException):
     """If it was a cell that timed out, all that it gave until then."""
     started = True
     """False for a cell that was still waiting for its turn, and so has done nothing."""
-    stdout = ""
-    stderr = ""
+
+    @cached_property
+    def stdout(self) -> str:
+        return "".join(self.execution.logs.stdout) if self.execution else ""
+
+    @cached_property
+    def stderr(self) -> str:
+        return "".join(self.execution.logs.stderr) if self.execution else ""
 
     def of_cell(self, execution: Execution, started: bool) -> Self:
         self.execution, self.started = execution, started
-        self.stdout, self.stderr = "".join(execution.logs.stdout), "".join(execution.logs.stderr)
         return self
 
 

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from enum import Enum, auto
 from typing import Any, TypeVar
 
-from zeish_kernel.base.tasks import to_the_end
+from zeish_kernel.base.tasks import as_error, log, to_the_end
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.kernel.cell import Cell, Interrupted, State
 from zeish_kernel.kernel.contexts import Contexts
@@ -98,6 +98,8 @@ class Owner:
         except asyncio.CancelledError:
             transition.interrupt()
             await to_the_end(asyncio.wait([task]))
+            if not task.cancelled() and (error := task.exception()) and error is not transition.interrupted:
+                log.warning("A transition has failed after its caller left. %s", as_error(error))
             raise
 
     async def aside(self, carry_out: CarryOut[None]) -> None:

@@ -102,24 +102,22 @@ async def run_code(host: Host, operation: ops.RunCode) -> AsyncGenerator[r.CodeE
     reporter = _Reporter(done := core.Execution(room=box.output_room))
     running = asyncio.create_task(_run(box, operation, done, reporter.hear))
     running.add_done_callback(lambda _: reporter.news.set())
-    try:
-        has_ended = False
-        while not has_ended:
-            await reporter.news.wait()
-            reporter.news.clear()
-            has_ended = running.done()
-            for event in reporter.events():
-                yield event
-        running.result()
-        if done.error:
-            host.box(operation.sandbox_id)  # a kill or the end of its lifetime is not the code's error
-        yield r.CodeEvent(execution=_execution(done))
-    finally:
-        running.cancel()
+    with host.unread.holding(operation, done):
         try:
-            await asyncio.gather(running, return_exceptions=True)
+            has_ended = False
+            while not has_ended:
+                await reporter.news.wait()
+                reporter.news.clear()
+                has_ended = running.done()
+                for event in reporter.events():
+                    yield event
+            running.result()
+            if done.error:
+                host.box(operation.sandbox_id)  # a kill or the end of its lifetime is not the code's error
+            yield r.CodeEvent(execution=_execution(done))
         finally:
-            done.room.left += done.size
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
 
 
 @handles(ops.MapCode)
@@ -143,4 +141,5 @@ async def map_code(host: Host, operation: ops.MapCode) -> list[r.Execution]:
         runner_on(operation.on, session.runtime, session.workspace, node, len(tasks)) as runner,
     ):
         outcomes = await run_all(host, node, runner, tasks, jobs=operation.jobs)
-    return [_execution(outcome.execution) for outcome in outcomes]
+    with host.unread.holding(operation, *(outcome.execution for outcome in outcomes)):
+        return [_execution(outcome.execution) for outcome in outcomes]

@@ -44,6 +44,7 @@ from zeish_kernel.sandboxes.box import CURES, Box, new_info, paused
 from zeish_kernel.sandboxes.origin import Origin
 from zeish_kernel.sandboxes.paused import PausedSandboxes
 from zeish_kernel.sandboxes.templates.shelf import Shelf
+from zeish_kernel.sandboxes.unread import Unread
 from zeish_kernel.settings import Settings, load
 from zeish_kernel.settings.secrets import Secret, masked
 from zeish_kernel.store.allowance import Allowance
@@ -106,6 +107,7 @@ class Host(Allowance):
         """Those that have been killed, while their last files come out."""
         self.kernels: dict[str, Box] = {}
         """Notebooks' sessions. They aren't listed, and take only the operations of `_FOR_KERNELS`."""
+        self.unread = Unread()
         self._listener: Listener | None = None
         self.tasks = Tasks()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -313,7 +315,7 @@ class Host(Allowance):
         if not box.session.running:
             return await self._expire(box, _RETRY_SECONDS)
         if is_first or not box.session.contexts.running_cells():
-            await self._pause_now(box, box.info.lifecycle.keep_memory, may_restart=True)
+            await self._pause_now(box, box.info.lifecycle.keep_memory)
         if self._holds(box):
             box.info.end_at = datetime.now(UTC) + timedelta(seconds=_RETRY_SECONDS)
             self._after(_RETRY_SECONDS, box, partial(self._pause_at_timeout, box))
@@ -321,33 +323,28 @@ class Host(Allowance):
     def _holds(self, box: Box) -> bool:
         return self.boxes.get(box.info.sandbox_id) is box
 
-    async def _pause_now(self, box: Box, keep_memory: bool = True, *, may_restart: bool = False) -> None:
-        """Running cells are interrupted. One that ignores that has its context restarted, or else is saved as it is."""
+    async def _pause_now(self, box: Box, keep_memory: bool = True) -> None:
+        """Running cells are interrupted. Those that ignore that are saved as they are."""
         contexts, sandbox_id = box.session.contexts, box.info.sandbox_id
-        pausing = asyncio.create_task(self.call(PauseSandbox(sandbox_id=sandbox_id, keep_memory=keep_memory)))
-        interrupted: list[Cell] = []
+
+        def begin(kind: type[PauseSandbox]) -> asyncio.Task[Any]:
+            return asyncio.create_task(self.call(kind(sandbox_id=sandbox_id, keep_memory=keep_memory)))
+
+        pausing, interrupted = begin(PauseSandbox), list[Cell]()
         while not pausing.done():
             cells = contexts.running_cells()
-            stuck = [
-                one
-                for one in cells.values()
-                if one in interrupted and one.in_kernel and not one.serving.locked()
-            ]
-            if stuck and len(stuck) == len(cells) and not may_restart:
+            if cells and all(
+                one in interrupted and one.in_kernel and not one.serving.locked() for one in cells.values()
+            ):
                 pausing.cancel()
                 await asyncio.wait([pausing])
-                await asyncio.wait(
-                    [pausing := asyncio.create_task(self.call(PauseBusy(sandbox_id=sandbox_id)))]
-                )
+                await asyncio.wait([pausing := begin(PauseBusy)])
                 break
             for name, cell in cells.items():
-                with contextlib.suppress(ZeishError):
-                    if cell not in interrupted:
+                if cell not in interrupted:
+                    with contextlib.suppress(ZeishError):
                         contexts[name].interrupt()
                         interrupted.append(cell)
-                    elif may_restart:
-                        box.log.add("state", f"Context {name} was restarted, as its cell held up the pause.")
-                        await contexts.restart(name)
             await asyncio.wait([pausing], timeout=patience(_GRACE_SECONDS))
         if error := pausing.exception():
             log.warning("Sandbox %s wasn't paused. %s", sandbox_id, error)

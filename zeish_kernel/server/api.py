@@ -93,6 +93,7 @@ class Api(Handler):
         self._inflow: Inflow | None = None
         self._work: asyncio.Task[None] | None = None
         self._streaming = False
+        self._unread = contextlib.ExitStack()
 
     def prepare(self) -> None:
         headers = self.request.headers
@@ -158,16 +159,21 @@ class Api(Handler):
                 self.begin_refusal(error)
             with contextlib.suppress(StreamClosedError):
                 await self._send(error_parts(error.code, error))
+        finally:
+            self._unread.close()
 
-    async def _send(self, parts: Iterable[bytes]) -> None:
-        """All but the last piece is flushed, and others get their turn between any two."""
+    async def _send(self, parts: Iterable[bytes], *, gathers: bool = False) -> None:
+        """Others get their turn between any two pieces. Unless it `gathers` them, each waits for the client."""
         piece = bytearray()
         for count, part in enumerate(parts, 1):
             piece += part
             if len(piece) >= _PIECE or not count % _MOST_PARTS:
-                self.write(bytes(piece))
+                if gathers:
+                    self.gather(bytes(piece))
+                else:
+                    self.write(bytes(piece))
+                    await self.flush()
                 piece.clear()
-                await self.flush()
                 await asyncio.sleep(0)
         self.write(bytes(piece))
 
@@ -191,6 +197,8 @@ class Api(Handler):
 
     async def _answer(self, operation: ops.Operation[Any]) -> None:
         self.set_header("Content-Type", media_type(type(operation)))
+        if operation.shape != "upload":  # whose request may never reach `_serve`
+            self._unread.enter_context(self.host.unread.holding(operation))
         if operation.shape != "stream":
             key = self.request.headers.get("Idempotency-Key")
             if key and takes_idempotency_key(type(operation)):
@@ -199,7 +207,7 @@ class Api(Handler):
                 answer = await self._call(operation)
             made = answer if isinstance(answer, list) else [answer]
             self.ids = tuple(getattr(one, name) for one in made[:100] for name in _IDS if hasattr(one, name))
-            return await self._send(parts(answer, operation.answer))
+            return await self._send(parts(answer, operation.answer), gathers=operation.method == "GET")
         async with contextlib.aclosing(self.host.stream(operation)) as items:
             async for item in items:
                 self._streaming = True

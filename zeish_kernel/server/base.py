@@ -14,7 +14,7 @@ from tornado.http1connection import HTTP1Connection
 from tornado.web import RequestHandler
 
 from zeish_kernel.api import versions
-from zeish_kernel.api.exceptions import AuthenticationException, SandboxException
+from zeish_kernel.api.exceptions import AuthenticationException, CapacityException, SandboxException
 from zeish_kernel.base.tasks import Tasks
 from zeish_kernel.base.version import VERSION
 from zeish_kernel.machine.machine import Machine
@@ -28,6 +28,7 @@ from zeish_kernel.server.remote_kernel import RemoteKernel
 from zeish_kernel.server.tenants import Tenants
 
 _MOST_AUDITED_IDS = 100
+_SMALL_ANSWER = 1 << 20
 _CLIENT_LEFT = 499
 """The status that nginx logs for that."""
 
@@ -68,6 +69,7 @@ class Handler(RequestHandler):
     ids: tuple[str, ...] = ()
     """Of what it has made or used, beside any in its path."""
     _use: Use | None = None
+    _gathered = 0
     _is_concluded = False
 
     @property
@@ -145,6 +147,17 @@ class Handler(RequestHandler):
         if self._use:
             self.service.connections.hold(self._stream, size)
 
+    def gather(self, piece: bytes) -> None:
+        """Add to the answer of a read, which goes out whole. A large one is refused if its tenant holds much."""
+        self._gathered += len(piece)
+        try:
+            if self._gathered > _SMALL_ANSWER:
+                self.hold(self._gathered)
+        except CapacityException:
+            self.clear()
+            raise
+        self.write(piece)
+
     def status_of(self, error: SandboxException) -> int:
         return error.status_code
 
@@ -192,7 +205,7 @@ class Handler(RequestHandler):
         if self._use and status == HTTPStatus.SWITCHING_PROTOCOLS:
             self._use.is_socket = True
         elif self._use:
-            service.connections.release(self._stream)
+            service.connections.finish(self._stream)
         if self.is_audited:
             # A stranger's path may hold a key of any form, by mistake.
             path = request.path if self.client else re.sub(r"[^/]{16,}", "[hidden]", request.path)

@@ -18,7 +18,8 @@ from zeish_kernel.server.limits import MAX_JSON
 
 _MOST_OF_A_SANDBOX = 256
 _MOST_BYTES = 4 * MAX_JSON
-"""Of the JSON in one tenant's open requests."""
+"""Of the JSON in one tenant's open requests, and in the answers that wait for its clients."""
+_SMALL = 1 << 16
 _IDLE_SECONDS = 0.5
 """A connection that is younger may have a request on its way."""
 _POLL_SECONDS = 0.05
@@ -34,6 +35,8 @@ class Use:
     """The sandbox whose token it has, or None."""
     size: int = 0
     is_socket: bool = False
+    is_answered: bool = False
+    """Its client has yet to read the end."""
 
 
 class Connections:
@@ -83,12 +86,15 @@ class Connections:
         """Forget those that have closed, and cut those that have lost their right."""
         for stream, use in list(self._busy.items()):
             if stream.closed() or is_withdrawn(use):
-                self.release(stream)
+                self._release(stream)
                 stream.close()
+            elif use.is_answered:
+                self.finish(stream)
         self._idle = {stream: since for stream, since in self._idle.items() if not stream.closed()}
 
     def take(self, stream: IOStream, use: Use) -> None:
         """Some connections are always left, on which others can be refused."""
+        self._release(stream)
         if self._full_share(use):
             self.sweep()
         if full := self._full_share(use):
@@ -110,15 +116,30 @@ class Connections:
 
     def hold(self, stream: IOStream, size: int) -> None:
         """Its request now has so many bytes in memory."""
+        if (use := self._busy.get(stream)) and self._lacks_room(use, size):
+            self.sweep()
         if use := self._busy.get(stream):
-            if size > max(use.size, 1 << 16) and self._sizes[use.tenant] + size - use.size > _MOST_BYTES:
+            if self._lacks_room(use, size):
                 raise CapacityException(
-                    f"This tenant's open requests hold {_MOST_BYTES >> 20} MiB of JSON", "try again later"
+                    f"This tenant's open requests and unread answers hold {_MOST_BYTES >> 20} MiB of JSON",
+                    "try again later",
                 )
             self._sizes[use.tenant] += size - use.size
             use.size = size
 
-    def release(self, stream: IOStream) -> None:
+    def _lacks_room(self, use: Use, size: int) -> bool:
+        """An answer of any size has room where a request would."""
+        others = self._sizes[use.tenant] - use.size
+        return size > max(use.size, _SMALL) and others + min(size, MAX_JSON) > _MOST_BYTES
+
+    def finish(self, stream: IOStream) -> None:
+        """Its request has been answered. A large one counts until the client has it all."""
+        if (use := self._busy.get(stream)) and use.size > _SMALL and not stream.closed() and stream.writing():
+            use.is_answered = True
+        else:
+            self._release(stream)
+
+    def _release(self, stream: IOStream) -> None:
         if use := self._busy.pop(stream, None):
             self._sizes[use.tenant] -= use.size
             self._counts -= Counter([use.tenant, (use.tenant, use.subject)])

@@ -15,6 +15,7 @@ from zeish_kernel.api.exceptions import CapacityException, InvalidArgumentExcept
 from zeish_kernel.api.shared_settings import DEFAULT_SERVER, SHARED
 from zeish_kernel.base.sizes import format_size
 from zeish_kernel.errors import SettingsError, StoreFull
+from zeish_kernel.kernel import execution
 from zeish_kernel.kernel.spares import Spares
 from zeish_kernel.network.policy import Policy
 from zeish_kernel.sandboxes import Host
@@ -110,6 +111,12 @@ class ServerHost(Host):
             cause = f"This tenant's machines may have {format_size(quota.memory)} of memory together"
             asked = f"and have {format_size(self.memory)} with {format_size(memory)} more asked for"
             raise CapacityException(f"{cause}, {asked}", f"{cure}, or ask for less `memory`")
+        # Each machine has a bound of its own. This one is for those that have ended, with room for one fork's results.
+        if count and (unread := self.unread.size) > (self.machines + 2) * execution.LIMIT:
+            raise CapacityException(
+                f"This tenant's clients have left {format_size(unread)} of cells' output unread",
+                "read those answers, or close their connections",
+            )
         if count and count > self._free_on_server:
             cause = f"The server is at capacity: it has no room for {count} more of its"
             raise CapacityException(f"{cause} {self.capacity} machines", f"{cure}, or try again later")

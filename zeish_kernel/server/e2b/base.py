@@ -159,7 +159,7 @@ class Route(Handler):
     def reply(self, value: object, status: int = 200) -> None:
         self.set_status(status)
         if status != 204:
-            self.write(json.dumps(value))
+            self.gather(json.dumps(value).encode())
 
     @contextlib.contextmanager
     def every(self, seconds: float, piece: Callable[[], bytes]) -> Iterator[None]:

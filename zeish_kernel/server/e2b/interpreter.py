@@ -83,8 +83,13 @@ class Execute(Interpreter):
                     if not event.execution:  # the last lines go out with the answer's end
                         await self.flush()
 
+    @property
+    def _is_paused(self) -> bool:
+        box = self.host.boxes.get(self.sandbox_id)
+        return box.info.state == r.SandboxState.PAUSED if box else bool(self.host.paused.get(self.sandbox_id))
+
     def fail(self, error: SandboxException) -> None:
-        if self._running and isinstance(error, GONE):
+        if self._running and isinstance(error, GONE) and not self._is_paused:
             self.connection.close()  # the client then asks how the sandbox is, and says that it ended
         elif self._headers_written:
             self.write(_line("error", name=type(error).__name__, value=str(error), traceback=""))

@@ -108,8 +108,8 @@ class Content(Route):
     async def _reply_in_parts(self, entries: list[v.VolumeEntryStat]) -> None:
         self.write("[")
         for at in range(0, len(entries), _AT_ONCE):
-            self.write("," * bool(at) + json.dumps([*map(_entry, entries[at : at + _AT_ONCE])])[1:-1])
-            await self.flush()
+            some = json.dumps([*map(_entry, entries[at : at + _AT_ONCE])]).encode()
+            self.gather(b"," * bool(at) + some[1:-1])
             await asyncio.sleep(0)
         self.write("]")
 
