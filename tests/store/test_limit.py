@@ -1,6 +1,7 @@
 """`store_limit`, and the account of the space that it rests on."""
 
 import os
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -168,3 +169,16 @@ def test_the_kinds_add_up_to_what_is_on_the_disk(store, ended):
     assert found.notebooks == {"a": {"named": sizes["a"]}, "b": {"automatic": sizes["b"] - sizes["a"]}}
     assert (found.limited, found.limit) == (found.kinds["automatic"] + found.kinds["memory files"], 5 << 20)
     assert "running" not in found.kinds
+
+
+def test_a_collection_passes_a_machine_that_ends_meanwhile(store, monkeypatch):
+    folder, scandir = store.home.folder("machines", "ending"), os.scandir
+
+    def too_late(path):
+        if isinstance(path, str | os.PathLike) and folder == Path(path):
+            folder.rmdir()
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", too_late)
+    gc.collect(store)
+    assert not folder.exists()

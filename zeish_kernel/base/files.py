@@ -1,7 +1,13 @@
-"""Makes files outlast a power cut."""
+"""Files that must outlast a power cut, or that other processes change meanwhile."""
 
+import glob
 import os
 from pathlib import Path
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """As `Path.glob`, which in Python 3.11 fails if a folder on its way has just been removed."""
+    return [folder / name for name in glob.iglob(pattern, root_dir=folder, include_hidden=True)]
 
 
 def fsync(path: Path) -> None:

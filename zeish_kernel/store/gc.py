@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zeish_kernel.base.files import fsync
+from zeish_kernel.base.files import fsync, matching
 from zeish_kernel.base.locks import abandoned, is_held, locked
 from zeish_kernel.errors import SnapshotDamaged
 from zeish_kernel.store import layer_files, memory_files, mirror, names
@@ -110,7 +110,7 @@ def collect(store: Store, *, thorough: bool = False) -> None:
                 _fold(store, run, thorough)
         _delete_files(store, wait=thorough)
         stamped = ("store/layers/*", "store/flats/*/*", "images/files/*", "machines/*/*/shared/*")
-        store.stamps.prune(file for pattern in stamped for file in store.home.path.glob(pattern))
+        store.stamps.prune(file for pattern in stamped for file in matching(store.home.path, pattern))
     _hold_reserve(store)
 
 

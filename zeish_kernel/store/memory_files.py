@@ -23,6 +23,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from zeish_kernel.base.files import matching
 from zeish_kernel.base.home import Home
 from zeish_kernel.base.locks import locked, try_lock
 from zeish_kernel.base.stamps import boot_id
@@ -348,7 +349,7 @@ def trim(store: Store, keep: int = MAX_IDLE) -> None:
 
 def delete_idle(home: Home) -> None:
     """Delete every file that no machine maps, the templates' too. This needs neither the database nor any room."""
-    for path in (home.path / "store" / "flats").glob("*/*"):
+    for path in matching(home.path, "store/flats/*/*"):
         if not path.suffix:
             delete_if_idle(path)
 

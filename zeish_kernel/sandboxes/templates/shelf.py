@@ -18,7 +18,7 @@ from zeish_kernel.api.exceptions import (
     retyped,
 )
 from zeish_kernel.api.operations import adapter
-from zeish_kernel.base.files import fsync, publish
+from zeish_kernel.base.files import fsync, matching, publish
 from zeish_kernel.base.tasks import log, to_the_end
 from zeish_kernel.errors import ZeishError
 from zeish_kernel.images import catalog
@@ -53,7 +53,7 @@ class Shelf:
         return self._store.home.folder("templates", self._realm, part)
 
     def files(self, part: str, pattern: str = "*") -> list[Path]:
-        return list((self._store.home.path / "templates" / self._realm / part).glob(pattern))
+        return matching(self._store.home.path / "templates" / self._realm / part, pattern)
 
     def stored_bytes(self) -> int:
         """Of its uploads, logs, records and pulled images. Its snapshots are in the store. This blocks."""
