@@ -78,13 +78,14 @@ async def test_a_session_on_a_server_and_a_start_from_a_snapshot(template, monke
 
 @pytest.mark.full
 async def test_a_first_boot_goes_on_when_its_client_gives_up(template, home):
-    flags = "--preload", "false", "--disk", f"{2000 + int.from_bytes(os.urandom(2))}M"
+    flags = "--preload", "false", "--memory", "1234M", "--disk", f"{2000 + int.from_bytes(os.urandom(2))}M"
 
     def builders():
+        """Its memory tells them from those of other tests."""
         return {
             record.pid
             for _, record in folders.running(home)
-            if (record.role, record.label) == ("template", "zeish mcp")
+            if (record.role, record.label, record.memory) == ("template", "zeish mcp", 1234 << 20)
         }
 
     async with session(*flags) as call:

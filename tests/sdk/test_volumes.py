@@ -241,7 +241,7 @@ def test_the_volumes_of_a_sandbox_share_one_bound_on_files(template, monkeypatch
         mounts = {"/mnt/data": one, "/mnt/other": other}
         with Sandbox.create(timeout=0, volume_mounts=mounts) as box:
             sh(box, "touch a b ../other/c")
-            assert "3 files" in box.commands.run("touch /mnt/other/d").stderr
+            assert "Not copied out" in box.commands.run("touch /mnt/other/d").stderr
             with pytest.raises(NotEnoughSpaceException):
                 other.write_file("e", "")
             sh(box, "rm a")
