@@ -54,8 +54,7 @@ async def fork(session, node, place, items):
 
 async def snapshot_after(session, code):
     assert not (await session.default.run(code)).error
-    async with session.default.between_cells():
-        return await session.snapshot(Turn.WAIT, [])
+    return await session.snapshot(Turn.WAIT, [])
 
 
 async def measure(items, rounds):
