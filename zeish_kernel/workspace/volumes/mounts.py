@@ -28,7 +28,7 @@ _LONGEST_WAIT = 900
 """A guest that lets its files trickle must not put off its own kill for ever."""
 _MOST_OPEN, _MOST_LINES = 4, 30
 _MOST_HELD = 192 << 20
-"""Of what one machine says of its volumes. That is twice what an honest one needs for `MOST_ENTRIES` new files."""
+"""Of what one machine says of its volumes. By estimate an honest one needs half for `MOST_ENTRIES` new files."""
 _LISTINGS = ("volume.begin", "volume.changes")
 
 
